@@ -1,0 +1,1 @@
+"""The scheduling service: its state machine, policies, simulator, learner, stores and API."""

@@ -1,0 +1,29 @@
+"""The refusals that a caller can act on. Each names its cause and what to do."""
+
+
+class SchedulerError(Exception):
+    """A refusal with a stable `code` for programs and a `detail` for people."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class InvalidInputError(SchedulerError):
+    """The input is wrong whatever the state."""
+
+
+class NotFoundError(SchedulerError):
+    """The input names something that does not exist."""
+
+
+class ConflictError(SchedulerError):
+    """The input is well formed, but the present state rules it out."""
+
+
+class UnavailableError(SchedulerError):
+    """Something that we depend on is not answering. The same request may succeed later."""
