@@ -1,0 +1,23 @@
+"""The shape of an ensemble. A model's manifest holds it, so that its weights can be read."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FeatureSetName = Literal["default", "paper"]
+
+MLP_LAYERS = 4
+ATTENTION_HEADS = 2
+LEAKY_SLOPE = 0.2
+
+
+class Architecture(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    features: FeatureSetName = "default"
+    # The weight of the earliest-finish prior in each actor's score.
+    prior_weight: float = Field(4.0, ge=0)
+    # The number of actors, of adaptive critics and of conservative critics.
+    members: int = Field(5, ge=1)
+    actor_hidden: int = Field(64, ge=1)
+    critic_hidden: int = Field(32, ge=ATTENTION_HEADS, multiple_of=ATTENTION_HEADS)

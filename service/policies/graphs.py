@@ -1,0 +1,123 @@
+"""The two graphs of RAISE. Nodes are unfinished tasks; arcs are precedence and queue order.
+
+An actor scores a candidate on the graph in which the task has joined that machine's queue. Its two
+GAT layers read only two hops around the task, so one `TaskField` holds those hops for all the
+candidates. Critics read a `SystemGraph`, in which the task is tied to every candidate's queue.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.workflow import Task
+from service.policies.arrays import Bools, Floats, Ints, squash
+from service.policies.feature_sets import FeatureSet
+from service.policies.situation import Situation
+
+# A task attends to this many parents and this many children: those with the longest paths.
+MAX_NEIGHBOURS = 4
+# The critics' self-attention is quadratic in this.
+MAX_SYSTEM_NODES = 32
+
+
+class TaskField(NamedTuple):
+    """Node 0 is the task. The nodes within one hop of it come first."""
+
+    nodes: Floats
+    # links[i, j]: node i attends to node j. There is a row for each node within one hop.
+    links: Bools
+    # For each candidate: node 0's features, the last node in its queue (0 if idle), the features
+    # that bypass the graph, and the earliest-finish prior.
+    focus_rows: Floats
+    tails: Ints
+    candidates: Floats
+    prior: Floats
+
+    def candidate_links(self) -> Bools:
+        """`links` once for each candidate, with the task tied to the end of that queue."""
+        each = np.arange(len(self.tails))
+        links = np.repeat(self.links[None], len(each), axis=0)
+        links[each, 0, self.tails] = links[each, self.tails, 0] = True
+        return links
+
+    def candidate_nodes(self) -> Floats:
+        nodes = np.repeat(self.nodes[None], len(self.tails), axis=0)
+        nodes[:, 0] = self.focus_rows
+        return nodes
+
+
+class SystemGraph(NamedTuple):
+    """Node 0 is the task."""
+
+    nodes: Floats
+    links: Bools
+
+
+def neighbours(task: Task) -> list[Task]:
+    """The tasks that this one attends to, itself first."""
+    dag, tasks = task.workflow.dag, task.workflow.tasks
+    near = [task]
+    for relatives in (dag.children[task.position], dag.parents[task.position]):
+        for position in relatives[:MAX_NEIGHBOURS]:
+            if not tasks[position].finished:
+                near.append(tasks[position])  # noqa: PERF401
+    if task.ahead:
+        near.append(task.ahead)
+    if task.behind:
+        near.append(task.behind)
+    return near
+
+
+def task_field(situation: Situation, features: FeatureSet) -> TaskField:
+    numbers: dict[Task, int] = {}
+    for task in neighbours(situation.task):
+        numbers.setdefault(task, len(numbers))
+    tails = _number_tails(situation, numbers)
+    one_hop = list(numbers)
+    rows, columns = [], []
+    for row, task in enumerate(one_hop):
+        for neighbour in neighbours(task):
+            rows.append(row)
+            columns.append(numbers.setdefault(neighbour, len(numbers)))
+    links = np.zeros((len(one_hop), len(numbers)), bool)
+    links[rows, columns] = True
+    finishes = np.array([candidate.finish for candidate in situation.candidates])
+    return TaskField(
+        nodes=features.nodes(situation, numbers, situation.unit),
+        links=links,
+        focus_rows=features.focus_rows(situation),
+        tails=np.array(tails),
+        candidates=features.candidates(situation),
+        prior=-squash((finishes - finishes.min()) / situation.unit),
+    )
+
+
+def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
+    """Keeps the task, the candidates' queue ends, the running tasks, then the nearest to those."""
+    numbers = {situation.task: 0}
+    tails = _number_tails(situation, numbers)
+    for band in situation.pool.fleet.bands:
+        for machine in band:
+            if machine.head and len(numbers) < MAX_SYSTEM_NODES // 2:
+                numbers.setdefault(machine.head, len(numbers))
+    kept = list(numbers)
+    rows, columns = [], []
+    for row, task in enumerate(kept):
+        for neighbour in neighbours(task):
+            if neighbour not in numbers:
+                if len(kept) == MAX_SYSTEM_NODES:
+                    continue
+                numbers[neighbour] = len(kept)
+                kept.append(neighbour)
+            rows.append(row)
+            columns.append(numbers[neighbour])
+    links = np.zeros((len(kept), len(kept)), bool)
+    links[rows, columns] = links[0, tails] = links[tails, 0] = True
+    return SystemGraph(features.nodes(situation, kept, situation.pool.typical_span), links)
+
+
+def _number_tails(situation: Situation, numbers: dict[Task, int]) -> list[int]:
+    return [
+        numbers.setdefault(candidate.machine.tail or situation.task, len(numbers))
+        for candidate in situation.candidates
+    ]

@@ -1,0 +1,120 @@
+"""The networks that serve: all members at once, as batched matrix products in NumPy.
+
+They compute what `service.policies.networks` defines, and a test holds them to it. Every array
+has the member as its first axis.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from service.policies.architecture import ATTENTION_HEADS, LEAKY_SLOPE, MLP_LAYERS, Architecture
+from service.policies.arrays import Bools, Floats
+from service.policies.graphs import SystemGraph, TaskField
+
+_UNLINKED = np.float32(-1e30)
+
+
+class _Members:
+    """Reads one parameter of every member from weights named as in `EnsembleNetworks`."""
+
+    def __init__(self, weights: Mapping[str, Floats], group: str, count: int) -> None:
+        self._weights = weights
+        self._prefixes = [f"{group}.{member}." for member in range(count)]
+
+    def matrices(self, name: str) -> Floats:
+        """Transposed, to multiply rows from the right."""
+        return np.ascontiguousarray(self._stack(name).swapaxes(1, 2))
+
+    def rows(self, name: str) -> Floats:
+        return self._stack(name).reshape(len(self._prefixes), 1, -1)
+
+    def _stack(self, name: str) -> Floats:
+        return np.stack([self._weights[prefix + name] for prefix in self._prefixes])
+
+
+def _softmax(logits: Floats) -> Floats:
+    weights: Floats = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return weights
+
+
+class _Gat:
+    def __init__(self, members: _Members, name: str) -> None:
+        self._weight = members.matrices(f"{name}.lin.weight")
+        self._bias = members.rows(f"{name}.bias")
+        # Attention is linear in the inputs, so only the mixed targets need projecting.
+        attention = [members.rows(f"{name}.att_{end}") for end in ("src", "dst")]
+        self._attention = (self._weight @ np.concatenate(attention, 1).swapaxes(1, 2))[:, None]
+
+    def __call__(self, nodes: Floats, links: Bools) -> Floats:
+        """Map [member, graph, node, feature] to the first nodes: one for each row of `links`."""
+        graphs, targets, _ = links.shape
+        ends = nodes @ self._attention
+        logits = ends[:, :, None, :, 0] + ends[:, :, :targets, None, 1]
+        logits = np.where(links, np.maximum(logits, LEAKY_SLOPE * logits), _UNLINKED)
+        mixed = (_softmax(logits) @ nodes).reshape(len(ends), graphs * targets, -1)
+        output: Floats = np.maximum(mixed @ self._weight + self._bias, 0)
+        return output.reshape(len(ends), graphs, targets, -1)
+
+
+class _Head:
+    def __init__(self, members: _Members, name: str) -> None:
+        self._layers = [
+            (members.matrices(f"{name}.{layer}.weight"), members.rows(f"{name}.{layer}.bias"))
+            for layer in range(MLP_LAYERS)
+        ]
+
+    def __call__(self, embedding: Floats, features: Floats) -> Floats:
+        """Score [member, row or 1, width] joined to [row, width]. Return [member, row]."""
+        (weight, bias), split = self._layers[0], embedding.shape[-1]
+        x: Floats = features @ weight[:, split:] + (embedding @ weight[:, :split] + bias)
+        for weight, bias in self._layers[1:]:
+            x = np.maximum(x, 0) @ weight + bias
+        return x[..., 0]
+
+
+class StackedActors:
+    def __init__(self, architecture: Architecture, weights: Mapping[str, Floats]) -> None:
+        members = _Members(weights, "actors", architecture.members)
+        self._prior_weight = architecture.prior_weight
+        self._gat1, self._gat2 = _Gat(members, "gat1"), _Gat(members, "gat2")
+        self._head = _Head(members, "head")
+
+    def scores(self, field: TaskField) -> Floats:
+        """[actor, candidate]"""
+        links = field.candidate_links()
+        one_hop = self._gat1(field.candidate_nodes(), links)
+        focus = self._gat2(one_hop, links[:, :1, : links.shape[1]])[:, :, 0]
+        scores: Floats = self._prior_weight * field.prior + self._head(focus, field.candidates)
+        return scores
+
+
+class StackedCritics:
+    def __init__(
+        self, architecture: Architecture, weights: Mapping[str, Floats], group: str
+    ) -> None:
+        members = _Members(weights, group, architecture.members)
+        self._gat1, self._gat2 = _Gat(members, "gat1"), _Gat(members, "gat2")
+        self._in_weight = members.matrices("attention.in_proj_weight")
+        self._in_bias = members.rows("attention.in_proj_bias")
+        self._out_weight = members.matrices("attention.out_proj.weight")
+        self._out_bias = members.rows("attention.out_proj.bias")
+        self._value_head = _Head(members, "value_head")
+        self._action_head = _Head(members, "action_head")
+
+    def action_values(self, system: SystemGraph, field: TaskField) -> Floats:
+        """Q as [critic, candidate]."""
+        links = system.links[None]
+        nodes = self._gat2(self._gat1(system.nodes[None], links), links)[:, 0]
+        critics, count, _ = nodes.shape
+        projected = nodes @ self._in_weight + self._in_bias
+        by_head = projected.reshape(critics, count, 3, ATTENTION_HEADS, -1)
+        queries, keys, values = by_head.transpose(2, 0, 3, 1, 4)
+        attention = _softmax(queries @ keys.swapaxes(2, 3) * keys.shape[-1] ** -0.5)
+        # The output projection is linear, so it can follow the pooling.
+        pooled = (attention @ values).mean(axis=2).reshape(critics, 1, -1)
+        pooled = pooled @ self._out_weight + self._out_bias
+        value = self._value_head(pooled, field.candidates.mean(axis=0, keepdims=True))
+        actions = np.concatenate([field.focus_rows, field.candidates], axis=1)
+        return value + self._action_head(pooled, actions)

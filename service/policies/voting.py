@@ -1,0 +1,28 @@
+"""Value-ranked action aggregation: equations 2 to 5 of the RAISE paper."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from service.policies.arrays import Floats
+
+
+def most_voted(votes: Sequence[int]) -> list[int]:
+    """The actions that share the highest number of votes, in ascending order."""
+    counts = Counter(votes)
+    highest = max(counts.values())
+    return sorted(action for action, count in counts.items() if count == highest)
+
+
+def mean_ranks(values: Floats) -> NDArray[np.float64]:
+    """For [critic, action] values: how many actions a critic puts above each, on average."""
+    ranks: NDArray[np.float64] = (values[:, None, :] > values[:, :, None]).sum(axis=2).mean(axis=0)
+    return ranks
+
+
+def best_ranked(tied: list[int], values: Floats, prior: Floats) -> int:
+    """The tied action with the lowest mean rank. Where ranks tie too, the earliest finish."""
+    ranks = mean_ranks(values[:, tied])
+    return tied[min(range(len(tied)), key=lambda i: (ranks[i], -prior[tied[i]]))]
