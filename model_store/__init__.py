@@ -1,0 +1,23 @@
+"""Versioned weights: safetensors and a JSON manifest, written atomically and never unpickled."""
+
+from model_store.manifest import FORMAT_VERSION, LearnerProgress, Manifest
+from model_store.store import (
+    SHIPPED_MODELS,
+    ModelError,
+    ModelStore,
+    StoredModel,
+    read_model,
+    write_atomically,
+)
+
+__all__ = [
+    "FORMAT_VERSION",
+    "SHIPPED_MODELS",
+    "LearnerProgress",
+    "Manifest",
+    "ModelError",
+    "ModelStore",
+    "StoredModel",
+    "read_model",
+    "write_atomically",
+]

@@ -1,0 +1,36 @@
+"""What is recorded beside each version's weights."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT_VERSION = 1
+
+
+class LearnerProgress(BaseModel):
+    """How far the online learner had got. Stored with the weights, so the two never disagree."""
+
+    model_config = ConfigDict(frozen=True)
+
+    # The transition buffer that `cursor`, the last transition learned from, counts in.
+    store_id: str
+    cursor: int
+    windows: int
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    kind: str
+    feature_version: int
+    settings: dict[str, Any]
+    seed: int
+    command: str
+    scores: dict[str, float] = {}
+    learner: LearnerProgress | None = None
+    # The store fills in the rest.
+    version: int = 0
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    weights_sha256: str = ""

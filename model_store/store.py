@@ -1,0 +1,131 @@
+"""A folder of versions: `v000001/weights.safetensors` and `v000001/manifest.json`, and so on."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from model_store.manifest import FORMAT_VERSION, Manifest
+
+SHIPPED_MODELS = Path(__file__).parent / "shipped"
+
+_WEIGHTS = "weights.safetensors"
+_MANIFEST = "manifest.json"
+_VERSION_FOLDER = re.compile(r"v(\d{6,})")
+_UNFINISHED = ".unfinished-"
+
+
+class ModelError(Exception):
+    """A model is missing, damaged, or newer than this release reads."""
+
+
+class StoredModel(NamedTuple):
+    manifest: Manifest
+    weights: dict[str, NDArray[np.float32]]
+
+
+class ModelStore:
+    """A version appears by one rename, so a reader sees all of it or none."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def versions(self) -> list[int]:
+        """Oldest first."""
+        names = os.listdir(self.folder) if self.folder.is_dir() else []
+        return sorted(int(match[1]) for match in map(_VERSION_FOLDER.fullmatch, names) if match)
+
+    def path(self, version: int) -> Path:
+        return self.folder / f"v{version:06d}"
+
+    def load(self, version: int) -> StoredModel:
+        return _read_version(self.path(version))
+
+    def publish(
+        self, manifest: Manifest, weights: Mapping[str, NDArray[np.float32]], after: int = 0
+    ) -> Manifest:
+        """Store a new version, numbered above every one here and above `after`."""
+        data = safetensors.numpy.save(dict(weights))
+        manifest = manifest.model_copy(
+            update={
+                "version": max([after, *self.versions()]) + 1,
+                "created": datetime.now(UTC),
+                "weights_sha256": hashlib.sha256(data).hexdigest(),
+            }
+        )
+        draft = self.folder / f"{_UNFINISHED}{uuid.uuid4().hex}"
+        draft.mkdir(parents=True)
+        try:
+            _write_durably(draft / _WEIGHTS, data)
+            _write_durably(draft / _MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")
+            _sync_folder(draft)
+            # Renaming onto a folder that has files fails, so a rival's version is never replaced.
+            draft.rename(self.path(manifest.version))
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        _sync_folder(self.folder)
+        return manifest
+
+    def prune(self, keep: int) -> None:
+        """Remove all but the newest versions, and what a killed writer left. For the one writer."""
+        for version in self.versions()[:-keep]:
+            self.path(version).rename(self.folder / f"{_UNFINISHED}{uuid.uuid4().hex}")
+        for leftover in self.folder.glob(f"{_UNFINISHED}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def read_model(folder: Path) -> StoredModel:
+    """Read one version's folder, or the newest version in a store's folder."""
+    store = ModelStore(folder)
+    versions = store.versions()
+    return store.load(versions[-1]) if versions else _read_version(folder)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = path.with_name(_UNFINISHED + path.name)
+    _write_durably(draft, data)
+    draft.replace(path)
+
+
+def _read_version(folder: Path) -> StoredModel:
+    try:
+        fields = json.loads((folder / _MANIFEST).read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise ModelError(
+                f"the model in {folder} has format {fields['format_version']}, and this release "
+                f"reads up to {FORMAT_VERSION}; upgrade raise-scheduler"
+            )
+        manifest = Manifest.model_validate(fields)
+        data = (folder / _WEIGHTS).read_bytes()
+        if hashlib.sha256(data).hexdigest() != manifest.weights_sha256:
+            raise ModelError(f"{folder / _WEIGHTS} is damaged: it does not match its checksum")
+        return StoredModel(manifest, safetensors.numpy.load(data))
+    except OSError as error:
+        raise ModelError(f"no model in {folder}: {error.strerror}: {error.filename}") from error
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise ModelError(f"the model in {folder} is damaged: {error}") from error
+
+
+def _write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
