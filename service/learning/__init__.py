@@ -1,0 +1,1 @@
+"""Pre-training, PPO, and the learner that runs beside the server."""

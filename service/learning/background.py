@@ -1,0 +1,143 @@
+"""The server's side of learning: a thread that keeps a learner running and swaps in its models."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from service.learning import worker
+from service.learning.buffer import droppable_through, has_full_window, window_size
+from service.learning.models import Model, PoolModels
+from service.policies.ensemble import Ensemble
+from service.settings import Settings
+from service.storage.base import Store, StoreError
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.2
+_SECONDS_BETWEEN_STARTS = 5.0
+
+
+class ServedModel(NamedTuple):
+    model: Model
+    ensemble: Ensemble
+
+
+class _ChildLearner:
+    def __init__(self, settings: Settings) -> None:
+        # -P keeps a `service` folder in the working directory from hiding ours.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", worker.__name__],
+            stdin=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            bufsize=0,
+        )
+        assert self._process.stdin
+        self._pipe = self._process.stdin
+        with suppress(BrokenPipeError):
+            self._pipe.write(settings.model_dump_json(exclude={"api_key"}).encode() + b"\n")
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        # Publishing is atomic, and an unfinished window is still in the buffer.
+        self._process.kill()
+        self._process.wait()
+        self._pipe.close()
+
+
+class _ThreadLearner(threading.Thread):
+    def __init__(self, settings: Settings) -> None:
+        self._stopping = threading.Event()
+        super().__init__(
+            target=worker.learn_until, args=(self._stopping, settings), name="learner", daemon=True
+        )
+        self.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.join()
+
+
+class BackgroundLearning:
+    """Requests read one dict entry, and this thread replaces it with a finished ensemble."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self._models = PoolModels(settings.data_dir, Model.load(settings.model))
+        self.base = self._ready(self._models.base)
+        self._served: dict[str, ServedModel] = {}
+        self._learner: _ChildLearner | _ThreadLearner | None = None
+        self._last_start = -_SECONDS_BETWEEN_STARTS
+        self.restarts = 0
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="model-swapper", daemon=True)
+
+    def start(self) -> None:
+        if self._settings.learner != "off":
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        if self._learner:
+            self._learner.stop()
+
+    @property
+    def learner_running(self) -> bool:
+        learner = self._learner
+        return learner is not None and learner.is_alive()
+
+    def served(self, pool: str) -> ServedModel:
+        if pool not in self._served:
+            model = self._models.newest(pool)
+            self._served[pool] = self.base if model is self.base.model else self._ready(model)
+        return self._served[pool]
+
+    def window(self, model: Model) -> int:
+        return window_size(model, self._settings.window)
+
+    def droppable_through(self, model: Model, newest: int) -> int:
+        return droppable_through(newest, model.cursor_in(self._store.id), self.window(model))
+
+    def _ready(self, model: Model) -> ServedModel:
+        return ServedModel(model, model.ensemble(record=self._settings.learner != "off"))
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(_POLL_SECONDS):
+            try:
+                self._swap_in_new_versions()
+                if self._settings.learner != "external":
+                    self._keep_learner_running()
+            except (StoreError, OSError) as error:
+                logger.warning("learning is held up: %s", error)
+                self._stopping.wait(_SECONDS_BETWEEN_STARTS)
+
+    def _swap_in_new_versions(self) -> None:
+        for pool, served in self._served.copy().items():
+            model = self._models.newest(pool, served.model)
+            if model is not served.model:
+                self._served[pool] = self._ready(model)
+
+    def _keep_learner_running(self) -> None:
+        """It starts at the first full window, so that a quiet service never loads torch."""
+        if self.learner_running or time.monotonic() < self._last_start + _SECONDS_BETWEEN_STARTS:
+            return
+        if not any(
+            has_full_window(self._store, pool, model.cursor_in(self._store.id), self.window(model))
+            for pool, (model, _) in self._served.copy().items()
+        ):
+            return
+        if self._learner:
+            logger.warning("the learner has ended; starting it again")
+            self._learner.stop()
+            self.restarts += 1
+        kind = _ChildLearner if self._settings.learner == "process" else _ThreadLearner
+        self._learner, self._last_start = kind(self._settings), time.monotonic()
