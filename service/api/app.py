@@ -1,0 +1,47 @@
+"""Puts the service together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from service.api import routes, schemas
+from service.api.errors import install_error_handlers
+from service.api.metrics import Metrics, StateCollector
+from service.api.middleware import MAX_BODY_BYTES, AssignTimer, Guard
+from service.api.scheduler import Scheduler
+from service.settings import Settings
+
+
+def create_app(settings: Settings) -> FastAPI:
+    """Open the store and recover now, so that a bad store or model fails before a port opens."""
+    metrics = Metrics(settings.policy)
+    scheduler = Scheduler(settings, metrics)
+    metrics.registry.register(StateCollector(scheduler))
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            scheduler.close()
+
+    app = FastAPI(
+        title="raise-scheduler",
+        summary="Gives each ready workflow task a machine, to minimise mean workflow flowtime.",
+        version=version("raise-scheduler"),
+        lifespan=lifespan,
+        redoc_url=None,
+        max_body_size=MAX_BODY_BYTES,
+        responses={
+            "4XX": {"model": schemas.Error, "description": "Refused, and nothing has changed."},
+            503: {"model": schemas.Error, "description": "The store is down. Send it again."},
+        },
+    )
+    routes.add_scheduling_routes(app, scheduler)
+    routes.add_operations_routes(app, scheduler, metrics)
+    install_error_handlers(app, metrics)
+    app.add_middleware(AssignTimer, metrics=metrics)
+    app.add_middleware(Guard, api_key=settings.api_key, metrics=metrics)
+    return app

@@ -1,0 +1,80 @@
+"""Every failure leaves as `{"code", "detail"}`."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from service.api.metrics import Metrics
+from service.core.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    SchedulerError,
+    UnavailableError,
+)
+
+_STATUS_OF = {InvalidInputError: 422, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
+_PROBLEMS_SHOWN = 5
+
+
+def error_response(
+    metrics: Metrics, status: int, code: str, detail: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    metrics.errors.labels(code).inc()
+    # ASCII escapes, since the detail may quote text that is not valid Unicode.
+    body = json.dumps({"code": code, "detail": detail})
+    return Response(body, status, headers, "application/json")
+
+
+def install_error_handlers(app: FastAPI, metrics: Metrics) -> None:
+    @app.exception_handler(SchedulerError)
+    async def refused(_: Request, error: SchedulerError) -> Response:
+        status = next(status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
+        headers = {"Retry-After": "1"} if isinstance(error, UnavailableError) else None
+        return error_response(metrics, status, error.code, error.detail, headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        problems = error.errors()
+        details = [_describe(problem, error.body) for problem in problems[:_PROBLEMS_SHOWN]]
+        if len(problems) > _PROBLEMS_SHOWN:
+            details.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
+        return error_response(metrics, 422, "invalid_request", "; ".join(details))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        code = HTTPStatus(error.status_code).name.lower()
+        detail = f"{request.method} {request.url.path}: {error.detail}; see /docs"
+        return error_response(metrics, error.status_code, code, detail, error.headers)
+
+    @app.exception_handler(Exception)
+    async def crashed(_: Request, error: Exception) -> Response:
+        detail = f"the service failed with {type(error).__name__}; its log has the traceback"
+        return error_response(metrics, 500, "internal_error", detail)
+
+
+def _describe(problem: dict[str, Any], body: object) -> str:
+    source, *steps = problem["loc"]
+    if problem["type"] == "json_invalid":
+        return f"the body is not JSON: {problem['ctx']['error']} at character {steps[0]}"
+    if source == "body" and not steps:
+        return "send a JSON object as the body, with the header Content-Type: application/json"
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    place = path.removeprefix(".")[:200] + (_item_id(body, steps) if source == "body" else "")
+    if problem["type"] == "extra_forbidden":
+        return f"{place}: unknown field; remove it or mend its spelling"
+    return f"{place}: {problem['msg']}"
+
+
+def _item_id(body: Any, steps: list[Any]) -> str:
+    """The id of the listed task or machine that a problem is in."""
+    try:
+        item_id = body[steps[0]][steps[1]]["id"]
+    except (LookupError, TypeError):
+        return ""
+    return f" (id {item_id[:200]!r})" if isinstance(item_id, str) else ""

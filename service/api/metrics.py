@@ -1,0 +1,134 @@
+"""Prometheus metrics. No label holds a task's, a workflow's or a machine's id."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from service.api.schemas import DEFAULT_POOL
+from service.core.pool import Pool
+from service.core.workflow import Workflow
+from service.policies.base import Decision
+from service.storage.base import StoreError
+
+if TYPE_CHECKING:
+    from service.api.scheduler import Scheduler
+
+# The default buckets start at 5 ms, above nearly every answer.
+_LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
+_FLOWTIME_BUCKETS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5)
+
+
+class Metrics:
+    """What is counted as it happens."""
+
+    def __init__(self, policy: str) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(name, description, labels, registry=registry)
+
+        self.assign_duration = Histogram(
+            "raise_assign_duration_seconds",
+            "Time to answer POST /assign, the journal's write included.",
+            buckets=_LATENCY_BUCKETS,
+            registry=registry,
+        )
+        self._flowtime = Histogram(
+            "raise_workflow_flowtime_seconds",
+            "Time from a workflow's submission to its last task's finish.",
+            ["pool"],
+            buckets=_FLOWTIME_BUCKETS,
+            registry=registry,
+        )
+        self._lower_bound = counter(
+            "raise_workflow_lower_bound_seconds_total",
+            "Summed lower bounds on the flowtime of finished workflows.",
+            "pool",
+        )
+        self._assignments = counter(
+            "raise_assignments_total", "Tasks placed, by the policy that decided.", "policy"
+        )
+        self._early = counter(
+            "raise_early_assignments_total", "Tasks placed before a parent's finish was reported."
+        )
+        self._ties = counter("raise_vote_ties_total", "Votes that the critics had to settle.")
+        self._fallbacks = counter(
+            "raise_model_fallbacks_total", "Decisions left to eft because the model failed."
+        )
+        self.events = counter("raise_events_total", "Events received, by outcome.", "outcome")
+        self.errors = counter("raise_errors_total", "Requests refused, by error code.", "code")
+        # A series that starts at zero lets rate() see its first increase.
+        self._assignments.labels(policy)
+        self._flowtime.labels(DEFAULT_POOL)
+        self._lower_bound.labels(DEFAULT_POOL)
+
+    def count_assignment(self, decision: Decision, early: bool) -> None:
+        self._assignments.labels(decision.policy).inc()
+        if early:
+            self._early.inc()
+        if decision.tied:
+            self._ties.inc()
+        if decision.failure:
+            self._fallbacks.inc()
+
+    def count_finished(self, name: str, pool: Pool, workflow: Workflow) -> None:
+        self._flowtime.labels(name).observe(workflow.flowtime or 0.0)
+        self._lower_bound.labels(name).inc(pool.lower_bound(workflow) or 0.0)
+
+
+class StateCollector(Collector):
+    """What is read from the pools and their models at each scrape."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def collect(self) -> Iterator[Metric]:
+        names = sorted({DEFAULT_POOL, *self._scheduler.pool_names})
+        yield from self._pools()
+        yield from self._learning(names)
+
+    def _pools(self) -> list[Metric]:
+        machines = _gauge("raise_machines", "Machines in the pool.")
+        running = _gauge("raise_workflows_running", "Workflows submitted and not finished.")
+        queued = _gauge("raise_tasks_queued", "Tasks assigned and not finished.")
+        # A scrape matters most when the store is down, so it goes on without these.
+        with suppress(StoreError):
+            for name in self._scheduler.pool_names:
+                pool = self._scheduler.pool(name)
+                machines.add_metric([name], len(pool.fleet.machines))
+                running.add_metric([name], len(pool.running))
+                queued.add_metric([name], sum(machine.queued for machine in pool.fleet.machines))
+        return [machines, running, queued]
+
+    def _learning(self, names: list[str]) -> list[Metric]:
+        learning = self._scheduler.learning
+        version = _gauge("raise_model_version", "The version that answers; 0 under a rule.")
+        windows = CounterMetricFamily(
+            "raise_learner_windows_total", "Windows learned by the model in use.", labels=["pool"]
+        )
+        last_window = _gauge(
+            "raise_learner_last_window", "The latest update's figures.", "statistic"
+        )
+        for name in names:
+            model = learning.served(name).model if learning else None
+            version.add_metric([name], model.manifest.version if model else 0)
+            windows.add_metric([name], model.windows if model else 0)
+            for statistic, value in (model.last_window if model else {}).items():
+                last_window.add_metric([name, statistic], value)
+        restarts = CounterMetricFamily(
+            "raise_learner_restarts_total",
+            "Times that the learner ended and was started again.",
+            value=learning.restarts if learning else 0,
+        )
+        return [version, windows, last_window, restarts]
+
+
+def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(name, description, labels=["pool", *labels])
