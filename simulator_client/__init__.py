@@ -1,0 +1,1 @@
+"""Workflow files and generators, scenarios, and replays in process or over HTTP."""

@@ -1,0 +1,114 @@
+"""Pools of machines to simulate: the paper's, or a user's own from a file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from service.core.commands import declare_machines
+from service.core.errors import InvalidInputError
+from service.core.events import MachineSpec
+from service.core.pool import Pool
+from simulator_client.reading import values
+from simulator_client.reading.documents import parse_json, parse_yaml
+from simulator_client.reading.errors import Remark, broken, naming
+from simulator_client.reading.tables import column_named, parse_table
+from simulator_client.reading.text import read_text
+
+PAPER_SPEEDS = (8.0, 16.0, 32.0, 48.0, 64.0, 96.0)
+MAX_MACHINES = 100_000
+
+_COLUMNS = {
+    "id": ("id", "machine id", "machine", "name", "machine name", "host", "hostname"),
+    "speed": ("speed",),
+    "count": ("count", "quantity"),
+}
+_Rows = list[tuple[str, dict[str, Any]]]
+
+
+def paper_machines(types: int, each: int) -> list[MachineSpec]:
+    """`each` machines of each of the paper's first speeds, slowest first."""
+    if not (1 <= types <= len(PAPER_SPEEDS) and 1 <= types * each <= MAX_MACHINES):
+        raise InvalidInputError(
+            "invalid_machines",
+            f"there is no pool {types}x{each}; AxB is B machines of each of A speeds, with A from "
+            f"1 to {len(PAPER_SPEEDS)} and 1 to {MAX_MACHINES:,} machines in all",
+        )
+    return [
+        MachineSpec(f"s{speed:g}-{number}", speed)
+        for speed in PAPER_SPEEDS[:types]
+        for number in range(1, each + 1)
+    ]
+
+
+def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
+    """From `AxB`, or from a YAML, JSON or CSV file."""
+    if match := re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", source):
+        return paper_machines(int(match[1]), int(match[2]))
+    path = Path(source)
+    if not path.exists():
+        raise InvalidInputError(
+            "invalid_machines", f"--machines {source!r} is neither a file nor AxB, such as 6x4"
+        )
+    with naming(path):
+        rows, ignored = _rows(read_text(path))
+        machines = _machines(rows)
+        declare_machines(Pool(), machines, None)  # Refuses what the service would.
+    if ignored:
+        remark(
+            f"{path}: ignored {', '.join(map(repr, ignored))}; only id, speed and count are read"
+        )
+    return machines
+
+
+def _rows(text: str) -> tuple[_Rows, list[str]]:
+    is_json = text.lstrip().startswith(("{", "["))
+    if not is_json and (table := parse_table(text, _COLUMNS, required="speed")):
+        return table
+    if not is_json and ":" not in text:
+        raise broken("no column is headed 'speed'; start with a row such as: id,speed")
+    document = parse_json(text) if is_json else parse_yaml(text)
+    if isinstance(document, dict):
+        listed = [value for key, value in document.items() if values.heading(key) == "machines"]
+        document = listed[0] if listed else document
+    if isinstance(document, dict):
+        if any(values.heading(key) == "speed" for key in document):
+            document = [document]
+        else:
+            document = [_named(name, value) for name, value in document.items()]
+    rows: _Rows = []
+    ignored: dict[str, None] = {}
+    for place, record in values.records(document, "machines"):
+        values.refuse_split_numbers(record, place)
+        row: dict[str, Any] = {}
+        for key, value in record.items():
+            if (column := column_named(key, _COLUMNS)) is None:
+                ignored[key] = None
+            elif row.setdefault(column, value) != value:
+                raise broken(f"{place} gives its {column} twice; keep one")
+        rows.append((place, row))
+    return rows, list(ignored)
+
+
+def _named(name: str, value: Any) -> dict[str, Any]:
+    """From `gpu: 96` or `gpu: {speed: 96}`."""
+    values.refuse_split_numbers({name: value}, "machines")
+    return {"id": name, **(value if isinstance(value, dict) else {"speed": value})}
+
+
+def _machines(rows: _Rows) -> list[MachineSpec]:
+    machines: list[MachineSpec] = []
+    for row_number, (place, row) in enumerate(rows, 1):
+        name = values.optional_name(row.get("id"), f"{place}: the id") or f"m{row_number}"
+        speed = values.number(row.get("speed"), f"{place}: the speed of {name!r}")
+        count = values.number(row.get("count"), f"{place}: the count of {name!r}")
+        count = 1.0 if count is None else count
+        if speed is None or speed <= 0:
+            raise broken(f"{place}: machine {name!r} needs a speed above 0")
+        if not (count.is_integer() and 0 <= count <= MAX_MACHINES - len(machines)):
+            raise broken(
+                f"{place}: the count of {name!r} is {count:g}; "
+                f"give a whole number, for at most {MAX_MACHINES:,} machines in all"
+            )
+        ids = [name] if count == 1 else [f"{name}-{n}" for n in range(1, int(count) + 1)]
+        machines += [MachineSpec(machine_id, speed) for machine_id in ids]
+    return machines

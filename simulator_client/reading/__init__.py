@@ -1,0 +1,1 @@
+"""Users' files as text, numbers, documents and tables, however they were saved."""

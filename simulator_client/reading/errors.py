@@ -1,0 +1,23 @@
+"""Refusals of a file."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from service.core.errors import InvalidInputError
+
+# Tells the user of something that was repaired or left out.
+Remark = Callable[[str], None]
+
+
+def broken(detail: str) -> InvalidInputError:
+    return InvalidInputError("broken_file", detail)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put the file's name before whatever is refused inside."""
+    try:
+        yield
+    except InvalidInputError as error:
+        raise InvalidInputError(error.code, f"{path}: {error.detail}") from error

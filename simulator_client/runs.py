@@ -1,0 +1,128 @@
+"""Run a scenario in process or over HTTP, and set the result beside `eft` and the lower bound."""
+
+import csv
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from service.core.errors import ConflictError, InvalidInputError, SchedulerError
+from service.policies.base import Policy
+from service.policies.rules import EFT, RULES
+from service.simulation import engine
+from service.simulation.in_process import InProcessScheduler, simulate
+from service.simulation.scenario import Outcome, Scenario
+from simulator_client.http_scheduler import HttpScheduler, PoolClient
+
+ShowProgress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Run:
+    scenario: Scenario
+    outcome: Outcome
+    # What `--json` prints.
+    report: dict[str, Any]
+
+    def write_flowtimes(self, path: Path) -> None:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow(("workflow", "arrival", "flowtime"))
+            for arrival, flowtime in zip(
+                self.scenario.arrivals, self.outcome.flowtimes, strict=True
+            ):
+                writer.writerow((arrival.workflow_id.rpartition("-")[0], arrival.time, flowtime))
+
+
+def rules_named(names: Sequence[str]) -> list[Policy]:
+    """`eft`, then the named rules."""
+    for name in names:
+        if name not in RULES:
+            raise InvalidInputError(
+                "unknown_rule", f"there is no rule {name!r}; use one of {', '.join(RULES)}"
+            )
+    return [RULES[name] for name in dict.fromkeys([EFT.name, *names])]
+
+
+def run_in_process(
+    scenario: Scenario, policy: Policy, rules: Sequence[Policy], show: ShowProgress
+) -> Run:
+    scheduler = InProcessScheduler(policy)
+    outcome = engine.run(scenario, scheduler, _counter("simulating", scenario, show))
+    means = {
+        rule.name: (outcome if rule is policy else simulate(scenario, rule)).mean_flowtime
+        for rule in rules
+    }
+    report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, means)
+    return Run(scenario, outcome, report)
+
+
+def run_over_http(
+    scenario: Scenario,
+    client: PoolClient,
+    rules: Sequence[Policy],
+    show: ShowProgress,
+    speedup: float | None = None,
+) -> Run:
+    _require_unused_pool(client)
+    scheduler = HttpScheduler(client, speedup)
+    outcome = engine.run(scenario, scheduler, _counter("replaying", scenario, show))
+    status = client.call("/status")
+    means = {rule.name: simulate(scenario, rule).mean_flowtime for rule in rules}
+    percentiles = np.percentile(scheduler.assign_seconds, (50, 90, 99, 100)).tolist()
+    report = {
+        **_report(scenario, outcome, status["policy"], scheduler.answers_by_policy, means),
+        "pool": client.pool,
+        "service_mean_flowtime": status["flowtime"]["mean"],
+        "assign_latency_seconds": dict(zip(("p50", "p90", "p99", "max"), percentiles, strict=True)),
+        "model_versions": sorted(scheduler.model_versions),
+        "learner_windows": status["learner"]["windows"],
+    }
+    return Run(scenario, outcome, report)
+
+
+def _require_unused_pool(client: PoolClient) -> None:
+    """Simulated work must never land on real machines' queues."""
+    try:
+        used = client.pool in client.call("/status")["pools"]
+    except SchedulerError as error:
+        if error.code != "unknown_pool":
+            raise
+        used = False
+    if used:
+        raise ConflictError(
+            "pool_in_use", f"the pool {client.pool!r} is in use; leave out --pool to get a new one"
+        )
+
+
+def _counter(stage: str, scenario: Scenario, show: ShowProgress) -> Callable[[], None]:
+    done = count(1)
+    return lambda: show(stage, next(done), len(scenario.arrivals))
+
+
+def _report(
+    scenario: Scenario,
+    outcome: Outcome,
+    policy: str,
+    answers_by_policy: Mapping[str, int],
+    rule_means: dict[str, float],
+) -> dict[str, Any]:
+    eft = rule_means[EFT.name]
+    return {
+        "policy": policy,
+        "workflows": len(scenario.arrivals),
+        "tasks": scenario.task_count,
+        "machines": len(scenario.machines),
+        "mean_flowtime": outcome.mean_flowtime,
+        "eft_mean_flowtime": eft,
+        "ratio_to_eft": outcome.mean_flowtime / eft if eft else None,
+        "lower_bound": scenario.lower_bound,
+        "rules": rule_means,
+        "answers_by_policy": dict(answers_by_policy),
+        "decisions_sha256": hashlib.sha256(json.dumps(outcome.placements).encode()).hexdigest(),
+    }
