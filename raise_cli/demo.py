@@ -1,0 +1,93 @@
+"""`demo`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Annotated
+
+import typer
+
+from raise_cli import options, output
+from raise_cli.scenarios import build_scenario, new_pool_name, present
+from raise_cli.serving import LISTENING
+from service.core.errors import UnavailableError
+
+_RATE_PER_HOUR = 36.0
+_STREAM_SEED = 1
+
+
+def demo(
+    workflows: Annotated[
+        int, typer.Option("--workflows", "-n", min=1, help="How many workflows arrive.")
+    ] = 500,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Start a service, replay generated workflows against it over HTTP, and print the result."""
+    from service.policies.rules import RULES
+    from simulator_client.http_scheduler import PoolClient
+    from simulator_client.runs import run_over_http
+
+    scenario = build_scenario(None, "6x4", workflows, [_RATE_PER_HOUR], seed=_STREAM_SEED)
+    with _temporary_service(port) as url:
+        output.remark(f"The service is up at {url}")
+        client = PoolClient(url, new_pool_name("demo"))
+        with closing(client), output.progress() as show:
+            run = run_over_http(scenario, client, list(RULES.values()), show)
+        present(run, json)
+        if keep:
+            output.remark(f"See {url}/docs and {url}/status?pool={client.pool}. Ctrl-C ends it.")
+            with suppress(KeyboardInterrupt):
+                threading.Event().wait()
+
+
+@contextmanager
+def _temporary_service(port: int) -> Iterator[str]:
+    # RAISE_ variables are left out, so that a demo never writes to a real Redis.
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith("RAISE_")
+    }
+    with (
+        tempfile.TemporaryDirectory(prefix="raise-demo-") as data_dir,
+        subprocess.Popen(
+            [
+                *(sys.executable, "-P", "-m", "raise_cli", "serve", "--end-with-stdin"),
+                *("--port", str(port), "--data-dir", data_dir),
+            ],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            text=True,
+            # Ctrl-C reaches only us. Leaving this block then closes its input, which ends it.
+            start_new_session=True,
+        ) as server,
+    ):
+        assert server.stdin
+        assert server.stderr
+        log = []
+        for line in server.stderr:
+            if LISTENING in line:
+                break
+            log.append(line.removeprefix("error: "))
+        else:
+            raise UnavailableError(
+                "no_service", f"the service did not start: {''.join(log)}".strip()
+            )
+        relay = threading.Thread(target=_relay_problems, args=(server.stderr,), daemon=True)
+        relay.start()
+        try:
+            yield line.partition(LISTENING)[2].strip()
+        finally:
+            server.stdin.close()
+            relay.join()
+
+
+def _relay_problems(log: Iterator[str]) -> None:
+    for line in log:
+        if " INFO " not in line:
+            output.remark(line.rstrip())

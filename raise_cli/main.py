@@ -1,0 +1,57 @@
+"""The commands, and how their failures reach the user."""
+
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from raise_cli import demo, files, scenarios, serving, training
+from service.core.errors import InvalidInputError, SchedulerError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    demo.demo,
+    serving.serve,
+    scenarios.replay,
+    scenarios.simulate,
+    files.inspect,
+    files.submit,
+    files.generate,
+    training.train,
+    serving.learn,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("raise-scheduler"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Gives each ready workflow task a machine, to minimise mean workflow flowtime."""
+
+
+def main() -> None:
+    # The matrices are tiny: more threads only add latency. This must come before NumPy loads.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    from model_store import ModelError
+
+    try:
+        app(prog_name="raise-scheduler")
+    except (SchedulerError, ModelError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InvalidInputError) else 1)

@@ -1,0 +1,90 @@
+"""Flags that more than one command takes."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from service.settings import MIN_WINDOW, PolicyName
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[WORKFLOW]...",
+        help="Workflow files, folders of them, or shapes to generate, such as montage:50. "
+        "Without any, generated shapes are used.",
+    ),
+]
+DefaultRuntime = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="SECONDS", help="The runtime of tasks whose file gives none."),
+]
+ReferenceSpeed = Annotated[
+    float, typer.Option(help="The speed of the machine that the files' runtimes were measured on.")
+]
+Machines = Annotated[
+    str,
+    typer.Option(
+        metavar="AxB|FILE",
+        help="B machines of each of A speeds, or a YAML, JSON or CSV file of machines.",
+    ),
+]
+WorkflowCount = Annotated[
+    int | None,
+    typer.Option("--workflows", "-n", min=1, help="How many workflows arrive.  [default: 1000]"),
+]
+Rates = Annotated[
+    list[float] | None,
+    typer.Option(
+        "--rate",
+        help="Workflows an hour. Repeat it for rates that follow each other.  [default: 9]",
+    ),
+]
+Arrivals = Annotated[
+    Path | None, typer.Option(metavar="CSV", help="Real arrival times, in place of --rate.")
+]
+StreamSeed = Annotated[
+    int | None, typer.Option(min=0, help="Draw another stream than the benchmark's.")
+]
+Compare = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RULE", help="Also run this rule. Repeatable. eft is always run."),
+]
+FlowtimesFile = Annotated[
+    Path | None, typer.Option(metavar="CSV", help="Write each workflow's flowtime here.")
+]
+
+Policy = Annotated[PolicyName, typer.Option(envvar="RAISE_POLICY", help="What decides.")]
+ModelFolder = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="RAISE_MODEL", help="A folder that `train` wrote, in place of the shipped model."
+    ),
+]
+DataDir = Annotated[
+    Path,
+    typer.Option(
+        envvar="RAISE_DATA_DIR", help="Holds learned models, and the journal if there is no Redis."
+    ),
+]
+RedisUrl = Annotated[
+    str | None,
+    typer.Option(envvar="RAISE_REDIS_URL", help="Keep the journal and transitions in this Redis."),
+]
+Window = Annotated[
+    int | None,
+    typer.Option(
+        envvar="RAISE_WINDOW",
+        min=MIN_WINDOW,
+        help="Decisions in one learning window.  [default: the model's, 2048]",
+    ),
+]
+Url = Annotated[str, typer.Option(envvar="RAISE_URL", help="The service.")]
+ApiKey = Annotated[
+    str | None,
+    typer.Option(envvar="RAISE_API_KEY", help="The bearer key of every route but the health ones."),
+]
