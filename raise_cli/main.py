@@ -1,5 +1,6 @@
 """The commands, and how their failures reach the user."""
 
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -50,6 +51,8 @@ def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     from model_store import ModelError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Ids can hold any letter.
     try:
         app(prog_name="raise-scheduler")
     except (SchedulerError, ModelError, OSError) as error:

@@ -22,6 +22,7 @@ _COLUMNS = {
     "speed": ("speed",),
     "count": ("count", "quantity"),
 }
+_TOTALS = ("total", "totals", "sum", "grand total")
 _Rows = list[tuple[str, dict[str, Any]]]
 
 
@@ -61,7 +62,7 @@ def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
 
 
 def _rows(text: str) -> tuple[_Rows, list[str]]:
-    is_json = text.lstrip().startswith(("{", "["))
+    is_json = text.lstrip().startswith(("{", "[", "//"))
     if not is_json and (table := parse_table(text, _COLUMNS, required="speed")):
         return table
     if not is_json and ":" not in text:
@@ -83,8 +84,10 @@ def _rows(text: str) -> tuple[_Rows, list[str]]:
         for key, value in record.items():
             if (column := column_named(key, _COLUMNS)) is None:
                 ignored[key] = None
-            elif row.setdefault(column, value) != value:
+            elif column in row:
                 raise broken(f"{place} gives its {column} twice; keep one")
+            else:
+                row[column] = value
         rows.append((place, row))
     return rows, list(ignored)
 
@@ -99,6 +102,8 @@ def _machines(rows: _Rows) -> list[MachineSpec]:
     machines: list[MachineSpec] = []
     for row_number, (place, row) in enumerate(rows, 1):
         name = values.optional_name(row.get("id"), f"{place}: the id") or f"m{row_number}"
+        if values.heading(name) in _TOTALS:
+            raise broken(f"{place}: {name!r} looks like a row of totals; remove it or rename it")
         speed = values.number(row.get("speed"), f"{place}: the speed of {name!r}")
         count = values.number(row.get("count"), f"{place}: the count of {name!r}")
         count = 1.0 if count is None else count

@@ -23,6 +23,8 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _OTHER_DATE = re.compile(r"\d+[/.-]\w+[/.-]\d+|\d+:\d\d")
 # Unix time reaches this in the year 5138, but its milliseconds passed it in 1973.
 _LATEST_SECONDS = 1e11
+# A spreadsheet keeps a date as a number of days: these are 2009 and 2042.
+_FIRST_SPREADSHEET_DAY, _LAST_SPREADSHEET_DAY = 40_000, 52_000
 
 
 def recorded_arrivals(
@@ -40,6 +42,10 @@ def recorded_arrivals(
             picked = pick_workflows(dags, len(rows), seed)
     if ignored:
         remark(f"{path}: ignored {', '.join(map(repr, ignored))}; only time and workflow are read")
+    if all(_FIRST_SPREADSHEET_DAY < time < _LAST_SPREADSHEET_DAY for time in times):
+        remark(
+            f"{path}: the times are read as seconds, though they look like a spreadsheet's dates"
+        )
     return [picked[number].arrival(number, times[row]) for number, row in enumerate(order)]
 
 
@@ -90,8 +96,8 @@ def _date(text: str, place: str) -> datetime:
 
 def _unclear_time(text: str, place: str) -> Exception:
     return broken(
-        f"{place}: the time {text!r} is ambiguous; write seconds in every row, "
-        "or in every row a date such as 2026-01-31 14:05:00"
+        f"{place}: the time {text!r} is ambiguous or in a form that is not read; "
+        "write seconds in every row, or in every row a date such as 2026-01-31 14:05:00"
     )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Response
 from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from service.api import schemas, views
 from service.api.metrics import Metrics
@@ -17,6 +18,15 @@ PoolName = Annotated[
     str,
     Query(min_length=1, max_length=256, description="A set of machines with its own state."),
 ]
+
+
+class _AnyText(PathConvertor):
+    """Starlette's own `path` stops at a line break, which an id may hold."""
+
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("any_text", _AnyText())
 
 
 def add_scheduling_routes(app: FastAPI, scheduler: Scheduler) -> None:
@@ -61,7 +71,7 @@ def add_scheduling_routes(app: FastAPI, scheduler: Scheduler) -> None:
         state = scheduler.submit_workflow(pool, body.id, dag, body.time)
         return views.workflow(state, state.workflow(body.id))
 
-    @app.get("/workflows/{id:path}")
+    @app.get("/workflows/{id:any_text}")
     async def get_workflow(id: str, pool: PoolName = DEFAULT_POOL) -> schemas.WorkflowOut:
         """A running or recently finished workflow. Percent-encode the id."""
         state = scheduler.pool(pool)

@@ -7,6 +7,7 @@ from math import isfinite
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 
 from model_store import LearnerProgress
 from service.learning.buffer import has_full_window, window_size
@@ -68,7 +69,9 @@ class Learner:
         if len(rows) < 2:
             return False
         cursor = rows[-2][0]
-        window = [step for _, data in rows if _fits(step := Transition.decode(data), state.model)]
+        window = [step for _, data in rows if (step := _usable(data, state.model))]
+        if len(window) < len(rows):
+            logger.warning("pool %r: passed over %d transitions", pool, len(rows) - len(window))
         if len(window) >= 2:
             self._update(pool, state, window, cursor)
         state.cursor = cursor
@@ -116,13 +119,18 @@ class Learner:
         logger.info("pool %r: learned version %d (%s)", pool, manifest.version, summary)
 
 
-def _fits(transition: Transition, model: Model) -> bool:
-    """The buffer may hold what a model of another shape recorded before a restart."""
+def _usable(data: bytes, model: Model) -> Transition | None:
+    """None if it is damaged, or was recorded by a model of another shape before a restart."""
+    try:
+        transition = Transition.decode(data)
+    except (SafetensorError, KeyError, ValueError):
+        return None
     architecture = model.profile.architecture
-    return (
+    fits = (
         transition.feature_set == FEATURE_SETS[architecture.features].stored_name
         and len(transition.votes) == architecture.members
     )
+    return transition if fits else None
 
 
 def _updater_for(model: Model) -> WindowUpdater:

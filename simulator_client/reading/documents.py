@@ -53,7 +53,7 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def parse_yaml(text: str) -> Any:
     """Every scalar but null stays text, so that the id `010` is not 8, nor `no` false.
 
-    It builds from the parser's events: PyYAML's own composer recurses, and can crash on depth.
+    It builds from the parser's events: PyYAML's own composer recurses, and counts no aliases.
     """
     builder = _YamlBuilder()
     try:

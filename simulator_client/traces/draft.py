@@ -11,6 +11,9 @@ from simulator_client.traces.trace import Trace
 MAX_TASKS = 1_000_000
 MAX_EDGES = 5_000_000
 
+# Only the first three tie tasks together.
+_LINKS = ("input", "output", "inout", "checkpoint", "none", "")
+
 
 @dataclass(slots=True)
 class DraftTask:
@@ -20,10 +23,11 @@ class DraftTask:
     # Each file's name, and its size if known.
     inputs: dict[str, float | None] = field(default_factory=dict)
     outputs: dict[str, float | None] = field(default_factory=dict)
+    unknown_links: int = 0
 
     def use(self, file: str, link: str | None, size: float | None) -> None:
-        """A file with no direction, or another one such as `checkpoint`, links no tasks."""
         link = (link or "").casefold()
+        self.unknown_links += link not in _LINKS
         if link in ("input", "inout"):
             self.inputs[file] = size
         if link in ("output", "inout"):
@@ -72,6 +76,8 @@ class Draft:
             for task in self.tasks.values()
         )
         edge_bytes = self._edge_bytes()
+        unknown_links = sum(task.unknown_links for task in self.tasks.values())
+        self._note(unknown_links, "file link", "ignored, being neither input nor output")
         missing = sum(task.runtime is None for task in self.tasks.values())
         self._note(missing, "runtime", f"missing, of {len(dag)}")
         return Trace(format_name, dag, edge_bytes, self._repairs)

@@ -67,7 +67,8 @@ def _parse(text: str) -> Trace:
     elif first == "{":
         document = parse_json(text)
     elif _YAML_KEY.search(text):
-        document = parse_yaml(text)
+        # JSON has no comments, but it is the JSON parser that should say so.
+        document = parse_json(text) if first == "/" else parse_yaml(text)
     if isinstance(document, dict):
         if isinstance(document.get("workflow"), dict):
             return read_wfformat(document)

@@ -1,0 +1,70 @@
+"""Time and memory of each reader at 10,000 and 100,000 tasks: `python -m benchmarks.readers`."""
+
+import gc
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workflow_files import WRITERS
+from raise_cli.output import print_table, remark
+from service.core.dag import Dag, TaskSpec
+from simulator_client.shapes import generate
+from simulator_client.traces.loading import read_trace
+
+SIZES = (10_000, 100_000)
+REPEATS = 3
+
+
+def chain(size: int) -> Dag:
+    return Dag(TaskSpec(f"t{i}", 16.0, "step", (f"t{i - 1}",) if i else ()) for i in range(size))
+
+
+def montage(size: int) -> Dag:
+    """One of its tasks has two thirds of the others as parents."""
+    return generate("montage", size, np.random.default_rng(0))
+
+
+def measure(path: Path) -> tuple[float, float]:
+    """The best time in seconds, and the peak of allocated memory in MiB."""
+    seconds = []
+    for _ in range(REPEATS):
+        gc.collect()
+        started = time.perf_counter()
+        read_trace(path)
+        seconds.append(time.perf_counter() - started)
+    tracemalloc.start()
+    read_trace(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return min(seconds), peak / 2**20
+
+
+def main() -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "workflow")
+        for name, write in WRITERS.items():
+            for shape in (montage, chain):
+                remark(f"{name}, {shape.__name__}")
+                figures = []
+                for size in SIZES:
+                    path.write_text(write(shape(size)))
+                    figures.append(measure(path))
+                (small_time, small_peak), (time_taken, peak) = figures
+                rows.append(
+                    (
+                        f"{name}, {shape.__name__}",
+                        f"{time_taken:.2f}",
+                        f"{time_taken / small_time:.1f}",
+                        f"{peak:.0f}",
+                        f"{peak / small_peak:.1f}",
+                    )
+                )
+    print_table(("file", "seconds at 100,000", "over 10,000's", "MiB", "over 10,000's"), rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+"""The service as a real process, on both stores."""
+
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import count
+
+import psutil
+import pytest
+
+from service.learning.models import Model, PoolModels
+from service.policies.architecture import Architecture
+from service.policies.ensemble import Ensemble
+from service.policies.networks import weights_of
+from service.policies.rules import EFT
+from service.simulation.in_process import simulate
+from service.simulation.scenario import Arrival, Scenario
+from simulator_client.http_scheduler import PoolClient
+from simulator_client.runs import run_over_http
+from support.builders import dag, machines, publish, scrambled_networks, stream
+from support.processes import COMMAND, has_ended, metric, run_command, wait_for
+
+
+def replay(server, scenario, pool="p", after_workflow=lambda done: None):
+    with closing(PoolClient(server.url, pool)) as client:
+        return run_over_http(scenario, client, [EFT], lambda _, done, __: after_workflow(done))
+
+
+def test_http_and_the_simulator_make_the_same_decisions(start_server, store_flags, tmp_path):
+    # Scrambled actors often tie, so the critics and their coin are compared too.
+    networks = scrambled_networks(Architecture())
+    publish(tmp_path / "model", networks)
+    server = start_server("--learner", "off", "--model", tmp_path / "model", *store_flags)
+    scenario = stream(25)
+    run = replay(server, scenario)
+    assert run.outcome == simulate(scenario, Model.load(tmp_path / "model").ensemble())
+    assert metric(server.client, "raise_vote_ties_total") > 10
+    assert run.report["answers_by_policy"] == {"raise": scenario.task_count}
+    total = metric(server.client, "raise_workflow_flowtime_seconds_sum", pool="p")
+    assert total == pytest.approx(sum(run.outcome.flowtimes), rel=1e-12)
+
+
+def test_a_replay_across_kills_equals_an_unbroken_one(start_server, store_flags):
+    servers = [start_server("--learner", "off", *store_flags)]
+
+    def kill_and_restart(done):
+        if done in (5, 14):
+            before = servers[-1].status("p")
+            servers[-1].kill()
+            servers.append(start_server("--learner", "off", *store_flags, port=servers[0].port))
+            assert servers[-1].status("p") == before
+            assert before["workflows"]["running"] > 0
+
+    scenario = stream(25)
+    run = replay(servers[0], scenario, after_workflow=kill_and_restart)
+    assert len(servers) == 3
+    assert run.outcome == simulate(scenario, Model.load().ensemble())
+
+
+def test_recovery_does_not_ask_the_policy_again(start_server, store_flags):
+    server = start_server("--policy", "est", *store_flags)
+    server.post("/machines", machines=[{"id": "slow", "speed": 1}, {"id": "fast", "speed": 99}])
+    server.post("/workflows", id="w", tasks=[{"id": "a", "workload": 500}])
+    answer = server.post("/assign", workflow_id="w", task_id="a")
+    assert answer["machine_id"] == "slow"
+    server.kill()
+    assert start_server(*store_flags).post("/assign", workflow_id="w", task_id="a") == answer
+
+
+def test_a_redis_outage_is_a_503_and_heals_without_a_restart(start_server, redis_server):
+    server = start_server("--redis-url", redis_server.url)
+    server.post("/machines", machines=[{"id": "m", "speed": 1}])
+    server.post("/workflows", id="w", tasks=[{"id": "a"}])
+    redis_server.kill()
+    refused = server.client.post("/assign", json={"workflow_id": "w", "task_id": "a"})
+    assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+    paths = ("/healthz", "/readyz", "/metrics")
+    assert [server.client.get(path).status_code for path in paths] == [200, 503, 200]
+    redis_server.start()
+    assert server.post("/assign", workflow_id="w", task_id="a")["assignment_id"] == "a1"
+
+
+@pytest.mark.parametrize("mode", ["process", "thread"])
+def test_the_learner_swaps_weights_under_concurrent_requests(start_server, store_flags, mode):
+    server = start_server("--learner", mode, "--window", 32, *store_flags)
+    server.post("/machines", machines=[{"id": f"m{s}", "speed": s} for s in (1, 2, 4)])
+    enough = threading.Event()
+
+    def engine(name):
+        versions = []
+        with closing(PoolClient(server.url, "default")) as client:
+            for number in range(20_000):
+                ids = {"workflow_id": f"{name}-{number}", "task_id": "a"}
+                client.call("/workflows", {"id": ids["workflow_id"], "tasks": [{"id": "a"}]})
+                answer = client.call("/assign", ids)
+                client.call("/events", {"events": [{"type": "task_finished", **ids}]})
+                assert answer["policy"] == "raise"
+                versions.append(answer["model_version"])
+                if answer["model_version"] >= 5 and len(set(versions)) >= 3:
+                    enough.set()
+                # The pause leaves the niced learner some of a busy machine.
+                if enough.wait(0.02):
+                    break
+        return versions
+
+    with ThreadPoolExecutor(4) as threads:
+        seen = list(threads.map(engine, "abcd"))
+    assert enough.is_set()
+    assert all(versions == sorted(versions) for versions in seen)
+    assert metric(server.client, "raise_errors_total") == 0
+    assert metric(server.client, "raise_learner_windows_total") >= 4
+    assert server.status()["learner"]["last_window"]["actors_updated"] == 5
+
+
+def test_every_answer_comes_whole_from_the_version_that_it_names(start_server, tmp_path):
+    """Each probe meets idle machines and the same history, so only the weights can differ."""
+    architecture = Architecture(prior_weight=0, actor_hidden=8, critic_hidden=8, members=1)
+    speeds, probe = machines(**{f"m{s}": s for s in (1, 2, 4, 8, 16, 32)}), dag(a=32)
+    server = start_server("--learner", "external")
+    folder = PoolModels(tmp_path / "data", Model.load()).store("p").folder
+    scenario = Scenario(speeds, [Arrival(1000.0 * i, str(i), probe) for i in range(600)])
+    publish(folder, scrambled_networks(architecture))
+    ensembles = {1: Model.load(folder).ensemble()}
+    seeds = count(1)
+
+    def publish_and_wait(done):
+        if done % 100 == 0 and done < 600:
+            networks = scrambled_networks(architecture, next(seeds))
+            version = publish(folder, networks).version
+            ensembles[version] = Ensemble(architecture, weights_of(networks), version)
+            wait_for(lambda: server.status("p")["model"]["version"] == version, "the swap")
+
+    placements = replay(server, scenario, after_workflow=publish_and_wait).outcome.placements
+    expected = [
+        simulate(scenario, ensembles[v]).placements[100 * v - 100 : 100 * v] for v in ensembles
+    ]
+    assert placements == [machine for hundred in expected for machine in hundred]
+    assert len(set(placements)) > 2
+
+
+def test_a_killed_learner_comes_back_and_none_outlives_the_server(start_server):
+    server = start_server("--window", 16)
+    replay(server, stream(1), "first")
+    [first] = wait_for(psutil.Process(server.process.pid).children, "the learner")
+    first.kill()
+    replay(server, stream(2), "second")
+    wait_for(lambda: server.status("second")["learner"]["windows"] >= 3, "learning to go on")
+    assert metric(server.client, "raise_learner_restarts_total") == 1
+
+    [second] = psutil.Process(server.process.pid).children()
+    assert second.nice() == 19
+    version = server.status("second")["model"]["version"]
+    server.kill()
+    wait_for(lambda: has_ended(second), "the learner to end")
+    assert start_server("--learner", "off").status("second")["model"]["version"] >= version > 1
+
+
+def test_learn_serves_a_server_from_outside(start_server, store_flags, tmp_path):
+    flags = ["--window", "16", *store_flags]
+    server = start_server("--learner", "external", *flags)
+    replay(server, stream(2))
+    with subprocess.Popen([*COMMAND, "learn", "--data-dir", tmp_path / "data", *flags]) as learner:
+        try:
+            wait_for(lambda: server.status("p")["learner"]["windows"] >= 3, "three windows")
+        finally:
+            learner.terminate()
+    assert learner.returncode == 0
+    assert psutil.Process(server.process.pid).children() == []
+
+
+def test_a_bad_start_is_one_clear_line(start_server, tmp_path):
+    taken = start_server("--learner", "off").port
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "journal.sqlite3").write_text("not a database" * 100)
+    for flags, words in [
+        (["--port", taken], f"cannot listen on 127.0.0.1:{taken}"),
+        (["--port", 0, "--model", tmp_path / "nothing"], "no model in"),
+        (["--port", 0, "--data-dir", tmp_path / "broken"], "journal.sqlite3"),
+        (["--port", 0, "--redis-url", "localhost"], "Redis URL"),
+        (["--port", 0, "--redis-url", f"unix://{tmp_path}/none.sock"], "cannot use Redis"),
+    ]:
+        result = run_command("serve", *flags, cwd=tmp_path)
+        assert result.returncode == 1
+        [line] = result.stderr.splitlines()
+        assert words in line

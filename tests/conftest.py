@@ -1,0 +1,61 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # Before NumPy loads, as the command line does.
+
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support.processes import RedisServer, Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# A developer's own settings must not point a test at a real service or store.
+for name in [name for name in os.environ if name.startswith("RAISE_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "workflows").is_dir():
+        pytest.skip("the public workflow files and reference figures are not in ../shared")
+    return folder
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    if not shutil.which("redis-server"):
+        stop = pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip
+        stop("redis-server is not installed")
+    server = RedisServer(tmp_path_factory.mktemp("redis"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def redis_url(request):
+    """Runs a test on each store. None stands for SQLite."""
+    return request.getfixturevalue("redis_server").url if request.param == "redis" else None
+
+
+@pytest.fixture
+def store_flags(redis_url):
+    return ["--redis-url", redis_url] if redis_url else []
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    """Every server of a test has the same data folder."""
+    servers = []
+
+    def start(*arguments, port=0):
+        servers.append(Server(tmp_path, arguments, port))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.kill()

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from service.core.events import MachinesDeclared, TaskFinished, WorkflowSubmitted
+from service.core.machines import MAX_SPEED_BANDS
+from service.core.pool import Pool
+from simulator_client.shapes import generate_layered
+from support.builders import dag, finish, machines, place, pool_with
+
+
+@pytest.fixture
+def queue_of_three():
+    pool = pool_with(dag(a=10, b=20, c=30), m=2)
+    return pool, [place(pool, task, "m") for task in "abc"]
+
+
+def times(*tasks):
+    return [(task.start, task.finish) for task in tasks]
+
+
+def test_tasks_queue_first_in_first_out(queue_of_three):
+    pool, tasks = queue_of_three
+    assert times(*tasks) == [(0, 5), (5, 15), (15, 30)]
+    assert pool.fleet.by_id["m"].free_at == 30
+
+
+@pytest.mark.parametrize("reported", [1, 9])
+def test_an_early_or_late_finish_moves_the_queue(queue_of_three, reported):
+    pool, (_, b, c) = queue_of_three
+    finish(pool, "a", reported)
+    assert times(b, c) == [(reported, reported + 10), (reported + 10, reported + 25)]
+    assert pool.workflow("w").projected_finish(reported, 2) == reported + 25
+
+
+def test_a_finish_out_of_turn_closes_the_gap(queue_of_three):
+    pool, (a, _, c) = queue_of_three
+    finish(pool, "b", 3)
+    assert list(pool.fleet.by_id["m"].queue()) == [a, c]
+    assert times(a, c) == [(0, 5), (5, 20)]
+
+
+def test_a_new_speed_retimes_the_queue_but_not_what_was_answered(queue_of_three):
+    pool, tasks = queue_of_three
+    pool.apply(MachinesDeclared("virtual", machines(m=10)))
+    assert times(*tasks) == [(0, 1), (1, 3), (3, 6)]
+    assert tasks[2].assignment.expected_finish == 30
+
+
+def test_flowtime_ends_at_the_latest_finish_whatever_the_order_of_reports(queue_of_three):
+    pool, _ = queue_of_three
+    assert finish(pool, "c", 40) is None
+    assert finish(pool, "a", 5) is None
+    assert finish(pool, "b", 15).flowtime == 40
+    assert (pool.now, pool.total_flowtime, pool.total_lower_bound) == (40, 40, 15)
+
+
+def test_the_projection_counts_placed_tasks_as_placed_and_others_at_the_fastest_speed():
+    pool = pool_with(dag(a=8, b=(8, "a"), c=4), slow=1, fast=4)
+    workflow = pool.workflow("w")
+    assert workflow.projected_finish(0, 4) == 4
+    place(pool, "a", "slow")
+    assert workflow.projected_finish(0, 4) == 8 + 2
+
+
+def test_the_oldest_finished_workflows_are_forgotten():
+    pool = Pool(finished_tasks_kept=2)
+    for name in "xyz":
+        pool.apply(WorkflowSubmitted(0, name, dag(a=1)))
+        pool.apply(TaskFinished(1, name, "a"))
+    assert list(pool.finished) == ["y", "z"]
+    assert pool.finished_count == 3
+
+
+def test_many_speeds_fall_into_few_bands():
+    pool = pool_with(dag(a=1), **{f"m{i}": i + 1 for i in range(100)})
+    speeds = [[machine.speed for machine in band] for band in pool.fleet.bands]
+    assert len(speeds) == MAX_SPEED_BANDS
+    assert [speed for band in reversed(speeds) for speed in band] == list(range(1, 101))
+
+
+@given(st.integers(0, 10**6), st.randoms(use_true_random=False))
+def test_any_order_of_asking_and_reporting_keeps_the_books_straight(seed, random):
+    pool = pool_with(generate_layered(12, np.random.default_rng(seed)), x=8, y=32)
+    workflow = pool.workflow("w")
+    while unfinished := [task for task in workflow.tasks if not task.finished]:
+        task = random.choice(unfinished)
+        if task.assignment or random.random() < 0.2:
+            finish(pool, task.id, random.uniform(0, 500))
+        else:
+            place(pool, task.id, random.choice("xy"), pool.now)
+
+        unplaced = {t.position for t in workflow.tasks if not (t.assignment or t.finished)}
+        queued = [t for machine in pool.fleet.machines for t in machine.queue()]
+        assert sorted(t.position for t in queued) == [
+            t.position for t in workflow.tasks if t.status == "assigned"
+        ]
+        assert sum(machine.queued for machine in pool.fleet.machines) == len(queued)
+        assert all(t.start >= t.ahead.finish for t in queued if t.ahead)
+        assert workflow.frontier == sorted(
+            workflow.tasks[t].urgency for t in unplaced if not unplaced & {*workflow.dag.parents[t]}
+        )
+        work = sum(workflow.dag.workloads[t] for t in unplaced)
+        assert pool.unplaced_work == pytest.approx(work, abs=1e-6)
+    assert not pool.running

@@ -1,0 +1,127 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from service.core.dag import MAX_WORKLOAD, Dag
+from service.core.events import MAX_SPEED, MIN_SPEED, MachineSpec
+from service.learning.models import Model
+from service.policies.architecture import Architecture
+from service.policies.ensemble import Ensemble, critic_set_for
+from service.policies.networks import weights_of
+from service.policies.rules import EFT
+from service.policies.situation import Situation
+from service.policies.transition import Transition
+from service.policies.voting import most_voted
+from service.simulation.in_process import simulate
+from service.simulation.scenario import Arrival, Scenario
+from support.builders import (
+    dag,
+    decisions_of,
+    machines,
+    pool_with,
+    scrambled_networks,
+    stream,
+    untrained_networks,
+)
+
+ALL_DIFFERENT = [MachineSpec(f"m{i}", 8 + 3.7 * i) for i in range(30)]
+
+
+def ensemble_of(networks, **options):
+    return Ensemble(networks.architecture, weights_of(networks), 1, **options)
+
+
+@pytest.mark.parametrize("pool", [None, ALL_DIFFERENT])
+def test_an_untrained_ensemble_is_eft(pool):
+    scenario = stream(30, pool=pool)
+    ensemble = ensemble_of(untrained_networks(Architecture()))
+    assert {decision.policy for decision in decisions_of(ensemble, scenario)} == {"raise"}
+    assert simulate(scenario, ensemble) == simulate(scenario, EFT)
+
+
+def test_the_shipped_ensemble_beats_eft():
+    scenario = stream(150, rate=36)
+    mean = simulate(scenario, Model.load().ensemble()).mean_flowtime
+    assert scenario.lower_bound < mean < 0.95 * simulate(scenario, EFT).mean_flowtime
+
+
+def test_units_do_not_matter():
+    # Powers of two scale floats exactly.
+    scenario, seconds, work = stream(20), 2.0**-10, 2.0**20
+    rescaled = Scenario(
+        [MachineSpec(m.id, m.speed * work / seconds) for m in scenario.machines],
+        [
+            Arrival(
+                time * seconds, name, Dag(replace(s, workload=s.workload * work) for s in d.specs)
+            )
+            for time, name, d in scenario.arrivals
+        ],
+    )
+    ensemble = Model.load().ensemble()
+    assert simulate(rescaled, ensemble).placements == simulate(scenario, ensemble).placements
+
+
+def test_the_majority_decides_and_the_chosen_critics_settle_a_tie():
+    ensemble = ensemble_of(scrambled_networks(Architecture(prior_weight=0)), record=True)
+    overruled = 0
+    for number, decision in enumerate(decisions_of(ensemble, stream(12))):
+        step = decision.transition
+        leaders = most_voted(step.votes)
+        assert step.action in leaders
+        assert decision.tied == (len(leaders) > 1)
+        if len(leaders) == 2:
+            preferred = {}
+            for name, critics in ensemble.critics.items():
+                first, second = critics.action_values(step.system, step.field)[:, leaders].T
+                preferred[name] = leaders[int((second > first).sum() > 2)]
+            assert step.action == preferred[critic_set_for(number)]
+            overruled += len(set(preferred.values())) == 2
+    assert overruled > 5, "the two sets of critics should often differ"
+
+
+def test_each_set_of_critics_is_picked_half_the_time():
+    assert Counter(map(critic_set_for, range(4000)))["adaptive"] == pytest.approx(2000, abs=120)
+
+
+@pytest.mark.parametrize("damage", [lambda w: w * np.nan, lambda w: w[:, :3]])
+def test_eft_answers_when_the_model_fails(damage):
+    weights = weights_of(scrambled_networks(Architecture()))
+    for member in range(5):
+        name = f"actors.{member}.head.1.weight"
+        weights[name] = damage(weights[name])
+    pool = pool_with(dag(a=1), slow=1, fast=2)
+    decision = Ensemble(Architecture(), weights, 1).decide(pool, pool.workflow("w").task("a"), 0)
+    assert (decision.machine.id, decision.policy, decision.model_version) == ("fast", "eft", None)
+    assert decision.failure is not None
+
+
+@pytest.mark.parametrize("workloads", [(0, 0), (0, MAX_WORKLOAD), (MAX_WORKLOAD, 1e-300)])
+@pytest.mark.parametrize("speeds", [(1, 1), (MIN_SPEED, MAX_SPEED), (MIN_SPEED, 2 * MIN_SPEED)])
+def test_the_ensemble_itself_answers_at_the_extremes(workloads, speeds):
+    workflow = dag(a=workloads[0], b=workloads[1], c=(workloads[0], "a", "b"))
+    arrivals = [Arrival(time, str(time), workflow) for time in (0, 1.7e9)]
+    scenario = Scenario(machines(x=speeds[0], y=speeds[1]), arrivals)
+    decisions = decisions_of(Model.load().ensemble(record=True), scenario)
+    assert [decision.failure for decision in decisions] == [None] * 6
+
+
+def test_the_lookahead_sees_a_more_urgent_sibling():
+    pool = pool_with(dag(short=4, long=16), slow=1, fast=4)
+    on_slow, on_fast = Situation(pool, pool.workflow("w").task("short"), 0).lookaheads()
+    assert (on_slow.workflow_finish, on_fast.workflow_finish) == (4, 5)
+
+
+def test_delays_add_up_to_flowtime_above_the_lower_bound():
+    scenario, ensemble = stream(25), Model.load().ensemble(record=True)
+    delays = [decision.transition.delay for decision in decisions_of(ensemble, scenario)]
+    excess = simulate(scenario, ensemble).mean_flowtime - scenario.lower_bound
+    assert sum(delays) / 25 == pytest.approx(excess)
+
+
+def test_a_transition_survives_storage():
+    for decision in decisions_of(Model.load().ensemble(record=True), stream(2)):
+        np.testing.assert_equal(
+            Transition.decode(decision.transition.encode()), decision.transition
+        )

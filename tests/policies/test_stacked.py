@@ -1,0 +1,105 @@
+"""The path that serves, held to the PyTorch Geometric modules."""
+
+import numpy as np
+import pytest
+import torch
+
+from service.learning.settings import PROFILES
+from service.policies.batches import ActorBatch, ActorGraphs, CriticBatch, CriticGraph
+from service.policies.feature_sets import FEATURE_SETS
+from service.policies.graphs import MAX_NEIGHBOURS, MAX_SYSTEM_NODES, system_graph, task_field
+from service.policies.networks import weights_of
+from service.policies.rules import EFT
+from service.policies.situation import Situation
+from service.policies.stacked import StackedActors, StackedCritics
+from service.simulation.in_process import simulate
+from simulator_client.machines import paper_machines
+from support.builders import Spy, dag, pool_with, scrambled_networks, stream
+
+
+def whole_graph(situation, features, number):
+    """Appendix C's graph for one candidate, with every unfinished task in the pool."""
+    pool, focus = situation.pool, situation.task
+    tasks = [t for workflow in pool.running.values() for t in workflow.tasks if not t.finished]
+    node = {task: i for i, task in enumerate(tasks)}
+    edges = {(i, i) for i in range(len(tasks))}
+    for task in tasks:
+        workflow = task.workflow
+        for relatives in (workflow.dag.parents, workflow.dag.children):
+            near = [workflow.tasks[i] for i in relatives[task.position][:MAX_NEIGHBOURS]]
+            edges |= {(node[other], node[task]) for other in near if other in node}
+    for machine in pool.fleet.machines:
+        queue = [node[task] for task in machine.queue()]
+        if machine is situation.candidates[number].machine:
+            queue.append(node[focus])
+        edges |= {*zip(queue, queue[1:], strict=False), *zip(queue[1:], queue, strict=False)}  # noqa: RUF007
+    nodes = features.nodes(situation, tasks, situation.unit)
+    nodes[node[focus]] = features.focus_rows(situation)[number]
+    return torch.tensor(nodes), torch.tensor(sorted(edges)).T, node[focus]
+
+
+@pytest.fixture(scope="module", params=PROFILES)
+def case(request):
+    """Networks, and states of a busy pool: each as a field, a system graph and whole graphs."""
+    architecture = PROFILES[request.param].architecture
+    features, states = FEATURE_SETS[architecture.features], []
+
+    def look(pool, task, now, _):
+        if pool.assignment_count % 23 == 0:
+            situation = Situation(pool, task, now)
+            whole = [whole_graph(situation, features, n) for n in range(len(situation.candidates))]
+            states.append(
+                (task_field(situation, features), system_graph(situation, features), whole)
+            )
+
+    simulate(stream(14, rate=60, pool=paper_machines(4, 3)), Spy(EFT, look))
+    tails = np.concatenate([field.tails for field, _, _ in states])
+    assert 0 < np.count_nonzero(tails) < len(tails), "both idle and busy candidates"
+    return scrambled_networks(architecture), states
+
+
+@torch.no_grad()
+def test_two_hops_give_the_scores_of_the_whole_graph(case):
+    networks, states = case
+    stacked = StackedActors(networks.architecture, weights_of(networks))
+    for field, _, whole in states:
+        expected = np.zeros((len(networks.actors), len(whole)))
+        for row, actor in enumerate(networks.actors):
+            for column, (nodes, edges, focus) in enumerate(whole):
+                embedding = actor.gat2(actor.gat1(nodes, edges).relu(), edges).relu()[focus]
+                learned = actor.head(torch.cat([embedding, torch.tensor(field.candidates[column])]))
+                expected[row, column] = actor.prior_weight * field.prior[column] + learned.item()
+        assert np.ptp(expected, axis=1).min() > 0
+        np.testing.assert_allclose(stacked.scores(field), expected, rtol=1e-4, atol=1e-4)
+
+
+@torch.no_grad()
+def test_training_batches_give_the_scores_that_serve(case):
+    networks, states = case
+    stacked = StackedActors(networks.architecture, weights_of(networks))
+    batch = ActorBatch.of([ActorGraphs.of(field) for field, _, _ in states])
+    expected = torch.stack([actor(batch) for actor in networks.actors], dim=1)
+    served = np.stack([stacked.scores(field) for field, _, _ in states])
+    np.testing.assert_allclose(served, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("group", ["adaptive", "conservative"])
+@torch.no_grad()
+def test_stacked_critics_give_the_modules_values(case, group):
+    networks, states = case
+    stacked = StackedCritics(networks.architecture, weights_of(networks), group)
+    batch = CriticBatch.of(
+        [CriticGraph.of(system, field, a) for field, system, _ in states for a in range(4)]
+    )
+    expected = torch.stack([critic(batch)[1] for critic in getattr(networks, group)])
+    served = np.concatenate([stacked.action_values(s, field) for field, s, _ in states], axis=1)
+    np.testing.assert_allclose(served, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_graphs_stay_small_beside_thousands_of_neighbours():
+    parents = {f"p{i}": 1 for i in range(3000)}
+    children = {f"c{i}": (1, "hub") for i in range(3000)}
+    pool = pool_with(dag(**parents, hub=(1, *parents), **children), slow=1, fast=2)
+    situation = Situation(pool, pool.workflow("w").task("hub"), 0.0)
+    assert len(task_field(situation, FEATURE_SETS["default"]).nodes) == 1 + 2 * MAX_NEIGHBOURS
+    assert len(system_graph(situation, FEATURE_SETS["default"]).nodes) <= MAX_SYSTEM_NODES

@@ -1,0 +1,99 @@
+"""Small workflows, pools and models for tests."""
+
+import numpy as np
+import torch
+
+from model_store import Manifest, ModelStore
+from service.core import commands
+from service.core.dag import Dag, TaskSpec
+from service.core.events import MachinesDeclared, MachineSpec, TaskFinished, WorkflowSubmitted
+from service.core.pool import Pool
+from service.learning.settings import Profile
+from service.policies.base import Policy
+from service.policies.feature_sets import FEATURE_VERSION
+from service.policies.networks import EnsembleNetworks, weights_of
+from service.simulation.in_process import simulate
+from service.simulation.scenario import Scenario
+from simulator_client.arrivals import poisson_arrivals
+from simulator_client.machines import paper_machines
+from simulator_client.sources import DEFAULT_SHAPES, Runtimes, load_workflows
+
+
+def dag(**tasks):
+    """`dag(a=4, b=(2, "a"))`: each task's workload, then its parents."""
+    specs = []
+    for task_id, value in tasks.items():
+        workload, *parents = value if isinstance(value, tuple) else (value,)
+        specs.append(TaskSpec(task_id, workload, None, tuple(parents)))
+    return Dag(specs)
+
+
+def machines(**speeds):
+    return tuple(MachineSpec(name, speed) for name, speed in speeds.items())
+
+
+def pool_with(workflow, **speeds):
+    """A pool in which `workflow` arrived as "w" at time 0."""
+    pool = Pool()
+    pool.apply(MachinesDeclared("virtual", machines(**speeds)))
+    pool.apply(WorkflowSubmitted(0.0, "w", workflow))
+    return pool
+
+
+def place(pool, task_id, machine_id, now=0.0):
+    task, machine = pool.workflow("w").task(task_id), pool.fleet.by_id[machine_id]
+    pool.apply(commands.assign_task(pool, task, machine, now, "test", None))
+    return task
+
+
+def finish(pool, task_id, time):
+    return pool.apply(TaskFinished(time, "w", task_id))
+
+
+def stream(count, rate=54, seed=5, pool=None, shapes=DEFAULT_SHAPES):
+    dags = load_workflows(shapes, Runtimes(), print)
+    return Scenario(pool or paper_machines(6, 4), poisson_arrivals(dags, count, [rate], seed))
+
+
+class Spy(Policy):
+    """Calls `look(pool, task, now, decision)` at each of a policy's decisions."""
+
+    def __init__(self, policy, look):
+        self.name, self.policy, self.look = policy.name, policy, look
+
+    def decide(self, pool, task, now):
+        decision = self.policy.decide(pool, task, now)
+        self.look(pool, task, now, decision)
+        return decision
+
+
+def decisions_of(policy, scenario):
+    decisions = []
+    simulate(scenario, Spy(policy, lambda *seen: decisions.append(seen[-1])))
+    return decisions
+
+
+def untrained_networks(architecture, seed=0):
+    torch.manual_seed(seed)
+    return EnsembleNetworks(architecture)
+
+
+def scrambled_networks(architecture, seed=0):
+    """Every weight matters in these, and their members disagree."""
+    networks = untrained_networks(architecture, seed)
+    with torch.no_grad():
+        for parameter in networks.parameters():
+            parameter.normal_(0, 1.6 / np.sqrt(max(parameter.shape[-1], 8)))
+    return networks
+
+
+def publish(folder, networks, update=None):
+    profile = Profile(architecture=networks.architecture, **({"update": update} if update else {}))
+    manifest = Manifest(
+        kind="raise",
+        feature_version=FEATURE_VERSION,
+        settings=profile.model_dump(),
+        seed=0,
+        command="a test",
+    )
+    return ModelStore(folder).publish(manifest, weights_of(networks))

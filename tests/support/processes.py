@@ -1,0 +1,107 @@
+"""Real servers and commands on loopback."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import httpx2
+import psutil
+import redis
+from prometheus_client.parser import text_string_to_metric_families
+
+COMMAND = (sys.executable, "-P", "-m", "raise_cli")
+
+
+def wait_for(condition, what, seconds=120):
+    """The limit only ends a hang. No test measures speed."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def run_command(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def run_json(*arguments, **options):
+    result = run_command(*arguments, "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def metric(client, name, **labels):
+    """The sum of the samples that have these labels."""
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(client.get("/metrics").text)
+        for sample in family.samples
+        if sample.name == name and labels.items() <= sample.labels.items()
+    )
+
+
+class RedisServer:
+    def __init__(self, folder):
+        self.folder = folder
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.start()
+
+    def start(self):
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
+        self.process = subprocess.Popen(
+            ["redis-server", *options, "--appendonly", "yes", "--save", ""],
+            stdout=subprocess.DEVNULL,
+        )
+        wait_for(self._answers, "Redis to start")
+
+    def _answers(self):
+        with suppress(redis.RedisError), redis.Redis.from_url(self.url) as client:
+            return client.ping()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Server:
+    def __init__(self, folder, arguments, port=0):
+        self.log = folder / f"server-{time.monotonic_ns()}.log"
+        flags = ["--port", port, "--data-dir", folder / "data", *arguments]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen([*COMMAND, "serve", *map(str, flags)], stderr=log)
+        self.url = wait_for(self._address, "the server to start")
+        self.port = int(self.url.rpartition(":")[2])
+        self.client = httpx2.Client(base_url=self.url, timeout=60, trust_env=False)
+
+    def _address(self):
+        assert self.process.poll() is None, self.log.read_text()
+        match = re.search(r"listening on (\S+)\n", self.log.read_text())
+        return match and match[1]
+
+    def post(self, path, pool="default", **body):
+        response = self.client.post(path, params={"pool": pool}, json=body)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def status(self, pool="default"):
+        return self.client.get("/status", params={"pool": pool}).json()
+
+    def kill(self):
+        self.client.close()
+        self.process.kill()
+        self.process.wait()
