@@ -21,7 +21,7 @@ Sources = Annotated[
 ]
 DefaultRuntime = Annotated[
     float | None,
-    typer.Option(min=0, metavar="SECONDS", help="The runtime of tasks whose file gives none."),
+    typer.Option(metavar="SECONDS", help="The runtime of tasks whose file gives none."),
 ]
 ReferenceSpeed = Annotated[
     float, typer.Option(help="The speed of the machine that the files' runtimes were measured on.")

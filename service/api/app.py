@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from service.api import routes, schemas
 from service.api.errors import install_error_handlers
@@ -33,7 +34,6 @@ def create_app(settings: Settings) -> FastAPI:
         version=version("raise-scheduler"),
         lifespan=lifespan,
         redoc_url=None,
-        max_body_size=MAX_BODY_BYTES,
         responses={
             "4XX": {"model": schemas.Error, "description": "Refused, and nothing has changed."},
             503: {"model": schemas.Error, "description": "The store is down. Send it again."},
@@ -43,5 +43,7 @@ def create_app(settings: Settings) -> FastAPI:
     routes.add_operations_routes(app, scheduler, metrics)
     install_error_handlers(app, metrics)
     app.add_middleware(AssignTimer, metrics=metrics)
+    # Inside the guard, which answers a declared length in our own form; this one counts chunks.
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(Guard, api_key=settings.api_key, metrics=metrics)
     return app

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -19,6 +18,7 @@ from service.core.errors import (
 )
 
 _STATUS_OF = {InvalidInputError: 422, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
+_CODE_OF = {404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
 _PROBLEMS_SHOWN = 5
 
 
@@ -48,7 +48,7 @@ def install_error_handlers(app: FastAPI, metrics: Metrics) -> None:
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
-        code = HTTPStatus(error.status_code).name.lower()
+        code = _CODE_OF.get(error.status_code, "invalid_request")
         detail = f"{request.method} {request.url.path}: {error.detail}; see /docs"
         return error_response(metrics, error.status_code, code, detail, error.headers)
 
