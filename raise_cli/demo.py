@@ -23,7 +23,7 @@ _STREAM_SEED = 1
 def demo(
     workflows: Annotated[
         int, typer.Option("--workflows", "-n", min=1, help="How many workflows arrive.")
-    ] = 500,
+    ] = 300,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
     keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
     json: options.Json = False,
