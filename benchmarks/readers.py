@@ -10,7 +10,8 @@ import numpy as np
 
 from benchmarks.workflow_files import WRITERS
 from raise_cli.output import print_table, remark
-from service.core.dag import Dag, TaskSpec
+from service.core.dag import Dag
+from service.core.specs import TaskSpec
 from simulator_client.shapes import generate
 from simulator_client.traces.loading import read_trace
 

@@ -1,6 +1,7 @@
 """`demo`."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,8 @@ from typing import Annotated
 import typer
 
 from raise_cli import options, output
-from raise_cli.scenarios import build_scenario, new_pool_name, present
+from raise_cli.scenario_flags import ScenarioFlags
+from raise_cli.scenarios import new_pool_name, present
 from raise_cli.serving import LISTENING
 from service.core.errors import UnavailableError
 
@@ -30,10 +32,14 @@ def demo(
 ) -> None:
     """Start a service, replay generated workflows against it over HTTP, and print the result."""
     from service.policies.rules import RULES
-    from simulator_client.http_scheduler import PoolClient
+    from simulator_client.pool_client import PoolClient
     from simulator_client.runs import run_over_http
 
-    scenario = build_scenario(None, "6x4", workflows, [_RATE_PER_HOUR], seed=_STREAM_SEED)
+    scenario = ScenarioFlags(
+        workflows=workflows, rates=[_RATE_PER_HOUR], seed=_STREAM_SEED
+    ).scenario()
+    # So that the folder is removed on the way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _temporary_service(port) as url:
         output.remark(f"The service is up at {url}")
         client = PoolClient(url, new_pool_name("demo"))

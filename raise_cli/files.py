@@ -68,7 +68,8 @@ def submit(
     json: options.Json = False,
 ) -> None:
     """Send a workflow file to a running service, for an engine to ask about its tasks."""
-    from simulator_client.http_scheduler import PoolClient, workflow_body
+    from simulator_client.http_scheduler import workflow_body
+    from simulator_client.pool_client import PoolClient
     from simulator_client.sources import Runtimes, read_source, remark_on_repairs
     from simulator_client.traces.loading import trace_name
 
@@ -86,7 +87,7 @@ def submit(
             raise InvalidInputError(
                 "duplicate_workflow", f"{path}: another file is called {name!r}; rename one"
             )
-        dag = trace.workloads(runtimes.reference_speed, runtimes.default)
+        dag = trace.workloads(runtimes.reference_speed, runtimes.default, with_inputs=True)
         bodies[name] = workflow_body(name, dag)
     with closing(PoolClient(url, pool, api_key)) as client:
         answers = [client.call("/workflows", body) for body in bodies.values()]

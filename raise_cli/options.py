@@ -9,6 +9,14 @@ from service.settings import MIN_WINDOW, PolicyName
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
+
+def _in_a_folder(path: Path | None) -> Path | None:
+    """Fails before a long run, not after it."""
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise typer.BadParameter(f"{path} is not a file in a folder that exists")
+    return path
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 Sources = Annotated[
@@ -26,36 +34,13 @@ DefaultRuntime = Annotated[
 ReferenceSpeed = Annotated[
     float, typer.Option(help="The speed of the machine that the files' runtimes were measured on.")
 ]
-Machines = Annotated[
-    str,
-    typer.Option(
-        metavar="AxB|FILE",
-        help="B machines of each of A speeds, or a YAML, JSON or CSV file of machines.",
-    ),
-]
-WorkflowCount = Annotated[
-    int | None,
-    typer.Option("--workflows", "-n", min=1, help="How many workflows arrive.  [default: 1000]"),
-]
-Rates = Annotated[
-    list[float] | None,
-    typer.Option(
-        "--rate",
-        help="Workflows an hour. Repeat it for rates that follow each other.  [default: 9]",
-    ),
-]
-Arrivals = Annotated[
-    Path | None, typer.Option(metavar="CSV", help="Real arrival times, in place of --rate.")
-]
-StreamSeed = Annotated[
-    int | None, typer.Option(min=0, help="Draw another stream than the benchmark's.")
-]
 Compare = Annotated[
     list[str] | None,
     typer.Option(metavar="RULE", help="Also run this rule. Repeatable. eft is always run."),
 ]
 FlowtimesFile = Annotated[
-    Path | None, typer.Option(metavar="CSV", help="Write each workflow's flowtime here.")
+    Path | None,
+    typer.Option(metavar="CSV", callback=_in_a_folder, help="Write each workflow's flowtime here."),
 ]
 
 Policy = Annotated[PolicyName, typer.Option(envvar="RAISE_POLICY", help="What decides.")]

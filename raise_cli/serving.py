@@ -11,12 +11,20 @@ import typer
 
 from raise_cli import options
 from service.core.errors import InvalidInputError, UnavailableError
-from service.settings import DEFAULT_DATA_DIR, LOG_FORMAT, LearnerMode, Settings
+from service.settings import (
+    DEFAULT_ABANDON_AFTER,
+    DEFAULT_DATA_DIR,
+    LOG_FORMAT,
+    LearnerMode,
+    Settings,
+)
 
 logger = logging.getLogger("raise_scheduler")
 
 # An engine's connection may sit idle for as long as a task runs.
 _KEEP_ALIVE_SECONDS = 120
+# Only a client that has stalled halfway through a request takes this long.
+_SHUTDOWN_SECONDS = 3
 # `demo` reads the port from this line of the log.
 LISTENING = "listening on "
 
@@ -34,6 +42,15 @@ def serve(
         LearnerMode, typer.Option(envvar="RAISE_LEARNER", help="Where the gradient work runs.")
     ] = "process",
     window: options.Window = None,
+    abandon_after: Annotated[
+        int,
+        typer.Option(
+            envvar="RAISE_ABANDON_AFTER",
+            min=1,
+            metavar="SECONDS",
+            help="Drop a workflow that is silent for this long past its expected finishes.",
+        ),
+    ] = DEFAULT_ABANDON_AFTER,
     api_key: options.ApiKey = None,
     end_with_stdin: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
@@ -52,6 +69,7 @@ def serve(
         model=model,
         learner=learner,
         window=window,
+        abandon_after=abandon_after,
         api_key=api_key,
     )
     with _bind(host, port) as listener:
@@ -61,6 +79,7 @@ def serve(
             log_config=None,
             log_level="warning",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         listener.listen(config.backlog)
         address = f"[{host}]" if ":" in host else host

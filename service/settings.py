@@ -9,6 +9,7 @@ PolicyName = Literal["raise", "eft", "eft-ranked", "heft", "peft", "est"]
 LearnerMode = Literal["process", "thread", "external", "off"]
 
 DEFAULT_DATA_DIR = Path("raise-data")
+DEFAULT_ABANDON_AFTER = 86_400
 MIN_WINDOW = 2
 LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
@@ -24,4 +25,6 @@ class Settings(BaseModel):
     learner: LearnerMode = "process"
     # None is the model's own window.
     window: int | None = Field(None, ge=MIN_WINDOW)
+    # Seconds of silence, beyond its expected finishes, after which a workflow is dropped.
+    abandon_after: float = Field(DEFAULT_ABANDON_AFTER, gt=0)
     api_key: str | None = Field(None, min_length=1, repr=False)

@@ -1,7 +1,6 @@
 """Poisson streams of workflows, drawn as the RAISE paper's benchmark draws them."""
 
 from collections.abc import Sequence
-from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +36,7 @@ def poisson_arrivals(
     dags: Sequence[NamedDag], count: int, rates_per_hour: Sequence[float], seed: int | None = None
 ) -> list[Arrival]:
     """Each rate covers an equal share of the gaps, and the last takes the remainder."""
-    if not rates_per_hour or not all(isfinite(rate) and rate > 0 for rate in rates_per_hour):
+    if not rates_per_hour or not all(1e-6 <= rate <= 1e12 for rate in rates_per_hour):
         raise InvalidInputError(
             "invalid_rate", f"the rates {list(rates_per_hour)} must be workflows an hour, above 0"
         )

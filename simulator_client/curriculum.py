@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from service.core.dag import Dag
-from service.core.events import MachineSpec
+from service.core.specs import MachineSpec
 from service.simulation.scenario import Arrival, Scenario
 from simulator_client.machines import PAPER_SPEEDS
 from simulator_client.shapes import generate, generate_layered
@@ -27,7 +27,7 @@ class Curriculum:
     def __call__(self, rng: np.random.Generator, decisions: int) -> Scenario:
         machines = self.machines or _random_machines(rng)
         dags = self.dags or _random_mix(rng)
-        capacity = sum(machine.speed for machine in machines)
+        capacity = sum((machine.speed or 1.0) * machine.slots for machine in machines)
         mean_gap = fmean(dag.total_work for dag in dags) / (capacity * rng.uniform(0.05, 0.85))
         count = max(_FEWEST_WORKFLOWS, round(decisions / fmean(map(len, dags))))
         times = np.cumsum(rng.exponential(mean_gap, count)).tolist()

@@ -15,6 +15,7 @@ _TYPES_COLOURED = 18
 
 def draw(dag: Dag, title: str, path: Path, with_critical_path: bool) -> None:
     """The file's ending picks the format."""
+    title = _printable(title)
     critical = critical_tasks(dag) if with_critical_path else []
     if path.suffix.lower() == ".dot":
         path.write_text(_graphviz(dag, title, critical), encoding="utf-8")
@@ -28,7 +29,7 @@ def draw(dag: Dag, title: str, path: Path, with_critical_path: bool) -> None:
 def critical_tasks(dag: Dag) -> list[int]:
     path = [max(dag.roots, key=dag.path_to_exit.__getitem__)]
     while children := dag.children[path[-1]]:
-        path.append(children[0])
+        path.append(max(children, key=dag.path_to_exit.__getitem__))
     return path
 
 
@@ -49,6 +50,10 @@ def layout(dag: Dag) -> list[tuple[float, int]]:
         for rank, task in enumerate(tasks):
             across[task] = (rank + 0.5) / len(tasks)
     return list(zip(across, stages, strict=True))
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _graphviz(dag: Dag, title: str, critical: list[int]) -> str:
@@ -99,7 +104,7 @@ def _plot(dag: Dag, title: str, critical: list[int], path: Path) -> None:
             colour = mpl.colormaps["tab20"](2 * number % 20 + number // 10)
             across, down = zip(*points, strict=True)
             handles.append(axes.scatter(across, down, s=size, color=colour, zorder=3))
-            labels.append(f"{kind[-40:]} ({len(points):,})")
+            labels.append(f"{_printable(kind[-40:])} ({len(points):,})")
         if len(critical) > 1:
             handles += axes.plot(*zip(*(places[t] for t in critical), strict=True), "k", zorder=2)
             labels.append("critical path")

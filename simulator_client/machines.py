@@ -6,8 +6,8 @@ from typing import Any
 
 from service.core.commands import declare_machines
 from service.core.errors import InvalidInputError
-from service.core.events import MachineSpec
 from service.core.pool import Pool
+from service.core.specs import MachineSpec
 from simulator_client.reading import values
 from simulator_client.reading.documents import parse_json, parse_yaml
 from simulator_client.reading.errors import Remark, broken, naming
@@ -21,8 +21,12 @@ _COLUMNS = {
     "id": ("id", "machine id", "machine", "name", "machine name", "host", "hostname"),
     "speed": ("speed",),
     "count": ("count", "quantity"),
+    "slots": ("slots",),
+    "bandwidth": ("bandwidth",),
 }
 _TOTALS = ("total", "totals", "sum", "grand total")
+_JSON_START = re.compile(r'\s*(//|(\[\s*)?\{\s*"|\[\s*\])')
+_YAML_START = re.compile(r"^\s*-\s+(\{|\w+\s*:)", re.MULTILINE)
 _Rows = list[tuple[str, dict[str, Any]]]
 
 
@@ -53,20 +57,21 @@ def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
     with naming(path):
         rows, ignored = _rows(read_text(path))
         machines = _machines(rows)
-        declare_machines(Pool(), machines, None)  # Refuses what the service would.
+        declare_machines(Pool(), machines, None, 0.0)  # Refuses what the service would.
     if ignored:
         remark(
-            f"{path}: ignored {', '.join(map(repr, ignored))}; only id, speed and count are read"
+            f"{path}: ignored {', '.join(map(repr, ignored))}; only {', '.join(_COLUMNS)} are read"
         )
     return machines
 
 
 def _rows(text: str) -> tuple[_Rows, list[str]]:
-    is_json = text.lstrip().startswith(("{", "[", "//"))
-    if not is_json and (table := parse_table(text, _COLUMNS, required="speed")):
-        return table
-    if not is_json and ":" not in text:
-        raise broken("no column is headed 'speed'; start with a row such as: id,speed")
+    is_json = bool(_JSON_START.match(text))
+    if not (is_json or _YAML_START.search(text)):
+        if table := parse_table(text, _COLUMNS, required="speed"):
+            return table
+        if ":" not in text:
+            raise broken("no column is headed 'speed'; start with a row such as: id,speed")
     document = parse_json(text) if is_json else parse_yaml(text)
     if isinstance(document, dict):
         listed = [value for key, value in document.items() if values.heading(key) == "machines"]
@@ -115,5 +120,12 @@ def _machines(rows: _Rows) -> list[MachineSpec]:
                 f"give a whole number, for at most {MAX_MACHINES:,} machines in all"
             )
         ids = [name] if count == 1 else [f"{name}-{n}" for n in range(1, int(count) + 1)]
-        machines += [MachineSpec(machine_id, speed) for machine_id in ids]
+        slots = values.number(row.get("slots"), f"{place}: the slots of {name!r}")
+        if slots is not None and not slots.is_integer():
+            raise broken(f"{place}: the slots of {name!r} are {slots:g}; give a whole number")
+        bandwidth = values.number(row.get("bandwidth"), f"{place}: the bandwidth of {name!r}")
+        machines += [
+            MachineSpec(each, speed, 1 if slots is None else int(slots), bandwidth=bandwidth)
+            for each in ids
+        ]
     return machines

@@ -4,7 +4,7 @@ import csv
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from service.policies.rules import EFT, RULES
 from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler, simulate
 from service.simulation.scenario import Outcome, Scenario
-from simulator_client.http_scheduler import HttpScheduler, PoolClient
+from simulator_client.http_scheduler import HttpScheduler
+from simulator_client.pool_client import PoolClient
 
 ShowProgress = Callable[[str, int, int], None]
 
@@ -54,10 +55,8 @@ def run_in_process(
 ) -> Run:
     scheduler = InProcessScheduler(policy)
     outcome = engine.run(scenario, scheduler, _counter("simulating", scenario, show))
-    means = {
-        rule.name: (outcome if rule is policy else simulate(scenario, rule)).mean_flowtime
-        for rule in rules
-    }
+    known = {policy.name: outcome} if scenario.asking == "single" else {}
+    means = _baselines(scenario, rules, known)
     report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, means)
     return Run(scenario, outcome, report)
 
@@ -73,7 +72,7 @@ def run_over_http(
     scheduler = HttpScheduler(client, speedup)
     outcome = engine.run(scenario, scheduler, _counter("replaying", scenario, show))
     status = client.call("/status")
-    means = {rule.name: simulate(scenario, rule).mean_flowtime for rule in rules}
+    means = _baselines(scenario, rules, {})
     percentiles = np.percentile(scheduler.assign_seconds, (50, 90, 99, 100)).tolist()
     report = {
         **_report(scenario, outcome, status["policy"], scheduler.answers_by_policy, means),
@@ -86,17 +85,30 @@ def run_over_http(
     return Run(scenario, outcome, report)
 
 
+def _baselines(
+    scenario: Scenario, rules: Sequence[Policy], known: Mapping[str, Outcome]
+) -> dict[str, float]:
+    """Each rule's mean flowtime, asked a task at a time and with the same learned estimates."""
+    plain = replace(scenario, asking="single")
+    outcomes = {rule.name: known.get(rule.name) or simulate(plain, rule) for rule in rules}
+    if scenario.true_speeds or any(arrival.truth for arrival in scenario.arrivals):
+        outcomes["eft-on-hints"] = simulate(plain, EFT, learns_estimates=False)
+        outcomes["eft-on-truth"] = simulate(plain.with_true_hints(), EFT)
+    return {name: outcome.mean_flowtime for name, outcome in outcomes.items()}
+
+
 def _require_unused_pool(client: PoolClient) -> None:
     """Simulated work must never land on real machines' queues."""
     try:
-        used = client.pool in client.call("/status")["pools"]
+        used = client.pool in ("default", *client.call("/status")["pools"])
     except SchedulerError as error:
         if error.code != "unknown_pool":
             raise
         used = False
     if used:
         raise ConflictError(
-            "pool_in_use", f"the pool {client.pool!r} is in use; leave out --pool to get a new one"
+            "pool_in_use",
+            f"the pool {client.pool!r} is in use or reserved; leave out --pool to get a new one",
         )
 
 
@@ -115,6 +127,7 @@ def _report(
     eft = rule_means[EFT.name]
     return {
         "policy": policy,
+        "asking": scenario.asking,
         "workflows": len(scenario.arrivals),
         "tasks": scenario.task_count,
         "machines": len(scenario.machines),

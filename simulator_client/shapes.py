@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from service.core.dag import Dag, TaskSpec
+from service.core.dag import Dag
 from service.core.errors import InvalidInputError
+from service.core.specs import TaskSpec
 from simulator_client.traces.draft import MAX_TASKS
 from simulator_client.traces.trace import REFERENCE_SPEED
 

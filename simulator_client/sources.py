@@ -59,7 +59,9 @@ def remark_on_repairs(path: Path, repairs: Sequence[str], remark: Remark) -> Non
         remark(f"{path}: {'; '.join(repairs)}")
 
 
-def load_workflows(sources: Sequence[str], runtimes: Runtimes, remark: Remark) -> list[NamedDag]:
+def load_workflows(
+    sources: Sequence[str], runtimes: Runtimes, remark: Remark, with_inputs: bool = False
+) -> list[NamedDag]:
     """Ready to simulate, in the order given. A file given twice is picked twice as often."""
     loaded: dict[str, list[NamedDag]] = {}
     for source in dict.fromkeys(sources):
@@ -68,7 +70,7 @@ def load_workflows(sources: Sequence[str], runtimes: Runtimes, remark: Remark) -
             if isinstance(trace, InvalidInputError):
                 raise trace
             with naming(path):
-                dag = _with_true_workloads(trace, runtimes)
+                dag = _with_true_workloads(trace, runtimes, with_inputs)
             repairs = list(trace.repairs)
             if trace.missing_runtimes:
                 repairs.append(f"those run for {runtimes.default or 0:g} s (--default-runtime)")
@@ -77,11 +79,11 @@ def load_workflows(sources: Sequence[str], runtimes: Runtimes, remark: Remark) -
     return [dag for source in sources for dag in loaded[source]]
 
 
-def _with_true_workloads(trace: Trace, runtimes: Runtimes) -> Dag:
+def _with_true_workloads(trace: Trace, runtimes: Runtimes, with_inputs: bool) -> Dag:
     if runtimes.default is None and not trace.has_runtimes:
         raise InvalidInputError(
             "no_runtimes",
             "it has no runtimes, and a simulation needs them; give one for every task with "
             "--default-runtime SECONDS",
         )
-    return trace.workloads(runtimes.reference_speed, runtimes.default or 0.0)
+    return trace.workloads(runtimes.reference_speed, runtimes.default or 0.0, with_inputs)

@@ -3,11 +3,15 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"  # Before NumPy loads, as the command line does.
 
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import settings
 
+from service.api.app import create_app
+from service.settings import Settings
 from support.processes import RedisServer, Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -45,6 +49,15 @@ def redis_url(request):
 @pytest.fixture
 def store_flags(redis_url):
     return ["--redis-url", redis_url] if redis_url else []
+
+
+@pytest.fixture
+def open_client(tmp_path):
+    """The app in this process, with its learner off."""
+    with ExitStack() as stack:
+        yield lambda **changes: stack.enter_context(
+            TestClient(create_app(Settings(data_dir=tmp_path, learner="off", **changes)))
+        )
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Puts the service together."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -7,7 +8,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from service.api import routes, schemas
+from service.api import answers, routes
 from service.api.errors import install_error_handlers
 from service.api.metrics import Metrics, StateCollector
 from service.api.middleware import MAX_BODY_BYTES, AssignTimer, Guard
@@ -21,11 +22,18 @@ def create_app(settings: Settings) -> FastAPI:
     scheduler = Scheduler(settings, metrics)
     metrics.registry.register(StateCollector(scheduler))
 
+    async def sweep() -> None:
+        while True:
+            await asyncio.sleep(scheduler.seconds_between_sweeps)
+            scheduler.sweep()
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        sweeping = asyncio.create_task(sweep())
         try:
             yield
         finally:
+            sweeping.cancel()
             scheduler.close()
 
     app = FastAPI(
@@ -35,11 +43,13 @@ def create_app(settings: Settings) -> FastAPI:
         lifespan=lifespan,
         redoc_url=None,
         responses={
-            "4XX": {"model": schemas.Error, "description": "Refused, and nothing has changed."},
-            503: {"model": schemas.Error, "description": "The store is down. Send it again."},
+            "4XX": {"model": answers.Error, "description": "Refused, and nothing has changed."},
+            503: {"model": answers.Error, "description": "The store is down. Send it again."},
         },
     )
-    routes.add_scheduling_routes(app, scheduler)
+    app.state.scheduler = scheduler
+    routes.add_placement_routes(app, scheduler, metrics)
+    routes.add_state_routes(app, scheduler)
     routes.add_operations_routes(app, scheduler, metrics)
     install_error_handlers(app, metrics)
     app.add_middleware(AssignTimer, metrics=metrics)

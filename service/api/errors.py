@@ -16,6 +16,7 @@ from service.core.errors import (
     SchedulerError,
     UnavailableError,
 )
+from service.core.placement import NoMachineFitsError
 
 _STATUS_OF = {InvalidInputError: 422, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
 _CODE_OF = {404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
@@ -23,11 +24,16 @@ _PROBLEMS_SHOWN = 5
 
 
 def error_response(
-    metrics: Metrics, status: int, code: str, detail: str, headers: Mapping[str, str] | None = None
+    metrics: Metrics,
+    status: int,
+    code: str,
+    detail: str,
+    headers: Mapping[str, str] | None = None,
+    **more: object,
 ) -> Response:
     metrics.errors.labels(code).inc()
     # ASCII escapes, since the detail may quote text that is not valid Unicode.
-    body = json.dumps({"code": code, "detail": detail})
+    body = json.dumps({"code": code, "detail": detail, **more})
     return Response(body, status, headers, "application/json")
 
 
@@ -36,7 +42,8 @@ def install_error_handlers(app: FastAPI, metrics: Metrics) -> None:
     async def refused(_: Request, error: SchedulerError) -> Response:
         status = next(status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
         headers = {"Retry-After": "1"} if isinstance(error, UnavailableError) else None
-        return error_response(metrics, status, error.code, error.detail, headers)
+        more = {"reasons": error.reasons} if isinstance(error, NoMachineFitsError) else {}
+        return error_response(metrics, status, error.code, error.detail, headers, **more)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
@@ -48,6 +55,8 @@ def install_error_handlers(app: FastAPI, metrics: Metrics) -> None:
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
+        if error.status_code == 400:
+            return error_response(metrics, 422, "invalid_request", "the body is not JSON in UTF-8")
         code = _CODE_OF.get(error.status_code, "invalid_request")
         detail = f"{request.method} {request.url.path}: {error.detail}; see /docs"
         return error_response(metrics, error.status_code, code, detail, error.headers)

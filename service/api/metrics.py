@@ -10,8 +10,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from service.api.schemas import DEFAULT_POOL
-from service.core.pool import Pool
+from service.api.requests import DEFAULT_POOL
+from service.core.events import Event, TaskAssigned, TaskDeferred, TaskStopped, WorkflowChanged
+from service.core.placement import Choice
 from service.core.workflow import Workflow
 from service.policies.base import Decision
 from service.storage.base import StoreError
@@ -58,6 +59,16 @@ class Metrics:
         self._early = counter(
             "raise_early_assignments_total", "Tasks placed before a parent's finish was reported."
         )
+        self._deferred = counter("raise_deferred_tasks_total", "Tasks deferred at least once.")
+        self._stops = counter(
+            "raise_stopped_tasks_total", "Tasks failed, cancelled, reset or withdrawn.", "reason"
+        )
+        self._dropped = counter(
+            "raise_dropped_workflows_total", "Workflows cancelled or abandoned.", "reason"
+        )
+        self._trials = counter(
+            "raise_trials_total", "Tasks given to a slow or failing machine to test it."
+        )
         self._ties = counter("raise_vote_ties_total", "Votes that the critics had to settle.")
         self._fallbacks = counter(
             "raise_model_fallbacks_total", "Decisions left to eft because the model failed."
@@ -69,18 +80,30 @@ class Metrics:
         self._flowtime.labels(DEFAULT_POOL)
         self._lower_bound.labels(DEFAULT_POOL)
 
-    def count_assignment(self, decision: Decision, early: bool) -> None:
-        self._assignments.labels(decision.policy).inc()
-        if early:
+    def count_event(self, pool: str, event: Event, finished: Workflow | None) -> None:
+        """Fed from the journal, so that a write which lands after its timeout counts too."""
+        if isinstance(event, TaskAssigned):
+            self._assignments.labels(event.policy).inc()
+        elif isinstance(event, TaskDeferred):
+            self._deferred.inc()
+        elif isinstance(event, TaskStopped):
+            self._stops.labels(event.reason).inc()
+        elif isinstance(event, WorkflowChanged) and event.change in ("cancelled", "abandoned"):
+            self._dropped.labels(event.change).inc()
+        if finished and finished.counted:
+            flowtime, lower_bound = finished.counted
+            self._flowtime.labels(pool).observe(flowtime)
+            self._lower_bound.labels(pool).inc(lower_bound)
+
+    def count_decision(self, choice: Choice, decision: Decision) -> None:
+        if choice.is_trial:
+            self._trials.inc()
+        if choice.task.unfinished_parents:
             self._early.inc()
-        if decision.tied:
+        if decision.tie_break:
             self._ties.inc()
         if decision.failure:
             self._fallbacks.inc()
-
-    def count_finished(self, name: str, pool: Pool, workflow: Workflow) -> None:
-        self._flowtime.labels(name).observe(workflow.flowtime or 0.0)
-        self._lower_bound.labels(name).inc(pool.lower_bound(workflow) or 0.0)
 
 
 class StateCollector(Collector):
@@ -104,7 +127,9 @@ class StateCollector(Collector):
                 pool = self._scheduler.pool(name)
                 machines.add_metric([name], len(pool.fleet.machines))
                 running.add_metric([name], len(pool.running))
-                queued.add_metric([name], sum(machine.queued for machine in pool.fleet.machines))
+                queued.add_metric(
+                    [name], sum(len(machine.queue) for machine in pool.fleet.machines)
+                )
         return [machines, running, queued]
 
     def _learning(self, names: list[str]) -> list[Metric]:

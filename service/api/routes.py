@@ -1,5 +1,6 @@
 """The routes. Each is `async` and never awaits, so that it runs whole on the event loop."""
 
+import time
 from typing import Annotated
 
 from fastapi import FastAPI, Query, Response
@@ -7,12 +8,14 @@ from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from service.api import schemas, views
+from service.api import answers, requests, views
 from service.api.metrics import Metrics
+from service.api.requests import DEFAULT_POOL
 from service.api.scheduler import Scheduler
-from service.api.schemas import DEFAULT_POOL
-from service.core.dag import Dag, TaskSpec
-from service.core.events import MachineSpec
+from service.core import commands
+from service.core.dag import Dag
+from service.core.pool import Pool
+from service.dispatch import assigning, batching, reporting, syncing
 
 PoolName = Annotated[
     str,
@@ -29,71 +32,125 @@ class _AnyText(PathConvertor):
 register_url_convertor("any_text", _AnyText())
 
 
-def add_scheduling_routes(app: FastAPI, scheduler: Scheduler) -> None:
+def _time(pool: Pool, given: float | None) -> float:
+    return commands.event_time(pool, given, time.time())
+
+
+def _decision_time(pool: Pool, given: float | None) -> float:
+    """A request may arrive late, but no task can start in the past."""
+    return max(pool.now, _time(pool, given))
+
+
+def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
     @app.post("/assign")
     async def assign(
-        body: schemas.AssignIn, pool: PoolName = DEFAULT_POOL
-    ) -> schemas.AssignmentOut:
+        body: requests.AssignIn, pool: PoolName = DEFAULT_POOL
+    ) -> answers.AssignmentOut:
         """Get a machine for a ready task. Asking again gives the same assignment."""
-        event = scheduler.assign(pool, body.workflow_id, body.task_id, body.time)
-        return schemas.AssignmentOut.model_validate(event)
+        with scheduler.transaction(pool) as ledger:
+            now = _decision_time(ledger.pool, body.time)
+            placed = assigning.assign(ledger, scheduler.policy(pool), body.ask(), now)
+        scheduler.note(pool, placed)
+        return views.assignment(placed, body.explain)
+
+    @app.post("/assign/batch")
+    async def assign_batch(
+        body: requests.BatchIn, pool: PoolName = DEFAULT_POOL
+    ) -> answers.BatchOut:
+        """Place tasks that became ready together, in the best order."""
+        asks = [task.ask() for task in body.tasks]
+        with scheduler.transaction(pool) as ledger:
+            now = _decision_time(ledger.pool, body.time)
+            batch = batching.assign_batch(ledger, scheduler.policy(pool), asks, now, body.defer)
+        for placed in batch.placed:
+            scheduler.note(pool, placed)
+        return views.batch(batch, body.explain)
 
     @app.post("/events")
     async def report_events(
-        body: schemas.EventsIn, pool: PoolName = DEFAULT_POOL
-    ) -> schemas.EventsOut:
-        """Report finished tasks. A repeated or stale event changes nothing."""
-        answer = schemas.EventsOut(applied=[], ignored=[])
-        for index, outcome in enumerate(scheduler.report(pool, body.events)):
-            fields = body.events[index].model_dump(include={"type", "workflow_id", "task_id"})
-            if isinstance(outcome, str):
-                answer.ignored.append(schemas.IgnoredEvent(index=index, reason=outcome, **fields))
-            else:
-                answer.applied.append(schemas.AppliedEvent(index=index, **fields))
-        return answer
+        body: requests.EventsIn, pool: PoolName = DEFAULT_POOL
+    ) -> answers.EventsOut:
+        """Report what happened. A repeated or stale event changes nothing."""
+        reports = [event.report() for event in body.events]
+        with scheduler.transaction(pool) as ledger:
+            receipt = reporting.apply_reports(ledger, reports, time.time())
+        for reason in receipt.ignored:
+            metrics.events.labels(reason or "applied").inc()
+        return views.receipt(reports, receipt)
 
+
+def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
     @app.post("/machines")
     async def declare_machines(
-        body: schemas.MachinesIn, pool: PoolName = DEFAULT_POOL
-    ) -> schemas.MachinesOut:
-        """Add machines, or change their speeds. Machines that are not listed stay."""
-        machines = [MachineSpec(machine.id, machine.speed) for machine in body.machines]
-        state = scheduler.declare_machines(pool, machines, body.clock)
+        body: requests.MachinesIn, pool: PoolName = DEFAULT_POOL
+    ) -> answers.MachinesOut:
+        """Add machines or describe them anew, which makes them active. The others stay."""
+        machines = [machine.spec() for machine in body.machines]
+        with scheduler.transaction(pool) as ledger:
+            now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
+            is_dated = body.time is not None
+            if event := commands.declare_machines(ledger.pool, machines, body.clock, now, is_dated):
+                ledger.add_last(event)
+        state = scheduler.pool(pool)
         assert state.clock
-        return schemas.MachinesOut(clock=state.clock, machines=views.machines(state))
+        return answers.MachinesOut(clock=state.clock, machines=views.machines(state))
 
     @app.post("/workflows")
     async def submit_workflow(
-        body: schemas.WorkflowIn, pool: PoolName = DEFAULT_POOL
-    ) -> schemas.WorkflowOut:
+        body: requests.WorkflowIn, pool: PoolName = DEFAULT_POOL
+    ) -> answers.WorkflowOut:
         """Submit a workflow. Sending the same one again changes nothing."""
-        dag = Dag(TaskSpec(t.id, t.workload, t.type, tuple(t.parents or ())) for t in body.tasks)
-        state = scheduler.submit_workflow(pool, body.id, dag, body.time)
-        return views.workflow(state, state.workflow(body.id))
+        dag = Dag(task.spec() for task in body.tasks)
+        with scheduler.transaction(pool) as ledger:
+            now = _time(ledger.pool, body.time)
+            if event := commands.submit_workflow(ledger.pool, body.id, dag, now, body.open):
+                ledger.add_last(event)
+        ledger.pool.fleet.look_at(ledger.pool.now)
+        return views.workflow(ledger.pool, ledger.pool.workflow(body.id))
+
+    @app.post("/tasks")
+    async def add_tasks(body: requests.TasksIn, pool: PoolName = DEFAULT_POOL) -> answers.TasksOut:
+        """Add tasks to an open workflow. Their parents may be old or new."""
+        specs = [task.spec() for task in body.tasks]
+        with scheduler.transaction(pool) as ledger:
+            workflow = ledger.pool.workflow(body.workflow_id)
+            if event := commands.add_tasks(workflow, specs, _time(ledger.pool, body.time)):
+                ledger.add_last(event)
+        ledger.pool.fleet.look_at(ledger.pool.now)
+        tasks = [views.task(workflow.task(spec.id)) for spec in specs]
+        return answers.TasksOut(workflow_id=workflow.id, tasks=tasks)
+
+    @app.post("/sync")
+    async def sync(body: requests.SyncIn, pool: PoolName = DEFAULT_POOL) -> answers.SyncOut:
+        """Send the engine's whole state. Unlisted machines are lost, and other work cancelled."""
+        with scheduler.transaction(pool) as ledger:
+            now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
+            ready = syncing.sync(ledger, body.state(), body.clock, max(now, ledger.pool.now))
+        return answers.SyncOut(changes=len(ledger.events), ready=views.references(ready))
 
     @app.get("/workflows/{id:any_text}")
-    async def get_workflow(id: str, pool: PoolName = DEFAULT_POOL) -> schemas.WorkflowOut:
-        """A running or recently finished workflow. Percent-encode the id."""
+    async def get_workflow(id: str, pool: PoolName = DEFAULT_POOL) -> answers.WorkflowOut:
+        """A running or recently ended workflow. Percent-encode the id."""
         state = scheduler.pool(pool)
         return views.workflow(state, state.workflow(id))
 
     @app.get("/status")
-    async def get_status(pool: PoolName = DEFAULT_POOL) -> schemas.StatusOut:
-        """The pool's machines, queues, flowtime, model and learner."""
+    async def get_status(pool: PoolName = DEFAULT_POOL) -> answers.StatusOut:
+        """The pool's machines, queues, flowtime, estimates, model and learner."""
         return views.status(scheduler, pool)
 
 
 def add_operations_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
     @app.get("/healthz")
-    async def liveness() -> schemas.Health:
+    async def liveness() -> answers.Health:
         """The process answers."""
-        return schemas.Health()
+        return answers.Health()
 
     @app.get("/readyz")
-    async def readiness() -> schemas.Health:
+    async def readiness() -> answers.Health:
         """The store answers too."""
         scheduler.store.ping()
-        return schemas.Health()
+        return answers.Health()
 
     @app.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:

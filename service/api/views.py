@@ -1,75 +1,173 @@
 """The state of a pool, as answers."""
 
-from service.api import schemas
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from service.api import answers
+from service.api.requests import DEFAULT_POOL
 from service.api.scheduler import Scheduler
 from service.core.errors import NotFoundError
+from service.core.placement import Choice, NoMachineFitsError
 from service.core.pool import Pool
-from service.core.workflow import Task, Workflow
+from service.core.reports import Report
+from service.core.task import Task
+from service.core.workflow import Workflow
+from service.dispatch.assigning import Placed
+from service.dispatch.batching import Batch
+from service.dispatch.reporting import Receipt
+from service.policies.base import Decision
+
+_TYPES_SHOWN = 1000
 
 
-def machines(pool: Pool) -> list[schemas.MachineOut]:
+def assignment(placed: Placed, explain: bool) -> answers.AssignmentOut:
+    answer = answers.AssignmentOut.model_validate(placed.assignment)
+    if explain and placed.choice and placed.decision:
+        answer.explanation = _explanation(placed.choice, placed.decision)
+    return answer
+
+
+def _explanation(choice: Choice, decision: Decision) -> answers.Explanation:
+    options = sorted(choice.options, key=lambda option: option.finish)
+    tie = decision.tie_break
+    return answers.Explanation(
+        estimated_workload=choice.task.workload,
+        candidates=[
+            answers.CandidateOut(
+                machine_id=option.machine.id,
+                expected_start=option.start,
+                expected_finish=option.finish,
+                votes=decision.votes.count(option) if option in decision.scored else None,
+            )
+            for option in options
+        ],
+        ruled_out={machine.id: reason for machine, reason in choice.ruled_out.items()},
+        votes=[option.machine.id for option in decision.votes],
+        tie_break=answers.TieBreakOut(
+            critics=tie.critics,
+            mean_ranks={option.machine.id: rank for option, rank in tie.mean_ranks.items()},
+        )
+        if tie
+        else None,
+    )
+
+
+def batch(result: Batch, explain: bool) -> answers.BatchOut:
+    return answers.BatchOut(
+        assignments=[assignment(placed, explain) for placed in result.placed],
+        deferred=[
+            answers.DeferredOut(workflow_id=t.workflow.id, task_id=t.id, offer_again_by=time)
+            for t, time in result.deferred
+        ],
+        unplaceable=[
+            answers.UnplaceableOut(
+                workflow_id=t.workflow.id,
+                task_id=t.id,
+                code=why.code,
+                reasons=why.reasons if isinstance(why, NoMachineFitsError) else {},
+                detail=why.detail,
+            )
+            for t, why in result.unplaceable
+        ],
+    )
+
+
+def references(tasks: Iterable[Task]) -> list[answers.TaskRef]:
+    return [answers.TaskRef(workflow_id=task.workflow.id, task_id=task.id) for task in tasks]
+
+
+def receipt(reports: Sequence[Report], result: Receipt) -> answers.EventsOut:
+    answer = answers.EventsOut(applied=[], ignored=[], place_again=references(result.place_again))
+    for index, (report, reason) in enumerate(zip(reports, result.ignored, strict=True)):
+        event = answers.AppliedEvent(
+            index=index,
+            type=report.type,
+            workflow_id=report.workflow_id,
+            task_id=report.task_id,
+            machine_id=report.machine_id,
+        )
+        if reason:
+            answer.ignored.append(answers.IgnoredEvent(**dict(event), reason=reason))
+        else:
+            answer.applied.append(event)
+    return answer
+
+
+def machines(pool: Pool) -> list[answers.MachineOut]:
     return [
-        schemas.MachineOut(
+        answers.MachineOut(
             id=machine.id,
-            speed=machine.speed,
-            queued=machine.queued,
-            free_at=machine.free_at if machine.queued else None,
+            state=machine.state,
+            speed=machine.spec.speed,
+            estimated_speed=machine.speed,
+            observations=pool.estimates.observations(machine.id),
+            slots=machine.spec.slots,
+            busy_slots=machine.busy_slots,
+            labels=list(machine.spec.labels),
+            bandwidth=machine.spec.bandwidth,
+            available_until=machine.spec.available_until,
+            queued=len(machine.queue),
+            free_at=machine.plan.free_at[-1] if machine.queue else None,
+            failures_in_a_row=machine.failures_in_a_row,
         )
         for machine in pool.fleet.machines
     ]
 
 
-def workflow(pool: Pool, state: Workflow) -> schemas.WorkflowOut:
-    return schemas.WorkflowOut(
+def workflow(pool: Pool, state: Workflow) -> answers.WorkflowOut:
+    return answers.WorkflowOut(
         id=state.id,
-        status="running" if state.unfinished_tasks else "finished",
+        status=state.status,
+        open=state.open,
         submitted_at=state.arrival,
         flowtime=state.flowtime,
         lower_bound=pool.lower_bound(state),
-        tasks=[_task(task) for task in state.tasks],
+        tasks=[task(each) for each in state.tasks],
     )
 
 
-def _task(task: Task) -> schemas.TaskOut:
-    spec, assignment = task.workflow.dag.specs[task.position], task.assignment
-    return schemas.TaskOut(
-        id=task.id,
-        workload=spec.workload,
-        type=spec.type,
-        parents=list(spec.parents),
-        status=task.status,
-        assignment_id=assignment.assignment_id if assignment else None,
-        machine_id=assignment.machine_id if assignment else None,
-        expected_finish=task.finish if task.machine else None,
-        finished_at=task.finish if task.finished else None,
+def task(state: Task) -> answers.TaskOut:
+    machine = state.machine or state.ran_on
+    return answers.TaskOut(
+        id=state.id,
+        workload=state.spec.workload,
+        estimated_workload=state.workload,
+        type=state.spec.type,
+        parents=list(state.spec.parents),
+        status=state.status,
+        assignment_id=state.assignment.assignment_id if state.assignment and state.placed else None,
+        machine_id=machine.id if machine else None,
+        expected_finish=state.finish if state.machine else None,
+        finished_at=state.finish if state.outcome == "finished" else None,
+        failures=len(state.failed_on),
     )
 
 
-def status(scheduler: Scheduler, name: str) -> schemas.StatusOut:
+def status(scheduler: Scheduler, name: str) -> answers.StatusOut:
     pool = scheduler.pool(name)
-    if name not in (*scheduler.pool_names, schemas.DEFAULT_POOL):
+    if name not in (*scheduler.pool_names, DEFAULT_POOL):
         raise NotFoundError("unknown_pool", f"there is no pool {name!r}; POST /machines makes one")
     learning, finished = scheduler.learning, pool.finished_count
     model_status = None
-    learner_status = schemas.LearnerStatus(
+    learner_status = answers.LearnerStatus(
         mode="off", running=False, window=None, windows=0, last_window={}
     )
     if learning:
         model = learning.served(name).model
         architecture = model.profile.architecture
-        model_status = schemas.ModelStatus(
+        model_status = answers.ModelStatus(
             version=model.manifest.version,
             features=architecture.features,
             actors=architecture.members,
         )
-        learner_status = schemas.LearnerStatus(
+        learner_status = answers.LearnerStatus(
             mode=scheduler.settings.learner,
             running=learning.learner_running,
             window=learning.window(model),
             windows=model.windows,
             last_window=model.last_window,
         )
-    return schemas.StatusOut(
+    return answers.StatusOut(
         pool=name,
         pools=scheduler.pool_names,
         store=scheduler.store.kind,
@@ -77,13 +175,17 @@ def status(scheduler: Scheduler, name: str) -> schemas.StatusOut:
         clock=pool.clock,
         time=pool.now,
         machines=machines(pool),
-        workflows=schemas.WorkflowCounts(running=len(pool.running), finished=finished),
+        workflows=answers.WorkflowCounts(running=len(pool.running), finished=finished),
         assignments=pool.assignment_count,
-        flowtime=schemas.FlowtimeStatus(
+        flowtime=answers.FlowtimeStatus(
             count=finished,
             mean=pool.total_flowtime / finished if finished else None,
             mean_lower_bound=pool.total_lower_bound / finished if finished else None,
         ),
+        estimates=[
+            answers.TypeEstimateOut(**estimate._asdict())
+            for estimate in islice(pool.estimates.types(), _TYPES_SHOWN)
+        ],
         model=model_status,
         learner=learner_status,
     )

@@ -1,44 +1,37 @@
-"""Check a request against a pool and say which events it amounts to. Nothing here changes state."""
+"""Check a request against a pool and say which event it amounts to. Nothing here changes state."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
 
 from service.core.dag import Dag
 from service.core.errors import ConflictError, InvalidInputError
 from service.core.events import (
     Clock,
     MachinesDeclared,
-    MachineSpec,
     TaskAssigned,
-    TaskFinished,
+    TasksAdded,
+    WorkflowChanged,
     WorkflowSubmitted,
 )
-from service.core.machines import Machine
+from service.core.placement import Choice, Option
 from service.core.pool import Pool
-from service.core.workflow import Task
+from service.core.specs import MachineSpec, TaskSpec
+from service.core.task import Task
+from service.core.workflow import Workflow
 
 # Room for an engine's clock to run ahead of ours.
 MAX_SECONDS_AHEAD = 300.0
-
-IgnoredReason = Literal["repeat", "stale"]
-
-
-class Completion(NamedTuple):
-    """An engine's word that a task has finished."""
-
-    workflow_id: str
-    task_id: str
-    assignment_id: str | None
-    time: float
+_UNIX_TIME_FROM = 1e9
 
 
-def event_time(pool: Pool, given: float | None, wall_time: float) -> float:
-    """The time that a request counts as having happened at."""
-    if pool.clock == "virtual":
+def event_time(
+    pool: Pool, given: float | None, wall_time: float, clock: Clock | None = None
+) -> float:
+    """The time that a request counts as having happened at. `clock` is one that it may fix."""
+    if (pool.clock or clock) == "virtual":
         return pool.now if given is None else given
     if given is None:
-        return wall_time
+        return max(wall_time, pool.now)
     if given > wall_time + MAX_SECONDS_AHEAD:
         raise InvalidInputError(
             "time_in_future",
@@ -48,88 +41,127 @@ def event_time(pool: Pool, given: float | None, wall_time: float) -> float:
     return given
 
 
+def refuse_duplicates(ids: Iterable[str], kind: str) -> None:
+    for repeated, count in Counter(ids).most_common(1):
+        if count > 1:
+            raise InvalidInputError(
+                f"duplicate_{kind}", f"duplicate {kind} id {repeated!r}; list each {kind} once"
+            )
+
+
 def declare_machines(
-    pool: Pool, machines: Sequence[MachineSpec], clock: Clock | None
+    pool: Pool,
+    machines: Sequence[MachineSpec],
+    clock: Clock | None,
+    time: float,
+    is_dated: bool = False,
 ) -> MachinesDeclared | None:
-    """Return None when the pool already has these machines at these speeds."""
+    """Return None when it is no news. `is_dated` says that `time` is the engine's own."""
     if not machines:
         raise InvalidInputError("no_machines", "there are no machines; give at least one")
-    machine_id, count = Counter(machine.id for machine in machines).most_common(1)[0]
-    if count > 1:
-        raise InvalidInputError(
-            "duplicate_machine", f"duplicate machine id {machine_id!r}; list each machine once"
-        )
+    refuse_duplicates((machine.id for machine in machines), "machine")
     if clock and pool.clock and clock != pool.clock:
         raise ConflictError(
             "clock_conflict",
             f"this pool's clock is {pool.clock!r} and cannot change; "
             f"leave clock out, or use another pool for a {clock} clock",
         )
-    known = pool.fleet.by_id
-    changed = tuple(m for m in machines if m.id not in known or known[m.id].speed != m.speed)
-    return MachinesDeclared(pool.clock or clock or "wall", changed) if changed else None
+    if clock == "virtual" and pool.clock is None and pool.now > _UNIX_TIME_FROM:
+        raise ConflictError(
+            "clock_conflict",
+            "this pool's workflows already have wall-clock times; for a virtual clock, use another "
+            "pool and POST /machines first",
+        )
+
+    def is_news(spec: MachineSpec) -> bool:
+        known = pool.fleet.by_id.get(spec.id)
+        if known and is_dated and time != known.state_since:
+            # Even if nothing differs, it tells that the machine was up at that time.
+            return time > known.state_since
+        return not known or (known.spec, known.state) != (spec, "active")
+
+    changed = tuple(filter(is_news, machines))
+    # Our own clock's time must not make an engine's reports about a new machine look old.
+    since = time if is_dated or any(spec.id in pool.fleet.by_id for spec in changed) else 0.0
+    return MachinesDeclared(pool.clock or clock or "wall", changed, since) if changed else None
 
 
 def submit_workflow(
-    pool: Pool, workflow_id: str, dag: Dag, time: float
+    pool: Pool, workflow_id: str, dag: Dag, time: float, is_open: bool = False
 ) -> WorkflowSubmitted | None:
     """Return None when the pool already has this very workflow."""
     known = pool.find(workflow_id)
     if known is None:
-        return WorkflowSubmitted(time, workflow_id, dag)
-    if known.dag.declares_same_tasks(dag):
+        return WorkflowSubmitted(time, workflow_id, dag, is_open)
+    if known.first_dag.declares_same_tasks(dag):
         return None
     raise ConflictError(
         "workflow_conflict",
-        f"workflow {workflow_id!r} already exists with different tasks; use a new id",
+        f"workflow {workflow_id!r} already exists with different tasks; use a new id, "
+        "or POST /tasks to add to an open workflow",
     )
 
 
-def task_to_assign(pool: Pool, workflow_id: str, task_id: str) -> Task:
-    """Find the task. If it has an `assignment` already, that is the answer."""
-    if not pool.fleet.machines:
-        raise ConflictError("no_machines", "this pool has no machines; POST /machines first")
-    task = pool.workflow(workflow_id).task(task_id)
-    if task.finished and not task.assignment:
+def new_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> TasksAdded | None:
+    """The tasks that the workflow lacks, whether or not it is open. None if it has them all."""
+    refuse_duplicates((spec.id for spec in specs), "task")
+    for spec in specs:
+        known = workflow.by_id.get(spec.id)
+        if known and not known.spec.means_the_same(spec):
+            raise ConflictError(
+                "task_conflict",
+                f"workflow {workflow.id!r} already has a different task {spec.id!r}; use a new id",
+            )
+    added = [spec for spec in specs if spec.id not in workflow.by_id]
+    return TasksAdded(time, workflow.id, Dag(added, workflow.by_id)) if added else None
+
+
+def add_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> TasksAdded | None:
+    event = new_tasks(workflow, specs, time)
+    if event and (not (workflow.open or workflow.lapsed) or workflow.ended == "cancelled"):
         raise ConflictError(
-            "task_finished",
-            f"task {task_id!r} of workflow {workflow_id!r} was reported finished, "
-            "so it needs no machine",
+            "workflow_closed",
+            f"workflow {workflow.id!r} is closed or cancelled, and takes no more tasks; "
+            'submit a workflow with "open": true to add to it later',
         )
-    return task
+    return event
+
+
+def standing_assignment(task: Task) -> TaskAssigned | None:
+    """The answer to repeat, or None if the task needs a machine."""
+    if not task.placed:
+        return None
+    answer = task.assignment
+    has_moved = answer and task.machine and task.machine.id != answer.machine_id
+    if answer and task.outcome != "cancelled" and not has_moved:
+        return answer
+    raise ConflictError(
+        f"task_{task.outcome or 'running'}",
+        f"task {task.id!r} of workflow {task.workflow.id!r} was reported {task.status}, "
+        "so it needs no machine; to run it again, first send a task_reset event",
+    )
 
 
 def assign_task(
-    pool: Pool, task: Task, machine: Machine, now: float, policy: str, model_version: int | None
+    choice: Choice, option: Option, policy: str, model_version: int | None
 ) -> TaskAssigned:
-    start = max(now, machine.free_at)
     return TaskAssigned(
-        time=now,
-        assignment_id=f"a{pool.assignment_count + 1}",
-        workflow_id=task.workflow.id,
-        task_id=task.id,
-        machine_id=machine.id,
-        expected_start=start,
-        expected_finish=start + task.workload / machine.speed,
+        time=choice.now,
+        assignment_id=f"a{choice.pool.assignment_count + 1}",
+        workflow_id=choice.task.workflow.id,
+        task_id=choice.task.id,
+        machine_id=option.machine.id,
+        expected_start=option.start,
+        expected_finish=option.finish,
         policy=policy,
         model_version=model_version,
     )
 
 
-def finish_tasks(
-    pool: Pool, completions: Iterable[Completion]
-) -> list[TaskFinished | IgnoredReason]:
-    """For each completion in turn, its event or the reason why it changes nothing."""
-    outcomes: list[TaskFinished | IgnoredReason] = []
-    finishing: set[Task] = set()
-    for workflow_id, task_id, assignment_id, time in completions:
-        task = pool.workflow(workflow_id).task(task_id)
-        current_id = task.assignment.assignment_id if task.assignment else None
-        if assignment_id not in (None, current_id):
-            outcomes.append("stale")
-        elif task.finished or task in finishing:
-            outcomes.append("repeat")
-        else:
-            finishing.add(task)
-            outcomes.append(TaskFinished(time, workflow_id, task_id))
-    return outcomes
+def end_abandoned(pool: Pool, now: float, patience: float) -> list[WorkflowChanged]:
+    """An open workflow with nothing left to do is closed for the time being."""
+    return [
+        WorkflowChanged(now, w.id, "abandoned" if w.unfinished_tasks or w.on_machines else "lapsed")
+        for w in pool.running.values()
+        if now > w.quiet_until + patience
+    ]

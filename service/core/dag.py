@@ -1,56 +1,35 @@
 """A workflow's tasks and dependencies: validated once, then shared and never changed."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Container, Iterable, Sequence
 from statistics import fmean
 
 from service.core.errors import InvalidInputError
+from service.core.specs import TaskSpec
 
-# With the bounds on speed, this keeps every sum of run times finite.
-MAX_WORKLOAD = 1e18
 _CYCLE_TASKS_SHOWN = 20
 
 
-@dataclass(frozen=True, slots=True)
-class TaskSpec:
-    """A task as its workflow declares it. It runs for `workload / speed` seconds."""
-
-    id: str
-    workload: float | None = None
-    type: str | None = None
-    parents: tuple[str, ...] = ()
-
-
 class Dag:
-    """Tasks by position, with the path lengths that policies need, in units of workload.
+    """Tasks by position, with path lengths in units of workload.
 
-    `parents[i]` and `children[i]` list the task with the longest path to the exit first, so that
-    a prefix of either holds the neighbours that matter most.
+    When it adds to a running workflow, parents may also be among that workflow's `known` ids.
     """
 
-    def __init__(self, specs: Iterable[TaskSpec]) -> None:
+    def __init__(self, specs: Iterable[TaskSpec], known: Container[str] = ()) -> None:
         self.specs = tuple(specs)
         self.positions = _positions(self.specs)
         self.workloads = _workloads(self.specs)
-        self.parents = [_parent_positions(spec, self.positions) for spec in self.specs]
+        self.parents = [_parent_positions(spec, self.positions, known) for spec in self.specs]
         self.children: list[list[int]] = [[] for _ in self.specs]
         for child, parents in enumerate(self.parents):
             for parent in parents:
                 self.children[parent].append(child)
         self.order = self._parents_first()
 
-        self.path_after = [0.0] * len(self)
         self.path_to_exit = list(self.workloads)
         for task in reversed(self.order):
             if children := self.children[task]:
-                self.path_after[task] = max(self.path_to_exit[child] for child in children)
-                self.path_to_exit[task] += self.path_after[task]
-        for neighbours in (*self.parents, *self.children):
-            if len(neighbours) > 1:
-                neighbours.sort()
-                neighbours.sort(key=self.path_to_exit.__getitem__, reverse=True)
-
+                self.path_to_exit[task] += max(self.path_to_exit[child] for child in children)
         self.roots = [task for task, parents in enumerate(self.parents) if not parents]
         self.critical_path = max(self.path_to_exit)
         self.total_work = sum(self.workloads)
@@ -62,24 +41,11 @@ class Dag:
     def edge_count(self) -> int:
         return sum(map(len, self.parents))
 
-    @cached_property
-    def lightest_path_after(self) -> list[float]:
-        """For each task, the lightest path from one of its children to an exit."""
-        lightest = [0.0] * len(self)
-        for task in reversed(self.order):
-            lightest[task] = min(
-                (self.workloads[child] + lightest[child] for child in self.children[task]),
-                default=0.0,
-            )
-        return lightest
-
     def declares_same_tasks(self, other: "Dag") -> bool:
-        """Compare without regard to the order of tasks or of parents."""
-
-        def declared(dag: Dag) -> dict[str, object]:
-            return {s.id: (s.workload, s.type, frozenset(s.parents)) for s in dag.specs}
-
-        return declared(self) == declared(other)
+        """Compare without regard to the order of tasks."""
+        return self.positions.keys() == other.positions.keys() and all(
+            spec.means_the_same(other.specs[other.positions[spec.id]]) for spec in self.specs
+        )
 
     def _parents_first(self) -> list[int]:
         blockers = [len(parents) for parents in self.parents]
@@ -121,26 +87,24 @@ def _positions(specs: Sequence[TaskSpec]) -> dict[str, int]:
     return positions
 
 
-def _parent_positions(spec: TaskSpec, positions: dict[str, int]) -> list[int]:
-    try:
-        return [positions[parent] for parent in dict.fromkeys(spec.parents)]
-    except KeyError as error:
-        raise InvalidInputError(
-            "unknown_parent",
-            f"task {spec.id!r} has the unknown parent {error.args[0]!r}; "
-            "add that task or remove the dependency",
-        ) from None
+def _parent_positions(
+    spec: TaskSpec, positions: dict[str, int], known: Container[str]
+) -> list[int]:
+    found = []
+    for parent in dict.fromkeys(spec.parents):
+        if parent in positions:
+            found.append(positions[parent])
+        elif parent not in known:
+            raise InvalidInputError(
+                "unknown_parent",
+                f"task {spec.id!r} has the unknown parent {parent!r}; "
+                "add that task or remove the dependency",
+            )
+    return found
 
 
 def _workloads(specs: Sequence[TaskSpec]) -> list[float]:
     """Fill each missing workload with the mean of the given ones, or with 1."""
-    for spec in specs:
-        if spec.workload is not None and not 0 <= spec.workload <= MAX_WORKLOAD:
-            raise InvalidInputError(
-                "invalid_workload",
-                f"task {spec.id!r} has workload {spec.workload}; "
-                f"give a number from 0 to {MAX_WORKLOAD:g}",
-            )
     given = [spec.workload for spec in specs if spec.workload is not None]
     guess = fmean(given) if given else 1.0
     return [guess if spec.workload is None else spec.workload for spec in specs]

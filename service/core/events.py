@@ -4,34 +4,28 @@ from dataclasses import dataclass
 from typing import Literal
 
 from service.core.dag import Dag
-from service.core.errors import InvalidInputError
+from service.core.specs import MachineSpec
 
 Clock = Literal["wall", "virtual"]
-
-MIN_SPEED = 1e-9
-MAX_SPEED = 1e18
-
-
-@dataclass(frozen=True, slots=True)
-class MachineSpec:
-    """A machine as its owner declares it. `speed` is workload done in a second."""
-
-    id: str
-    speed: float
-
-    def __post_init__(self) -> None:
-        if not MIN_SPEED <= self.speed <= MAX_SPEED:
-            raise InvalidInputError(
-                "invalid_speed",
-                f"machine {self.id!r} has speed {self.speed}; "
-                f"give a number from {MIN_SPEED:g} to {MAX_SPEED:g}",
-            )
+MachineChange = Literal["draining", "restarted", "lost"]
+# `lapsed` closes an idle workflow, but only until it gets another task.
+WorkflowChange = Literal["opened", "closed", "lapsed", "cancelled", "abandoned"]
+# `reset` voids a result or an attempt. `withdrawn` only takes a task off its machine.
+StopReason = Literal["failed", "cancelled", "reset", "withdrawn"]
 
 
 @dataclass(slots=True)
 class MachinesDeclared:
     clock: Clock
     machines: tuple[MachineSpec, ...]
+    time: float = 0.0
+
+
+@dataclass(slots=True)
+class MachineChanged:
+    time: float
+    machine_id: str
+    change: MachineChange
 
 
 @dataclass(slots=True)
@@ -39,6 +33,23 @@ class WorkflowSubmitted:
     time: float
     workflow_id: str
     dag: Dag
+    # An open workflow takes more tasks, and does not finish until it is closed.
+    open: bool = False
+
+
+@dataclass(slots=True)
+class TasksAdded:
+    time: float
+    workflow_id: str
+    dag: Dag
+
+
+@dataclass(slots=True)
+class WorkflowChanged:
+    time: float
+    workflow_id: str
+    change: WorkflowChange
+    still_running: bool = False
 
 
 @dataclass(slots=True)
@@ -57,10 +68,49 @@ class TaskAssigned:
 
 
 @dataclass(slots=True)
+class TaskDeferred:
+    """The first time that a task was left unplaced. After the deadline it no longer is."""
+
+    time: float
+    workflow_id: str
+    task_id: str
+    deadline: float
+
+
+@dataclass(slots=True)
+class TaskSeen:
+    """The engine has the task on this machine, whoever placed it: started at `time`, or queued."""
+
+    time: float
+    workflow_id: str
+    task_id: str
+    machine_id: str
+    started: bool = True
+
+
+@dataclass(slots=True)
 class TaskFinished:
     time: float
     workflow_id: str
     task_id: str
+    # Where and from when it really ran, if the engine says.
+    machine_id: str | None = None
+    started_at: float | None = None
+    # False when `time` is only when we heard of it, so that nothing is learned from it.
+    timed: bool = True
 
 
-Event = MachinesDeclared | WorkflowSubmitted | TaskAssigned | TaskFinished
+@dataclass(slots=True)
+class TaskStopped:
+    time: float
+    workflow_id: str
+    task_id: str
+    reason: StopReason
+    machine_id: str | None = None
+    still_running: bool = False
+
+
+TaskEvent = TaskAssigned | TaskDeferred | TaskSeen | TaskFinished | TaskStopped
+Event = (
+    MachinesDeclared | MachineChanged | WorkflowSubmitted | TasksAdded | WorkflowChanged | TaskEvent
+)

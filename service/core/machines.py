@@ -1,105 +1,173 @@
-"""Machines and their first-in, first-out queues."""
+"""One machine: its slots, its first-in, first-out queue, and when each slot should be free."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from math import ceil, inf, log
+from typing import Literal
 
-from service.core.events import MachineSpec
-from service.core.workflow import Task
+from service.core.specs import MachineSpec
+from service.core.task import Task
 
-# Bounds the candidates that a policy scores when every machine has its own speed.
-MAX_SPEED_BANDS = 8
+MachineState = Literal["active", "draining", "lost"]
+
+# A task past its estimate is expected to need at least this many times what it has had so far.
+_OVERRUN_FACTOR = 1.25
+_SHORTEST_ESTIMATE = 1e-6
+
+
+class SlotPlan:
+    """When each slot is free, earliest first. No task starts before the one ahead of it."""
+
+    __slots__ = ("free_at",)
+
+    def __init__(self, free_at: list[float]) -> None:
+        self.free_at = free_at
+
+    def book(self, slots: int, start: float, finish: float) -> None:
+        free_at = self.free_at
+        if len(free_at) == 1:
+            free_at[0] = max(free_at[0], finish)
+            return
+        # The engine may run more than fits. Those slots are then busy until the last one ends.
+        finish = max(finish, free_at[slots - 1])
+        del free_at[:slots]
+        passed = bisect_right(free_at, start)
+        free_at[:passed] = [start] * passed
+        place = bisect_right(free_at, finish)
+        free_at[place:place] = [finish] * slots
 
 
 class Machine:
-    """Runs one task at a time. The queue is linked through its tasks, the running one first."""
+    """The first `running` tasks of the queue hold slots.
 
-    __slots__ = ("busy_seconds", "free_at", "head", "id", "position", "queued", "speed", "tail")
+    Without a report of its start, a task is taken to start as soon as its turn and slots come.
+    """
 
     def __init__(self, spec: MachineSpec, position: int) -> None:
         self.id = spec.id
-        self.speed = spec.speed
+        self.spec = spec
         self.position = position
-        self.head: Task | None = None
-        self.tail: Task | None = None
-        self.queued = 0
-        # The last finish, expected or reported. It is in the past while the machine is idle.
-        self.free_at = 0.0
+        self.state: MachineState = "active"
+        # The fleet keeps these two.
+        self.speed = 1.0
+        self.band = 0
+        self.queue: list[Task] = []
+        self.running = 0
+        self.plan = SlotPlan([0.0] * spec.slots)
         self.busy_seconds = 0.0
+        # When its state was last told, and when it last lost its queue. Older reports are stale.
+        self.state_since = self.cleared_at = -inf
+        # The tasks that its last restart or loss took off it.
+        self.displaced: list[Task] = []
+        # Different tasks that it has failed since it last finished one.
+        self.failures_in_a_row = 0
+        # How many assignments the pool had made when this machine got its last.
+        self.last_tried = 0
+        # The plan holds for these times. Outside them, other tasks have overrun.
+        self.plan_since, self.plan_until = -inf, inf
+        self._last_release = 0.0
 
-    def queue(self) -> Iterator[Task]:
-        task = self.head
-        while task:
-            yield task
-            task = task.behind
+    @property
+    def free_at(self) -> float:
+        """When a slot is next free. That is in the past while one is idle."""
+        return self.plan.free_at[0]
+
+    @property
+    def busy_slots(self) -> int:
+        return sum(map(self._slots_of, self.queue[: self.running]))
+
+    def is_running(self, task: Task) -> bool:
+        return task in self.queue[: self.running]
 
     def enqueue(self, task: Task, now: float) -> None:
-        task.start = max(now, self.free_at)
-        task.finish = self.free_at = task.start + task.workload / self.speed
-        task.machine, task.ahead = self, self.tail
-        if self.tail:
-            self.tail.behind = task
+        task.machine, task.queued_at, task.start_reported = self, now, False
+        self.queue.append(task)
+        if self.running == len(self.queue) - 1 or not self.plan_since <= now <= self.plan_until:
+            self.replan(now)
         else:
-            self.head = task
-        self.tail = task
-        self.queued += 1
+            self._book_waiting(task, self.queue[-2])
 
-    def dequeue(self, task: Task, finish: float) -> None:
-        """Take out a task that finished, in or out of its turn, and move up those behind it."""
-        ahead, behind = task.ahead, task.behind
-        if ahead:
-            ahead.behind = behind
-        else:
-            self.head = behind
-        if behind:
-            behind.ahead = ahead
-        else:
-            self.tail = ahead
-        task.machine = task.ahead = task.behind = None
-        self.queued -= 1
-        self.busy_seconds += max(0.0, finish - task.start)
-        if ahead:
-            self._retime(behind, ahead.finish)
-        elif finish != task.finish:
-            self._retime(behind, finish)
+    def mark_started(self, task: Task, start: float, now: float) -> None:
+        """Tasks that were only taken to have started make room, the latest first."""
+        self.running += not self.is_running(task)
+        self.queue.remove(task)
+        self.queue.insert(0, task)
+        task.start, task.start_reported = start, True
+        self.queue[: self.running] = sorted(
+            self.queue[: self.running], key=lambda other: not other.start_reported
+        )
+        while self.busy_slots > self.spec.slots and not self.queue[self.running - 1].start_reported:
+            self.running -= 1
+        self.replan(now)
 
-    def change_speed(self, speed: float) -> None:
-        self.speed = speed
-        if self.head:
-            self._retime(self.head, self.head.start)
-
-    def _retime(self, task: Task | None, free_at: float) -> None:
-        while task:
-            assert task.assignment
-            task.start = max(free_at, task.assignment.time)
-            task.finish = free_at = task.start + task.workload / self.speed
+    def release(self, task: Task, time: float) -> None:
+        """Take out a task that ended at `time`, in or out of its turn."""
+        place = self.queue.index(task)
+        del self.queue[place]
+        if place < self.running:
+            self.running -= 1
+            self.busy_seconds += (
+                max(0.0, time - task.start) * self._slots_of(task) / self.spec.slots
+            )
+        if time != task.finish:
             task.workflow.forget_projection()
-            task = task.behind
-        self.free_at = free_at
+        task.machine = task.ahead = task.behind = None
+        task.finish = time
+        self._last_release = max(self._last_release, time)
+        self._start_next()
+        # Planned again when next looked at, so that clearing a long queue costs one pass.
+        self.plan_since = inf
+
+    def replan(self, now: float) -> None:
+        self._start_next()
+        self.plan = SlotPlan([self._last_release] * self.spec.slots)
+        since, until, ahead = -inf, inf, None
+        for place, task in enumerate(self.queue):
+            if place < self.running:
+                finish = holds_until = task.start + self._seconds_for(task)
+                if finish < now:
+                    seconds = _overrun(self._seconds_for(task), now - task.start)
+                    since, finish = now, task.start + seconds
+                    holds_until = task.start + seconds / _OVERRUN_FACTOR
+                until = min(until, holds_until)
+                self._book(task, ahead, task.start, finish)
+            else:
+                self._book_waiting(task, ahead)
+            ahead = task
+        self.plan_since, self.plan_until = since, until
+
+    def _start_next(self) -> None:
+        if self.running == len(self.queue):
+            return
+        free = self.spec.slots - self.busy_slots
+        while self.running < len(self.queue):
+            task = self.queue[self.running]
+            free -= self._slots_of(task)
+            if free < 0:
+                return
+            task.start = max(self._last_release, task.queued_at)
+            self.running += 1
+
+    def _book_waiting(self, task: Task, ahead: Task | None) -> None:
+        start = max(self.plan.free_at[self._slots_of(task) - 1], task.queued_at)
+        self._book(task, ahead, start, start + self._seconds_for(task))
+
+    def _book(self, task: Task, ahead: Task | None, start: float, finish: float) -> None:
+        if finish != task.finish and task.placed:
+            task.workflow.forget_projection()
+        task.start, task.finish, task.ahead, task.behind = start, finish, ahead, None
+        if ahead:
+            ahead.behind = task
+        self.plan.book(self._slots_of(task), start, finish)
+
+    def _seconds_for(self, task: Task) -> float:
+        return task.transfer_seconds + task.workload / self.speed
+
+    def _slots_of(self, task: Task) -> int:
+        # The engine may put a task on a machine that is too small for it.
+        return min(task.spec.slots, self.spec.slots)
 
 
-class Fleet:
-    """A pool's machines, in the order in which they were first declared."""
-
-    def __init__(self) -> None:
-        self.machines: list[Machine] = []
-        self.by_id: dict[str, Machine] = {}
-        self.fastest = 0.0
-        self.capacity = 0.0
-        # Machines of one speed, or of neighbouring speeds where there are many, fastest first.
-        self.bands: list[list[Machine]] = []
-
-    def declare(self, specs: Iterable[MachineSpec]) -> None:
-        for spec in specs:
-            machine = self.by_id.get(spec.id)
-            if machine is None:
-                self.by_id[spec.id] = machine = Machine(spec, len(self.machines))
-                self.machines.append(machine)
-            elif machine.speed != spec.speed:
-                machine.change_speed(spec.speed)
-        speeds = sorted({machine.speed for machine in self.machines}, reverse=True)
-        self.fastest = speeds[0]
-        self.capacity = sum(machine.speed for machine in self.machines)
-        band_count = min(len(speeds), MAX_SPEED_BANDS)
-        band_of = {speed: rank * band_count // len(speeds) for rank, speed in enumerate(speeds)}
-        self.bands = [[] for _ in range(band_count)]
-        for machine in self.machines:
-            self.bands[band_of[machine.speed]].append(machine)
+def _overrun(estimate: float, elapsed: float) -> float:
+    """The new estimate. It grows in steps, so that one plan holds for a while."""
+    estimate = max(estimate, _SHORTEST_ESTIMATE)
+    return float(estimate * _OVERRUN_FACTOR ** (ceil(log(elapsed / estimate, _OVERRUN_FACTOR)) + 1))

@@ -1,42 +1,37 @@
 """The one state machine: the server, the simulator, the trainer and recovery all apply it."""
 
 from collections import deque
-from typing import NamedTuple
+from statistics import median_low
 
+from service.core import events
 from service.core.errors import NotFoundError
-from service.core.events import (
-    Clock,
-    Event,
-    MachinesDeclared,
-    TaskAssigned,
-    TaskFinished,
-    WorkflowSubmitted,
-)
-from service.core.machines import Fleet
-from service.core.workflow import Task, Workflow
+from service.core.estimates import Estimates
+from service.core.fleet import Fleet
+from service.core.machines import Machine
+from service.core.task import Task
+from service.core.workflow import Workflow
 
-# Finished workflows are forgotten, oldest first, once they hold more tasks than this.
+# Workflows that have ended are forgotten, oldest first, once they hold more tasks than this.
 FINISHED_TASKS_KEPT = 200_000
 _ARRIVALS_REMEMBERED = 32
-
-
-class _Arrival(NamedTuple):
-    time: float
-    work: float
-    critical_path: float
+_FREAK = 300
 
 
 class Pool:
     """One set of machines and the workflows on them.
 
-    `apply` never refuses: `service.core.commands` checks a request and turns it into events first.
+    `apply` never refuses: `commands` and `reports` check a request and turn it into events first.
     """
 
-    def __init__(self, finished_tasks_kept: int = FINISHED_TASKS_KEPT) -> None:
-        self.clock: Clock | None = None
+    def __init__(
+        self, finished_tasks_kept: int = FINISHED_TASKS_KEPT, learns_estimates: bool = True
+    ) -> None:
+        self.clock: events.Clock | None = None
         self.now = 0.0
         self.first_arrival: float | None = None
-        self.fleet = Fleet()
+        self.estimates = Estimates(learns_estimates)
+        self.fleet = Fleet(self.estimates)
+        # A workflow stays in `running` for as long as any of its tasks holds a machine.
         self.running: dict[str, Workflow] = {}
         self.finished: dict[str, Workflow] = {}
         self.unplaced_work = 0.0
@@ -44,7 +39,7 @@ class Pool:
         self.finished_count = 0
         self.total_flowtime = 0.0
         self.total_lower_bound = 0.0
-        self._arrivals: deque[_Arrival] = deque(maxlen=_ARRIVALS_REMEMBERED)
+        self._arrivals: deque[Workflow] = deque(maxlen=_ARRIVALS_REMEMBERED)
         self._recent_work = 0.0
         self._recent_critical_path = 0.0
         self._finished_tasks = 0
@@ -64,8 +59,8 @@ class Pool:
         return workflow
 
     def lower_bound(self, workflow: Workflow) -> float | None:
-        """The flowtime that no scheduler can beat: the longest path at the fastest speed."""
-        return workflow.dag.critical_path / self.fleet.fastest if self.fleet.machines else None
+        """The flowtime that no scheduler can beat, by our estimates."""
+        return workflow.critical_path / self.fleet.fastest if self.fleet.by_id else None
 
     @property
     def typical_span(self) -> float:
@@ -75,77 +70,216 @@ class Pool:
     def recent_load(self, now: float) -> float:
         """Recently arriving work over the pool's capacity."""
         # The added span stands for the gap before the oldest arrival, and tames a first burst.
-        seconds = max(0.0, now - self._arrivals[0].time) + self.typical_span
+        seconds = max(0.0, now - self._arrivals[0].arrival) + self.typical_span
         return self._recent_work / (seconds * self.fleet.capacity)
 
-    def apply(self, event: Event) -> Workflow | None:
-        """Change the state. Return the workflow that this event completed, if any."""
-        if isinstance(event, MachinesDeclared):
-            self._declare(event)
-            return None
-        if event.time > self.now:
-            self.now = event.time
-        if isinstance(event, TaskAssigned):
-            self._assign(event)
-        elif isinstance(event, TaskFinished):
-            return self._finish(event)
+    def apply(self, event: events.Event) -> Workflow | None:
+        """Change the state. Return the workflow that this event finished for the first time."""
+        fastest, finished = self.fleet.fastest, None
+        if isinstance(event, events.MachinesDeclared):
+            # Its time does not count: an engine that gives times may leave this one out.
+            self.clock = event.clock
+            self.fleet.declare(event.machines, event.time, self.now)
         else:
-            self._submit(event)
-        return None
+            self.now = max(self.now, event.time)
+            if isinstance(event, events.MachineChanged):
+                self._change_machine(event)
+            elif isinstance(event, events.WorkflowSubmitted):
+                self._submit(event)
+            else:
+                finished = self._apply_to_workflow(event)
+        if self.fleet.fastest != fastest:
+            for workflow in self.running.values():
+                workflow.forget_projection()
+        return finished
 
-    def _declare(self, event: MachinesDeclared) -> None:
-        self.clock = event.clock
-        self.fleet.declare(event.machines)
-        for workflow in self.running.values():
-            workflow.forget_projection()
-
-    def _submit(self, event: WorkflowSubmitted) -> None:
+    def _submit(self, event: events.WorkflowSubmitted) -> None:
         # A journal written under a shorter retention may reuse an id that is still kept here.
         if event.workflow_id in self.finished:
             self._forget(event.workflow_id)
-        dag = event.dag
-        self.running[event.workflow_id] = Workflow(event.workflow_id, dag, event.time)
-        self.unplaced_work += dag.total_work
+        workflow = Workflow(event.workflow_id, event.dag, event.time, event.open, self.estimates)
+        self.running[workflow.id] = workflow
+        self.unplaced_work += workflow.unplaced_work
         if self.first_arrival is None:
             self.first_arrival = event.time
-        arrivals = self._arrivals
-        arrivals.append(_Arrival(event.time, dag.total_work, dag.critical_path))
-        self._recent_work = sum(arrival.work for arrival in arrivals)
-        self._recent_critical_path = sum(a.critical_path for a in arrivals) / len(arrivals)
+        self._arrivals.append(workflow)
+        self._sum_arrivals()
 
-    def _assign(self, event: TaskAssigned) -> None:
-        workflow = self.running[event.workflow_id]
-        task = workflow.task(event.task_id)
-        task.assignment = event
-        self.fleet.by_id[event.machine_id].enqueue(task, event.time)
-        workflow.mark_queued(task, self.fleet.fastest)
-        self._count_as_placed(task)
-        self.assignment_count += 1
-
-    def _finish(self, event: TaskFinished) -> Workflow | None:
-        workflow = self.running[event.workflow_id]
-        task = workflow.task(event.task_id)
-        if task.machine:
-            task.machine.dequeue(task, event.time)
+    def _apply_to_workflow(
+        self, event: events.TasksAdded | events.WorkflowChanged | events.TaskEvent
+    ) -> Workflow | None:
+        workflow = self.running.get(event.workflow_id) or self._revive(event.workflow_id)
+        workflow.quiet_until = max(workflow.quiet_until, event.time)
+        unplaced_work = workflow.unplaced_work
+        if isinstance(event, events.TasksAdded):
+            self.fleet.look_at(self.now)
+            workflow.open, workflow.lapsed = workflow.open or workflow.lapsed, False
+            workflow.add(event.dag, self.estimates)
+        elif isinstance(event, events.WorkflowChanged):
+            self._change_workflow(workflow, event)
         else:
-            self._count_as_placed(task)
-        workflow.mark_finished(task, event.time)
-        flowtime = workflow.flowtime
-        if flowtime is None:
+            self._apply_to_task(workflow.by_id[event.task_id], event)
+        # Not after a decision, whose expected finish has just been promised.
+        if not isinstance(event, events.TaskAssigned) and workflow.keep_measured(self.estimates):
+            self._sum_arrivals()
+            for machine in {task.machine for task in workflow.on_machines.values() if task.machine}:
+                machine.replan(self.now)
+        self.unplaced_work = max(0.0, self.unplaced_work + workflow.unplaced_work - unplaced_work)
+        return self._retire_if_over(workflow)
+
+    def _apply_to_task(self, task: Task, event: events.TaskEvent) -> None:
+        workflow = task.workflow
+        if isinstance(event, events.TaskAssigned):
+            machine = self.fleet.by_id[event.machine_id]
+            task.assignment, task.defer_deadline = event, None
+            self._enqueue(task, machine)
+            self.assignment_count += 1
+            machine.last_tried = self.assignment_count
+            workflow.quiet_until = max(workflow.quiet_until, event.expected_finish)
+        elif isinstance(event, events.TaskFinished):
+            self._finish(task, event)
+        elif isinstance(event, events.TaskStopped):
+            self._stop(task, event)
+        elif isinstance(event, events.TaskSeen):
+            self._move(task, event)
+        else:
+            task.defer_deadline = event.deadline
+            workflow.quiet_until = max(workflow.quiet_until, event.deadline)
+        workflow.settle(task, self.fleet.fastest)
+
+    def _enqueue(self, task: Task, machine: Machine) -> None:
+        task.transfer_seconds = self.fleet.transfer_seconds(task, machine)
+        machine.enqueue(task, self.now)
+
+    def _move(self, task: Task, event: events.TaskSeen) -> None:
+        machine = self.fleet.by_id[event.machine_id]
+        if task.machine is not machine:
+            if task.machine:
+                task.machine.release(task, event.time)
+            self._enqueue(task, machine)
+        if event.started:
+            machine.mark_started(task, event.time, self.now)
+        task.workflow.forget_projection()
+        task.workflow.quiet_until = max(task.workflow.quiet_until, task.finish)
+
+    def _finish(self, task: Task, event: events.TaskFinished) -> None:
+        held, start = task.machine, event.started_at
+        machine = self.fleet.by_id[event.machine_id] if event.machine_id else held
+        if held:
+            if start is None and machine is held and held.is_running(task):
+                start = task.start
+            held.release(task, event.time)
+        task.outcome, task.finish, task.ran_on = "finished", event.time, machine
+        task.workflow.last_finish = max(task.workflow.last_finish, event.time)
+        if machine is None:
+            return
+        self.fleet.set_failures(machine, 0)
+        if start is not None and event.timed:
+            transfer = self.fleet.transfer_seconds(task, machine)
+            seconds = event.time - start - transfer
+            # Where moving the inputs took most of the time, the rest says little about speed.
+            if seconds > transfer and self.estimates.observe(task.spec, machine.id, seconds):
+                self.fleet.update(self.now)
+
+    def _stop(self, task: Task, event: events.TaskStopped) -> None:
+        machine = self.fleet.by_id[event.machine_id] if event.machine_id else task.machine
+        if event.reason == "cancelled":
+            if event.still_running and machine and machine.state != "lost" and not task.machine:
+                self._enqueue(task, machine)
+            self._cancel(task, event.time, event.still_running)
+            return
+        if task.machine:
+            task.machine.release(task, event.time)
+        task.workflow.forget_projection()
+        if event.reason == "withdrawn":
+            task.withdrawn_at = max(task.withdrawn_at, event.time)
+            return
+        task.workflow.cancelled_tasks -= task.outcome == "cancelled"
+        task.outcome = task.assignment = task.ran_on = None
+        task.voided_at = max(task.voided_at, event.time)
+        if event.reason == "failed" and machine:
+            # A task that has failed before may be at fault itself.
+            self.fleet.set_failures(machine, machine.failures_in_a_row + (not task.failed_on))
+            task.failed_on += (machine.id,)
+
+    def _cancel(self, task: Task, time: float, still_running: bool) -> None:
+        if task.machine and not still_running:
+            task.machine.release(task, time)
+        if task.outcome is None:
+            task.workflow.cancelled_tasks += 1
+            task.workflow.last_finish = max(task.workflow.last_finish, time)
+        task.outcome = "cancelled"
+        task.workflow.forget_projection()
+
+    def _change_workflow(self, workflow: Workflow, event: events.WorkflowChanged) -> None:
+        if event.change != "cancelled" and event.change != "abandoned":
+            workflow.open, workflow.lapsed = event.change == "opened", event.change == "lapsed"
+            return
+        workflow.ended = workflow.ended or event.change
+        running = {
+            t for t in workflow.on_machines.values() if t.machine and t.machine.is_running(t)
+        }
+        for task in workflow.tasks:
+            if event.change == "cancelled" and task.outcome != "finished":
+                self._cancel(task, event.time, event.still_running and task in running)
+            elif task.machine:
+                task.machine.release(task, event.time)
+            workflow.settle(task, self.fleet.fastest)
+        workflow.forget_projection()
+
+    def _change_machine(self, event: events.MachineChanged) -> None:
+        machine = self.fleet.by_id[event.machine_id]
+        # A loss that is reported after the machine came back costs only its old queue.
+        if event.time >= machine.state_since:
+            machine.state = "active" if event.change == "restarted" else event.change
+            machine.state_since = event.time
+        if event.change != "draining":
+            machine.cleared_at = event.time
+            dropped = [
+                t for t in machine.queue if machine.state == "lost" or t.queued_at <= event.time
+            ]
+            machine.displaced = [task for task in machine.displaced if not task.placed] + dropped
+            self.fleet.set_failures(machine, 0)
+            for task in reversed(dropped):
+                stop = events.TaskStopped(event.time, task.workflow.id, task.id, "withdrawn")
+                self._apply_to_workflow(stop)
+            machine.replan(self.now)
+        self.fleet.update(self.now)
+
+    def _retire_if_over(self, workflow: Workflow) -> Workflow | None:
+        if workflow.on_machines or workflow.status == "running":
             return None
         self.finished[workflow.id] = self.running.pop(workflow.id)
-        self.finished_count += 1
-        self.total_flowtime += flowtime
-        self.total_lower_bound += self.lower_bound(workflow) or 0.0
+        # With nothing running, this drops the rounding error of the sum.
+        self.unplaced_work = self.unplaced_work - workflow.unplaced_work if self.running else 0.0
         self._finished_tasks += len(workflow.tasks)
         while self._finished_tasks > self._finished_tasks_kept and len(self.finished) > 1:
             self._forget(next(iter(self.finished)))
-        if not self.running:
-            self.unplaced_work = 0.0  # Drops the rounding error of the running sum.
-        return workflow
+        flowtime = workflow.flowtime
+        if flowtime is None:
+            return None
+        # A workflow that ran again counts once, with its latest flowtime.
+        earlier, workflow.counted = workflow.counted, (flowtime, self.lower_bound(workflow) or 0.0)
+        self.finished_count += earlier is None
+        self.total_flowtime += workflow.counted[0] - (earlier[0] if earlier else 0.0)
+        self.total_lower_bound += workflow.counted[1] - (earlier[1] if earlier else 0.0)
+        return None if earlier else workflow
 
-    def _count_as_placed(self, task: Task) -> None:
-        self.unplaced_work = max(0.0, self.unplaced_work - task.workload)
+    def _revive(self, workflow_id: str) -> Workflow:
+        workflow = self.running[workflow_id] = self.finished[workflow_id]
+        self._forget(workflow_id)
+        if workflow.ended == "abandoned":
+            workflow.ended = None
+        workflow.forget_projection()
+        self.unplaced_work += workflow.unplaced_work
+        return workflow
 
     def _forget(self, workflow_id: str) -> None:
         self._finished_tasks -= len(self.finished.pop(workflow_id).tasks)
+
+    def _sum_arrivals(self) -> None:
+        # One freak, such as a mistake of units, must not set the scale for all the others.
+        usual = median_low(workflow.critical_path for workflow in self._arrivals)
+        arrivals = [w for w in self._arrivals if not usual or w.critical_path <= _FREAK * usual]
+        self._recent_work = sum(workflow.total_work for workflow in arrivals)
+        self._recent_critical_path = sum(w.critical_path for w in arrivals) / len(arrivals)

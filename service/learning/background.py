@@ -104,7 +104,8 @@ class BackgroundLearning:
     def window(self, model: Model) -> int:
         return window_size(model, self._settings.window)
 
-    def droppable_through(self, model: Model, newest: int) -> int:
+    def droppable_through(self, pool: str, newest: int) -> int:
+        model = self.served(pool).model
         return droppable_through(newest, model.cursor_in(self._store.id), self.window(model))
 
     def _ready(self, model: Model) -> ServedModel:
@@ -116,8 +117,9 @@ class BackgroundLearning:
                 self._swap_in_new_versions()
                 if self._settings.learner != "external":
                     self._keep_learner_running()
-            except (StoreError, OSError) as error:
-                logger.warning("learning is held up: %s", error)
+            except Exception as error:
+                is_expected = isinstance(error, StoreError | OSError)
+                logger.warning("learning is held up: %s", error, exc_info=not is_expected)
                 self._stopping.wait(_SECONDS_BETWEEN_STARTS)
 
     def _swap_in_new_versions(self) -> None:

@@ -12,10 +12,19 @@ def window_size(model: Model, override: int | None) -> int:
 
 
 def droppable_through(newest: int, cursor: int, window: int) -> int:
-    return min(max(cursor, newest - BUFFERED_WINDOWS * window), newest - 1)
+    return max(_within(cursor, newest - 1), newest - BUFFERED_WINDOWS * window)
+
+
+def resumed_cursor(store: Store, pool: str, cursor: int) -> int:
+    return _within(cursor, store.transition_range(pool).stop - 1)
+
+
+def _within(cursor: int, newest: int) -> int:
+    """A cursor past the newest transition is from before the store lost its data."""
+    return cursor if cursor <= newest else 0
 
 
 def has_full_window(store: Store, pool: str, cursor: int, window: int) -> bool:
     """A window needs one transition more than its size, whose value stands for the future."""
     buffered = store.transition_range(pool)
-    return buffered.stop - max(buffered.start, cursor + 1) > window
+    return buffered.stop - max(buffered.start, _within(cursor, buffered.stop - 1) + 1) > window

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from dataclasses import dataclass
 from math import isfinite
 
@@ -10,7 +11,7 @@ import torch
 from safetensors import SafetensorError
 
 from model_store import LearnerProgress
-from service.learning.buffer import has_full_window, window_size
+from service.learning.buffer import has_full_window, resumed_cursor, window_size
 from service.learning.models import Model, PoolModels
 from service.learning.window_update import WindowUpdater
 from service.policies.feature_sets import FEATURE_SETS
@@ -23,6 +24,8 @@ logger = logging.getLogger(__name__)
 VERSIONS_KEPT = 20
 _IDLE_SECONDS = 0.25
 _SECONDS_AFTER_FAILURE = 5.0
+# A pool that has gone quiet, as a replay's does, gives back its memory.
+_SECONDS_NETWORKS_ARE_KEPT = 2 * 86_400.0
 # One read of a whole window would keep Redis from the server's writes for milliseconds.
 _TRANSITIONS_PER_READ = 128
 
@@ -33,6 +36,7 @@ class _PoolLearner:
     # Ahead of the model's own cursor when a window gave nothing to publish.
     cursor: int
     updater: WindowUpdater | None = None
+    last_update: float = 0.0
 
 
 class Learner:
@@ -63,7 +67,10 @@ class Learner:
     def _learn_window(self, pool: str) -> bool:
         state = self._state_of(pool)
         size = window_size(state.model, self._window)
+        state.cursor = resumed_cursor(self._store, pool, state.cursor)
         if not has_full_window(self._store, pool, state.cursor, size):
+            if time.monotonic() > state.last_update + _SECONDS_NETWORKS_ARE_KEPT:
+                state.updater = None
             return False
         rows = self._read(pool, state.cursor, size + 1)
         if len(rows) < 2:
@@ -73,8 +80,14 @@ class Learner:
         if len(window) < len(rows):
             logger.warning("pool %r: passed over %d transitions", pool, len(rows) - len(window))
         if len(window) >= 2:
-            self._update(pool, state, window, cursor)
-        state.cursor = cursor
+            try:
+                self._update(pool, state, window, cursor)
+            except OSError:
+                raise
+            except Exception:
+                # Trying it again would only keep the other pools waiting.
+                logger.exception("pool %r: a window could not be learned, and is skipped", pool)
+        state.cursor, state.last_update = cursor, time.monotonic()
         return True
 
     def _state_of(self, pool: str) -> _PoolLearner:

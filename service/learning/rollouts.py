@@ -5,8 +5,7 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from service.core.pool import Pool
-from service.core.workflow import Task
+from service.core.placement import Choice
 from service.learning.teacher import Teacher
 from service.policies.architecture import Architecture
 from service.policies.arrays import Floats
@@ -35,11 +34,11 @@ class SoloActor(Policy):
             {f"actors.0.{name}": array for name, array in weights.items()},
         )
 
-    def decide(self, pool: Pool, task: Task, now: float) -> Decision:
-        situation = Situation(pool, task, now)
+    def decide(self, choice: Choice) -> Decision:
+        situation = Situation(choice)
         field = task_field(situation, self.features)
         action = self.choose(situation, field, self._actor.scores(field)[0])
-        return Decision(situation.candidates[action].machine, self.name)
+        return Decision(situation.candidates[action].option, self.name)
 
     def choose(self, situation: Situation, field: TaskField, scores: Floats) -> int:
         return int(scores.argmax())

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from service.core.pool import Pool
-from service.core.workflow import Task
+from service.core.placement import Choice
 from service.policies.arrays import Floats
 from service.policies.base import Decision, Policy
 from service.policies.candidate_features import NAMES, candidate_features
@@ -59,10 +58,10 @@ class Teacher(Policy):
         costs -= costs.min()
         return costs
 
-    def decide(self, pool: Pool, task: Task, now: float) -> Decision:
-        situation = Situation(pool, task, now)
+    def decide(self, choice: Choice) -> Decision:
+        situation = Situation(choice)
         cheapest = int(self.costs(candidate_features(situation)).argmin())
-        return Decision(situation.candidates[cheapest].machine, self.name)
+        return Decision(situation.candidates[cheapest].option, self.name)
 
     def shifted(self, step: Floats) -> "Teacher":
         return Teacher(self.rates + step, self.mean, self.spread)
@@ -91,6 +90,6 @@ class _FeatureSampler(Policy):
     def __init__(self) -> None:
         self.rows: list[Floats] = []
 
-    def decide(self, pool: Pool, task: Task, now: float) -> Decision:
-        self.rows.append(candidate_features(Situation(pool, task, now)))
-        return EFT.decide(pool, task, now)
+    def decide(self, choice: Choice) -> Decision:
+        self.rows.append(candidate_features(Situation(choice)))
+        return EFT.decide(choice)

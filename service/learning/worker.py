@@ -11,12 +11,20 @@ from service.learning.models import Model, PoolModels
 from service.settings import LOG_FORMAT, Settings
 from service.storage.opening import open_store
 
+logger = logging.getLogger(__name__)
+
 _NICENESS = 19
 
 
 def learn_until(stop: threading.Event, settings: Settings) -> None:
     models = PoolModels(settings.data_dir, Model.load(settings.model))
     with closing(open_store(settings.data_dir, settings.redis_url)) as store:
+        logger.info(
+            "learning from the %s store, which has %d pools, into %s",
+            store.kind,
+            len(store.pools()),
+            settings.data_dir.resolve(),
+        )
         from service.learning.learner import Learner  # Only the learner needs torch.
 
         Learner(store, models, settings.window).run(stop)

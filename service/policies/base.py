@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from service.core.machines import Machine
-from service.core.pool import Pool
-from service.core.workflow import Task
+from service.core.placement import Choice, Option
 
 if TYPE_CHECKING:
     from service.policies.transition import Transition
 
 
+class TieBreak(NamedTuple):
+    critics: str
+    mean_ranks: dict[Option, float]
+
+
 class Decision(NamedTuple):
-    machine: Machine
+    option: Option
     policy: str
     model_version: int | None = None
-    tied: bool = False
+    # The options that the actors scored, and each actor's pick.
+    scored: tuple[Option, ...] = ()
+    votes: tuple[Option, ...] = ()
+    tie_break: TieBreak | None = None
     transition: Transition | None = None
     # What went wrong, when a rule answered in a model's place.
     failure: Exception | None = None
@@ -26,11 +31,9 @@ class Decision(NamedTuple):
 
 class Policy(ABC):
     name: str
+    # Whether the simulator hands it the tasks that became ready together most urgent first.
+    ranked = False
 
     @abstractmethod
-    def decide(self, pool: Pool, task: Task, now: float) -> Decision:
-        """Pick a machine for a ready task, and leave the pool as it is."""
-
-    def order(self, tasks: Sequence[Task]) -> Sequence[Task]:
-        """The order in which to place tasks that became ready together."""
-        return tasks
+    def decide(self, choice: Choice) -> Decision:
+        """Pick one of the options, and leave the pool as it is."""

@@ -20,7 +20,7 @@ NAMES = (
     "next_wait",
     # Of the candidate.
     "slowness",
-    "idle_machines",
+    "idle_slots",
     "faster_capacity",
     # The same for every candidate.
     "task_smallness",
@@ -53,8 +53,9 @@ def candidate_features(situation: Situation) -> Floats:
     for candidate, own_path, outlook, ahead in zip(
         candidates, own_paths, outlooks, lookaheads, strict=True
     ):
-        machine, start, finish, free_at, band_capacity, faster_capacity = candidate
-        idle = candidate.idle_machines(now)
+        option, free_at, band_capacity, faster_capacity = candidate
+        machine, start, finish = option.machine, option.start, option.finish
+        idle = candidate.idle_slots(now)
         next_free = free_at[1] if len(free_at) > 1 and free_at[1] < finish else finish
         rows.append(
             (
@@ -64,7 +65,7 @@ def candidate_features(situation: Situation) -> Floats:
                 (outlook - best_outlook) / unit,
                 (outlook - own_path) / unit,
                 (ahead.summed_task_finish - least_crowded) / unit,
-                situation.task.workload / machine.speed / unit,
+                (finish - start) / unit,
                 (start - now) / unit,
                 (next_free - now) / unit,
                 situation.fastest / machine.speed - 1,

@@ -5,18 +5,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from service.core.pool import Pool
-from service.core.workflow import Task
+from service.core.placement import Choice
 from service.policies.architecture import Architecture
 from service.policies.arrays import Floats
-from service.policies.base import Decision, Policy
+from service.policies.base import Decision, Policy, TieBreak
 from service.policies.feature_sets import FEATURE_SETS, FeatureSet
 from service.policies.graphs import SystemGraph, TaskField, system_graph, task_field
 from service.policies.rules import EFT
 from service.policies.situation import Situation
 from service.policies.stacked import StackedActors, StackedCritics
 from service.policies.transition import Transition
-from service.policies.voting import best_ranked, most_voted
+from service.policies.voting import best_ranked, mean_ranks, most_voted
 
 ENSEMBLE_NAME = "raise"
 CRITIC_SETS = ("adaptive", "conservative")
@@ -40,29 +39,34 @@ class Ensemble(Policy):
         self.critics = {name: StackedCritics(architecture, weights, name) for name in CRITIC_SETS}
         self._record = record
 
-    def decide(self, pool: Pool, task: Task, now: float) -> Decision:
+    def decide(self, choice: Choice) -> Decision:
         try:
             # A non-finite score is caught where it counts, so NumPy need not warn of it.
             with np.errstate(all="ignore"):
-                return self._vote(Situation(pool, task, now))
+                return self._vote(Situation(choice))
         except Exception as error:
-            return EFT.decide(pool, task, now)._replace(failure=error)
+            return EFT.decide(choice)._replace(failure=error)
 
     def _vote(self, situation: Situation) -> Decision:
+        options = tuple(candidate.option for candidate in situation.candidates)
         field = task_field(situation, self.features)
         votes = _finite(self.actors.scores(field)).argmax(axis=1).tolist()
         leaders = most_voted(votes)
-        action, tied, transition = leaders[0], len(leaders) > 1, None
-        if tied or self._record:
+        action, tie_break, transition = leaders[0], None, None
+        if len(leaders) > 1 or self._record:
             system = system_graph(situation, self.features)
-            if tied:
-                critics = self.critics[critic_set_for(situation.pool.assignment_count)]
-                values = _finite(critics.action_values(system, field))
-                action = best_ranked(leaders, values, field.prior)
+            if len(leaders) > 1:
+                critics = critic_set_for(situation.pool.assignment_count)
+                values = _finite(self.critics[critics].action_values(system, field))
+                ranks = mean_ranks(values[:, leaders]).tolist()
+                action = best_ranked(leaders, ranks, field.prior)
+                tie_break = TieBreak(critics, {options[a]: ranks[i] for i, a in enumerate(leaders)})
             if self._record:
                 transition = transition_of(situation, self.features, field, system, action, votes)
-        machine = situation.candidates[action].machine
-        return Decision(machine, self.name, self.version, tied, transition)
+        picks = tuple(options[vote] for vote in votes)
+        return Decision(
+            options[action], self.name, self.version, options, picks, tie_break, transition
+        )
 
 
 def critic_set_for(decision_number: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from service.core.machines import Machine
-from service.core.workflow import Task
+from service.core.task import Task
 from service.policies import candidate_features
 from service.policies.architecture import FeatureSetName
 from service.policies.arrays import Floats, squash

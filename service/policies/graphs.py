@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.core.workflow import Task
+from service.core.task import Task
 from service.policies.arrays import Bools, Floats, Ints, squash
 from service.policies.feature_sets import FeatureSet
 from service.policies.situation import Situation
@@ -55,12 +55,9 @@ class SystemGraph(NamedTuple):
 
 def neighbours(task: Task) -> list[Task]:
     """The tasks that this one attends to, itself first."""
-    dag, tasks = task.workflow.dag, task.workflow.tasks
     near = [task]
-    for relatives in (dag.children[task.position], dag.parents[task.position]):
-        for position in relatives[:MAX_NEIGHBOURS]:
-            if not tasks[position].finished:
-                near.append(tasks[position])  # noqa: PERF401
+    for relatives in (task.children, task.parents):
+        near += [other for other in relatives[:MAX_NEIGHBOURS] if other.machine or not other.done]
     if task.ahead:
         near.append(task.ahead)
     if task.behind:
@@ -98,8 +95,8 @@ def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
     tails = _number_tails(situation, numbers)
     for band in situation.pool.fleet.bands:
         for machine in band:
-            if machine.head and len(numbers) < MAX_SYSTEM_NODES // 2:
-                numbers.setdefault(machine.head, len(numbers))
+            if machine.queue and len(numbers) < MAX_SYSTEM_NODES // 2:
+                numbers.setdefault(machine.queue[0], len(numbers))
     kept = list(numbers)
     rows, columns = [], []
     for row, task in enumerate(kept):
@@ -118,6 +115,6 @@ def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
 
 def _number_tails(situation: Situation, numbers: dict[Task, int]) -> list[int]:
     return [
-        numbers.setdefault(candidate.machine.tail or situation.task, len(numbers))
+        numbers.setdefault((candidate.machine.queue or [situation.task])[-1], len(numbers))
         for candidate in situation.candidates
     ]

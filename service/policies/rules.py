@@ -1,22 +1,21 @@
-"""Dispatching rules. Each takes the machine with the least value, and the first on a tie."""
+"""Dispatching rules. Each takes the option with the least value, and the first on a tie."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 
-from service.core.machines import Machine
-from service.core.pool import Pool
-from service.core.workflow import Task
+from service.core.placement import Choice, Option
 from service.policies.base import Decision, Policy
 
 
 class Rule(Policy):
     @abstractmethod
-    def values(self, machines: list[Machine], task: Task, now: float) -> list[float]: ...
+    def values(self, choice: Choice) -> list[float]: ...
 
-    def decide(self, pool: Pool, task: Task, now: float) -> Decision:
-        machines = pool.fleet.machines
-        values = self.values(machines, task, now)
-        return Decision(machines[values.index(min(values))], self.name)
+    def best(self, choice: Choice) -> Option:
+        values = self.values(choice)
+        return choice.options[values.index(min(values))]
+
+    def decide(self, choice: Choice) -> Decision:
+        return Decision(self.best(choice), self.name)
 
 
 class EarliestFinish(Rule):
@@ -24,16 +23,13 @@ class EarliestFinish(Rule):
 
     name = "eft"
 
-    def values(self, machines: list[Machine], task: Task, now: float) -> list[float]:
-        workload = task.workload
-        return [(m.free_at if m.free_at > now else now) + workload / m.speed for m in machines]
+    def values(self, choice: Choice) -> list[float]:
+        return [option.finish for option in choice.options]
 
 
 class RankedEarliestFinish(EarliestFinish):
     name = "eft-ranked"
-
-    def order(self, tasks: Sequence[Task]) -> Sequence[Task]:
-        return sorted(tasks, key=lambda task: task.urgency)
+    ranked = True
 
 
 # The paper's three rules start a task at the machine's last finish even when that is in the
@@ -43,23 +39,26 @@ class RankedEarliestFinish(EarliestFinish):
 class PublishedHeft(Rule):
     name = "heft"
 
-    def values(self, machines: list[Machine], task: Task, now: float) -> list[float]:
-        return [machine.free_at + task.workload / machine.speed for machine in machines]
+    def values(self, choice: Choice) -> list[float]:
+        work = self._work(choice)
+        return [o.machine.free_at + work / o.machine.speed for o in choice.options]
+
+    def _work(self, choice: Choice) -> float:
+        return choice.task.workload
 
 
-class PublishedPeft(Rule):
+class PublishedPeft(PublishedHeft):
     name = "peft"
 
-    def values(self, machines: list[Machine], task: Task, now: float) -> list[float]:
-        path = task.workload + task.workflow.dag.lightest_path_after[task.position]
-        return [machine.free_at + path / machine.speed for machine in machines]
+    def _work(self, choice: Choice) -> float:
+        return choice.task.workload + choice.task.workflow.lightest_path_after(choice.task)
 
 
-class PublishedEst(Rule):
+class PublishedEst(PublishedHeft):
     name = "est"
 
-    def values(self, machines: list[Machine], task: Task, now: float) -> list[float]:
-        return [machine.free_at for machine in machines]
+    def _work(self, choice: Choice) -> float:
+        return 0.0
 
 
 EFT = EarliestFinish()

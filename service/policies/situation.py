@@ -8,8 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from service.core.machines import Machine
-from service.core.pool import Pool
-from service.core.workflow import Task
+from service.core.placement import Choice, Option
 
 # How many of the workflow's next tasks a look-ahead places.
 LOOKAHEAD_TASKS = 8
@@ -18,15 +17,21 @@ LOOKAHEAD_TASKS = 8
 class Candidate(NamedTuple):
     """The machine of one speed band that would finish the task first."""
 
-    machine: Machine
-    start: float
-    finish: float
-    # When each machine of the band is free, earliest first and never before now.
+    option: Option
+    # When each slot of the band is free, earliest first and never before now.
     band_free_at: list[float]
     band_capacity: float
     faster_capacity: float
 
-    def idle_machines(self, now: float) -> int:
+    @property
+    def finish(self) -> float:
+        return self.option.finish
+
+    @property
+    def machine(self) -> Machine:
+        return self.option.machine
+
+    def idle_slots(self, now: float) -> int:
         return bisect_right(self.band_free_at, now)
 
 
@@ -39,22 +44,22 @@ class Lookahead(NamedTuple):
 
 
 class Situation:
-    def __init__(self, pool: Pool, task: Task, now: float) -> None:
-        self.pool = pool
-        self.task = task
-        self.now = now
+    def __init__(self, choice: Choice) -> None:
+        self.pool = pool = choice.pool
+        self.task = task = choice.task
+        self.now = now = choice.now
         self.fastest = fastest = pool.fleet.fastest
-        self.candidates = _candidates(pool, task, now)
+        self.candidates = _candidates(choice)
         self.projected_finish = task.workflow.projected_finish(now, fastest)
         self.seconds_after = task.path_after / fastest
         # Times are scored against this, so that the pool's units do not matter. The share of the
         # spans keeps a tiny task's differences from looking large.
-        spans = task.workflow.dag.critical_path / fastest + pool.typical_span
+        spans = task.workflow.critical_path / fastest + pool.typical_span
         self.unit = task.workload / fastest + 0.002 * spans
 
-    @property
+    @cached_property
     def mean_speed(self) -> float:
-        return self.pool.fleet.capacity / len(self.pool.fleet.machines)
+        return fmean(machine.speed for machine in self.pool.fleet.machines)
 
     @cached_property
     def mean_busy_seconds(self) -> float:
@@ -103,25 +108,21 @@ class Situation:
         return Lookahead(workflow_finish, summed_finish, used)
 
 
-def _candidates(pool: Pool, task: Task, now: float) -> list[Candidate]:
+def _candidates(choice: Choice) -> list[Candidate]:
     """One for each band, in the pool's order of machines, so that ties fall as they do in `eft`."""
-    candidates = []
-    faster_capacity = 0.0
-    workload = task.workload
-    for band in pool.fleet.bands:
-        free_at = []
-        best, best_start, best_finish, capacity = band[0], now, inf, 0.0
-        for machine in band:
-            start = machine.free_at if machine.free_at > now else now
-            free_at.append(start)
-            capacity += machine.speed
-            finish = start + workload / machine.speed
-            if finish < best_finish:
-                best, best_start, best_finish = machine, start, finish
-        free_at.sort()
-        candidates.append(
-            Candidate(best, best_start, best_finish, free_at, capacity, faster_capacity)
-        )
+    bands: list[list[Option]] = [[] for _ in choice.pool.fleet.bands]
+    for option in choice.options:
+        bands[option.machine.band].append(option)
+    candidates, now, faster_capacity = [], choice.now, 0.0
+    for options in filter(None, bands):
+        best, free_at, capacity = options[0], [], 0.0
+        for option in options:
+            slots = option.machine.plan.free_at
+            free_at += [time if time > now else now for time in slots]
+            capacity += option.machine.speed * len(slots)
+            if option.finish < best.finish:
+                best = option
+        candidates.append(Candidate(best, sorted(free_at), capacity, faster_capacity))
         faster_capacity += capacity
     candidates.sort(key=lambda candidate: candidate.machine.position)
     return candidates

@@ -22,7 +22,6 @@ def mean_ranks(values: Floats) -> NDArray[np.float64]:
     return ranks
 
 
-def best_ranked(tied: list[int], values: Floats, prior: Floats) -> int:
+def best_ranked(tied: list[int], ranks: Sequence[float], prior: Floats) -> int:
     """The tied action with the lowest mean rank. Where ranks tie too, the earliest finish."""
-    ranks = mean_ranks(values[:, tied])
     return tied[min(range(len(tied)), key=lambda i: (ranks[i], -prior[tied[i]]))]

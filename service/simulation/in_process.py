@@ -1,46 +1,69 @@
-"""A policy and the core state machine, as a scheduler that the simulated engine can call."""
+"""A policy and the service's own request handling, without HTTP or a journal."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from service.core import commands
-from service.core.events import MachinesDeclared, MachineSpec, TaskFinished, WorkflowSubmitted
-from service.core.pool import Pool
+from service.core.events import MachinesDeclared, TaskAssigned, WorkflowSubmitted
+from service.core.placement import NoMachineFitsError
+from service.core.pool import FINISHED_TASKS_KEPT, Pool
+from service.core.reports import Report
+from service.core.specs import MachineSpec
+from service.dispatch import assigning, batching, reporting, syncing
+from service.dispatch.asks import Ask, task_of
+from service.dispatch.ledger import Ledger
 from service.policies.base import Policy
 from service.simulation import engine
 from service.simulation.scenario import Arrival, Outcome, Scenario
+from service.simulation.scheduler import Placement
 
 
 class InProcessScheduler:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, learns_estimates: bool = True) -> None:
         self.policy = policy
-        self.pool = Pool(finished_tasks_kept=0)
+        # Keeping fewer than the service does spares the garbage collector.
+        self.pool = Pool(FINISHED_TASKS_KEPT // 100, learns_estimates)
         self.answers_by_policy: Counter[str] = Counter()
 
-    def declare(self, machines: Sequence[MachineSpec]) -> None:
-        self.pool.apply(MachinesDeclared("virtual", tuple(machines)))
+    def declare(self, machines: Sequence[MachineSpec], now: float) -> None:
+        self.pool.apply(MachinesDeclared("virtual", tuple(machines), now))
 
     def submit(self, arrival: Arrival) -> None:
-        self.pool.apply(WorkflowSubmitted(*arrival))
+        self.pool.apply(WorkflowSubmitted(arrival.time, arrival.workflow_id, arrival.dag))
 
-    def assign(
-        self, workflow_id: str, task_ids: list[str], now: float
-    ) -> Iterator[tuple[str, str]]:
-        pool = self.pool
-        workflow = pool.workflow(workflow_id)
-        for task in self.policy.order([workflow.task(task_id) for task_id in task_ids]):
-            decision = self.policy.decide(pool, task, now)
-            pool.apply(
-                commands.assign_task(
-                    pool, task, decision.machine, now, decision.policy, decision.model_version
-                )
-            )
-            self.answers_by_policy[decision.policy] += 1
-            yield task.id, decision.machine.id
+    def assign_each(self, asks: Sequence[Ask], now: float) -> Iterator[Placement]:
+        if self.policy.ranked and not asks[0].spec:
+            asks = sorted(asks, key=lambda ask: task_of(self.pool, ask).urgency)
+        for ask in asks:
+            ledger = Ledger(self.pool)
+            try:
+                placed = assigning.assign(ledger, self.policy, ask, now)
+            except NoMachineFitsError:
+                continue
+            ledger.apply_rest()
+            yield self._counted(placed.assignment)
 
-    def finish(self, workflow_id: str, task_id: str, now: float) -> None:
-        self.pool.apply(TaskFinished(now, workflow_id, task_id))
+    def assign_batch(
+        self, asks: Sequence[Ask], now: float, defer: bool
+    ) -> tuple[list[Placement], float | None]:
+        batch = batching.assign_batch(Ledger(self.pool), self.policy, asks, now, defer)
+        again = min((deferred.offer_again_by for deferred in batch.deferred), default=None)
+        return [self._counted(placed.assignment) for placed in batch.placed], again
+
+    def report(self, report: Report) -> list[tuple[str, str]]:
+        ledger = Ledger(self.pool)
+        receipt = reporting.apply_reports(ledger, [report], wall_time=0.0)
+        ledger.apply_rest()
+        return [(task.workflow.id, task.id) for task in receipt.place_again]
+
+    def sync(self, state: syncing.EngineState, now: float) -> None:
+        syncing.sync(Ledger(self.pool), state, "virtual", now)
+
+    def _counted(self, answer: TaskAssigned) -> Placement:
+        self.answers_by_policy[answer.policy] += 1
+        return Placement(
+            answer.workflow_id, answer.task_id, answer.machine_id, answer.assignment_id
+        )
 
 
-def simulate(scenario: Scenario, policy: Policy) -> Outcome:
-    return engine.run(scenario, InProcessScheduler(policy))
+def simulate(scenario: Scenario, policy: Policy, learns_estimates: bool = True) -> Outcome:
+    return engine.run(scenario, InProcessScheduler(policy, learns_estimates))

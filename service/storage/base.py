@@ -1,6 +1,7 @@
 """What the service asks of a store."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from service.core.errors import UnavailableError
@@ -19,13 +20,15 @@ class SequenceError(StoreError):
     """The journal does not end where the writer believed. Nothing was written."""
 
 
-class BufferedTransition(NamedTuple):
-    """A transition to append with a journal entry, under that decision's number in its pool."""
+class Transitions(NamedTuple):
+    """To append with a journal entry, each under its decision's number in the pool."""
 
-    number: int
-    data: bytes
+    numbered: Sequence[tuple[int, bytes]]
     # The buffer may drop the transitions up to this number.
     drop_through: int
+
+
+NO_TRANSITIONS = Transitions((), 0)
 
 
 class Store(ABC):
@@ -44,7 +47,7 @@ class Store(ABC):
 
     @abstractmethod
     def append(
-        self, pool: str, sequence: int, entry: bytes, transition: BufferedTransition | None = None
+        self, pool: str, sequence: int, entry: bytes, transitions: Transitions = NO_TRANSITIONS
     ) -> None:
         """Write both or neither, and only if `sequence` is the journal's next number."""
 

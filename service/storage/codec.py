@@ -1,83 +1,79 @@
 """The stored form of events: a journal entry is a JSON list of them, applied as one.
 
-The names here are the format. They do not follow renames in the code.
+An object holds its class's fields under their own names, less those that have their defaults. So
+those names and defaults are the format: a test pins them, and a rename needs a mapping here.
 """
 
 import json
 from collections.abc import Sequence
+from dataclasses import fields
+from functools import cache
 from typing import Any
 
-from service.core.dag import Dag, TaskSpec
-from service.core.events import (
-    Event,
-    MachinesDeclared,
-    MachineSpec,
-    TaskAssigned,
-    TaskFinished,
-    WorkflowSubmitted,
-)
+from service.core import events
+from service.core.dag import Dag
+from service.core.specs import Input, MachineSpec, TaskSpec
+
+_TYPES: dict[str, type[events.Event]] = {
+    "machines_declared": events.MachinesDeclared,
+    "machine_changed": events.MachineChanged,
+    "workflow_submitted": events.WorkflowSubmitted,
+    "tasks_added": events.TasksAdded,
+    "workflow_changed": events.WorkflowChanged,
+    "task_assigned": events.TaskAssigned,
+    "task_deferred": events.TaskDeferred,
+    "task_seen": events.TaskSeen,
+    "task_finished": events.TaskFinished,
+    "task_stopped": events.TaskStopped,
+}
+_NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
-def encode_entry(events: Sequence[Event]) -> bytes:
-    fields = [_to_json(event) for event in events]
-    return json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()
+def encode_entry(entry: Sequence[events.Event]) -> bytes:
+    objects = [{"type": _NAMES[type(event)], **plain_fields(event)} for event in entry]
+    return json.dumps(
+        objects, separators=(",", ":"), allow_nan=False, default=plain_fields
+    ).encode()
 
 
-def decode_entry(entry: bytes) -> list[Event]:
-    return [_from_json(fields) for fields in json.loads(entry)]
+def decode_entry(entry: bytes) -> list[events.Event]:
+    return [_event(stored) for stored in json.loads(entry)]
 
 
-def _to_json(event: Event) -> dict[str, Any]:
-    match event:
-        case MachinesDeclared():
-            machines = [{"id": m.id, "speed": m.speed} for m in event.machines]
-            return {"type": "machines_declared", "clock": event.clock, "machines": machines}
-        case WorkflowSubmitted():
-            return {
-                "type": "workflow_submitted",
-                "time": event.time,
-                "workflow_id": event.workflow_id,
-                "tasks": [
-                    {"id": s.id, "workload": s.workload, "type": s.type, "parents": s.parents}
-                    for s in event.dag.specs
-                ],
-            }
-        case TaskAssigned():
-            return {
-                "type": "task_assigned",
-                "time": event.time,
-                "assignment_id": event.assignment_id,
-                "workflow_id": event.workflow_id,
-                "task_id": event.task_id,
-                "machine_id": event.machine_id,
-                "expected_start": event.expected_start,
-                "expected_finish": event.expected_finish,
-                "policy": event.policy,
-                "model_version": event.model_version,
-            }
-        case TaskFinished():
-            return {
-                "type": "task_finished",
-                "time": event.time,
-                "workflow_id": event.workflow_id,
-                "task_id": event.task_id,
-            }
+def plain_fields(value: Any) -> dict[str, Any]:
+    """A dataclass's fields that differ from their defaults, with a DAG as its `tasks`."""
+    plain = {}
+    for name, default in _defaults(value.__class__):
+        field = getattr(value, name)
+        if isinstance(field, Dag):
+            plain["tasks"] = field.specs
+        elif field != default:
+            plain[name] = field
+    return plain
 
 
-def _from_json(fields: dict[str, Any]) -> Event:
-    match fields.pop("type"):
-        case "machines_declared":
-            machines = tuple(MachineSpec(m["id"], m["speed"]) for m in fields["machines"])
-            return MachinesDeclared(fields["clock"], machines)
-        case "workflow_submitted":
-            dag = Dag(
-                TaskSpec(task["id"], task["workload"], task["type"], tuple(task["parents"]))
-                for task in fields["tasks"]
-            )
-            return WorkflowSubmitted(fields["time"], fields["workflow_id"], dag)
-        case "task_assigned":
-            return TaskAssigned(**fields)
-        case "task_finished":
-            return TaskFinished(**fields)
-        case unknown:
-            raise ValueError(f"unknown event type {unknown!r}")
+@cache
+def _defaults(kind: Any) -> list[tuple[str, Any]]:
+    return [(field.name, field.default) for field in fields(kind)]
+
+
+def _event(stored: dict[str, Any]) -> events.Event:
+    kind = _TYPES[stored.pop("type")]
+    if "machines" in stored:
+        stored["machines"] = tuple(MachineSpec(**_tuples(each)) for each in stored["machines"])
+    if "tasks" in stored:
+        specs = [_task(each) for each in stored.pop("tasks")]
+        earlier = {parent for spec in specs for parent in spec.parents}
+        stored["dag"] = Dag(specs, earlier if kind is events.TasksAdded else ())
+    return kind(**stored)
+
+
+def _task(stored: dict[str, Any]) -> TaskSpec:
+    inputs = [Input(**each) for each in stored.get("inputs", ())]
+    return TaskSpec(**_tuples({**stored, "inputs": inputs}))
+
+
+def _tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()
+    }

@@ -12,9 +12,10 @@ from redis.retry import Retry
 
 from service.storage.base import (
     FORMAT_VERSION,
-    BufferedTransition,
+    NO_TRANSITIONS,
     Store,
     StoreError,
+    Transitions,
     check_format,
     out_of_sequence,
 )
@@ -32,8 +33,8 @@ local last = tonumber(redis.call('HGET', KEYS[1], ARGV[1]) or 0)
 if last ~= ARGV[2] - 1 then return last end
 redis.call('XADD', KEYS[2], ARGV[2] .. '-0', 'data', ARGV[3])
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
-if ARGV[4] then
-    redis.call('XADD', KEYS[3], 'MINID', ARGV[6], ARGV[4] .. '-0', 'data', ARGV[5])
+for i = 5, #ARGV, 2 do
+    redis.call('XADD', KEYS[3], 'MINID', ARGV[4], ARGV[i] .. '-0', 'data', ARGV[i + 1])
 end
 return last
 """
@@ -66,11 +67,11 @@ class RedisStore(Store):
             return sorted(name.decode() for name in self._redis.hkeys(_HEADS))
 
     def append(
-        self, pool: str, sequence: int, entry: bytes, transition: BufferedTransition | None = None
+        self, pool: str, sequence: int, entry: bytes, transitions: Transitions = NO_TRANSITIONS
     ) -> None:
-        arguments: list[str | int | bytes] = [pool, sequence, entry]
-        if transition:
-            arguments += [transition.number, transition.data, transition.drop_through + 1]
+        arguments: list[str | int | bytes] = [pool, sequence, entry, transitions.drop_through + 1]
+        for numbered in transitions.numbered:
+            arguments += numbered
         with _translated_errors():
             last = self._append([_HEADS, _journal_key(pool), _transitions_key(pool)], arguments)
         if last != sequence - 1:

@@ -10,16 +10,17 @@ from typing import Any
 
 from service.storage.base import (
     FORMAT_VERSION,
-    BufferedTransition,
+    NO_TRANSITIONS,
     Store,
     StoreError,
+    Transitions,
     check_format,
     out_of_sequence,
 )
 
 _BUSY_SECONDS = 2.0
 # Dropping a whole window at once would hold up one request.
-_DROPPED_PER_APPEND = 4
+_DROPPED_PER_TRANSITION = 4
 
 _SCHEMA = (
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -53,7 +54,7 @@ class SqliteStore(Store):
         return [pool for (pool,) in self._read("SELECT pool FROM journal WHERE sequence = 1")]
 
     def append(
-        self, pool: str, sequence: int, entry: bytes, transition: BufferedTransition | None = None
+        self, pool: str, sequence: int, entry: bytes, transitions: Transitions = NO_TRANSITIONS
     ) -> None:
         with self._transaction() as db:
             (last,) = db.execute(
@@ -62,13 +63,12 @@ class SqliteStore(Store):
             if (last or 0) != sequence - 1:
                 raise out_of_sequence(pool, sequence, last or 0)
             db.execute("INSERT INTO journal VALUES (?, ?, ?)", (pool, sequence, entry))
-            if transition:
-                number, data, drop_through = transition
+            for number, data in transitions.numbered:
                 db.execute("INSERT INTO transitions VALUES (?, ?, ?)", (pool, number, data))
                 db.execute(
                     """DELETE FROM transitions WHERE rowid IN (SELECT rowid FROM transitions
                     WHERE pool = ? AND number <= ? ORDER BY number LIMIT ?)""",
-                    (pool, drop_through, _DROPPED_PER_APPEND),
+                    (pool, transitions.drop_through, _DROPPED_PER_TRANSITION),
                 )
 
     def entries(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:

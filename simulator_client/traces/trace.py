@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from service.core.dag import Dag
+from service.core.specs import Input, TaskSpec
 
 # A task that takes one second in a trace takes one second on a machine of this speed.
 REFERENCE_SPEED = 16.0
@@ -25,14 +26,23 @@ class Trace:
     def has_runtimes(self) -> bool:
         return self.missing_runtimes < len(self.dag)
 
-    def workloads(self, reference_speed: float, default_runtime: float | None) -> Dag:
+    def workloads(
+        self, reference_speed: float, default_runtime: float | None, with_inputs: bool = False
+    ) -> Dag:
         """The workflow to schedule. Without a default, a missing runtime stays unknown."""
 
         def workload(runtime: float | None) -> float | None:
             runtime = default_runtime if runtime is None else runtime
             return None if runtime is None else runtime * reference_speed
 
-        return Dag(replace(spec, workload=workload(spec.workload)) for spec in self.dag.specs)
+        def inputs(spec: TaskSpec) -> tuple[Input, ...]:
+            sizes = ((self.edge_bytes.get((p, spec.id)), p) for p in spec.parents if with_inputs)
+            return tuple(Input(size, parent) for size, parent in sizes if size)
+
+        return Dag(
+            replace(spec, workload=workload(spec.workload), inputs=inputs(spec))
+            for spec in self.dag.specs
+        )
 
     def in_seconds(self) -> Dag:
         """With missing runtimes as zero."""

@@ -1,10 +1,11 @@
 """The service as a real process, on both stores."""
 
+import signal
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import count
 
 import psutil
 import pytest
@@ -16,7 +17,7 @@ from service.policies.networks import weights_of
 from service.policies.rules import EFT
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
-from simulator_client.http_scheduler import PoolClient
+from simulator_client.pool_client import PoolClient
 from simulator_client.runs import run_over_http
 from support.builders import dag, machines, publish, scrambled_networks, stream
 from support.processes import COMMAND, has_ended, metric, run_command, wait_for
@@ -116,27 +117,43 @@ def test_the_learner_swaps_weights_under_concurrent_requests(start_server, store
 def test_every_answer_comes_whole_from_the_version_that_it_names(start_server, tmp_path):
     """Each probe meets idle machines and the same history, so only the weights can differ."""
     architecture = Architecture(prior_weight=0, actor_hidden=8, critic_hidden=8, members=1)
-    speeds, probe = machines(**{f"m{s}": s for s in (1, 2, 4, 8, 16, 32)}), dag(a=32)
+    speeds = machines(**{f"m{s}": s for s in (1, 2, 4, 8, 16, 32)})
     server = start_server("--learner", "external")
     folder = PoolModels(tmp_path / "data", Model.load()).store("p").folder
-    scenario = Scenario(speeds, [Arrival(1000.0 * i, str(i), probe) for i in range(600)])
-    publish(folder, scrambled_networks(architecture))
-    ensembles = {1: Model.load(folder).ensemble()}
-    seeds = count(1)
+    versions = [scrambled_networks(architecture, seed) for seed in range(7)]
+    publish(folder, versions[0])
+    answered = []
+    with closing(PoolClient(server.url, "p")) as client:
+        client.call("/machines", {"machines": speeds, "clock": "virtual"})
+        for number in range(20_000):
+            ids = {"workflow_id": str(number), "task_id": str(number)}
+            body = {"task_id": str(number), "task": {"workload": 32}, "time": 1000 * number}
+            answer = client.call("/assign", body)
+            finished = {"type": "task_finished", **ids, "time": answer["expected_finish"]}
+            client.call("/events", {"events": [finished]})
+            version = answer["model_version"]
+            if version == len(versions):
+                break
+            # Requests go on without a pause while the swap happens.
+            if not answered or version != answered[-1][0]:
+                publish(folder, versions[version])
+            answered.append((version, answer["machine_id"]))
 
-    def publish_and_wait(done):
-        if done % 100 == 0 and done < 600:
-            networks = scrambled_networks(architecture, next(seeds))
-            version = publish(folder, networks).version
-            ensembles[version] = Ensemble(architecture, weights_of(networks), version)
-            wait_for(lambda: server.status("p")["model"]["version"] == version, "the swap")
+    probes = Scenario(speeds, [Arrival(1000 * i, str(i), dag(a=32)) for i in range(len(answered))])
+    ensembles = [Ensemble(architecture, weights_of(networks), 0) for networks in versions]
+    expected = [simulate(probes, ensemble).placements for ensemble in ensembles]
+    assert answered == [(v, speeds[expected[v - 1][i]].id) for i, (v, _) in enumerate(answered)]
+    assert {version for version, _ in answered} == set(range(1, 7))
+    assert len({machine for _, machine in answered}) > 2
 
-    placements = replay(server, scenario, after_workflow=publish_and_wait).outcome.placements
-    expected = [
-        simulate(scenario, ensembles[v]).placements[100 * v - 100 : 100 * v] for v in ensembles
-    ]
-    assert placements == [machine for hundred in expected for machine in hundred]
-    assert len(set(placements)) > 2
+
+def test_sigterm_does_not_wait_for_a_stalled_client(start_server):
+    server = start_server()
+    with socket.create_connection(("127.0.0.1", server.port)) as stalled:
+        stalled.sendall(b"POST /assign HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n\r\n{")
+        server.status()
+        server.process.terminate()
+        assert server.process.wait(timeout=60) == -signal.SIGTERM
 
 
 def test_a_killed_learner_comes_back_and_none_outlives_the_server(start_server):
@@ -175,6 +192,7 @@ def test_a_bad_start_is_one_clear_line(start_server, tmp_path):
     (tmp_path / "broken" / "journal.sqlite3").write_text("not a database" * 100)
     for flags, words in [
         (["--port", taken], f"cannot listen on 127.0.0.1:{taken}"),
+        (["--port", 0, "--data-dir", tmp_path / "data"], "another server is using"),
         (["--port", 0, "--model", tmp_path / "nothing"], "no model in"),
         (["--port", 0, "--data-dir", tmp_path / "broken"], "journal.sqlite3"),
         (["--port", 0, "--redis-url", "localhost"], "Redis URL"),

@@ -1,14 +1,10 @@
 import time
-from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
-from fastapi.testclient import TestClient
 
-from service.api.app import create_app
 from service.api.middleware import MAX_BODY_BYTES
-from service.settings import Settings
-from support.processes import metric
+from support.processes import metric, post
 
 MACHINES = [{"id": "slow", "speed": 1}, {"id": "fast", "speed": 4}]
 CHAIN = {
@@ -18,26 +14,12 @@ CHAIN = {
 
 
 @pytest.fixture
-def open_client(tmp_path):
-    with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(
-            TestClient(create_app(Settings(data_dir=tmp_path, **{"learner": "off", **settings})))
-        )
-
-
-@pytest.fixture
 def client(open_client):
     """A virtual pool in which CHAIN arrived at time 100."""
     client = open_client()
     post(client, "/machines", machines=MACHINES, clock="virtual")
     post(client, "/workflows", **CHAIN, time=100)
     return client
-
-
-def post(client, path, **body):
-    response = client.post(path, json=body)
-    assert response.status_code == 200, response.text
-    return response.json()
 
 
 def finished(task_id, **fields):
@@ -55,16 +37,14 @@ def test_a_workflow_from_submission_to_flowtime(client):
         "policy": "raise",
         "model_version": 1,
     }
-    assert client.get("/status").json()["machines"][1] == MACHINES[1] | {
-        "queued": 1,
-        "free_at": 110,
-    }
-    post(client, "/events", events=[finished("a", time=111, assignment_id="a1")])
+    fast = client.get("/status").json()["machines"][1]
+    assert (fast["id"], fast["queued"], fast["free_at"]) == ("fast", 1, 110)
+    post(client, "/events", events=[finished("a", time=110, assignment_id="a1")])
     workflow = client.get("/workflows/w").json()
     assert [task["status"] for task in workflow["tasks"]] == ["finished", "ready"]
     assert (workflow["status"], workflow["flowtime"]) == ("running", None)
 
-    assert post(client, "/assign", workflow_id="w", task_id="b")["expected_finish"] == 113
+    assert post(client, "/assign", workflow_id="w", task_id="b", time=111)["expected_finish"] == 113
     post(client, "/events", events=[finished("b", time=113)])
     workflow = client.get("/workflows/w").json()
     assert (workflow["status"], workflow["flowtime"], workflow["lower_bound"]) == (
@@ -168,14 +148,14 @@ def test_a_refusal_names_its_cause_and_changes_nothing(client, path, body, statu
         (b'{"machines": [{"id": "\\ud800", "speed": 1}]}', "machines[0].id"),
         (b'{"machines": [', "not JSON"),
         (b"[]", "JSON object"),
-        (b"\xff\xfe\xfd", "body"),
+        (b"\xff\xfe\xfd", "UTF-8"),
     ],
 )
 def test_what_only_raw_bytes_can_say_is_refused_too(client, content, words):
     response = client.post(
         "/machines", content=content, headers={"Content-Type": "application/json"}
     )
-    assert response.status_code in (400, 422)
+    assert response.status_code == 422
     assert words in response.json()["detail"]
 
 
@@ -214,6 +194,14 @@ def test_a_workflow_can_wait_for_the_first_machines(open_client):
         "fast",
         "eft",
         None,
+    )
+
+
+def test_a_virtual_clock_cannot_follow_wall_times(open_client):
+    client = open_client()
+    post(client, "/workflows", **CHAIN)
+    assert (
+        client.post("/machines", json={"machines": MACHINES, "clock": "virtual"}).status_code == 409
     )
 
 

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
+from service.core.reports import Report
 from simulator_client import http_scheduler
 from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
 
@@ -42,13 +43,31 @@ def test_replay_and_simulate_agree_on_generated_dax_files(start_server, tmp_path
     assert "'mine' is in use" in run_command(*replay, "--api-key", "clé").stderr
 
 
+def test_a_distorted_scenario_is_set_beside_eft_on_the_hints_and_on_the_truth():
+    distortions = ["--hide", "both", "--slow", "s96-1=0.25", "--noise", 0.2, "--failure-rate", 0.05]
+    report = run_json("simulate", "-n", 40, "--ask", "batch", *distortions)
+    assert report["lower_bound"] < report["rules"]["eft-on-truth"] < report["rules"]["eft-on-hints"]
+    assert report["mean_flowtime"] < report["rules"]["eft-on-hints"]
+    assert sum(report["answers_by_policy"].values()) > report["tasks"]
+
+
+def test_a_files_edge_bytes_count_where_machines_have_bandwidth(tmp_path):
+    (tmp_path / "pool.yml").write_text("- {speed: 16, slots: 2, bandwidth: 1, count: 2}\n")
+    report = run_json(
+        "simulate", SAMPLES / "diamond-2.1.xml", "--machines", tmp_path / "pool.yml", "-n", 1
+    )
+    assert (report["machines"], report["mean_flowtime"]) == (2, 14.5)
+
+
 def test_a_paced_replay_waits_for_each_events_time(monkeypatch):
     sleeps = []
     clock = SimpleNamespace(monotonic=lambda: 500 + sum(sleeps), sleep=sleeps.append)
     monkeypatch.setattr(http_scheduler, "time", clock)
-    scheduler = http_scheduler.HttpScheduler(SimpleNamespace(call=lambda *_: None), speedup=10)
+    scheduler = http_scheduler.HttpScheduler(
+        SimpleNamespace(call=lambda *_: {"place_again": []}), speedup=10
+    )
     for now in (1000, 1020, 1020, 1050):
-        scheduler.finish("w", "a", now)
+        scheduler.report(Report("task_finished", now, "w", "a"))
     assert sleeps == [0, 2, 0, 3]
 
 
@@ -72,6 +91,10 @@ def test_replay_says_when_there_is_no_service():
         (["--compare", "best"], "eft-ranked"),
         (["mosaic:30"], "montage"),
         (["--default-runtime", "nan"], "--default-runtime"),
+        (["--slow", "s96-9=0.5"], "s96-4"),
+        (["--slow", "s96-1"], "MACHINE=FACTOR"),
+        (["--noise", "-1"], "noise"),
+        (["--failure-rate", "1"], "--failure-rate"),
         (["--arrivals", "a.csv", "--rate", "3"], "not both"),
     ],
 )

@@ -2,17 +2,19 @@ import math
 
 import pytest
 
-from service.core.dag import Dag, TaskSpec
+from service.core.dag import Dag
 from service.core.errors import InvalidInputError
-from support.builders import dag
+from service.core.specs import TaskSpec
+from support.builders import dag, pool_with
 
 
 def test_paths_of_a_diamond():
     diamond = dag(a=1, b=(2, "a"), c=(5, "a"), d=(3, "b", "c", "c"))
-    assert diamond.path_after == [8, 3, 3, 0]
-    assert diamond.lightest_path_after == [5, 3, 3, 0]
+    workflow = pool_with(diamond, m=1).workflow("w")
+    assert [task.path_after for task in workflow.tasks] == [8, 3, 3, 0]
+    assert [workflow.lightest_path_after(task) for task in workflow.tasks] == [5, 3, 3, 0]
     assert (diamond.critical_path, diamond.total_work, diamond.edge_count) == (9, 11, 4)
-    assert diamond.children[0] == [2, 1]
+    assert [child.id for child in workflow.task("a").children] == ["c", "b"]
 
 
 @pytest.mark.parametrize(

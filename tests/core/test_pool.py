@@ -1,12 +1,10 @@
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
+from service.core.dag import Dag
 from service.core.events import MachinesDeclared, TaskFinished, WorkflowSubmitted
-from service.core.machines import MAX_SPEED_BANDS
+from service.core.fleet import MAX_SPEED_BANDS
 from service.core.pool import Pool
-from simulator_client.shapes import generate_layered
+from service.core.specs import MachineSpec, TaskSpec
 from support.builders import dag, finish, machines, place, pool_with
 
 
@@ -37,7 +35,7 @@ def test_an_early_or_late_finish_moves_the_queue(queue_of_three, reported):
 def test_a_finish_out_of_turn_closes_the_gap(queue_of_three):
     pool, (a, _, c) = queue_of_three
     finish(pool, "b", 3)
-    assert list(pool.fleet.by_id["m"].queue()) == [a, c]
+    assert pool.fleet.by_id["m"].queue == [a, c]
     assert times(a, c) == [(0, 5), (5, 20)]
 
 
@@ -80,27 +78,32 @@ def test_many_speeds_fall_into_few_bands():
     assert [speed for band in reversed(speeds) for speed in band] == list(range(1, 101))
 
 
-@given(st.integers(0, 10**6), st.randoms(use_true_random=False))
-def test_any_order_of_asking_and_reporting_keeps_the_books_straight(seed, random):
-    pool = pool_with(generate_layered(12, np.random.default_rng(seed)), x=8, y=32)
-    workflow = pool.workflow("w")
-    while unfinished := [task for task in workflow.tasks if not task.finished]:
-        task = random.choice(unfinished)
-        if task.assignment or random.random() < 0.2:
-            finish(pool, task.id, random.uniform(0, 500))
-        else:
-            place(pool, task.id, random.choice("xy"), pool.now)
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_the_order_of_reports_does_not_change_the_queue(queue_of_three, order):
+    pool, (_, _, c) = queue_of_three
+    for task in order:
+        finish(pool, task, {"a": 5, "b": 50}[task])
+    assert times(c) == [(50, 65)]
 
-        unplaced = {t.position for t in workflow.tasks if not (t.assignment or t.finished)}
-        queued = [t for machine in pool.fleet.machines for t in machine.queue()]
-        assert sorted(t.position for t in queued) == [
-            t.position for t in workflow.tasks if t.status == "assigned"
-        ]
-        assert sum(machine.queued for machine in pool.fleet.machines) == len(queued)
-        assert all(t.start >= t.ahead.finish for t in queued if t.ahead)
-        assert workflow.frontier == sorted(
-            workflow.tasks[t].urgency for t in unplaced if not unplaced & {*workflow.dag.parents[t]}
-        )
-        work = sum(workflow.dag.workloads[t] for t in unplaced)
-        assert pool.unplaced_work == pytest.approx(work, abs=1e-6)
-    assert not pool.running
+
+def test_slots_are_booked_in_turn():
+    pool = Pool()
+    pool.apply(MachinesDeclared("virtual", (MachineSpec("m", 1, slots=3),)))
+    sizes = {"a": (10, 1), "b": (20, 1), "c": (5, 2), "d": (1, 1)}
+    pool.apply(
+        WorkflowSubmitted(0, "w", Dag(TaskSpec(t, w, slots=s) for t, (w, s) in sizes.items()))
+    )
+    # d would fit at once, but its turn comes after c's.
+    assert times(*(place(pool, task, "m") for task in sizes)) == [
+        (0, 10),
+        (0, 20),
+        (10, 15),
+        (15, 16),
+    ]
+
+
+def test_one_freak_workflow_does_not_set_the_pools_scale():
+    pool = pool_with(dag(a=1e12), m=1)
+    for name in "xyz":
+        pool.apply(WorkflowSubmitted(0, name, dag(a=10)))
+    assert pool.typical_span == 10

@@ -6,7 +6,7 @@ import pytest
 from service.learning.buffer import BUFFERED_WINDOWS, droppable_through
 from service.learning.learner import Learner
 from service.learning.models import Model, PoolModels
-from service.storage.base import BufferedTransition
+from service.storage.base import Transitions
 from service.storage.opening import open_store
 from support.builders import decisions_of, stream
 
@@ -30,7 +30,7 @@ def models(tmp_path):
 def buffer(store, transitions, first=1, pool="p"):
     for number, step in enumerate(transitions, first):
         data = step if isinstance(step, bytes) else step.encode()
-        store.append(pool, number, b"[]", BufferedTransition(number, data, 0))
+        store.append(pool, number, b"[]", Transitions([(number, data)], 0))
 
 
 def test_a_window_waits_for_the_transition_after_it(store, models, transitions):
@@ -77,4 +77,5 @@ def test_a_window_of_nan_never_spoils_the_weights(store, models, transitions):
 
 def test_only_learned_or_overflowing_transitions_may_be_dropped():
     assert droppable_through(newest=50, cursor=20, window=10) == 20
+    assert droppable_through(newest=5, cursor=20, window=10) == 0  # The store was wiped.
     assert droppable_through(newest=500, cursor=20, window=10) == 500 - 10 * BUFFERED_WINDOWS

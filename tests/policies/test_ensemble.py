@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from service.core.dag import MAX_WORKLOAD, Dag
-from service.core.events import MAX_SPEED, MIN_SPEED, MachineSpec
+from service.core.dag import Dag
+from service.core.specs import MAX_SPEED, MAX_WORKLOAD, MIN_SPEED, MachineSpec
 from service.learning.models import Model
 from service.policies.architecture import Architecture
 from service.policies.ensemble import Ensemble, critic_set_for
@@ -17,6 +17,7 @@ from service.policies.voting import most_voted
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
 from support.builders import (
+    choice_for,
     dag,
     decisions_of,
     machines,
@@ -56,7 +57,7 @@ def test_units_do_not_matter():
             Arrival(
                 time * seconds, name, Dag(replace(s, workload=s.workload * work) for s in d.specs)
             )
-            for time, name, d in scenario.arrivals
+            for time, name, d, _ in scenario.arrivals
         ],
     )
     ensemble = Model.load().ensemble()
@@ -70,7 +71,7 @@ def test_the_majority_decides_and_the_chosen_critics_settle_a_tie():
         step = decision.transition
         leaders = most_voted(step.votes)
         assert step.action in leaders
-        assert decision.tied == (len(leaders) > 1)
+        assert bool(decision.tie_break) == (len(leaders) > 1)
         if len(leaders) == 2:
             preferred = {}
             for name, critics in ensemble.critics.items():
@@ -92,8 +93,12 @@ def test_eft_answers_when_the_model_fails(damage):
         name = f"actors.{member}.head.1.weight"
         weights[name] = damage(weights[name])
     pool = pool_with(dag(a=1), slow=1, fast=2)
-    decision = Ensemble(Architecture(), weights, 1).decide(pool, pool.workflow("w").task("a"), 0)
-    assert (decision.machine.id, decision.policy, decision.model_version) == ("fast", "eft", None)
+    decision = Ensemble(Architecture(), weights, 1).decide(choice_for(pool, "a"))
+    assert (decision.option.machine.id, decision.policy, decision.model_version) == (
+        "fast",
+        "eft",
+        None,
+    )
     assert decision.failure is not None
 
 
@@ -109,7 +114,7 @@ def test_the_ensemble_itself_answers_at_the_extremes(workloads, speeds):
 
 def test_the_lookahead_sees_a_more_urgent_sibling():
     pool = pool_with(dag(short=4, long=16), slow=1, fast=4)
-    on_slow, on_fast = Situation(pool, pool.workflow("w").task("short"), 0).lookaheads()
+    on_slow, on_fast = Situation(choice_for(pool, "short")).lookaheads()
     assert (on_slow.workflow_finish, on_fast.workflow_finish) == (4, 5)
 
 

@@ -1,5 +1,7 @@
 """The path that serves, held to the PyTorch Geometric modules."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -14,25 +16,23 @@ from service.policies.situation import Situation
 from service.policies.stacked import StackedActors, StackedCritics
 from service.simulation.in_process import simulate
 from simulator_client.machines import paper_machines
-from support.builders import Spy, dag, pool_with, scrambled_networks, stream
+from support.builders import Spy, choice_for, dag, pool_with, scrambled_networks, stream
 
 
 def whole_graph(situation, features, number):
     """Appendix C's graph for one candidate, with every unfinished task in the pool."""
     pool, focus = situation.pool, situation.task
-    tasks = [t for workflow in pool.running.values() for t in workflow.tasks if not t.finished]
+    tasks = [t for workflow in pool.running.values() for t in workflow.tasks if not t.done]
     node = {task: i for i, task in enumerate(tasks)}
     edges = {(i, i) for i in range(len(tasks))}
     for task in tasks:
-        workflow = task.workflow
-        for relatives in (workflow.dag.parents, workflow.dag.children):
-            near = [workflow.tasks[i] for i in relatives[task.position][:MAX_NEIGHBOURS]]
-            edges |= {(node[other], node[task]) for other in near if other in node}
+        for relatives in (task.parents, task.children):
+            edges |= {(node[t], node[task]) for t in relatives[:MAX_NEIGHBOURS] if t in node}
     for machine in pool.fleet.machines:
-        queue = [node[task] for task in machine.queue()]
+        queue = [node[task] for task in machine.queue]
         if machine is situation.candidates[number].machine:
             queue.append(node[focus])
-        edges |= {*zip(queue, queue[1:], strict=False), *zip(queue[1:], queue, strict=False)}  # noqa: RUF007
+        edges |= {*pairwise(queue), *pairwise(reversed(queue))}
     nodes = features.nodes(situation, tasks, situation.unit)
     nodes[node[focus]] = features.focus_rows(situation)[number]
     return torch.tensor(nodes), torch.tensor(sorted(edges)).T, node[focus]
@@ -44,9 +44,9 @@ def case(request):
     architecture = PROFILES[request.param].architecture
     features, states = FEATURE_SETS[architecture.features], []
 
-    def look(pool, task, now, _):
-        if pool.assignment_count % 23 == 0:
-            situation = Situation(pool, task, now)
+    def look(choice, _):
+        if choice.pool.assignment_count % 23 == 0:
+            situation = Situation(choice)
             whole = [whole_graph(situation, features, n) for n in range(len(situation.candidates))]
             states.append(
                 (task_field(situation, features), system_graph(situation, features), whole)
@@ -100,6 +100,6 @@ def test_graphs_stay_small_beside_thousands_of_neighbours():
     parents = {f"p{i}": 1 for i in range(3000)}
     children = {f"c{i}": (1, "hub") for i in range(3000)}
     pool = pool_with(dag(**parents, hub=(1, *parents), **children), slow=1, fast=2)
-    situation = Situation(pool, pool.workflow("w").task("hub"), 0.0)
+    situation = Situation(choice_for(pool, "hub"))
     assert len(task_field(situation, FEATURE_SETS["default"]).nodes) == 1 + 2 * MAX_NEIGHBOURS
     assert len(system_graph(situation, FEATURE_SETS["default"]).nodes) <= MAX_SYSTEM_NODES

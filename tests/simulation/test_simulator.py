@@ -8,7 +8,7 @@ from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
 from simulator_client.arrivals import NamedDag, poisson_arrivals
 from simulator_client.shapes import SHAPES, generate
-from support.builders import dag, machines, place, pool_with
+from support.builders import choice_for, dag, finish, machines, place, pool_with
 
 
 def test_a_schedule_worked_out_by_hand():
@@ -36,10 +36,11 @@ def test_ranked_eft_gives_the_fast_machine_to_the_longest_path():
 )
 def test_each_rule_has_its_own_value(rule, expected):
     pool = pool_with(dag(x=2, y=24, a=8, after=(16, "a")), slow=1, middle=2, fast=4)
-    place(pool, "x", "middle")  # Free at 1.
-    place(pool, "y", "fast")  # Free at 6.
-    task = pool.workflow("w").task("a")
-    assert RULES[rule].decide(pool, task, now=10).machine.id == expected
+    place(pool, "x", "middle")
+    place(pool, "y", "fast")
+    finish(pool, "x", 1)
+    finish(pool, "y", 6)
+    assert RULES[rule].decide(choice_for(pool, "a", now=10)).option.machine.id == expected
 
 
 @pytest.mark.parametrize("shape", SHAPES)

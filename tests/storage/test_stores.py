@@ -1,17 +1,19 @@
 import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import redis
 
-from service.core import commands
-from service.core.events import MachinesDeclared, TaskAssigned, TaskFinished, WorkflowSubmitted
-from service.storage.base import BufferedTransition, SequenceError, StoreError
+from service.core import commands, events
+from service.core.dag import Dag
+from service.core.specs import Input, MachineSpec, TaskSpec
+from service.storage.base import SequenceError, StoreError, Transitions
 from service.storage.codec import decode_entry, encode_entry
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
-from support.builders import dag, machines
+from support.builders import dag
 from support.processes import wait_for
 
 
@@ -36,16 +38,14 @@ def test_each_pool_has_its_own_journal_which_outlasts_the_connection(store, tmp_
 def test_an_append_out_of_sequence_writes_nothing(store, sequence):
     store.append("p", 1, b"first")
     with pytest.raises(SequenceError):
-        store.append("p", sequence, b"again", BufferedTransition(1, b"t", 0))
+        store.append("p", sequence, b"again", Transitions([(1, b"t")], 0))
     assert store.entries("p", 0, 9) == [(1, b"first")]
     assert store.transition_range("p") == range(0)
 
 
 def test_the_buffer_drops_only_what_it_is_told_to(store):
     for number in range(1, 11):
-        store.append(
-            "p", number, b"e", BufferedTransition(number, b"%d" % number, min(number - 1, 6))
-        )
+        store.append("p", number, b"e", Transitions([(number, b"%d" % number)], min(number - 1, 6)))
     assert store.transition_range("p") == range(7, 11)
     assert store.transitions("p", after=0, limit=2) == [(7, b"7"), (8, b"8")]
     assert len(store.entries("p", 0, 99)) == 10
@@ -63,33 +63,44 @@ def test_a_newer_format_is_refused(store, tmp_path, redis_url):
 
 
 def test_the_stored_form_of_events_is_fixed():
-    stored = (
-        b'[{"type":"machines_declared","clock":"wall","machines":[{"id":"m","speed":2}]},'
-        b'{"type":"workflow_submitted","time":1,"workflow_id":"w","tasks":'
-        b'[{"id":"a","workload":null,"type":null,"parents":[]},'
-        b'{"id":"b","workload":0.1,"type":null,"parents":["a"]}]},'
-        b'{"type":"task_assigned","time":1,"assignment_id":"a1","workflow_id":"w","task_id":"a",'
-        b'"machine_id":"m","expected_start":1,"expected_finish":2,"policy":"raise",'
-        b'"model_version":3},{"type":"task_finished","time":2,"workflow_id":"w","task_id":"a"}]'
+    """Users' journals hold these lines. Add to the file, and never change one."""
+    full = TaskSpec(
+        "b", 0.1, "é", ("a",), 2, ("gpu",), ("m",), (Input(5, "a"), Input(6, None, "m"))
     )
-    events = [
-        MachinesDeclared("wall", machines(m=2)),
-        WorkflowSubmitted(1, "w", dag(a=None, b=(0.1, "a"))),
-        TaskAssigned(1, "a1", "w", "a", "m", 1, 2, "raise", 3),
-        TaskFinished(2, "w", "a"),
+    every_kind = [
+        events.MachinesDeclared(
+            "wall", (MachineSpec("m"), MachineSpec("n", 2, 3, ("gpu",), 4, 5)), 1
+        ),
+        events.MachinesDeclared("virtual", (MachineSpec("m", 1),)),
+        events.MachineChanged(1, "m", "lost"),
+        events.WorkflowSubmitted(1, "w", Dag([TaskSpec("a")])),
+        events.WorkflowSubmitted(1, "w", Dag([TaskSpec("a")]), open=True),
+        events.TasksAdded(1, "w", Dag([full], known={"a"})),
+        events.WorkflowChanged(1, "w", "closed"),
+        events.WorkflowChanged(1, "w", "cancelled", still_running=True),
+        events.TaskAssigned(1, "a1", "w", "a", "m", 1, 2, "eft", None),
+        events.TaskDeferred(1, "w", "a", 9),
+        events.TaskSeen(1, "w", "a", "m"),
+        events.TaskSeen(1, "w", "a", "m", started=False),
+        events.TaskFinished(2, "w", "a"),
+        events.TaskFinished(2, "w", "a", "m", 1, timed=False),
+        events.TaskStopped(2, "w", "a", "reset"),
+        events.TaskStopped(2, "w", "a", "cancelled", "m", still_running=True),
     ]
-    assert encode_entry(events) == stored
-    assert encode_entry(decode_entry(stored)) == stored
+    stored = Path(__file__).with_name("journal_format_1.jsonl").read_bytes().splitlines()
+    assert [encode_entry([event]) for event in every_kind] == stored
+    assert [encode_entry(decode_entry(line)) for line in stored] == stored
+    assert decode_entry(stored[5])[0].dag.specs == (full,)
 
 
 def submit(journal, name):
-    if event := commands.submit_workflow(journal.current(), name, dag(a=1), 0.0):
-        journal.commit([event])
+    with journal.transaction() as ledger:
+        if event := commands.submit_workflow(ledger.pool, name, dag(a=1), 0.0):
+            ledger.add_last(event)
 
 
 def test_a_second_writer_is_stopped_and_then_sees_the_first_ones_work(store):
     first, second = JournaledPool("p", store), JournaledPool("p", store)
-    second.current()
     submit(first, "one")
     with pytest.raises(SequenceError):
         submit(second, "two")
@@ -101,12 +112,13 @@ def test_a_damaged_entry_is_named(store):
     store.append("p", 1, b"[]")
     store.append("p", 2, b'[{"type": "task_')
     with pytest.raises(StoreError, match="entry 2 in the journal of pool 'p'"):
-        JournaledPool("p", store).current()
+        JournaledPool("p", store)
 
 
 def test_a_write_that_lands_after_its_timeout_counts_once(tmp_path, redis_server):
     with closing(open_store(tmp_path, redis_server.url)) as store:
-        journal = JournaledPool("p", store)
+        witnessed = []
+        journal = JournaledPool("p", store, lambda event, _: witnessed.append(event.workflow_id))
         submit(journal, "one")
         redis_server.process.send_signal(signal.SIGSTOP)
         with pytest.raises(StoreError):
@@ -115,5 +127,5 @@ def test_a_write_that_lands_after_its_timeout_counts_once(tmp_path, redis_server
         wait_for(lambda: store.entries("p", 1, 1), "the late write")
         submit(journal, "two")
         submit(journal, "three")
-        assert list(journal.current().running) == ["one", "two", "three"]
+        assert list(journal.current().running) == witnessed == ["one", "two", "three"]
         assert len(store.entries("p", 0, 9)) == 3

@@ -5,9 +5,11 @@ import torch
 
 from model_store import Manifest, ModelStore
 from service.core import commands
-from service.core.dag import Dag, TaskSpec
-from service.core.events import MachinesDeclared, MachineSpec, TaskFinished, WorkflowSubmitted
+from service.core.dag import Dag
+from service.core.events import MachinesDeclared, TaskFinished, WorkflowSubmitted
+from service.core.placement import Choice
 from service.core.pool import Pool
+from service.core.specs import MachineSpec, TaskSpec
 from service.learning.settings import Profile
 from service.policies.base import Policy
 from service.policies.feature_sets import FEATURE_VERSION
@@ -33,21 +35,29 @@ def machines(**speeds):
 
 
 def pool_with(workflow, **speeds):
-    """A pool in which `workflow` arrived as "w" at time 0."""
-    pool = Pool()
+    """A pool in which `workflow` arrived as "w" at time 0. It takes the hints as true."""
+    pool = Pool(learns_estimates=False)
     pool.apply(MachinesDeclared("virtual", machines(**speeds)))
     pool.apply(WorkflowSubmitted(0.0, "w", workflow))
     return pool
 
 
+def choice_for(pool, task_id, now=0.0):
+    return Choice(pool, pool.workflow("w").task(task_id), now)
+
+
 def place(pool, task_id, machine_id, now=0.0):
     task, machine = pool.workflow("w").task(task_id), pool.fleet.by_id[machine_id]
-    pool.apply(commands.assign_task(pool, task, machine, now, "test", None))
+    choice = Choice(pool, task, now)
+    [option] = [option for option in choice.options if option.machine is machine]
+    pool.apply(commands.assign_task(choice, option, "test", None))
     return task
 
 
 def finish(pool, task_id, time):
-    return pool.apply(TaskFinished(time, "w", task_id))
+    finished = pool.apply(TaskFinished(time, "w", task_id))
+    pool.fleet.look_at(pool.now)
+    return finished
 
 
 def stream(count, rate=54, seed=5, pool=None, shapes=DEFAULT_SHAPES):
@@ -56,14 +66,14 @@ def stream(count, rate=54, seed=5, pool=None, shapes=DEFAULT_SHAPES):
 
 
 class Spy(Policy):
-    """Calls `look(pool, task, now, decision)` at each of a policy's decisions."""
+    """Calls `look(choice, decision)` at each of a policy's decisions."""
 
     def __init__(self, policy, look):
         self.name, self.policy, self.look = policy.name, policy, look
 
-    def decide(self, pool, task, now):
-        decision = self.policy.decide(pool, task, now)
-        self.look(pool, task, now, decision)
+    def decide(self, choice):
+        decision = self.policy.decide(choice)
+        self.look(choice, decision)
         return decision
 
 

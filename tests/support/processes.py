@@ -43,6 +43,12 @@ def run_json(*arguments, **options):
     return json.loads(result.stdout)
 
 
+def post(client, path, **body):
+    response = client.post(path, json=body)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
 def metric(client, name, **labels):
     """The sum of the samples that have these labels."""
     return sum(
@@ -94,9 +100,7 @@ class Server:
         return match and match[1]
 
     def post(self, path, pool="default", **body):
-        response = self.client.post(path, params={"pool": pool}, json=body)
-        assert response.status_code == 200, response.text
-        return response.json()
+        return post(self.client, f"{path}?pool={pool}", **body)
 
     def status(self, pool="default"):
         return self.client.get("/status", params={"pool": pool}).json()

@@ -1,0 +1,232 @@
+"""The bodies of requests, and the core's own forms of them."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from service.core.events import Clock
+from service.core.reports import Report
+from service.core.specs import MAX_SLOTS, MAX_WORKLOAD, Input, MachineSpec, TaskSpec
+from service.dispatch.asks import Ask
+from service.dispatch.syncing import EngineState, SyncedStatus, TaskState, WorkflowState
+
+DEFAULT_POOL = "default"
+
+Id = Annotated[str, Field(min_length=1, max_length=4096)]
+Time = Annotated[
+    float,
+    Field(ge=0, le=1e15, description="Seconds: Unix time, or the caller's own in a virtual pool."),
+]
+Slots = Annotated[int, Field(ge=1, le=MAX_SLOTS)]
+
+
+class _Request(BaseModel):
+    # A typo must never become a silent default, nor `true` a speed of 1.
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class MachineIn(_Request):
+    id: Id
+    speed: float | None = Field(None, gt=0, description="Workload that one slot does in a second.")
+    slots: Slots = 1
+    labels: list[Id] | None = None
+    bandwidth: float | None = Field(None, gt=0, description="Bytes a second.")
+    available_until: Time | None = None
+
+    def spec(self) -> MachineSpec:
+        labels = tuple(sorted({*(self.labels or ())}))
+        return MachineSpec(
+            self.id, self.speed, self.slots, labels, self.bandwidth, self.available_until
+        )
+
+
+class MachinesIn(_Request):
+    machines: list[MachineIn]
+    clock: Clock | None = Field(None, description="Fixed by the pool's first request: `wall`.")
+    time: Time | None = None
+
+
+class InputIn(_Request):
+    size: float = Field(ge=0, le=1e18, description="Bytes.")
+    task_id: Id | None = Field(None, description="The parent that writes it.")
+    machine_id: Id | None = Field(None, description="Where it is, if no parent writes it.")
+
+
+class TaskDescription(_Request):
+    workload: float | None = Field(None, ge=0, le=MAX_WORKLOAD)
+    type: Id | None = Field(None, description="Workloads are learned for each type.")
+    parents: list[Id] | None = None
+    slots: Slots = 1
+    labels: list[Id] | None = Field(None, description="A machine must have all of them.")
+    candidates: list[Id] | None = Field(
+        None, min_length=1, description="The only machines allowed."
+    )
+    inputs: list[InputIn] | None = None
+
+    def spec_for(self, task_id: str) -> TaskSpec:
+        return TaskSpec(
+            task_id,
+            self.workload,
+            self.type,
+            tuple(self.parents or ()),
+            self.slots,
+            tuple(self.labels or ()),
+            None if self.candidates is None else tuple(self.candidates),
+            tuple(Input(i.size, i.task_id, i.machine_id) for i in self.inputs or ()),
+        )
+
+
+class TaskIn(TaskDescription):
+    id: Id
+
+    def spec(self) -> TaskSpec:
+        return self.spec_for(self.id)
+
+
+class WorkflowIn(_Request):
+    id: Id
+    tasks: list[TaskIn]
+    open: bool = Field(False, description="It takes more tasks, until it is closed.")
+    time: Time | None = None
+
+
+class TasksIn(_Request):
+    workflow_id: Id
+    tasks: list[TaskIn]
+    time: Time | None = None
+
+
+class AskIn(_Request):
+    workflow_id: Id | None = Field(None, description="Without it, a described task stands alone.")
+    task_id: Id
+    task: TaskDescription | None = Field(None, description="For a task that was not submitted.")
+
+    def ask(self) -> Ask:
+        return Ask(
+            self.workflow_id, self.task_id, self.task.spec_for(self.task_id) if self.task else None
+        )
+
+
+class AssignIn(AskIn):
+    time: Time | None = None
+    explain: bool = False
+
+
+class BatchIn(_Request):
+    tasks: list[AskIn]
+    defer: bool = Field(False, description="Leave unplaced the tasks that would only queue.")
+    time: Time | None = None
+    explain: bool = False
+
+
+class _Event(_Request):
+    time: Time | None = None
+
+    def report(self) -> Report:
+        return Report(**self.__dict__)
+
+
+class _TaskEvent(_Event):
+    workflow_id: Id
+    task_id: Id
+    assignment_id: Id | None = None
+    machine_id: Id | None = Field(None, description="Where it really ran.")
+
+
+class TaskStartedIn(_TaskEvent):
+    type: Literal["task_started"]
+
+
+class TaskEndedIn(_TaskEvent):
+    type: Literal["task_finished", "task_failed"]
+    started_at: Time | None = None
+
+
+class TaskCancelledIn(_TaskEvent):
+    type: Literal["task_cancelled"]
+    still_running: bool = Field(False, description="It holds its machine until its next event.")
+
+
+class TaskResetIn(_TaskEvent):
+    type: Literal["task_reset"]
+
+
+class WorkflowClosedIn(_Event):
+    type: Literal["workflow_closed"]
+    workflow_id: Id
+
+
+class WorkflowCancelledIn(_Event):
+    type: Literal["workflow_cancelled"]
+    workflow_id: Id
+    still_running: bool = Field(False, description="Running tasks hold their machines meanwhile.")
+
+
+class MachineEventIn(_Event):
+    type: Literal["machine_draining", "machine_lost"]
+    machine_id: Id
+
+
+class MachineRestartedIn(_Event):
+    type: Literal["machine_restarted"]
+    machine_id: Id
+    time: Time = Field(
+        description="Required, since nothing else tells a repeat from a new restart."
+    )
+
+
+EventIn = Annotated[
+    TaskStartedIn
+    | TaskEndedIn
+    | TaskCancelledIn
+    | TaskResetIn
+    | WorkflowClosedIn
+    | WorkflowCancelledIn
+    | MachineEventIn
+    | MachineRestartedIn,
+    Field(discriminator="type"),
+]
+
+
+class EventsIn(_Request):
+    events: list[EventIn]
+
+
+class MachineStateIn(MachineIn):
+    draining: bool = False
+
+
+class TaskStateIn(TaskIn):
+    status: SyncedStatus = "pending"
+    machine_id: Id | None = None
+    started_at: Time | None = None
+    finished_at: Time | None = None
+
+    def state(self) -> TaskState:
+        return TaskState(
+            self.spec(), self.status, self.machine_id, self.started_at, self.finished_at
+        )
+
+
+class WorkflowStateIn(_Request):
+    id: Id
+    tasks: list[TaskStateIn]
+    open: bool = False
+    time: Time | None = Field(None, description="When it was submitted.")
+
+
+class SyncIn(_Request):
+    machines: list[MachineStateIn]
+    workflows: list[WorkflowStateIn]
+    clock: Clock | None = None
+    time: Time | None = None
+
+    def state(self) -> EngineState:
+        return EngineState(
+            machines=[machine.spec() for machine in self.machines],
+            draining=[machine.id for machine in self.machines if machine.draining],
+            workflows=[
+                WorkflowState(w.id, [task.state() for task in w.tasks], w.open, w.time)
+                for w in self.workflows
+            ],
+        )

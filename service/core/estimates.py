@@ -1,0 +1,254 @@
+"""Learns real workloads and speeds from completions.
+
+In logarithms, a run time is a task's hint, plus its type's term, minus its machine's declared speed
+and its machine's term. A Kalman filter shares each surprise between the two terms by how unsure it
+is of each. Without a hint, the type's term is the workload itself.
+"""
+
+from collections.abc import Iterable, Iterator
+from math import copysign, exp, log, sqrt
+from statistics import median_high
+from typing import NamedTuple
+
+from service.core.specs import MAX_SPEED, MAX_WORKLOAD, MIN_SPEED, MachineSpec, TaskSpec
+
+# The types seen longest ago are forgotten first.
+MAX_TYPES = 10_000
+
+# Variances before any evidence: of a declared speed, of a hint, and of what was not declared.
+_SPEED_VARIANCE, _HINT_VARIANCE, _UNKNOWN_VARIANCE = 0.3**2, 0.5**2, 3.0**2
+_UNKNOWN_SPEED_VARIANCE = 1.0
+# Added at each observation, so that old evidence fades.
+_DRIFT_VARIANCE = 0.01**2
+_FIRST_NOISE, _LEAST_NOISE, _NOISE_MEMORY = 0.3**2, 0.02**2, 30
+# In standard deviations. One run time counts for no more than the clip, but several surprises in a
+# row, all one way, mean that things have changed.
+_CLIP, _SURPRISE, _SURPRISES_FOR_CHANGE = 2.5, 2.0, 3
+# Smaller moves are not passed on, since each one re-times queues.
+_LEAST_MOVE = 0.02
+_LARGEST_TERM = 60.0
+# A machine this far below its best is in doubt.
+_SLOWDOWN = log(1.3)
+
+
+class _Term:
+    def __init__(self, mean: float, variance: float, has_hint: bool) -> None:
+        self.mean = mean
+        self.variance = variance
+        self.has_hint = has_hint
+        # What scheduling uses: the mean, relative to the pool's level, once it has moved enough.
+        self.shown = 0.0
+        self.count = 0
+        # The variance of single run times about the mean. Only types use it.
+        self.noise = _FIRST_NOISE
+        # Surprises in a row, signed by their direction.
+        self.streak = 0
+        self._streak_partner: _Term | None = None
+
+    def note_surprise(self, direction: int, partner: "_Term") -> bool:
+        """Say whether the run of surprises is long, and not all with one partner."""
+        if direction * self.streak <= 0:
+            self.streak, self._streak_partner = 0, partner
+        elif partner is not self._streak_partner:
+            self._streak_partner = None
+        self.streak += direction
+        return abs(self.streak) >= _SURPRISES_FOR_CHANGE and self._streak_partner is None
+
+    def move(self, surprise: float, total_variance: float) -> None:
+        gain = self.variance / total_variance
+        self.mean += gain * surprise
+        self.variance += _DRIFT_VARIANCE - gain * self.variance
+        self.count += 1
+
+    def follow(self, value: float) -> None:
+        """Take in a value that another term has already accounted for."""
+        self.count += 1
+        self.mean += (value - self.mean) / min(self.count, _NOISE_MEMORY)
+
+    def show(self, level: float, exact: bool = False) -> bool:
+        """Update `shown`, and say whether it changed. A hint stands until it is clearly wrong."""
+        value = min(max(self.mean - level, -_LARGEST_TERM), _LARGEST_TERM)
+        spread = sqrt(self.variance)
+        if self.has_hint and abs(value) <= max(_LEAST_MOVE, spread * (1 if self.shown else 2.5)):
+            value = 0.0
+        elif not exact and abs(value - self.shown) <= max(_LEAST_MOVE, spread / 2):
+            return False
+        changed, self.shown = value != self.shown, value
+        return changed
+
+
+class _Speed(_Term):
+    def __init__(self, declared: float | None, base: float, level: float) -> None:
+        known = declared is not None
+        super().__init__(level, _SPEED_VARIANCE if known else _UNKNOWN_SPEED_VARIANCE, known)
+        self.declared = declared
+        self.base = base
+        self.best_shown = 0.0
+        # Its speed when the others were last sent for a check, and whether it is due one itself.
+        self.checked_at = 0.0
+        self.needs_check = False
+
+
+class TypeEstimate(NamedTuple):
+    type: str | None
+    observations: int
+    # The real workload over the hint, and the workload of a task without one.
+    hint_factor: float | None
+    workload: float | None
+
+
+class Estimates:
+    def __init__(self, learning: bool = True) -> None:
+        self._learning = learning
+        # Goes up whenever `workload` would answer differently.
+        self.revision = 0
+        # Machines that have slowed down, or of which nothing at all is known. A trial would tell.
+        self.in_doubt: set[str] = set()
+        self._speeds: dict[str, _Speed] = {}
+        # By type, and by whether the task has a hint.
+        self._types: dict[tuple[str | None, bool], _Term] = {}
+        # Over all types, for a type that is new.
+        self._overall = {hinted: _Term(0.0, 0.3**2, hinted) for hinted in (True, False)}
+        # Run times cannot tell slow machines from heavy tasks, so the middle machine is taken to
+        # be as declared. This is its term.
+        self._level = 0.0
+        self._observations = 0
+
+    def workload(self, spec: TaskSpec, guess: float) -> float:
+        """`guess` is the task's hint, or what to assume of it while nothing has been learned."""
+        hinted = spec.workload is not None
+        term = self._types.get((spec.type, hinted)) or self._overall[hinted]
+        if not term.count:
+            return guess
+        return min((guess if hinted else 1.0) * exp(term.shown), MAX_WORKLOAD)
+
+    def speed(self, machine_id: str) -> float:
+        term = self._speeds[machine_id]
+        return min(max(term.base * exp(term.shown), MIN_SPEED), MAX_SPEED)
+
+    def observations(self, machine_id: str) -> int:
+        return self._speeds[machine_id].count
+
+    def has_just_sped_up(self, machine_id: str) -> bool:
+        return self._speeds[machine_id].streak < 0
+
+    def types(self) -> Iterator[TypeEstimate]:
+        """The most recently seen first."""
+        for kind in dict.fromkeys(kind for kind, _ in reversed(self._types)):
+            terms = [self._types.get((kind, hinted)) for hinted in (True, False)]
+            factor, workload = (exp(term.shown) if term else None for term in terms)
+            yield TypeEstimate(kind, sum(term.count for term in terms if term), factor, workload)
+
+    def declare(self, specs: Iterable[MachineSpec]) -> None:
+        """A new speed replaces what was learned. No speed counts as the fastest, to get work."""
+        fastest = None
+        for spec in sorted(specs, key=lambda spec: spec.speed is None):
+            if spec.id not in self._speeds or self._speeds[spec.id].declared != spec.speed:
+                if spec.speed is None and fastest is None:
+                    fastest = max(map(self.speed, self._speeds), default=1.0)
+                base = spec.speed or fastest or 1.0
+                self._speeds[spec.id] = _Speed(spec.speed, base, self._level)
+                self._show_speed(spec.id)
+
+    def forget(self, machine_id: str) -> None:
+        del self._speeds[machine_id]
+        self.in_doubt.discard(machine_id)
+
+    def observe(self, spec: TaskSpec, machine_id: str, seconds: float) -> bool:
+        """Learn from a task that ran to its end. Say whether any machine's speed changed."""
+        if not (self._learning and seconds > 0 and spec.workload != 0):
+            return False
+        machine, hinted = self._speeds[machine_id], spec.workload is not None
+        if not machine.count:
+            machine.mean = self._level
+        hint = log(spec.workload) if spec.workload else 0.0
+        work = log(seconds) + log(machine.base)
+        kind = self._type_term(spec.type, hinted, first_value=work + machine.mean)
+        _update(kind, machine, surprise=work + machine.mean - hint - kind.mean)
+
+        changed = kind.show(self._level, exact=kind.count == 1)
+        for overall, value in ((hinted, kind.mean), (False, kind.mean + hint))[: 1 + hinted]:
+            term = self._overall[overall]
+            term.follow(value)
+            # A pool whose tasks all have hints must not be re-measured for the sake of none.
+            changed |= term.show(self._level, exact=term.count == 1) and overall == hinted
+        self.revision += changed or (kind.count == 1 and not hinted)
+        self._observations += 1
+        machine.needs_check &= machine.streak != 0
+        speeds_changed = self._keep_level() | self._show_speed(machine_id)
+        if machine.shown > machine.checked_at + _SLOWDOWN:
+            self._doubt_all_but(machine)
+        return speeds_changed
+
+    def _doubt_all_but(self, winner: _Speed) -> None:
+        """A machine that seems to have got faster takes all the work, so no other can disagree."""
+        winner.checked_at = winner.shown
+        for machine_id, machine in self._speeds.items():
+            if machine is not winner:
+                machine.needs_check = True
+                self.in_doubt.add(machine_id)
+
+    def _type_term(self, kind: str | None, hinted: bool, first_value: float) -> _Term:
+        term = self._types.pop((kind, hinted), None)
+        if term is None and hinted:
+            overall = self._overall[True]
+            term = _Term(overall.mean if overall.count else self._level, _HINT_VARIANCE, True)
+        elif term is None:
+            term = _Term(first_value, _UNKNOWN_VARIANCE, False)
+        self._types[kind, hinted] = term
+        if len(self._types) > MAX_TYPES:
+            del self._types[next(iter(self._types))]
+        return term
+
+    def _show_speed(self, machine_id: str) -> bool:
+        machine = self._speeds[machine_id]
+        changed = machine.count > 0 and machine.show(self._level)
+        machine.best_shown = max(machine.best_shown, machine.shown)
+        has_slowed = machine.shown < machine.best_shown - _SLOWDOWN
+        if has_slowed or machine.needs_check or not (machine.has_hint or machine.count):
+            self.in_doubt.add(machine_id)
+        else:
+            self.in_doubt.discard(machine_id)
+        return changed
+
+    def _keep_level(self) -> bool:
+        if self._observations % len(self._speeds):
+            return False
+        declared = [m.mean if m.count else self._level for m in self._speeds.values() if m.has_hint]
+        if not declared or abs(median_high(declared) - self._level) <= _LEAST_MOVE:
+            return False
+        self._level = median_high(declared)
+        for term in (*self._types.values(), *self._overall.values()):
+            self.revision += term.count > 0 and term.show(self._level)
+        return any([self._show_speed(machine_id) for machine_id in self._speeds])  # noqa: C419
+
+
+def _update(kind: _Term, machine: _Speed, surprise: float) -> None:
+    """`surprise` is above zero when the task took longer than expected."""
+    spread = sqrt(kind.variance + machine.variance + kind.noise)
+    direction = int(copysign(1, surprise)) if abs(surprise) > _SURPRISE * spread else 0
+    # A machine that surprises with every type has changed, as has a type that does so everywhere.
+    changed: _Term | None
+    if machine.note_surprise(direction, kind):
+        changed = machine
+    elif kind.note_surprise(direction, machine):
+        changed = kind
+    elif abs(machine.streak) >= _SURPRISES_FOR_CHANGE:
+        # It could be either. Blame the one for which a mistake sends work elsewhere, and shows.
+        changed = machine if direction > 0 or machine.shown < machine.best_shown else kind
+    else:
+        changed = None
+    if changed:
+        changed.variance += surprise**2
+        kind.streak = machine.streak = 0
+    else:
+        surprise = min(max(surprise, -_CLIP * spread), _CLIP * spread)
+
+    total = kind.variance + machine.variance + kind.noise
+    # The part of the surprise left to noise, and the doubt about that part.
+    noise_share = kind.noise / total
+    seen_noise = (noise_share * surprise) ** 2 + kind.noise * (1 - noise_share)
+    kind.noise += (seen_noise - kind.noise) / min(kind.count + 2, _NOISE_MEMORY)
+    kind.noise = max(kind.noise, _LEAST_NOISE)
+    kind.move(surprise, total)
+    machine.move(-surprise, total)

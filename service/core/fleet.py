@@ -1,0 +1,105 @@
+"""A pool's machines, and what is derived from their speeds."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from service.core.errors import NotFoundError
+from service.core.estimates import Estimates
+from service.core.machines import Machine
+from service.core.specs import MachineSpec
+from service.core.task import Task
+
+# Bounds the candidates that a policy scores when every machine has its own speed.
+MAX_SPEED_BANDS = 8
+# A machine that has failed this many different tasks in a row gets work only as a trial.
+FAILURES_TO_AVOID = 3
+# A lost machine is remembered, for late reports and for its speed if it comes back.
+_LOST_MACHINES_KEPT = 1000
+
+
+class Fleet:
+    def __init__(self, estimates: Estimates) -> None:
+        self._estimates = estimates
+        self._positions = count()
+        self.by_id: dict[str, Machine] = {}
+        # Those that are not lost, in the order in which they were first declared.
+        self.machines: list[Machine] = []
+        self.failing: set[Machine] = set()
+        # These keep their last values when no machine is left.
+        self.fastest = self.capacity = 1.0
+        # Machines of one speed, or of neighbouring speeds where there are many, fastest first.
+        self.bands: list[list[Machine]] = []
+
+    def machine(self, machine_id: str) -> Machine:
+        machine = self.by_id.get(machine_id)
+        if machine is None:
+            raise NotFoundError(
+                "unknown_machine", f"this pool has no machine {machine_id!r}; POST /machines first"
+            )
+        return machine
+
+    def declare(self, specs: Iterable[MachineSpec], time: float, now: float) -> None:
+        specs = list(specs)
+        for spec in specs:
+            machine = self.by_id.get(spec.id)
+            if machine is None:
+                machine = self.by_id[spec.id] = Machine(spec, next(self._positions))
+            if machine.state != "active":
+                self.set_failures(machine, 0)
+            machine.spec, machine.state = spec, "active"
+            machine.state_since = max(machine.state_since, time)
+        self._estimates.declare(specs)
+        self.update(now)
+        for spec in specs:
+            self.by_id[spec.id].replan(now)
+
+    def update(self, now: float) -> None:
+        """Call when a machine's state or estimated speed has changed."""
+        lost = [machine for machine in self.by_id.values() if machine.state == "lost"]
+        for machine in sorted(lost, key=lambda m: m.cleared_at)[:-_LOST_MACHINES_KEPT]:
+            del self.by_id[machine.id]
+            self._estimates.forget(machine.id)
+        self.machines = [machine for machine in self.by_id.values() if machine.state != "lost"]
+        for machine in self.machines:
+            speed = self._estimates.speed(machine.id)
+            if speed != machine.speed:
+                machine.speed = speed
+                machine.replan(now)
+        self._group([machine for machine in self.machines if machine.state == "active"])
+
+    def set_failures(self, machine: Machine, in_a_row: int) -> None:
+        machine.failures_in_a_row = in_a_row
+        if in_a_row >= FAILURES_TO_AVOID:
+            self.failing.add(machine)
+        else:
+            self.failing.discard(machine)
+
+    def look_at(self, now: float) -> None:
+        """Make every plan that of time `now`. A plan depends on nothing else but its queue."""
+        for machine in self.machines:
+            if not machine.plan_since <= now <= machine.plan_until:
+                machine.replan(now)
+
+    def transfer_seconds(self, task: Task, machine: Machine) -> float:
+        """How long the task's inputs take to reach the machine, one after another."""
+        seconds = 0.0
+        for source in task.spec.inputs:
+            if source.task_id is None:
+                holder = self.by_id.get(source.machine_id or "")
+            else:
+                parent = task.workflow.by_id[source.task_id]
+                holder = parent.machine or parent.ran_on
+            seconds += machine.spec.seconds_to_fetch(source.size, holder.spec if holder else None)
+        return seconds
+
+    def _group(self, active: list[Machine]) -> None:
+        speeds = sorted({machine.speed for machine in active}, reverse=True)
+        band_count = min(len(speeds), MAX_SPEED_BANDS)
+        band_of = {speed: rank * band_count // len(speeds) for rank, speed in enumerate(speeds)}
+        self.bands = [[] for _ in range(band_count)]
+        for machine in active:
+            machine.band = band_of[machine.speed]
+            self.bands[machine.band].append(machine)
+        if active:
+            self.fastest = speeds[0]
+            self.capacity = sum(machine.speed * machine.spec.slots for machine in active)

@@ -1,0 +1,183 @@
+"""What an engine's reports amount to, when they come late, twice or out of order."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from service.core import events
+from service.core.errors import InvalidInputError
+from service.core.machines import Machine
+from service.core.pool import Pool
+from service.core.task import Task
+from service.core.workflow import Workflow
+
+TaskReportType = Literal[
+    "task_started", "task_finished", "task_failed", "task_cancelled", "task_reset"
+]
+WorkflowReportType = Literal["workflow_closed", "workflow_cancelled"]
+MachineReportType = Literal["machine_draining", "machine_restarted", "machine_lost"]
+IgnoredReason = Literal["repeat", "stale"]
+Verdict = events.Event | IgnoredReason
+
+_ANOTHER_EPOCH = 1e8
+
+MACHINE_REPORT_TYPES: dict[events.MachineChange, MachineReportType] = {
+    "draining": "machine_draining",
+    "restarted": "machine_restarted",
+    "lost": "machine_lost",
+}
+
+
+@dataclass(slots=True)
+class Report:
+    type: TaskReportType | WorkflowReportType | MachineReportType
+    time: float | None = None
+    workflow_id: str | None = None
+    task_id: str | None = None
+    assignment_id: str | None = None
+    machine_id: str | None = None
+    started_at: float | None = None
+    still_running: bool = False
+
+
+def check(pool: Pool, report: Report, time: float) -> None:
+    """Refuse a report that names something unknown or contradicts itself."""
+    if report.machine_id is not None:
+        pool.fleet.machine(report.machine_id)
+    if report.workflow_id is None:
+        return
+    workflow = pool.workflow(report.workflow_id)
+    if report.task_id is not None:
+        workflow.task(report.task_id)
+    if report.type == "task_started" and not (report.machine_id or report.assignment_id):
+        task = workflow.task(report.task_id or "")
+        if not (task.placed or task.assignment or max(task.voided_at, task.withdrawn_at) >= 0):
+            raise InvalidInputError(
+                "machine_needed",
+                f"task {task.id!r} has no assignment; say in machine_id where it runs",
+            )
+    earliest = time if report.started_at is None else report.started_at
+    if earliest < workflow.arrival - _ANOTHER_EPOCH:
+        raise InvalidInputError(
+            "invalid_time",
+            f"the time {earliest} is years before workflow {workflow.id!r} was submitted, at "
+            f"{workflow.arrival}; use one clock for both",
+        )
+    if earliest > time:
+        raise InvalidInputError(
+            "invalid_time",
+            f"task {report.task_id!r} has started_at {report.started_at}, after its end at {time}",
+        )
+
+
+def interpret(pool: Pool, report: Report, time: float) -> Verdict:
+    """For a report that has passed `check`. `time` is its own, or else the time of its receipt."""
+    # An earlier report of the same request can have made the pool forget either.
+    workflow = pool.find(report.workflow_id or "")
+    machine = pool.fleet.by_id.get(report.machine_id or "")
+    if (report.workflow_id and not workflow) or (report.machine_id and not machine):
+        return "stale"
+    if workflow is None:
+        assert machine
+        return _of_machine(machine, report, time)
+    if report.task_id is None:
+        return _of_workflow(workflow, report, time)
+    return _of_task(pool, workflow.task(report.task_id), report, time)
+
+
+def _of_machine(machine: Machine, report: Report, time: float) -> Verdict:
+    change = next(change for change, kind in MACHINE_REPORT_TYPES.items() if kind == report.type)
+    if report.time is None:
+        time = max(time, machine.state_since)
+    if change == "draining":
+        if time < machine.state_since or machine.state == "lost":
+            return "stale"
+    elif time < machine.cleared_at:
+        return "stale"
+    elif report.time == machine.cleared_at and (
+        change == "restarted" or time < machine.state_since
+    ):
+        return "repeat"
+    if change == machine.state:
+        return "repeat"
+    return events.MachineChanged(time, machine.id, change)
+
+
+def _of_workflow(workflow: Workflow, report: Report, time: float) -> Verdict:
+    if report.type == "workflow_closed":
+        is_news = workflow.open or workflow.lapsed
+        return events.WorkflowChanged(time, workflow.id, "closed") if is_news else "repeat"
+    if workflow.status == "finished":
+        return "stale"
+    if workflow.ended == "cancelled" and (report.still_running or not workflow.on_machines):
+        return "repeat"
+    return events.WorkflowChanged(time, workflow.id, "cancelled", report.still_running)
+
+
+def _of_task(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
+    if report.assignment_id is None:
+        if _is_of_an_earlier_attempt(task, report, time):
+            return "stale"
+        if report.time == task.voided_at and report.type in ("task_failed", "task_reset"):
+            return "repeat"
+    elif not task.assignment or report.assignment_id != task.assignment.assignment_id:
+        return "stale"
+
+    def stopped(reason: events.StopReason) -> events.TaskStopped:
+        return events.TaskStopped(
+            time, task.workflow.id, task.id, reason, report.machine_id, report.still_running
+        )
+
+    if report.type == "task_reset":
+        if task.workflow.ended == "cancelled" or (
+            task.outcome == "finished" and time < task.finish
+        ):
+            return "stale"
+        return stopped("reset") if task.placed or task.assignment else "repeat"
+    if task.outcome == "finished":
+        return "repeat" if report.type == "task_finished" else "stale"
+    if task.outcome == "cancelled":
+        # However it ends, that frees the machine which it still holds.
+        if task.machine and report.type != "task_started" and not report.still_running:
+            return stopped("cancelled")
+        return "repeat" if report.type == "task_cancelled" else "stale"
+    if report.type == "task_finished":
+        return events.TaskFinished(
+            time, task.workflow.id, task.id, report.machine_id, report.started_at
+        )
+    if report.type == "task_cancelled":
+        return stopped("cancelled")
+    if report.type == "task_failed":
+        is_news = task.placed or task.assignment or report.machine_id not in (None, *task.failed_on)
+        return stopped("failed") if is_news else "repeat"
+    return _of_start(pool, task, report, time)
+
+
+def _is_of_an_earlier_attempt(task: Task, report: Report, time: float) -> bool:
+    """As far as times and machines can tell, without an assignment's id."""
+    if time < task.voided_at:
+        return True
+    if report.type in ("task_cancelled", "task_reset"):
+        return False
+    # It may have finished just before its machine went, and that counts unless it runs again.
+    if time < task.withdrawn_at and (task.machine or report.type != "task_finished"):
+        return True
+    if report.type != "task_failed" or task.machine is None:
+        return False
+    has_left = report.machine_id != task.machine.id and report.machine_id in task.failed_on
+    return has_left or (task.start_reported and time < task.start)
+
+
+def _of_start(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
+    machine = pool.fleet.by_id.get(report.machine_id or "") or task.machine
+    if machine is None and task.assignment:
+        machine = pool.fleet.by_id.get(task.assignment.machine_id)
+    if machine is None or machine.state == "lost":
+        return "stale"
+    if task.machine is not machine and time <= machine.cleared_at and task in machine.displaced:
+        return "stale"
+    if task.machine and task.start_reported:
+        if task.machine is machine:
+            return "repeat"
+        if time <= task.start:
+            return "stale"
+    return events.TaskSeen(time, task.workflow.id, task.id, machine.id)

@@ -1,0 +1,97 @@
+"""Tasks and machines as their owners declare them. Workloads and speeds are only hints."""
+
+from dataclasses import dataclass, replace
+
+from service.core.errors import InvalidInputError
+
+# Together these keep every sum of run times finite.
+MAX_WORKLOAD = 1e18
+MIN_SPEED = 1e-9
+MAX_SPEED = 1e18
+MAX_SLOTS = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """Bytes that a task reads: a parent's output, data on one machine, or data from outside."""
+
+    size: float
+    task_id: str | None = None
+    machine_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSpec:
+    """It runs for `workload / speed` seconds, on a machine that has all of its labels."""
+
+    id: str
+    workload: float | None = None
+    type: str | None = None
+    parents: tuple[str, ...] = ()
+    slots: int = 1
+    labels: tuple[str, ...] = ()
+    # The only machines that it may run on. None is any.
+    candidates: tuple[str, ...] | None = None
+    inputs: tuple[Input, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.workload is not None and not 0 <= self.workload <= MAX_WORKLOAD:
+            raise InvalidInputError(
+                "invalid_workload",
+                f"task {self.id!r} has workload {self.workload}; "
+                f"give a number from 0 to {MAX_WORKLOAD:g}",
+            )
+        if self.inputs:
+            strangers = {source.task_id for source in self.inputs} - {None, *self.parents}
+            if strangers:
+                raise InvalidInputError(
+                    "unknown_parent",
+                    f"task {self.id!r} has an input from {strangers.pop()!r}; "
+                    "list that task among its parents",
+                )
+
+    def means_the_same(self, other: "TaskSpec") -> bool:
+        """Compare without regard to the order of parents, labels, candidates or inputs."""
+        return self == other or self._in_order() == other._in_order()
+
+    def _in_order(self) -> "TaskSpec":
+        return replace(
+            self,
+            parents=tuple(sorted({*self.parents})),
+            labels=tuple(sorted({*self.labels})),
+            candidates=self.candidates and tuple(sorted({*self.candidates})),
+            inputs=tuple(sorted(self.inputs, key=repr)),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class MachineSpec:
+    """`speed` is the workload that each slot does in a second, and `bandwidth` is in bytes."""
+
+    id: str
+    speed: float | None = None
+    slots: int = 1
+    labels: tuple[str, ...] = ()
+    bandwidth: float | None = None
+    available_until: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, rate in (("speed", self.speed), ("bandwidth", self.bandwidth)):
+            if rate is not None and not MIN_SPEED <= rate <= MAX_SPEED:
+                raise InvalidInputError(
+                    f"invalid_{name}",
+                    f"machine {self.id!r} has {name} {rate}; "
+                    f"give a number from {MIN_SPEED:g} to {MAX_SPEED:g}",
+                )
+        if not 1 <= self.slots <= MAX_SLOTS:
+            raise InvalidInputError(
+                "invalid_slots",
+                f"machine {self.id!r} has {self.slots} slots; give 1 to {MAX_SLOTS}",
+            )
+
+    def seconds_to_fetch(self, size: float, source: "MachineSpec | None") -> float:
+        """At the slower end's bandwidth. An end that declares none sets no limit."""
+        if source is not None and source.id == self.id:
+            return 0.0
+        limits = [end.bandwidth for end in (self, source) if end and end.bandwidth]
+        return size / min(limits) if limits else 0.0

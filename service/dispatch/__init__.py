@@ -1,0 +1,1 @@
+"""What each request does to a pool. The server and the simulator both go through here."""

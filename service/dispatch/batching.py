@@ -1,0 +1,122 @@
+"""Placing the tasks that are ready together, and leaving for later those that would only queue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from service.core import commands
+from service.core.errors import ConflictError
+from service.core.events import TaskAssigned, TaskDeferred
+from service.core.machines import Machine, SlotPlan
+from service.core.placement import Choice, NoMachineFitsError, Option
+from service.core.pool import Pool
+from service.core.task import Task
+from service.dispatch.asks import Ask, describing_events, task_of
+from service.dispatch.assigning import Placed, placed
+from service.dispatch.ledger import Ledger
+from service.dispatch.trials import narrow_to_a_trial
+from service.policies.base import Decision, Policy
+
+# A task is deferred for at most this many times as long as it was first expected to take in all.
+_PATIENCE = 4.0
+
+# These were found by a search over simulated streams, with other seeds than the benchmarks'.
+_SLACK_WEIGHT, _PATH_WEIGHT, _RUN_TIME_WEIGHT = 1.3, 0.25, 0.35
+_WAIT_PENALTY, _WAIT_PENALTY_AT_FULL_LOAD = 0.1, 0.5
+
+
+class Deferred(NamedTuple):
+    task: Task
+    # When to offer it again, if no completion has come by then.
+    offer_again_by: float
+
+
+@dataclass
+class Batch:
+    placed: list[Placed] = field(default_factory=list)
+    deferred: list[Deferred] = field(default_factory=list)
+    unplaceable: list[tuple[Task, ConflictError]] = field(default_factory=list)
+
+
+class _DeferringRule(Policy):
+    """Earliest finish, with waiting counted extra: a busy pool cannot afford idle machines."""
+
+    name = "defer"
+
+    def decide(self, choice: Choice) -> Decision:
+        load = min(1.0, choice.pool.recent_load(choice.now))
+        penalty = _WAIT_PENALTY + load * (_WAIT_PENALTY_AT_FULL_LOAD - _WAIT_PENALTY)
+        costs = [o.finish + penalty * (o.start - choice.now) for o in choice.options]
+        return Decision(choice.options[costs.index(min(costs))], self.name)
+
+
+def assign_batch(
+    ledger: Ledger, policy: Policy, asks: Sequence[Ask], now: float, defer: bool
+) -> Batch:
+    """With `defer`, it plans every task in turn, and places only those that would start now."""
+    pool = ledger.pool
+    for event in describing_events(pool, asks, now):
+        ledger.add(event)
+    tasks = dict.fromkeys(task_of(pool, ask) for ask in asks)
+    batch = Batch()
+    for task in tasks:
+        try:
+            if answer := commands.standing_assignment(task):
+                batch.placed.append(Placed(answer))
+        except ConflictError as refusal:
+            # A task that was cancelled while it was on offer must not hold up the others.
+            batch.unplaceable.append((task, refusal))
+    batch.placed.sort(key=lambda repeat: _decision_number(repeat.assignment))
+
+    def may_wait(task: Task) -> bool:
+        return defer and (task.defer_deadline is None or now < task.defer_deadline)
+
+    pool.fleet.look_at(now)
+    unplaced = [task for task in tasks if not task.placed]
+    unplaced.sort(key=lambda task: (may_wait(task), _turn(pool, task, now), task.workflow.arrival))
+    # The plans of the machines that deferred tasks are counting on.
+    reserved: dict[Machine, SlotPlan] = {}
+    for task in unplaced:
+        try:
+            choice = Choice(pool, task, now, reserved)
+        except NoMachineFitsError as refusal:
+            batch.unplaceable.append((task, refusal))
+            continue
+        narrow_to_a_trial(choice)
+        decision = (_DeferringRule() if defer else policy).decide(choice)
+        option, machine = decision.option, decision.option.machine
+        if may_wait(task) and option.start > now:
+            if machine not in reserved:
+                reserved[machine] = SlotPlan(list(machine.plan.free_at))
+            batch.deferred.append(_defer(ledger, task, now, option))
+        else:
+            batch.placed.append(placed(choice, decision))
+            ledger.add(batch.placed[-1].assignment, decision.transition)
+        if machine in reserved:
+            reserved[machine].book(task.spec.slots, option.start, option.finish)
+    return batch
+
+
+def _turn(pool: Pool, task: Task, now: float) -> float:
+    """Lowest first: the workflow with the least work left to place, and in it the longest path."""
+    fastest, workflow = pool.fleet.fastest, task.workflow
+    path = (task.workload + task.path_after) / fastest
+    slack = workflow.projected_finish(now, fastest) - now - path
+    return (
+        workflow.unplaced_work / pool.fleet.capacity
+        + _SLACK_WEIGHT * slack
+        - _PATH_WEIGHT * path
+        - _RUN_TIME_WEIGHT * task.workload / fastest
+    )
+
+
+def _defer(ledger: Ledger, task: Task, now: float, planned: Option) -> Deferred:
+    deadline = task.defer_deadline
+    if deadline is None:
+        deadline = now + _PATIENCE * (planned.finish - now)
+        ledger.add(TaskDeferred(now, task.workflow.id, task.id, deadline))
+    return Deferred(task, min(planned.finish, deadline))
+
+
+def _decision_number(assignment: TaskAssigned) -> int:
+    return int(assignment.assignment_id.removeprefix("a"))

@@ -1,0 +1,173 @@
+"""Making a pool match an engine's whole state, as after an outage. The engine is right."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from service.core import commands, events
+from service.core.dag import Dag
+from service.core.errors import ConflictError, InvalidInputError
+from service.core.pool import Pool
+from service.core.specs import MachineSpec, TaskSpec
+from service.core.task import Task
+from service.dispatch.ledger import Ledger
+
+SyncedStatus = Literal["pending", "assigned", "running", "finished", "cancelled"]
+
+
+@dataclass(slots=True)
+class TaskState:
+    spec: TaskSpec
+    status: SyncedStatus = "pending"
+    machine_id: str | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+
+
+@dataclass(slots=True)
+class WorkflowState:
+    id: str
+    tasks: Sequence[TaskState]
+    open: bool = False
+    time: float | None = None
+
+
+@dataclass(slots=True)
+class EngineState:
+    machines: Sequence[MachineSpec]
+    workflows: Sequence[WorkflowState]
+    draining: Sequence[str] = ()
+
+
+def sync(ledger: Ledger, state: EngineState, clock: events.Clock | None, now: float) -> list[Task]:
+    """What is not listed is lost or cancelled. Give the ready tasks that have no machine."""
+    pool = ledger.pool
+    declared = None
+    if state.machines or not pool.clock:
+        declared = commands.declare_machines(pool, state.machines, clock, now)
+    # A machine that is listed as draining and is so already must not be made active on the way.
+    if declared and all(_drains_as_listed(pool, spec, state) for spec in declared.machines):
+        declared = None
+    commands.refuse_duplicates((workflow.id for workflow in state.workflows), "workflow")
+    structure = [event for listed in state.workflows if (event := _structure(pool, listed, now))]
+    _check_tasks(state, now)
+
+    if declared:
+        ledger.add(declared)
+    for event in structure:
+        ledger.add(event)
+    listed_ids = {workflow.id for workflow in state.workflows}
+    for workflow_id in [key for key in ledger.pool.running if key not in listed_ids]:
+        ledger.add(events.WorkflowChanged(now, workflow_id, "cancelled"))
+    for listed in state.workflows:
+        _match_tasks(ledger, listed, now)
+    machine_ids = {machine.id for machine in state.machines}
+    for machine in list(ledger.pool.fleet.machines):
+        if machine.id not in machine_ids:
+            ledger.add(events.MachineChanged(now, machine.id, "lost"))
+        elif machine.id in state.draining and machine.state != "draining":
+            ledger.add(events.MachineChanged(now, machine.id, "draining"))
+    running = ledger.pool.running.values()
+    return [
+        task
+        for workflow in running
+        for task in workflow.tasks
+        if not task.placed and all(parent.outcome == "finished" for parent in task.parents)
+    ]
+
+
+def _drains_as_listed(pool: Pool, spec: MachineSpec, state: EngineState) -> bool:
+    machine = pool.fleet.by_id.get(spec.id)
+    return spec.id in state.draining and bool(
+        machine and (machine.spec, machine.state) == (spec, "draining")
+    )
+
+
+def _structure(pool: Pool, listed: WorkflowState, now: float) -> events.Event | None:
+    specs = [task.spec for task in listed.tasks]
+    known = pool.find(listed.id)
+    if known is None:
+        time = now if listed.time is None else listed.time
+        return events.WorkflowSubmitted(time, listed.id, Dag(specs), listed.open)
+    if known.ended == "cancelled" and any(
+        task.status not in ("finished", "cancelled") or task.spec.id not in known.by_id
+        for task in listed.tasks
+    ):
+        raise ConflictError(
+            "workflow_cancelled", f"workflow {listed.id!r} was cancelled; use a new id to run it"
+        )
+    return commands.new_tasks(known, specs, now)
+
+
+def _check_tasks(state: EngineState, now: float) -> None:
+    machine_ids = {machine.id for machine in state.machines}
+    for workflow in state.workflows:
+        for task in workflow.tasks:
+            name = f"task {task.spec.id!r} of workflow {workflow.id!r}"
+            if task.status in ("assigned", "running") and task.machine_id not in machine_ids:
+                raise InvalidInputError(
+                    "unknown_machine",
+                    f"{name} is {task.status} on {task.machine_id!r}; give a listed machine's id",
+                )
+            finish = now if task.finished_at is None else task.finished_at
+            if not max(workflow.time or 0, task.started_at or 0) <= finish <= now:
+                raise InvalidInputError(
+                    "invalid_time", f"{name} has times out of order, or after the request's {now}"
+                )
+
+
+def _match_tasks(ledger: Ledger, listed: WorkflowState, now: float) -> None:
+    states = {task.spec.id: task for task in listed.tasks}
+    workflow = ledger.pool.find(listed.id)
+    if workflow is None:  # It had ended, and the others' ends have made the pool forget it.
+        return
+    tasks = [workflow.by_id[task_id] for task_id in states]
+    # Running tasks go before queued ones, which keep the order in which they are listed.
+    tasks.sort(key=lambda task: states[task.id].status != "running")
+    for task in tasks:
+        for event in _differences(ledger.pool, task, states[task.id], now):
+            ledger.add(event)
+    for task in ledger.pool.workflow(listed.id).tasks:
+        if task.id not in states and (task.machine or not task.outcome):
+            ledger.add(events.TaskStopped(now, listed.id, task.id, "cancelled"))
+    # Either event also revives an abandoned workflow.
+    if workflow.ended == "abandoned" or (workflow.open != listed.open and not workflow.ended):
+        ledger.add(events.WorkflowChanged(now, listed.id, "opened" if listed.open else "closed"))
+
+
+def _differences(pool: Pool, task: Task, state: TaskState, now: float) -> Iterator[events.Event]:
+    """Each event is applied before the next is worked out."""
+    ids = (task.workflow.id, task.id)
+    machine = pool.fleet.by_id.get(state.machine_id or "")
+    if state.status == "cancelled":
+        if task.outcome is None or (task.machine and not machine):
+            yield events.TaskStopped(now, *ids, "cancelled", still_running=machine is not None)
+        return
+    if state.status == task.outcome:
+        return
+    if task.outcome:
+        if task.workflow.ended == "cancelled":
+            if task.machine:
+                yield events.TaskStopped(now, *ids, "cancelled")
+            return
+        yield events.TaskStopped(now, *ids, "reset")
+    if state.status == "finished":
+        yield events.TaskFinished(
+            now if state.finished_at is None else state.finished_at,
+            *ids,
+            machine.id if machine else None,
+            state.started_at,
+            # Without both times, how long it ran is unknown.
+            timed=state.started_at is not None and state.finished_at is not None,
+        )
+    elif state.status == "pending" or machine is None:
+        if task.machine:
+            yield events.TaskStopped(now, *ids, "withdrawn")
+    elif state.status == "running":
+        if task.machine is not machine or not task.start_reported:
+            start = state.started_at
+            if start is None:
+                start = task.start if task.machine is machine and machine.is_running(task) else now
+            yield events.TaskSeen(start, *ids, machine.id)
+    elif task.machine is not machine:
+        yield events.TaskSeen(now, *ids, machine.id, started=False)

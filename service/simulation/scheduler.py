@@ -1,0 +1,36 @@
+"""What the simulated engine needs of a scheduler, whether in this process or behind HTTP."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from service.core.reports import Report
+from service.core.specs import MachineSpec
+from service.dispatch.asks import Ask
+from service.dispatch.syncing import EngineState
+from service.simulation.scenario import Arrival
+
+
+class Placement(NamedTuple):
+    workflow_id: str
+    task_id: str
+    machine_id: str
+    assignment_id: str
+
+
+class Scheduler(Protocol):
+    def declare(self, machines: Sequence[MachineSpec], now: float) -> None: ...
+
+    def submit(self, arrival: Arrival) -> None: ...
+
+    def assign_each(self, asks: Sequence[Ask], now: float) -> Iterable[Placement]:
+        """One request for each. A task that no machine fits is left out."""
+
+    def assign_batch(
+        self, asks: Sequence[Ask], now: float, defer: bool
+    ) -> tuple[list[Placement], float | None]:
+        """Also give the time by which to offer the deferred tasks again."""
+
+    def report(self, report: Report) -> list[tuple[str, str]]:
+        """Give the workflow and task ids to place again."""
+
+    def sync(self, state: EngineState, now: float) -> None: ...
