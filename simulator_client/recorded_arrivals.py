@@ -19,7 +19,7 @@ _COLUMNS = {
     "time": [f"{name}{unit}" for name in _TIME_HEADINGS for unit in ("", " s", " seconds")],
     "workflow": ("workflow", "workflow name", "workflow file", "file", "name"),
 }
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ Tt])")
 _OTHER_DATE = re.compile(r"\d+[/.-]\w+[/.-]\d+|\d+:\d\d")
 # Unix time reaches this in the year 5138, but its milliseconds passed it in 1973.
 _LATEST_SECONDS = 1e11
@@ -80,15 +80,17 @@ def _number(text: str, place: str) -> float:
     seconds = values.number(text, f"{place}: the time")
     if seconds is None:
         raise broken(f"{place}: the time is missing")
-    if not 0 <= seconds <= _LATEST_SECONDS:
-        raise broken(f"{place}: the time is {text}; give seconds, not milliseconds, from 0 up")
+    if seconds < 0:
+        raise broken(f"{place}: the time is {text}; give seconds from 0 up")
+    if seconds > _LATEST_SECONDS:
+        raise broken(f"{place}: the time is {text}; give seconds, not milliseconds")
     return seconds
 
 
 def _date(text: str, place: str) -> datetime:
     try:
         if _ISO_DATE.match(text):
-            return datetime.fromisoformat(text.upper())
+            return datetime.fromisoformat(re.sub(r"(?<= )(?=\d:)", "0", text.upper()))
     except ValueError:
         pass
     raise _unclear_time(text, place)

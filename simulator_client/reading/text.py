@@ -68,16 +68,20 @@ def _check_size(size: int) -> None:
 def _decode(data: bytes) -> str:
     encoding = _evident_encoding(data)
     if encoding is None:
-        if b"\0" in data[:1024]:
+        if b"\0" in data[:1024] and not data.lstrip().startswith((b"<", b"{")):
             raise InvalidInputError("not_text", "it is not a text file; unpack or export it first")
         try:
             return data.decode("utf-8")
-        except UnicodeDecodeError:
+        except UnicodeDecodeError as error:
             encoding = _legacy_encoding(data)
+            if encoding == "cp1252" and not data[: error.start].isascii():
+                line = data.count(b"\n", 0, error.start) + 1
+                raise broken(f"line {line}: it is UTF-8 up to a damaged byte here") from error
     try:
         return data.decode(encoding)
     except (UnicodeError, LookupError) as error:
-        raise broken(f"cannot read it as {encoding} ({error}); save it as UTF-8") from error
+        advice = "it may be cut short" if "truncated" in str(error) else "save it as UTF-8"
+        raise broken(f"cannot read it as {encoding} ({error}); {advice}") from error
 
 
 def _evident_encoding(data: bytes) -> str | None:

@@ -69,12 +69,6 @@ def items(value: object, place: str) -> list[Any]:
     raise broken(f"{place} is {reprlib.repr(value)}; it must be a list")
 
 
-def required_items(value: object, place: str) -> list[Any]:
-    if value is None:
-        raise broken(f"{place} is missing; the file may be cut short")
-    return items(value, place)
-
-
 def refuse_split_numbers(mapping: dict[str, Any], place: str) -> None:
     """YAML reads `{runtime: 1,5}` as a runtime of 1 and a field `5` with no value."""
     for key, value in mapping.items():

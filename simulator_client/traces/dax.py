@@ -1,6 +1,7 @@
 """Pegasus DAX 2.x and 3.x."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 from xml.sax import ContentHandler, SAXParseException
@@ -42,6 +43,7 @@ def read_dax(text: str) -> Trace:
             f"line {parser.getLineNumber()}: XML entities and external references are never "
             "expanded; remove the DOCTYPE and write the values out"
         ) from error
+    handler.draft.inherit_runtimes(handler.executable_runtimes)
     handler.draft.order_children_as_declared()
     return handler.draft.finish(f"DAX {handler.version}".strip())
 
@@ -69,6 +71,8 @@ class _DaxHandler(ContentHandler):
         super().__init__()
         self.draft = Draft()
         self.version = ""
+        self.executable_runtimes: defaultdict[str, set[float]] = defaultdict(set)
+        self._executable = ""
         self._parser = parser
         self._path: list[str] = []
         self._task = DraftTask("", None, None)
@@ -89,7 +93,9 @@ class _DaxHandler(ContentHandler):
                 self._start_task(attrs, place)
             case [_, kind, "uses"] if kind in _TASK_ELEMENTS:
                 self._start_use(attrs, place)
-            case [_, kind, "profile"] if kind in _TASK_ELEMENTS:
+            case [_, "executable"]:
+                self._executable = values.clean(attrs.get("name", ""))
+            case [_, kind, "profile"] if kind in (*_TASK_ELEMENTS, "executable"):
                 if _word(attrs, "namespace") == "pegasus" and _word(attrs, "key") in RUNTIME_KEYS:
                     self._text = []
             case [_, kind, "uses", "metadata"] if kind in _TASK_ELEMENTS:
@@ -100,6 +106,8 @@ class _DaxHandler(ContentHandler):
             case [_, "child", "parent"]:
                 parent = values.name(attrs.get("ref"), f"{place}: the parent's ref")
                 self.draft.add_edge(parent, self._child, place)
+            case [*_, outer, "job" | "child" as misplaced]:
+                raise broken(f"{place}: <{misplaced}> is inside <{outer}>; it belongs in <adag>")
 
     def characters(self, content: str) -> None:
         if self._text is not None:
@@ -111,10 +119,13 @@ class _DaxHandler(ContentHandler):
             return
         text, self._text = "".join(self._text), None
         place = f"line {self._parser.getLineNumber()}"
-        if element == "profile" and self._task.runtime is None:
+        if self._path[-1] == "executable":
+            if (runtime := values.number(text, f"{place}: the runtime")) is not None:
+                self.executable_runtimes[self._executable].add(runtime)
+        elif element == "profile" and self._task.runtime is None:
             self._task.runtime = values.number(text, f"{place}: the runtime of {self._task.id!r}")
         elif element == "metadata" and self._file:
-            self._task.use(*self._file, values.number(text, f"{place}: the size"))
+            self._task.use(*self._file, self.draft.size(text, f"{place}: the size"))
 
     def _start_task(self, attrs: Mapping[str, str], place: str) -> None:
         task_id = values.name(attrs.get("id"), f"{place}: the task's id")

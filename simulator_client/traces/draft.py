@@ -1,10 +1,14 @@
 """What a format's reader collects, and the repairs that all formats share."""
 
+import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from service.core.dag import Dag, TaskSpec
+from service.core.dag import Dag
 from service.core.errors import InvalidInputError
+from service.core.specs import TaskSpec
+from simulator_client.reading import values
 from simulator_client.reading.errors import broken
 from simulator_client.traces.trace import Trace
 
@@ -39,7 +43,7 @@ class Draft:
         self.tasks: dict[str, DraftTask] = {}
         # Each child's parents, and where the file first declares that edge.
         self._parents: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        self._edge_count = 0
+        self._edge_count = self._wordy_sizes = 0
         self._repairs: list[str] = []
 
     def add_task(self, task: DraftTask, place: str) -> None:
@@ -58,6 +62,13 @@ class Draft:
             if self._edge_count > MAX_EDGES:
                 raise _too_many(MAX_EDGES, "edges")
 
+    def size(self, value: object, place: str) -> float | None:
+        """For free-form metadata, where a size may well be `large`. A comma is still refused."""
+        if isinstance(value, str) and re.search(r"[a-df-zA-DF-Z]", value):
+            self._wordy_sizes += 1
+            return None
+        return values.number(value, place)
+
     def order_children_as_declared(self) -> None:
         """Tasks that become ready together are offered in the order of their dependencies."""
         self._check_edges()
@@ -68,19 +79,38 @@ class Draft:
     def finish(self, format_name: str) -> Trace:
         self._check_edges()
         # File names get reused, so inferring beside declared edges would add false ones.
-        if not self._parents:
+        is_inferred = not self._parents
+        if is_inferred:
             self._infer_edges()
         self._repair_negative_runtimes()
-        dag = Dag(
-            TaskSpec(task.id, task.runtime, task.type, tuple(self._parents.get(task.id, ())))
-            for task in self.tasks.values()
-        )
+        try:
+            dag = Dag(
+                TaskSpec(task.id, task.runtime, task.type, tuple(self._parents.get(task.id, ())))
+                for task in self.tasks.values()
+            )
+        except InvalidInputError as error:
+            if is_inferred and error.code == "cycle":
+                cycle = error.detail.rpartition("; ")[0]
+                advice = "these edges come from the files that they share; declare the real ones"
+                raise InvalidInputError("cycle", f"{cycle}; {advice}") from error
+            raise
         edge_bytes = self._edge_bytes()
+        self.note(self._wordy_sizes, "size", "ignored, being no number of bytes")
         unknown_links = sum(task.unknown_links for task in self.tasks.values())
-        self._note(unknown_links, "file link", "ignored, being neither input nor output")
+        self.note(unknown_links, "file link", "ignored, being neither input nor output")
         missing = sum(task.runtime is None for task in self.tasks.values())
-        self._note(missing, "runtime", f"missing, of {len(dag)}")
+        self.note(missing, "runtime", f"missing, of {len(dag)}")
         return Trace(format_name, dag, edge_bytes, self._repairs)
+
+    def inherit_runtimes(self, by_type: Mapping[str, set[float]]) -> None:
+        """A task without a runtime takes its transformation's, if that has just one."""
+        heirs = 0
+        for task in self.tasks.values():
+            runtimes = by_type.get(task.type or "", set())
+            if task.runtime is None and len(runtimes) == 1:
+                [task.runtime] = runtimes
+                heirs += 1
+        self.note(heirs, "runtime", "taken from the transformation catalog")
 
     def _check_edges(self) -> None:
         for child, parents in self._parents.items():
@@ -96,26 +126,28 @@ class Draft:
         writers: defaultdict[str, list[DraftTask]] = defaultdict(list)
         for task in self.tasks.values():
             for file in task.outputs:
-                writers[file].append(task)
+                if file not in task.inputs:
+                    writers[file].append(task)
         pairs = sum(len(writers.get(f, ())) for task in self.tasks.values() for f in task.inputs)
         if pairs > MAX_EDGES:
             raise _too_many(MAX_EDGES, "edges implied by its files")
+        # Tasks that change a file in place take turns, in the order listed.
+        last_changer: dict[str, DraftTask] = {}
         for task in self.tasks.values():
             for file in task.inputs:
-                later = False
-                for writer in writers.get(file, ()):
-                    later = later or writer is task
-                    # Tasks that change a file in place take turns, in the order listed.
-                    if writer is not task and not (later and file in writer.inputs):
-                        self.add_edge(writer.id, task.id, f"file {file!r}")
-        self._note(self._edge_count, "edge", "inferred from files, since none is declared")
+                earlier = [last_changer[file]] if file in last_changer else writers.get(file, [])
+                for writer in earlier:
+                    self.add_edge(writer.id, task.id, f"file {file!r}")
+                if file in task.outputs:
+                    last_changer[file] = task
+        self.note(self._edge_count, "edge", "inferred from files, since none is declared")
 
     def _repair_negative_runtimes(self) -> None:
         tasks = self.tasks.values()
         negative = [task for task in tasks if task.runtime is not None and task.runtime < 0]
         for task in negative:
             task.runtime = 0.0
-        self._note(len(negative), "negative runtime", "set to zero")
+        self.note(len(negative), "negative runtime", "set to zero")
 
     def _edge_bytes(self) -> dict[tuple[str, str], int]:
         """The writer's size counts where the two ends differ, since it made the file."""
@@ -132,10 +164,10 @@ class Draft:
                             negative.add(file)
                         size = round(next((size for size in sizes if size >= 0), 0))
                         edge_bytes[parent, child] = edge_bytes.get((parent, child), 0) + size
-        self._note(len(negative), "negative file size", "set to zero")
+        self.note(len(negative), "negative file size", "set to zero")
         return edge_bytes
 
-    def _note(self, count: int, thing: str, what_happened: str) -> None:
+    def note(self, count: int, thing: str, what_happened: str) -> None:
         if count:
             self._repairs.append(f"{count} {thing}{'s' * (count > 1)} {what_happened}")
 

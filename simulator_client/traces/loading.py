@@ -18,6 +18,12 @@ _FIRST_CHARACTER = re.compile(r"\s*(.?)")
 _DAX_ROOT = re.compile(r"<([\w.-]+:)?adag\b")
 _YAML_KEY = re.compile(r"""^[ \t]*["']?(jobs|workflow)["']?[ \t]*:""", re.MULTILINE)
 _NOT_A_WORKFLOW = "not_a_workflow"
+# These only decide whether a file in a folder that does not load is skipped.
+_WORKFLOW_ENDINGS = {".dax", ".json", ".xml", ".yaml", ".yml"}
+_OTHER_ENDINGS = {".csv", ".html", ".j2", ".jsonl", ".log", ".md", ".py", ".rst", ".sh", ".txt"}
+_EVIDENCE = re.compile(
+    r'adag\b|"(schemaVersion|workflow|jobs)"|^(x-)?pegasus:|^jobDependencies:|lfn:', re.MULTILINE
+)
 
 
 def read_trace(path: Path) -> Trace:
@@ -33,7 +39,7 @@ def read_traces(path: Path, remark: Remark) -> Iterator[tuple[Path, Trace | Inva
         try:
             result = read_trace(file)
         except InvalidInputError as error:
-            if in_folder and error.code in (_NOT_A_WORKFLOW, "not_text"):
+            if in_folder and _is_something_else(file, error):
                 remark(f"{file}: skipped, since it is not a workflow")
                 continue
             result = error
@@ -47,6 +53,21 @@ def trace_name(path: Path) -> str:
     """The file's name without its endings, as valid text."""
     stem = Path(re.sub(r"(?<=.)\.gz$", "", path.name, flags=re.IGNORECASE)).stem
     return stem.encode(errors="replace").decode()
+
+
+def _is_something_else(file: Path, error: InvalidInputError) -> bool:
+    """A broken workflow must stop a run, but a script that mentions `jobs:` must not."""
+    endings = {ending.lower() for ending in file.suffixes[-2:]}
+    if file.stat().st_size == 0:
+        return not endings & _WORKFLOW_ENDINGS
+    if error.code in (_NOT_A_WORKFLOW, "not_text"):
+        return True
+    if not endings & _WORKFLOW_ENDINGS:
+        return bool(endings & _OTHER_ENDINGS)
+    try:
+        return not _EVIDENCE.search(read_text(file))
+    except InvalidInputError:
+        return False
 
 
 def _files_under(folder: Path) -> list[Path]:
@@ -73,7 +94,7 @@ def _parse(text: str) -> Trace:
         if isinstance(document.get("workflow"), dict):
             return read_wfformat(document)
         if "jobs" in document and ("pegasus" in document or isinstance(document["jobs"], list)):
-            return read_pegasus(document)
+            return read_pegasus(document, ending=text[-200:])
     raise InvalidInputError(
         _NOT_A_WORKFLOW,
         f"{'it is not a workflow' if first else 'it is empty'}; expected a DAX (XML with <adag>), "

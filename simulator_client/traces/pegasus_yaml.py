@@ -1,44 +1,66 @@
 """Pegasus 5 workflows, which are YAML or the same structure as JSON."""
 
+from collections import defaultdict
 from typing import Any
 
 from simulator_client.reading import values
+from simulator_client.reading.errors import broken
 from simulator_client.traces.dax import RUNTIME_KEYS
 from simulator_client.traces.draft import Draft, DraftTask
 from simulator_client.traces.trace import Trace
 
 
-def read_pegasus(document: dict[str, Any]) -> Trace:
+def read_pegasus(document: dict[str, Any], ending: str) -> Trace:
+    """`ending` is the end of the file's text."""
     draft = Draft()
     for place, job in values.records(document.get("jobs"), "jobs"):
-        draft.add_task(_task(job, place), place)
-    for place, dependency in values.records(document.get("jobDependencies"), "jobDependencies"):
+        draft.add_task(_task(draft, job, place), place)
+    draft.inherit_runtimes(_transformation_runtimes(document))
+    dependencies = values.records(document.get("jobDependencies"), "jobDependencies")
+    for place, dependency in dependencies:
         parent = values.name(dependency.get("id"), f"{place}.id")
-        # A file that was cut short can end just here.
-        children = values.required_items(dependency.get("children"), f"{place}.children")
-        for child in children:
+        for child in values.items(dependency.get("children"), f"{place}.children"):
             draft.add_edge(parent, values.name(child, f"an id in {place}.children"), place)
+    # YAML has no end mark, so these are the only signs of a file that was cut.
+    if ending.rstrip().endswith(":"):
+        raise broken("the last field has no value; the file may be cut short")
+    ends_mid_line = not ending.rstrip(" \t").endswith(("\n", "]", "}"))
+    draft.note(ends_mid_line, "line", "at the end is unfinished, so the file may be cut short")
     version = values.optional_name(document.get("pegasus"), "pegasus")
     return draft.finish(f"Pegasus {version or 5}")
 
 
-def _task(job: dict[str, Any], place: str) -> DraftTask:
-    profiles = values.fields(job.get("profiles"), f"{place}.profiles")
-    profile = values.fields(profiles.get("pegasus"), f"{place}.profiles.pegasus")
+def _runtime(entry: dict[str, Any], place: str) -> float | None:
+    profiles = values.fields(entry.get("profiles"), f"{place}.profiles")
+    place = f"{place}.profiles.pegasus"
+    profile = values.fields(profiles.get("pegasus"), place)
+    values.refuse_split_numbers(profile, place)
     key = next((key for key in RUNTIME_KEYS if key in profile), "")
+    return values.number(profile.get(key), f"{place}.{key}")
+
+
+def _transformation_runtimes(document: dict[str, Any]) -> dict[str, set[float]]:
+    catalog = values.fields(document.get("transformationCatalog"), "transformationCatalog")
+    runtimes: defaultdict[str, set[float]] = defaultdict(set)
+    for place, entry in values.records(catalog.get("transformations"), "transformations"):
+        if (runtime := _runtime(entry, place)) is not None:
+            runtimes[values.name(entry.get("name"), f"{place}.name")].add(runtime)
+    return runtimes
+
+
+def _task(draft: Draft, job: dict[str, Any], place: str) -> DraftTask:
     task = DraftTask(
         values.name(job.get("id"), f"{place}.id"),
         # A sub-workflow has a file where a job has a name.
         values.optional_name(job.get("name") or job.get("file"), f"{place}.name"),
-        values.number(profile.get(key), f"{place}.profiles.pegasus.{key}"),
+        _runtime(job, place),
     )
     for use_place, use in values.records(job.get("uses"), f"{place}.uses"):
-        metadata = values.fields(use.get("metadata"), f"{use_place}.metadata")
-        values.refuse_split_numbers(metadata, f"{use_place}.metadata")
+        facts = use | values.fields(use.get("metadata"), f"{use_place}.metadata")
+        values.refuse_split_numbers(facts, use_place)
         task.use(
             values.name(use.get("lfn"), f"{use_place}.lfn"),
             values.optional_name(use.get("type"), f"{use_place}.type"),
-            values.number(metadata.get("size", use.get("size")), f"the size in {use_place}"),
+            draft.size(facts.get("size"), f"the size in {use_place}"),
         )
-    values.refuse_split_numbers(profile, f"{place}.profiles.pegasus")
     return task

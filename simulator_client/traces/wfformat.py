@@ -12,8 +12,8 @@ from simulator_client.traces.trace import Trace
 
 _Records = list[tuple[str, dict[str, Any]]]
 
-# Pegasus traces number their tasks, as in `blastall_ID000022`; what is left is the type.
-_TASK_NUMBER = re.compile(r"(?<=.)_(ID)?\d+$")
+# A name without this is the type: `blastall_ID000022`, `TABIX__chr1__ID0000001`, `FASTQC (s1)`.
+_TASK_NUMBER = re.compile(r"(?<=.)((__.{0,200})?__ID\d+|_(ID)?\d+| \(.{0,200}\))$")
 
 
 def read_wfformat(document: dict[str, Any]) -> Trace:
@@ -110,17 +110,25 @@ def _add_edges(draft: Draft, records: _Records, ids: list[str]) -> None:
                 id_of[label] = task_id if uses[label] == 1 else None
     id_of.update(zip(ids, ids, strict=True))
 
-    def referred(record: dict[str, Any], key: str, place: str) -> list[str]:
-        place, task_ids = f"{place}.{key}", []
-        for entry in values.items(record.get(key), place):
-            label = values.name(entry, f"an entry in {place}")
-            if (task_id := id_of.get(label, label)) is None:
-                raise broken(f"{place}: several tasks are called {label!r}; refer to one by its id")
-            task_ids.append(task_id)
-        return task_ids
+    def referred(record: dict[str, Any], key: str, place: str) -> list[tuple[str, str | None]]:
+        entries = values.items(record.get(key), f"{place}.{key}")
+        labels = [values.name(entry, f"an entry in {place}.{key}") for entry in entries]
+        return [(label, id_of.get(label, label)) for label in labels]
 
+    def certain(label: str, task_id: str | None, place: str) -> str:
+        if task_id is None:
+            raise broken(f"{place}: several tasks are called {label!r}; refer to one by its id")
+        return task_id
+
+    has_parents = any(record.get("parents") for _, record in records)
+    passed_over = 0
     for task_id, (place, record) in zip(ids, records, strict=True):
-        for parent in referred(record, "parents", place):
-            draft.add_edge(parent, task_id, place)
-        for child in referred(record, "children", place):
-            draft.add_edge(task_id, child, place)
+        for label, parent in referred(record, "parents", place):
+            draft.add_edge(certain(label, parent, f"{place}.parents"), task_id, place)
+        for label, child in referred(record, "children", place):
+            # WfFormat's own migration renames tasks and `parents`, and leaves `children` stale.
+            if has_parents and child not in draft.tasks:
+                passed_over += 1
+            else:
+                draft.add_edge(task_id, certain(label, child, f"{place}.children"), place)
+    draft.note(passed_over, "unknown or ambiguous name", "in children ignored; parents were used")

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.workflow_files import FILE_BYTES, WRITERS
-from service.core.dag import Dag, TaskSpec
+from service.core.dag import Dag
 from service.core.errors import InvalidInputError
+from service.core.specs import TaskSpec
 from simulator_client.reading.text import MAX_FILE_BYTES
 from simulator_client.sources import Runtimes, load_workflows
 from simulator_client.traces.loading import read_trace
@@ -137,7 +138,58 @@ def test_a_link_of_an_unknown_kind_is_reported(read):
 
 def test_tasks_that_change_a_file_in_place_take_turns(read):
     trace = read(dax(job("a", f="inout"), job("b", f="inout"), job("c", f="input")))
-    assert [spec.parents for spec in trace.dag.specs] == [(), ("a",), ("a", "b")]
+    assert [spec.parents for spec in trace.dag.specs] == [(), ("a",), ("b",)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        dax(
+            '<executable name="x"><profile namespace="pegasus" key="runtime">60</profile>',
+            "</executable>",
+            '<job id="a" name="x"/><job id="b" name="x" runtime="1"/>',
+        ),
+        "transformationCatalog:\n"
+        "  {transformations: [{name: x, profiles: {pegasus: {runtime: 60}}}]}\n"
+        "jobs: [{id: a, name: x}, {id: b, name: x, profiles: {pegasus: {runtime: 1}}}]",
+    ],
+)
+def test_a_task_without_a_runtime_takes_its_transformations(read, text):
+    assert read(text).dag.workloads == [60, 1]
+
+
+@pytest.mark.parametrize(
+    "name", ["P:TABIX__chr10_1-3__ID0000001", "P:TABIX (sample 1)", "P:TABIX_07"]
+)
+def test_a_type_is_the_name_without_its_tag_or_number(read, name):
+    assert read(wfformat({"name": name})).dag.specs[0].type == "P:TABIX"
+
+
+@pytest.mark.parametrize(
+    ("text", "repair"),
+    [
+        (
+            wfformat({"name": "a", "children": ["old"]}, {"name": "b", "parents": ["a"]}),
+            "in children",
+        ),
+        ("jobs: [{id: a, uses: [{lfn: f, metadata: {size: large}}]}]", "1 size ignored"),
+        ("jobs:\n- id: a\n  profiles:\n    pegasus:\n      runtime: 36", "may be cut short"),
+    ],
+)
+def test_what_is_doubtful_is_read_with_a_remark(read, text, repair):
+    assert repair in "; ".join(read(text).repairs)
+
+
+def test_a_folder_skips_other_files_but_not_broken_workflows(tmp_path):
+    others = {"README.md": "```\njobs:\n```", "ci.yml": "jobs: [{name: x}]", "log.json": "{}\n{}"}
+    for name, text in {**others, "w.xml": dax(job("a"))}.items():
+        (tmp_path / name).write_text(text)
+    remarks = []
+    assert len(load_workflows([str(tmp_path)], Runtimes(), remarks.append)) == 1
+    assert len(remarks) == len(others)
+    (tmp_path / "zero.dax").touch()
+    with pytest.raises(InvalidInputError, match=r"zero\.dax: it is empty"):
+        load_workflows([str(tmp_path)], Runtimes(), remarks.append)
 
 
 def test_children_are_offered_in_the_order_of_their_child_elements(read):
@@ -178,6 +230,12 @@ ALIAS_BLOW_UP = "jobs: []\nl0: &l0 [x, x]\n" + "".join(
         (dax(job("a"), job("a")), "line 3: duplicate task id 'a'"),
         (dax(job("a"), edge("ghost", "a")), "line 3: .* unknown parent 'ghost'"),
         (dax(job("a"), edge("a", "ghost")), "line 3: .* unknown child 'ghost'"),
+        (dax("<jobs>", job("a"), "</jobs>"), "line 3: <job> is inside <jobs>"),
+        (
+            dax(job("a", x="input", y="output"), job("b", y="input", x="output")),
+            "files that they share",
+        ),
+        ("<adag>é\n".encode() + b"\xff</adag>", "line 2: .* damaged byte"),
         (dax("<job/>"), "line 2: the task's id is missing"),
         (dax(job("a"), job("b"), edge("a", "b"), edge("b", "a")), "'b' -> 'a' -> 'b'"),
         (dax(job("a", "1,5")), "line 2: the runtime of 'a' is '1,5'.* decimal comma"),
