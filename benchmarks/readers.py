@@ -16,7 +16,7 @@ from simulator_client.shapes import generate
 from simulator_client.traces.loading import read_trace
 
 SIZES = (10_000, 100_000)
-REPEATS = 3
+REPEATS = 2
 
 
 def chain(size: int) -> Dag:
