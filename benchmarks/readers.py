@@ -1,9 +1,9 @@
 """Time and memory of each reader at 10,000 and 100,000 tasks: `python -m benchmarks.readers`."""
 
-import gc
+import multiprocessing
 import tempfile
 import time
-import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,6 @@ from simulator_client.shapes import generate
 from simulator_client.traces.loading import read_trace
 
 SIZES = (10_000, 100_000)
-REPEATS = 2
 
 
 def chain(size: int) -> Dag:
@@ -28,19 +27,22 @@ def montage(size: int) -> Dag:
     return generate("montage", size, np.random.default_rng(0))
 
 
-def measure(path: Path) -> tuple[float, float]:
-    """The best time in seconds, and the peak of allocated memory in MiB."""
-    seconds = []
-    for _ in range(REPEATS):
-        gc.collect()
-        started = time.perf_counter()
-        read_trace(path)
-        seconds.append(time.perf_counter() - started)
-    tracemalloc.start()
+def peak_mib() -> float:
+    """Linux's own count. `ru_maxrss` would start from that of the process that started this one."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def read_once(path: Path) -> tuple[float, float]:
+    before, started = peak_mib(), time.perf_counter()
     read_trace(path)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return min(seconds), peak / 2**20
+    return time.perf_counter() - started, peak_mib() - before
+
+
+def measure(path: Path) -> tuple[float, float]:
+    """The seconds taken and the MiB added to the peak, in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(read_once, path).result()
 
 
 def main() -> None:

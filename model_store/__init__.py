@@ -1,6 +1,6 @@
 """Versioned weights: safetensors and a JSON manifest, written atomically and never unpickled."""
 
-from model_store.manifest import FORMAT_VERSION, LearnerProgress, Manifest
+from model_store.manifest import FORMAT_VERSION, Manifest
 from model_store.store import (
     SHIPPED_MODELS,
     ModelError,
@@ -13,7 +13,6 @@ from model_store.store import (
 __all__ = [
     "FORMAT_VERSION",
     "SHIPPED_MODELS",
-    "LearnerProgress",
     "Manifest",
     "ModelError",
     "ModelStore",

@@ -8,17 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field
 FORMAT_VERSION = 1
 
 
-class LearnerProgress(BaseModel):
-    """How far the online learner had got. Stored with the weights, so the two never disagree."""
-
-    model_config = ConfigDict(frozen=True)
-
-    # The transition buffer that `cursor`, the last transition learned from, counts in.
-    store_id: str
-    cursor: int
-    windows: int
-
-
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -29,7 +18,8 @@ class Manifest(BaseModel):
     seed: int
     command: str
     scores: dict[str, float] = {}
-    learner: LearnerProgress | None = None
+    # The version that the online learner made it from.
+    learned_from: int | None = None
     # The store fills in the rest.
     version: int = 0
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))

@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +52,10 @@ class ModelStore:
     def load(self, version: int) -> StoredModel:
         return _read_version(self.path(version))
 
+    def manifest(self, version: int) -> Manifest:
+        with _reading(self.path(version)):
+            return _read_manifest(self.path(version))
+
     def publish(
         self, manifest: Manifest, weights: Mapping[str, NDArray[np.float32]], after: int = 0
     ) -> Manifest:
@@ -76,11 +81,11 @@ class ModelStore:
         _sync_folder(self.folder)
         return manifest
 
-    def prune(self, keep: int) -> None:
+    def prune(self, keep: int, sparing: int | None = None) -> None:
         """Remove all but the newest versions, and what a killed writer left. For the one writer."""
-        for version in self.versions()[:-keep]:
+        for version in set(self.versions()[:-keep]) - {sparing}:
             self.path(version).rename(self.folder / f"{_UNFINISHED}{uuid.uuid4().hex}")
-        for leftover in self.folder.glob(f"{_UNFINISHED}*"):
+        for leftover in self.folder.glob(f"{_UNFINISHED}*/"):
             shutil.rmtree(leftover, ignore_errors=True)
 
 
@@ -97,19 +102,29 @@ def write_atomically(path: Path, data: bytes) -> None:
     draft.replace(path)
 
 
+def _read_manifest(folder: Path) -> Manifest:
+    fields = json.loads((folder / _MANIFEST).read_bytes())
+    if fields["format_version"] > FORMAT_VERSION:
+        raise ModelError(
+            f"the model in {folder} has format {fields['format_version']}, and this release "
+            f"reads up to {FORMAT_VERSION}; upgrade raise-scheduler"
+        )
+    return Manifest.model_validate(fields)
+
+
 def _read_version(folder: Path) -> StoredModel:
-    try:
-        fields = json.loads((folder / _MANIFEST).read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise ModelError(
-                f"the model in {folder} has format {fields['format_version']}, and this release "
-                f"reads up to {FORMAT_VERSION}; upgrade raise-scheduler"
-            )
-        manifest = Manifest.model_validate(fields)
+    with _reading(folder):
+        manifest = _read_manifest(folder)
         data = (folder / _WEIGHTS).read_bytes()
         if hashlib.sha256(data).hexdigest() != manifest.weights_sha256:
             raise ModelError(f"{folder / _WEIGHTS} is damaged: it does not match its checksum")
         return StoredModel(manifest, safetensors.numpy.load(data))
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ModelError(f"no model in {folder}: {error.strerror}: {error.filename}") from error
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:

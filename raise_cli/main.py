@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from raise_cli import demo, files, scenarios, serving, training
+from raise_cli import bench, demo, files, models, scenarios, serving, training
 from service.core.errors import InvalidInputError, SchedulerError
 
 app = typer.Typer(
@@ -26,7 +26,9 @@ for command in (
     files.submit,
     files.generate,
     training.train,
+    bench.bench,
     serving.learn,
+    models.models,
 ):
     app.command()(command)
 

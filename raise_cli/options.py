@@ -1,13 +1,19 @@
 """Flags that more than one command takes."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from service.settings import MIN_WINDOW, PolicyName
+from service.settings import MIN_LEARNER_CPU, MIN_WINDOW, PolicyName
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+def command_line() -> str:
+    return shlex.join(["raise-scheduler", *sys.argv[1:]])
 
 
 def _in_a_folder(path: Path | None) -> Path | None:
@@ -15,6 +21,12 @@ def _in_a_folder(path: Path | None) -> Path | None:
     if path and (path.is_dir() or not path.parent.is_dir()):
         raise typer.BadParameter(f"{path} is not a file in a folder that exists")
     return path
+
+
+def _a_share(share: float) -> float:
+    if not MIN_LEARNER_CPU <= share <= 1:
+        raise typer.BadParameter(f"give a share from {MIN_LEARNER_CPU} to 1")
+    return share
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -36,7 +48,7 @@ ReferenceSpeed = Annotated[
 ]
 Compare = Annotated[
     list[str] | None,
-    typer.Option(metavar="RULE", help="Also run this rule. Repeatable. eft is always run."),
+    typer.Option(metavar="POLICY", help="Also run this policy. Repeatable. eft is always run."),
 ]
 FlowtimesFile = Annotated[
     Path | None,
@@ -72,4 +84,26 @@ Url = Annotated[str, typer.Option(envvar="RAISE_URL", help="The service.")]
 ApiKey = Annotated[
     str | None,
     typer.Option(envvar="RAISE_API_KEY", help="The bearer key of every route but the health ones."),
+]
+_CHANGE = "GROUP.NAME=VALUE"
+_CHANGE_HELP = "Change one of the model's settings, as in voting.aggregation=value. Repeatable."
+Changes = Annotated[list[str] | None, typer.Option("--set", metavar=_CHANGE, help=_CHANGE_HELP)]
+ServingChanges = Annotated[
+    list[str] | None, typer.Option("--set", envvar="RAISE_SET", metavar=_CHANGE, help=_CHANGE_HELP)
+]
+LearnerCpu = Annotated[
+    float,
+    typer.Option(
+        envvar="RAISE_LEARNER_CPU",
+        callback=_a_share,
+        help="The share of one core that the learner may use.",
+    ),
+]
+Workers = Annotated[
+    int | None,
+    typer.Option("--workers", min=1, help="Local Dask workers to start.  [default: one a core]"),
+]
+Dask = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers, not local ones."),
 ]

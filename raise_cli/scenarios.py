@@ -21,18 +21,18 @@ def simulate(
     flags: ScenarioFlags,
     policy: options.Policy = "raise",
     model: options.ModelFolder = None,
+    changes: options.Changes = None,
     compare: options.Compare = None,
     flowtimes: options.FlowtimesFile = None,
     json: options.Json = False,
 ) -> None:
     """Run a stream of workflows in process, beside eft and the lower bound."""
-    from service.learning.models import Model
-    from service.policies.rules import RULES
-    from simulator_client.runs import rules_named, run_in_process
+    from service.learning.models import load_policy
+    from simulator_client.runs import rivals_named, run_in_process
 
-    rules = rules_named(compare or [])
+    rules = rivals_named(compare or [])
     scenario = flags.scenario()
-    deciding = RULES.get(policy) or Model.load(model).ensemble()
+    deciding = load_policy(policy, model, changes or ())
     with output.progress() as show:
         run = run_in_process(scenario, deciding, rules, show)
     present(run, json, flowtimes)
@@ -56,11 +56,11 @@ def replay(
 ) -> None:
     """Drive a running service over HTTP, and report flowtime and latency."""
     from simulator_client.pool_client import PoolClient
-    from simulator_client.runs import rules_named, run_over_http
+    from simulator_client.runs import rivals_named, run_over_http
 
     if speedup is not None and not (isfinite(speedup) and speedup > 0):
         raise InvalidInputError("invalid_speedup", f"--speedup is {speedup}; it must be above 0")
-    rules = rules_named(compare or [])
+    rules = rivals_named(compare or [])
     scenario = flags.scenario()
     client = PoolClient(url, pool or new_pool_name("replay"), api_key)
     with closing(client), output.progress() as show:

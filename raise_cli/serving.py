@@ -14,7 +14,9 @@ from service.core.errors import InvalidInputError, UnavailableError
 from service.settings import (
     DEFAULT_ABANDON_AFTER,
     DEFAULT_DATA_DIR,
+    DEFAULT_LEARNER_CPU,
     LOG_FORMAT,
+    EnsemblePolicy,
     LearnerMode,
     Settings,
 )
@@ -41,7 +43,9 @@ def serve(
     learner: Annotated[
         LearnerMode, typer.Option(envvar="RAISE_LEARNER", help="Where the gradient work runs.")
     ] = "process",
+    learner_cpu: options.LearnerCpu = DEFAULT_LEARNER_CPU,
     window: options.Window = None,
+    changes: options.ServingChanges = None,
     abandon_after: Annotated[
         int,
         typer.Option(
@@ -68,7 +72,9 @@ def serve(
         policy=policy,
         model=model,
         learner=learner,
+        learner_cpu=learner_cpu,
         window=window,
+        changes=tuple(changes or ()),
         abandon_after=abandon_after,
         api_key=api_key,
     )
@@ -92,8 +98,13 @@ def serve(
 def learn(
     data_dir: options.DataDir = DEFAULT_DATA_DIR,
     redis_url: options.RedisUrl = None,
+    policy: Annotated[
+        EnsemblePolicy, typer.Option(envvar="RAISE_POLICY", help="What the server runs.")
+    ] = "raise",
     model: options.ModelFolder = None,
+    learner_cpu: options.LearnerCpu = DEFAULT_LEARNER_CPU,
     window: options.Window = None,
+    changes: options.ServingChanges = None,
 ) -> None:
     """Learn for a server that runs with --learner external. Give both the same settings."""
     from service.learning.worker import learn_until
@@ -101,7 +112,16 @@ def learn(
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    learn_until(stop, Settings(data_dir=data_dir, redis_url=redis_url, model=model, window=window))
+    settings = Settings(
+        data_dir=data_dir,
+        redis_url=redis_url,
+        policy=policy,
+        model=model,
+        learner_cpu=learner_cpu,
+        window=window,
+        changes=tuple(changes or ()),
+    )
+    learn_until(stop, settings)
 
 
 def _bind(host: str, port: int) -> socket.socket:

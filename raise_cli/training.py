@@ -1,18 +1,21 @@
 """`train`."""
 
-import os
 import shlex
-import sys
+from concurrent.futures import Executor
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from pydantic import ValidationError
 
-from raise_cli import options, output
-from service.core.errors import InvalidInputError
-from service.learning.settings import PROFILES, Profile, ProfileName
+from raise_cli import options, output, workers
+from service.learning.settings import EVOLUTION_PROFILES, PROFILES, ProfileName, with_changes
 from simulator_client.traces.trace import REFERENCE_SPEED
+
+if TYPE_CHECKING:
+    from model_store import StoredModel
+    from service.learning.training_run import ScenarioSource
+
+_POLICY_FLAGS = {"paper": "raise-paper", "default": "raise"}
 
 
 def train(
@@ -21,15 +24,16 @@ def train(
         "raise-training/models"
     ),
     work_dir: Annotated[
-        Path, typer.Option(help="Holds checkpoints. The same command resumes from them.")
-    ] = Path("raise-training/checkpoints"),
-    profile: Annotated[ProfileName, typer.Option(help="The settings to start from.")] = "default",
-    changes: Annotated[
-        list[str] | None,
+        Path | None,
         typer.Option(
-            "--set", metavar="GROUP.NAME=VALUE", help="Change a setting: training.ppo_rounds=8."
+            help="Holds checkpoints. The same command resumes from them.  "
+            "[default: raise-training/checkpoints/PROFILE]"
         ),
     ] = None,
+    profile: Annotated[
+        ProfileName, typer.Option(help="The method, and the settings to start from.")
+    ] = "default",
+    changes: options.Changes = None,
     machines: Annotated[
         str | None,
         typer.Option(metavar="AxB|FILE", help="Train for this pool alone, not for random ones."),
@@ -37,30 +41,44 @@ def train(
     default_runtime: options.DefaultRuntime = None,
     reference_speed: options.ReferenceSpeed = REFERENCE_SPEED,
     seed: Annotated[int, typer.Option(min=0, help="Decides all that is random.")] = 0,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Processes to use.  [default: one a core]")
-    ] = None,
+    local_workers: options.Workers = None,
+    dask: options.Dask = None,
     json: options.Json = False,
 ) -> None:
-    """Pre-train an ensemble in the simulator: imitation, then PPO. Resumable."""
+    """Train an ensemble, or one of the paper's baselines, in the simulator. Resumable."""
     from model_store import ModelStore
-    from service.learning.training_run import TrainingRun
-    from simulator_client.curriculum import Curriculum
+    from service.learning.training_run import Run
+    from simulator_client.curriculum import Curriculum, papers_offline_scenario
     from simulator_client.machines import load_machines
     from simulator_client.sources import Runtimes, load_workflows
 
-    settings = _changed(PROFILES[profile], changes or [])
+    workers.require_extra()
     named = load_workflows(sources or [], Runtimes(default_runtime, reference_speed), output.remark)
     pool = load_machines(machines, output.remark) if machines else []
-    curriculum = Curriculum([dag for _, dag in named], pool)
+    source: ScenarioSource = Curriculum([dag for _, dag in named], pool)
+    if profile != "default" and not (named or pool):
+        source = papers_offline_scenario
+    work_dir = work_dir or Path("raise-training/checkpoints", profile)
+    command = options.command_line()
+
+    if profile in PROFILES:
+        run = Run(with_changes(PROFILES[profile], changes or []), source, seed, work_dir)
+
+        def learn(executor: Executor, show: output.ShowProgress) -> "StoredModel":
+            from service.learning.pretraining import pretrain
+
+            return pretrain(run, command, executor, show)
+    else:
+        settings = with_changes(EVOLUTION_PROFILES[profile], changes or [])
+
+        def learn(executor: Executor, show: output.ShowProgress) -> "StoredModel":
+            from service.learning.evolution import evolve
+
+            return evolve(profile, Run(settings, source, seed, work_dir), command, executor, show)
+
     out.mkdir(parents=True, exist_ok=True)
-
-    from service.learning.pretraining import pretrain
-
-    run = TrainingRun(settings, curriculum, seed, work_dir)
-    command = shlex.join(["raise-scheduler", *sys.argv[1:]])
-    with output.progress() as show:
-        model = pretrain(run, command, workers or os.cpu_count() or 1, show)
+    with workers.dask_executor(dask, local_workers) as executor, output.progress() as show:
+        model = learn(executor, show)
     store = ModelStore(out)
     manifest = store.publish(*model)
     folder = store.path(manifest.version)
@@ -69,21 +87,5 @@ def train(
     else:
         rows = [(name.replace("_", " "), f"{score:.4f}") for name, score in manifest.scores.items()]
         output.print_table(("score", "mean flowtime over eft's"), rows)
-        print(f"Use it with: raise-scheduler serve --model {shlex.quote(str(folder))}")
-
-
-def _changed(profile: Profile, changes: list[str]) -> Profile:
-    groups = profile.model_dump()
-    for change in changes:
-        path, _, value = change.partition("=")
-        group, _, name = path.partition(".")
-        if name not in groups.get(group, {}):
-            known = ", ".join(f"{group}.{name}" for group in groups for name in groups[group])
-            raise InvalidInputError("unknown_setting", f"no setting {path!r}; there are: {known}")
-        groups[group][name] = value
-    try:
-        return Profile.model_validate(groups)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        raise InvalidInputError("invalid_setting", f"--set {place}: {problem['msg']}") from None
+        flags = ["--policy", _POLICY_FLAGS.get(profile, profile), "--model", str(folder)]
+        print(f"Use it with: raise-scheduler serve {shlex.join(flags)}")

@@ -1,15 +1,23 @@
 """The service's settings. The command line fills them from flags and `RAISE_` variables."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-PolicyName = Literal["raise", "eft", "eft-ranked", "heft", "peft", "est"]
+EnsemblePolicy = Literal["raise", "raise-paper", "goodrl"]
+PolicyName = Literal[
+    EnsemblePolicy, "teacher", "gphh", "erl-dws", "eft", "eft-ranked", "heft", "peft", "est"
+]
+# These have versions for each pool, and can learn online.
+ENSEMBLE_POLICIES: tuple[str, ...] = get_args(EnsemblePolicy)
+POLICY_NAMES: tuple[str, ...] = get_args(PolicyName)
 LearnerMode = Literal["process", "thread", "external", "off"]
 
 DEFAULT_DATA_DIR = Path("raise-data")
 DEFAULT_ABANDON_AFTER = 86_400
+DEFAULT_LEARNER_CPU = 0.5
+MIN_LEARNER_CPU = 0.01
 MIN_WINDOW = 2
 LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
@@ -22,9 +30,17 @@ class Settings(BaseModel):
     policy: PolicyName = "raise"
     # Where a pool starts from. None is the shipped model.
     model: Path | None = None
+    # To the model's settings, each as GROUP.NAME=VALUE.
+    changes: tuple[str, ...] = ()
     learner: LearnerMode = "process"
+    # The share of one core that the learner may use.
+    learner_cpu: float = Field(DEFAULT_LEARNER_CPU, ge=MIN_LEARNER_CPU, le=1)
     # None is the model's own window.
     window: int | None = Field(None, ge=MIN_WINDOW)
     # Seconds of silence, beyond its expected finishes, after which a workflow is dropped.
     abandon_after: float = Field(DEFAULT_ABANDON_AFTER, gt=0)
     api_key: str | None = Field(None, min_length=1, repr=False)
+
+    @property
+    def all_changes(self) -> tuple[str, ...]:
+        return (*self.changes, f"update.window={self.window}") if self.window else self.changes

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from service.core.errors import ConflictError, InvalidInputError, SchedulerError
+from service.core.errors import ConflictError, SchedulerError
+from service.learning.models import load_policy
 from service.policies.base import Policy
-from service.policies.rules import EFT, RULES
+from service.policies.rules import EFT
 from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler, simulate
 from service.simulation.scenario import Outcome, Scenario
@@ -40,14 +41,9 @@ class Run:
                 writer.writerow((arrival.workflow_id.rpartition("-")[0], arrival.time, flowtime))
 
 
-def rules_named(names: Sequence[str]) -> list[Policy]:
-    """`eft`, then the named rules."""
-    for name in names:
-        if name not in RULES:
-            raise InvalidInputError(
-                "unknown_rule", f"there is no rule {name!r}; use one of {', '.join(RULES)}"
-            )
-    return [RULES[name] for name in dict.fromkeys([EFT.name, *names])]
+def rivals_named(names: Sequence[str]) -> list[Policy]:
+    """`eft`, then the named policies as they are shipped."""
+    return [load_policy(name) for name in dict.fromkeys([EFT.name, *names])]
 
 
 def run_in_process(
@@ -55,7 +51,7 @@ def run_in_process(
 ) -> Run:
     scheduler = InProcessScheduler(policy)
     outcome = engine.run(scenario, scheduler, _counter("simulating", scenario, show))
-    known = {policy.name: outcome} if scenario.asking == "single" else {}
+    known = {policy: outcome} if scenario.asking == "single" else {}
     means = _baselines(scenario, rules, known)
     report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, means)
     return Run(scenario, outcome, report)
@@ -86,11 +82,11 @@ def run_over_http(
 
 
 def _baselines(
-    scenario: Scenario, rules: Sequence[Policy], known: Mapping[str, Outcome]
+    scenario: Scenario, rules: Sequence[Policy], known: Mapping[Policy, Outcome]
 ) -> dict[str, float]:
     """Each rule's mean flowtime, asked a task at a time and with the same learned estimates."""
     plain = replace(scenario, asking="single")
-    outcomes = {rule.name: known.get(rule.name) or simulate(plain, rule) for rule in rules}
+    outcomes = {rule.name: known.get(rule) or simulate(plain, rule) for rule in rules}
     if scenario.true_speeds or any(arrival.truth for arrival in scenario.arrivals):
         outcomes["eft-on-hints"] = simulate(plain, EFT, learns_estimates=False)
         outcomes["eft-on-truth"] = simulate(plain.with_true_hints(), EFT)

@@ -15,7 +15,7 @@ from simulator_client.traces.draft import MAX_TASKS
 from simulator_client.traces.trace import REFERENCE_SPEED
 
 
-class _Builder:
+class Builder:
     def __init__(self, rng: np.random.Generator, reference_speed: float) -> None:
         self.rng = rng
         self.reference_speed = reference_speed
@@ -33,7 +33,7 @@ def _split(total: int, parts: int) -> list[int]:
     return [total // parts + (part < total % parts) for part in range(parts)]
 
 
-def _montage(build: _Builder, size: int) -> None:
+def _montage(build: Builder, size: int) -> None:
     images = max(1, round((size - 6) / (3.8 if size < 40 else 5.8)))
     projected = [build.add("mProjectPP", 13, 14) for _ in range(images)]
     fits = []
@@ -49,7 +49,7 @@ def _montage(build: _Builder, size: int) -> None:
     build.add("mJPEG", 0.4, 0.9, [shrunk])
 
 
-def _cybershake(build: _Builder, size: int) -> None:
+def _cybershake(build: Builder, size: int) -> None:
     ruptures = max(1, round(size / 14))
     ruptures += (size - ruptures) % 2  # The other stages add tasks two at a time.
     extracts = [build.add("ExtractSGT", 85, 200) for _ in range(ruptures)]
@@ -62,7 +62,7 @@ def _cybershake(build: _Builder, size: int) -> None:
     build.add("ZipPSA", 0.05, 0.4, peaks)
 
 
-def _inspiral(build: _Builder, size: int) -> None:
+def _inspiral(build: Builder, size: int) -> None:
     for group_size in _split(size, max(1, round(size / 32))):
         pairs, odd = divmod(group_size - 2, 2)
         banks = [build.add("TmpltBank", 17, 19.5) for _ in range(pairs // 2)]
@@ -73,7 +73,7 @@ def _inspiral(build: _Builder, size: int) -> None:
         build.add("Thinca", 4.5, 5.8, second)
 
 
-def _sipht(build: _Builder, size: int) -> None:
+def _sipht(build: Builder, size: int) -> None:
     for group_size in _split(size, max(1, round(size / 31))):
         patterns = [build.add("Patser", 0.7, 1.8) for _ in range(group_size - 12)]
         joined = build.add("Patser_concate", 0.05, 0.12, patterns)
@@ -94,7 +94,7 @@ def _sipht(build: _Builder, size: int) -> None:
         build.add("SRNA_annotate", 1.2, 2.2, [joined, srna, *comparisons])
 
 
-def _epigenomics(build: _Builder, size: int) -> None:
+def _epigenomics(build: Builder, size: int) -> None:
     merges = []
     lanes = max(1, round((size / 24) ** 0.5))
     for lane_size in _split(size - 2 - (lanes > 1), lanes):
@@ -115,7 +115,7 @@ def _epigenomics(build: _Builder, size: int) -> None:
 
 
 # Each shape's builder, and the fewest tasks that hold all of its stages.
-SHAPES: dict[str, tuple[Callable[[_Builder, int], None], int]] = {
+SHAPES: dict[str, tuple[Callable[[Builder, int], None], int]] = {
     "cybershake": (_cybershake, 5),
     "montage": (_montage, 9),
     "inspiral": (_inspiral, 6),
@@ -137,26 +137,6 @@ def generate(
         raise InvalidInputError(
             "invalid_size", f"a {shape} workflow has {smallest} to {MAX_TASKS:,} tasks, not {size}"
         )
-    builder = _Builder(rng, reference_speed)
+    builder = Builder(rng, reference_speed)
     build_shape(builder, size)
-    return Dag(builder.tasks)
-
-
-def generate_layered(size: int, rng: np.random.Generator) -> Dag:
-    """Random stages of random widths and run times: what no named shape covers in training."""
-    builder = _Builder(rng, REFERENCE_SPEED)
-    previous: list[str] = []
-    while (room := size - len(builder.tasks)) > 0:
-        width = min(room, 1 if rng.random() < 0.3 else int(rng.integers(2, max(3, size // 2))))
-        kind, seconds, spread = f"stage{room}", rng.lognormal(4, 1.4), rng.uniform(0.05, 0.9)
-        fan_in = min(len(previous), max(int(rng.integers(1, 3)), len(previous) // width))
-        previous = [
-            builder.add(
-                kind,
-                seconds * (1 - spread),
-                seconds * (1 + spread),
-                [previous[(task * fan_in + k) % len(previous)] for k in range(fan_in)],
-            )
-            for task in range(width)
-        ]
     return Dag(builder.tasks)

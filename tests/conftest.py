@@ -12,7 +12,7 @@ from hypothesis import settings
 
 from service.api.app import create_app
 from service.settings import Settings
-from support.processes import RedisServer, Server
+from support.processes import RedisServer, Server, dask_cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -49,6 +49,13 @@ def redis_url(request):
 @pytest.fixture
 def store_flags(redis_url):
     return ["--redis-url", redis_url] if redis_url else []
+
+
+@pytest.fixture
+def dask_address(tmp_path_factory):
+    """A scheduler and a worker as a user starts them, in a folder of their own."""
+    with dask_cluster(tmp_path_factory.mktemp("dask")) as address:
+        yield address
 
 
 @pytest.fixture

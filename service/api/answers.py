@@ -10,6 +10,7 @@ from service.core.placement import Reason
 from service.core.reports import IgnoredReason
 from service.core.task import TaskStatus
 from service.core.workflow import WorkflowStatus
+from service.learning.records import Verdict
 from service.settings import LearnerMode
 
 
@@ -179,6 +180,8 @@ class ModelStatus(BaseModel):
     version: int
     features: str
     actors: int
+    pinned: bool
+    falling_back: bool = Field(description="Whether eft answers, because the model loses to it.")
 
 
 class LearnerStatus(BaseModel):
@@ -186,7 +189,9 @@ class LearnerStatus(BaseModel):
     running: bool = Field(description="Whether this server's own learner has started.")
     window: int | None
     windows: int
+    replayed_decisions: int
     last_window: dict[str, float]
+    last_verdict: Verdict | None
 
 
 class StatusOut(BaseModel):

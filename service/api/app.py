@@ -10,8 +10,10 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from service.api import answers, routes
 from service.api.errors import install_error_handlers
+from service.api.learning_metrics import LearningCollector
 from service.api.metrics import Metrics, StateCollector
 from service.api.middleware import MAX_BODY_BYTES, AssignTimer, Guard
+from service.api.model_routes import add_model_routes
 from service.api.scheduler import Scheduler
 from service.settings import Settings
 
@@ -21,6 +23,7 @@ def create_app(settings: Settings) -> FastAPI:
     metrics = Metrics(settings.policy)
     scheduler = Scheduler(settings, metrics)
     metrics.registry.register(StateCollector(scheduler))
+    metrics.registry.register(LearningCollector(scheduler))
 
     async def sweep() -> None:
         while True:
@@ -50,6 +53,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.scheduler = scheduler
     routes.add_placement_routes(app, scheduler, metrics)
     routes.add_state_routes(app, scheduler)
+    add_model_routes(app, scheduler)
     routes.add_operations_routes(app, scheduler, metrics)
     install_error_handlers(app, metrics)
     app.add_middleware(AssignTimer, metrics=metrics)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from service.api.requests import DEFAULT_POOL
@@ -69,6 +69,10 @@ class Metrics:
         self._trials = counter(
             "raise_trials_total", "Tasks given to a slow or failing machine to test it."
         )
+        self._votes = counter("raise_votes_total", "Decisions that the actors voted on.")
+        self._followed = counter(
+            "raise_votes_followed_total", "Votes in which this actor's pick was taken.", "actor"
+        )
         self._ties = counter("raise_vote_ties_total", "Votes that the critics had to settle.")
         self._fallbacks = counter(
             "raise_model_fallbacks_total", "Decisions left to eft because the model failed."
@@ -100,6 +104,10 @@ class Metrics:
             self._trials.inc()
         if choice.task.unfinished_parents:
             self._early.inc()
+        if decision.votes:
+            self._votes.inc()
+        for actor, vote in enumerate(decision.votes):
+            self._followed.labels(actor).inc(vote is decision.option)
         if decision.tie_break:
             self._ties.inc()
         if decision.failure:
@@ -107,17 +115,12 @@ class Metrics:
 
 
 class StateCollector(Collector):
-    """What is read from the pools and their models at each scrape."""
+    """What is read from the pools at each scrape."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
 
     def collect(self) -> Iterator[Metric]:
-        names = sorted({DEFAULT_POOL, *self._scheduler.pool_names})
-        yield from self._pools()
-        yield from self._learning(names)
-
-    def _pools(self) -> list[Metric]:
         machines = _gauge("raise_machines", "Machines in the pool.")
         running = _gauge("raise_workflows_running", "Workflows submitted and not finished.")
         queued = _gauge("raise_tasks_queued", "Tasks assigned and not finished.")
@@ -130,30 +133,8 @@ class StateCollector(Collector):
                 queued.add_metric(
                     [name], sum(len(machine.queue) for machine in pool.fleet.machines)
                 )
-        return [machines, running, queued]
-
-    def _learning(self, names: list[str]) -> list[Metric]:
-        learning = self._scheduler.learning
-        version = _gauge("raise_model_version", "The version that answers; 0 under a rule.")
-        windows = CounterMetricFamily(
-            "raise_learner_windows_total", "Windows learned by the model in use.", labels=["pool"]
-        )
-        last_window = _gauge(
-            "raise_learner_last_window", "The latest update's figures.", "statistic"
-        )
-        for name in names:
-            model = learning.served(name).model if learning else None
-            version.add_metric([name], model.manifest.version if model else 0)
-            windows.add_metric([name], model.windows if model else 0)
-            for statistic, value in (model.last_window if model else {}).items():
-                last_window.add_metric([name, statistic], value)
-        restarts = CounterMetricFamily(
-            "raise_learner_restarts_total",
-            "Times that the learner ended and was started again.",
-            value=learning.restarts if learning else 0,
-        )
-        return [version, windows, last_window, restarts]
+        yield from (machines, running, queued)
 
 
-def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(name, description, labels=["pool", *labels])
+def _gauge(name: str, description: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(name, description, labels=["pool"])

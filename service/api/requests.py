@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from service.core.events import Clock
@@ -18,6 +19,10 @@ Time = Annotated[
     Field(ge=0, le=1e15, description="Seconds: Unix time, or the caller's own in a virtual pool."),
 ]
 Slots = Annotated[int, Field(ge=1, le=MAX_SLOTS)]
+PoolName = Annotated[
+    str,
+    Query(min_length=1, max_length=256, description="A set of machines with its own state."),
+]
 
 
 class _Request(BaseModel):
@@ -230,3 +235,7 @@ class SyncIn(_Request):
                 for w in self.workflows
             ],
         )
+
+
+class ModelIn(_Request):
+    version: int = Field(ge=1)

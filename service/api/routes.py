@@ -1,26 +1,20 @@
 """The routes. Each is `async` and never awaits, so that it runs whole on the event loop."""
 
 import time
-from typing import Annotated
 
-from fastapi import FastAPI, Query, Response
+from fastapi import FastAPI, Response
 from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from service.api import answers, requests, views
 from service.api.metrics import Metrics
-from service.api.requests import DEFAULT_POOL
+from service.api.requests import DEFAULT_POOL, PoolName
 from service.api.scheduler import Scheduler
 from service.core import commands
 from service.core.dag import Dag
 from service.core.pool import Pool
 from service.dispatch import assigning, batching, reporting, syncing
-
-PoolName = Annotated[
-    str,
-    Query(min_length=1, max_length=256, description="A set of machines with its own state."),
-]
 
 
 class _AnyText(PathConvertor):

@@ -10,14 +10,16 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 from service.api.metrics import Metrics
+from service.api.requests import DEFAULT_POOL
 from service.core import commands
+from service.core.errors import NotFoundError
 from service.core.pool import Pool
 from service.dispatch.assigning import Placed
 from service.dispatch.ledger import Ledger
 from service.learning.background import BackgroundLearning
+from service.learning.models import load_policy, warm_up
 from service.policies.base import Policy
-from service.policies.rules import RULES
-from service.settings import Settings
+from service.settings import ENSEMBLE_POLICIES, Settings
 from service.storage.base import StoreError
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store, sole_use_of
@@ -37,15 +39,18 @@ class Scheduler:
         self._last_writes: dict[str, float] = {}
         self._next_sweeps: dict[str, float] = {}
         self._next_failure_log = 0.0
+        has_versions = settings.policy in ENSEMBLE_POLICIES
+        changes = settings.all_changes if has_versions else settings.changes
+        self._first_policy = load_policy(settings.policy, settings.model, changes)
         with ExitStack() as stack:
             stack.enter_context(sole_use_of(settings.data_dir))
             self.store = stack.enter_context(
                 closing(open_store(settings.data_dir, settings.redis_url))
             )
-            uses_model = settings.policy not in RULES
-            self.learning = BackgroundLearning(settings, self.store) if uses_model else None
+            self.learning = BackgroundLearning(settings, self.store) if has_versions else None
             for name in self.store.pools():
                 self._journal(name)
+            warm_up(self._first_policy)
             if self.learning:
                 self.learning.start()
                 stack.callback(self.learning.stop)
@@ -65,11 +70,17 @@ class Scheduler:
         pool.fleet.look_at(self._time_in(name, pool))
         return pool
 
+    def require_pool(self, name: str) -> None:
+        if name != DEFAULT_POOL and name not in self._pools:
+            raise NotFoundError(
+                "unknown_pool", f"there is no pool {name!r}; POST /machines makes one"
+            )
+
     def policy(self, name: str) -> Policy:
-        if self.learning is None:
-            return RULES[self.settings.policy]
         # A pool that does not exist has no machines, and must not get a model either.
-        return (self.learning.served(name) if name in self._pools else self.learning.base).ensemble
+        if self.learning and (name in self._pools or name == DEFAULT_POOL):
+            return self.learning.served[name].ensemble
+        return self._first_policy
 
     @contextmanager
     def transaction(self, name: str) -> Iterator[Ledger]:
@@ -132,5 +143,4 @@ class Scheduler:
         if journal.name not in self._pools and not journal.is_empty:
             self._pools[journal.name] = journal
             self._last_writes[journal.name] = time.monotonic()
-            if self.learning:
-                self.learning.served(journal.name)
+            self.policy(journal.name)  # Loads its model, which the swapper then keeps up to date.

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from service.api import answers
-from service.api.requests import DEFAULT_POOL
 from service.api.scheduler import Scheduler
-from service.core.errors import NotFoundError
 from service.core.placement import Choice, NoMachineFitsError
 from service.core.pool import Pool
 from service.core.reports import Report
@@ -15,6 +13,7 @@ from service.core.workflow import Workflow
 from service.dispatch.assigning import Placed
 from service.dispatch.batching import Batch
 from service.dispatch.reporting import Receipt
+from service.learning.records import Progress
 from service.policies.base import Decision
 
 _TYPES_SHOWN = 1000
@@ -145,28 +144,28 @@ def task(state: Task) -> answers.TaskOut:
 
 def status(scheduler: Scheduler, name: str) -> answers.StatusOut:
     pool = scheduler.pool(name)
-    if name not in (*scheduler.pool_names, DEFAULT_POOL):
-        raise NotFoundError("unknown_pool", f"there is no pool {name!r}; POST /machines makes one")
+    scheduler.require_pool(name)
     learning, finished = scheduler.learning, pool.finished_count
     model_status = None
-    learner_status = answers.LearnerStatus(
-        mode="off", running=False, window=None, windows=0, last_window={}
-    )
-    if learning:
-        model = learning.served(name).model
-        architecture = model.profile.architecture
+    served = learning.served[name] if learning else None
+    progress = served.progress if served else Progress()
+    if served:
         model_status = answers.ModelStatus(
-            version=model.manifest.version,
-            features=architecture.features,
-            actors=architecture.members,
+            version=served.model.version,
+            features=served.model.profile.architecture.features,
+            actors=served.model.profile.architecture.members,
+            pinned=served.orders.pinned is not None,
+            falling_back=served.overruled,
         )
-        learner_status = answers.LearnerStatus(
-            mode=scheduler.settings.learner,
-            running=learning.learner_running,
-            window=learning.window(model),
-            windows=model.windows,
-            last_window=model.last_window,
-        )
+    learner_status = answers.LearnerStatus(
+        mode=scheduler.settings.learner if learning else "off",
+        running=learning is not None and learning.learner_running,
+        window=served.model.profile.update.window if served else None,
+        windows=progress.windows,
+        replayed_decisions=progress.replayed_decisions,
+        last_window=progress.last_window,
+        last_verdict=progress.verdicts[-1] if progress.verdicts else None,
+    )
     return answers.StatusOut(
         pool=name,
         pools=scheduler.pool_names,

@@ -27,6 +27,7 @@ _CLIP, _SURPRISE, _SURPRISES_FOR_CHANGE = 2.5, 2.0, 3
 # Smaller moves are not passed on, since each one re-times queues.
 _LEAST_MOVE = 0.02
 _LARGEST_TERM = 60.0
+_LARGEST_SCATTER, _SCATTER_MEMORY = 2.0, 100
 # A machine this far below its best is in doubt.
 _SLOWDOWN = log(1.3)
 
@@ -113,6 +114,12 @@ class Estimates:
         # be as declared. This is its term.
         self._level = 0.0
         self._observations = 0
+        self._mean_squared_surprise = 0.0
+
+    @property
+    def scatter(self) -> float:
+        """How far recent run times were from their estimates, as a deviation of logarithms."""
+        return sqrt(self._mean_squared_surprise)
 
     def workload(self, spec: TaskSpec, guess: float) -> float:
         """`guess` is the task's hint, or what to assume of it while nothing has been learned."""
@@ -164,7 +171,10 @@ class Estimates:
         hint = log(spec.workload) if spec.workload else 0.0
         work = log(seconds) + log(machine.base)
         kind = self._type_term(spec.type, hinted, first_value=work + machine.mean)
-        _update(kind, machine, surprise=work + machine.mean - hint - kind.mean)
+        surprise = work + machine.mean - hint - kind.mean
+        _update(kind, machine, surprise)
+        squared = min(abs(surprise), _LARGEST_SCATTER) ** 2
+        self._mean_squared_surprise += (squared - self._mean_squared_surprise) / _SCATTER_MEMORY
 
         changed = kind.show(self._level, exact=kind.count == 1)
         for overall, value in ((hinted, kind.mean), (False, kind.mean + hint))[: 1 + hinted]:

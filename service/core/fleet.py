@@ -93,13 +93,18 @@ class Fleet:
         return seconds
 
     def _group(self, active: list[Machine]) -> None:
-        speeds = sorted({machine.speed for machine in active}, reverse=True)
-        band_count = min(len(speeds), MAX_SPEED_BANDS)
-        band_of = {speed: rank * band_count // len(speeds) for rank, speed in enumerate(speeds)}
-        self.bands = [[] for _ in range(band_count)]
+        band_of = band_numbers([machine.speed for machine in active])
+        self.bands = [[] for _ in set(band_of.values())]
         for machine in active:
             machine.band = band_of[machine.speed]
             self.bands[machine.band].append(machine)
         if active:
-            self.fastest = speeds[0]
+            self.fastest = max(band_of)
             self.capacity = sum(machine.speed * machine.spec.slots for machine in active)
+
+
+def band_numbers(speeds: Iterable[float]) -> dict[float, int]:
+    """Each speed's band, from 0 for the fastest."""
+    distinct = sorted(set(speeds), reverse=True)
+    bands = min(len(distinct), MAX_SPEED_BANDS)
+    return {speed: rank * bands // len(distinct) for rank, speed in enumerate(distinct)}

@@ -1,6 +1,7 @@
 """The one state machine: the server, the simulator, the trainer and recovery all apply it."""
 
 from collections import deque
+from math import exp, log
 from statistics import median_low
 
 from service.core import events
@@ -13,8 +14,8 @@ from service.core.workflow import Workflow
 
 # Workflows that have ended are forgotten, oldest first, once they hold more tasks than this.
 FINISHED_TASKS_KEPT = 200_000
-_ARRIVALS_REMEMBERED = 32
-_FREAK = 300
+ARRIVALS_REMEMBERED = 32
+FREAK = 300
 
 
 class Pool:
@@ -39,7 +40,9 @@ class Pool:
         self.finished_count = 0
         self.total_flowtime = 0.0
         self.total_lower_bound = 0.0
-        self._arrivals: deque[Workflow] = deque(maxlen=_ARRIVALS_REMEMBERED)
+        self._arrivals: deque[Workflow] = deque(maxlen=ARRIVALS_REMEMBERED)
+        # How far the mean of their spans is above the geometric mean, as a share of that.
+        self.span_inequality = 0.0
         self._recent_work = 0.0
         self._recent_critical_path = 0.0
         self._finished_tasks = 0
@@ -67,11 +70,15 @@ class Pool:
         """The mean lower bound of recent workflows: the pool's own unit of time. Never zero."""
         return max(self._recent_critical_path / self.fleet.fastest, 1e-30)
 
-    def recent_load(self, now: float) -> float:
-        """Recently arriving work over the pool's capacity."""
+    def arrival_rate(self, now: float) -> float:
+        """Recently arriving workflows a second."""
         # The added span stands for the gap before the oldest arrival, and tames a first burst.
         seconds = max(0.0, now - self._arrivals[0].arrival) + self.typical_span
-        return self._recent_work / (seconds * self.fleet.capacity)
+        return len(self._arrivals) / seconds
+
+    def recent_load(self, now: float) -> float:
+        """Recently arriving work over the pool's capacity."""
+        return self.arrival_rate(now) * self._recent_work / self.fleet.capacity
 
     def apply(self, event: events.Event) -> Workflow | None:
         """Change the state. Return the workflow that this event finished for the first time."""
@@ -178,8 +185,10 @@ class Pool:
             transfer = self.fleet.transfer_seconds(task, machine)
             seconds = event.time - start - transfer
             # Where moving the inputs took most of the time, the rest says little about speed.
-            if seconds > transfer and self.estimates.observe(task.spec, machine.id, seconds):
-                self.fleet.update(self.now)
+            if seconds > transfer:
+                task.measured_workload = seconds * machine.speed
+                if self.estimates.observe(task.spec, machine.id, seconds):
+                    self.fleet.update(self.now)
 
     def _stop(self, task: Task, event: events.TaskStopped) -> None:
         machine = self.fleet.by_id[event.machine_id] if event.machine_id else task.machine
@@ -280,6 +289,9 @@ class Pool:
     def _sum_arrivals(self) -> None:
         # One freak, such as a mistake of units, must not set the scale for all the others.
         usual = median_low(workflow.critical_path for workflow in self._arrivals)
-        arrivals = [w for w in self._arrivals if not usual or w.critical_path <= _FREAK * usual]
-        self._recent_work = sum(workflow.total_work for workflow in arrivals)
-        self._recent_critical_path = sum(w.critical_path for w in arrivals) / len(arrivals)
+        arrivals = [w for w in self._arrivals if not usual or w.critical_path <= FREAK * usual]
+        paths = [workflow.critical_path for workflow in arrivals]
+        self._recent_work = sum(workflow.total_work for workflow in arrivals) / len(arrivals)
+        self._recent_critical_path = mean = sum(paths) / len(paths)
+        logs = [log(max(path / mean, 1 / FREAK)) for path in paths] if mean else [0.0]
+        self.span_inequality = exp(-sum(logs) / len(logs)) - 1

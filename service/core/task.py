@@ -37,12 +37,16 @@ class Task:
     # The machines that failed it, once for each failure.
     failed_on: tuple[str, ...] = ()
     ran_on: Machine | None = None
+    # Its run time by its machine's estimated speed, where the engine's reports gave one.
+    measured_workload: float | None = None
     defer_deadline: float | None = None
 
     # Its place in the workflow, which `Workflow` keeps. A task is placed once it needs no machine.
     placed = done = False
     unfinished_parents = unplaced_parents = 0
     workload = path_after = 0.0
+    # The work that follows it. A task with several parents counts for a share of each.
+    work_after = 0.0
     # A sort key that puts the longest path to the exit first.
     urgency = (0.0, 0)
 

@@ -179,6 +179,9 @@ class Workflow:
             task.workload = workload = estimates.workload(task.spec, task.guess)
             task.children.sort(key=_URGENCY)
             task.path_after = -task.children[0].urgency[0] if task.children else 0.0
+            task.work_after = 0.0
+            for child in task.children:
+                task.work_after += (child.workload + child.work_after) / len(child.parents)
             task.urgency = (-(workload + task.path_after), task.position)
         for task in parents_first:
             task.parents.sort(key=_URGENCY)

@@ -20,6 +20,14 @@ class Ledger:
         # For each event applied so far, the workflow that it finished.
         self.finished: list[Workflow | None] = []
 
+    def __enter__(self) -> "Ledger":
+        """Where there is no journal, it is its own transaction."""
+        return self
+
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
+        if error is None:
+            self.apply_rest()
+
     def add(self, event: Event, transition: Transition | None = None) -> None:
         """Apply it now, for the request's next step to build on."""
         self.add_last(event, transition)

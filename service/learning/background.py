@@ -7,12 +7,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
+from model_store import ModelError
 from service.learning import worker
-from service.learning.buffer import droppable_through, has_full_window, window_size
-from service.learning.models import Model, PoolModels
-from service.policies.ensemble import Ensemble
+from service.learning.buffer import droppable_through, has_full_window
+from service.learning.pool_models import PoolModels
+from service.learning.served import ServedModels
 from service.settings import Settings
 from service.storage.base import Store, StoreError
 
@@ -20,11 +20,6 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
 _SECONDS_BETWEEN_STARTS = 5.0
-
-
-class ServedModel(NamedTuple):
-    model: Model
-    ensemble: Ensemble
 
 
 class _ChildLearner:
@@ -65,14 +60,10 @@ class _ThreadLearner(threading.Thread):
 
 
 class BackgroundLearning:
-    """Requests read one dict entry, and this thread replaces it with a finished ensemble."""
-
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings
         self._store = store
-        self._models = PoolModels(settings.data_dir, Model.load(settings.model))
-        self.base = self._ready(self._models.base)
-        self._served: dict[str, ServedModel] = {}
+        self.served = ServedModels(PoolModels.of(settings), settings.learner != "off")
         self._learner: _ChildLearner | _ThreadLearner | None = None
         self._last_start = -_SECONDS_BETWEEN_STARTS
         self.restarts = 0
@@ -95,46 +86,32 @@ class BackgroundLearning:
         learner = self._learner
         return learner is not None and learner.is_alive()
 
-    def served(self, pool: str) -> ServedModel:
-        if pool not in self._served:
-            model = self._models.newest(pool)
-            self._served[pool] = self.base if model is self.base.model else self._ready(model)
-        return self._served[pool]
-
-    def window(self, model: Model) -> int:
-        return window_size(model, self._settings.window)
-
     def droppable_through(self, pool: str, newest: int) -> int:
-        model = self.served(pool).model
-        return droppable_through(newest, model.cursor_in(self._store.id), self.window(model))
+        return droppable_through(newest, *self._cursor_and_window(pool))
 
-    def _ready(self, model: Model) -> ServedModel:
-        return ServedModel(model, model.ensemble(record=self._settings.learner != "off"))
+    def _cursor_and_window(self, pool: str) -> tuple[int, int]:
+        served = self.served[pool]
+        return served.progress.cursor_in(self._store.id), served.model.profile.update.window
 
     def _watch(self) -> None:
         while not self._stopping.wait(_POLL_SECONDS):
             try:
-                self._swap_in_new_versions()
+                for pool in self.served.pools():
+                    self.served.refresh(pool)
                 if self._settings.learner != "external":
                     self._keep_learner_running()
             except Exception as error:
-                is_expected = isinstance(error, StoreError | OSError)
+                is_expected = isinstance(error, StoreError | ModelError | OSError)
                 logger.warning("learning is held up: %s", error, exc_info=not is_expected)
                 self._stopping.wait(_SECONDS_BETWEEN_STARTS)
-
-    def _swap_in_new_versions(self) -> None:
-        for pool, served in self._served.copy().items():
-            model = self._models.newest(pool, served.model)
-            if model is not served.model:
-                self._served[pool] = self._ready(model)
 
     def _keep_learner_running(self) -> None:
         """It starts at the first full window, so that a quiet service never loads torch."""
         if self.learner_running or time.monotonic() < self._last_start + _SECONDS_BETWEEN_STARTS:
             return
         if not any(
-            has_full_window(self._store, pool, model.cursor_in(self._store.id), self.window(model))
-            for pool, (model, _) in self._served.copy().items()
+            has_full_window(self._store, pool, *self._cursor_and_window(pool))
+            for pool in self.served.pools()
         ):
             return
         if self._learner:

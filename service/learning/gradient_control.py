@@ -12,7 +12,8 @@ def mean_plus_deviation(norms: Sequence[float]) -> float:
 class GradientControl:
     """Admits a norm up to the previous update's mean plus deviation, and never above the cap."""
 
-    def __init__(self, cap: float | None) -> None:
+    def __init__(self, cap: float | None, enabled: bool = True) -> None:
+        self._enabled = enabled
         self._cap = self.threshold = inf if cap is None else cap
         self._norms: list[float] = []
 
@@ -21,7 +22,7 @@ class GradientControl:
             return False
         # Dropped norms count too, or the threshold could only ever fall.
         self._norms.append(norm)
-        return norm <= self.threshold
+        return norm <= self.threshold or not self._enabled
 
     def finish_update(self) -> None:
         if self._norms:

@@ -1,27 +1,23 @@
 """Pre-training of one actor and its critic: imitation, then PPO, a round at a time."""
 
 from dataclasses import asdict, dataclass, field
-from math import cos, inf, isfinite, pi
+from math import inf, isfinite
 
 import numpy as np
 import torch
-from torch import nn
 from torch.optim import Adam, Optimizer
 
-from service.learning import ppo
+from service.learning import imitation, ppo
 from service.learning.checkpoints import Checkpoint
-from service.learning.rollouts import Explorer, Pupil, SoloActor, flowtime_over_eft
-from service.learning.teacher import Teacher
+from service.learning.rollouts import BareActors, Explorer, Pupil, flowtime_over_eft
 from service.learning.training_run import Stage, TrainingRun
 from service.policies.arrays import Floats
-from service.policies.batches import ActorBatch, ActorGraphs
+from service.policies.batches import ActorGraphs
 from service.policies.networks import Actor, Critic, load_weights, weights_of
+from service.policies.teacher import TeacherWeights
 from service.simulation.in_process import simulate
 
-# A candidate that costs this much more than the teacher's choice is e times less likely.
-_TEACHER_TEMPERATURE = 0.05
-_IMITATION_EPOCHS = 3
-_IMITATION_MINIBATCH = 128
+_PPO_EPOCHS = 2
 # The critic starts from nothing, so it learns fast, and alone for the first share of the rounds.
 _CRITIC_LEARNING_RATE = 2e-3
 _CRITIC_WARMUP_SHARE = 0.25
@@ -35,15 +31,16 @@ class MemberProgress:
     gradient_norms: list[float] = field(default_factory=list)
 
 
-def train_one_round(run: TrainingRun, member: int, teacher: Teacher | None) -> None:
+def train_one_round(
+    run: TrainingRun, member: int, teacher: TeacherWeights | None, checkpoint: Checkpoint | None
+) -> Checkpoint:
     """Take the member's checkpoint one round on. The result depends only on the run's seed."""
     torch.set_num_threads(1)
     trainer = _MemberTrainer(run, member)
-    path = run.member_path(member)
-    if path.exists():
-        trainer.restore(Checkpoint.load(path))
+    if checkpoint:
+        trainer.restore(checkpoint)
     trainer.train_round(teacher)
-    trainer.checkpoint().save(path)
+    return trainer.checkpoint()
 
 
 class _MemberTrainer:
@@ -62,7 +59,7 @@ class _MemberTrainer:
         }
         self._progress = MemberProgress()
 
-    def train_round(self, teacher: Teacher | None) -> None:
+    def train_round(self, teacher: TeacherWeights | None) -> None:
         settings, done = self._settings, self._progress.rounds_done
         rng = self._run.rng(Stage.MEMBER_ROUND, self._member, done)
         if done < settings.imitation_rounds:
@@ -79,51 +76,39 @@ class _MemberTrainer:
             self._keep_if_best()
 
     def _imitate(
-        self, teacher: Teacher | None, share_done: float, rng: np.random.Generator
+        self, teacher: TeacherWeights | None, share_done: float, rng: np.random.Generator
     ) -> None:
-        pupil = Pupil(self._run.profile.architecture, weights_of(self._actor), teacher)
-        for scenario in self._run.round_scenarios(rng):
+        architecture, settings = self._run.profile.architecture, self._settings
+        if teacher and not share_done and architecture.features == "default":
+            priming_rng = self._run.rng(Stage.PRIMING, self._member)
+            imitation.prime(self._actor, teacher, self._run, priming_rng)
+        pupil = Pupil(architecture, [weights_of(self._actor)], teacher)
+        for scenario in self._run.scenarios(settings.scenarios_per_round, rng):
             simulate(scenario, pupil)
-        graphs = [ActorGraphs.of(task_field) for task_field in pupil.fields]
-        costs = nn.utils.rnn.pad_sequence(
-            [torch.from_numpy(row) for row in pupil.costs], batch_first=True, padding_value=inf
-        )
-        targets = (-costs / _TEACHER_TEMPERATURE).softmax(dim=1)
-        stakes = torch.tensor(pupil.stakes).clamp(max=1).sqrt()
-        stakes /= stakes.mean()
-
-        optimizer = self._optimizers["imitation"]
-        decay = (1 + cos(pi * share_done)) / 2
-        optimizer.param_groups[0]["lr"] = self._settings.imitation_learning_rate * decay
-        for picked in ppo.minibatches(len(graphs), _IMITATION_MINIBATCH, _IMITATION_EPOCHS, rng):
-            logits = self._actor(ActorBatch.of([graphs[i] for i in picked]))
-            target = targets[picked, : logits.shape[1]]
-            cross_entropy = -(target * logits.log_softmax(dim=1)).sum(dim=1)
-            optimizer.zero_grad()
-            (stakes[picked] * cross_entropy).mean().backward()
-            nn.utils.clip_grad_norm_(self._actor.parameters(), 1.0)
-            optimizer.step()
+        optimizer, decay = self._optimizers["imitation"], imitation.cosine_decay(share_done)
+        optimizer.param_groups[0]["lr"] = settings.imitation_learning_rate * decay
+        imitation.imitate(self._actor, optimizer, pupil, rng)
 
     def _reinforce(self, update_actor: bool, rng: np.random.Generator) -> None:
         profile = self._run.profile
+        epochs = dict.fromkeys(("actor_epochs", "critic_epochs"), _PPO_EPOCHS)
+        update = profile.update.model_copy(update=epochs)
         runs = []
-        for scenario in self._run.round_scenarios(rng):
-            explorer = Explorer(profile.architecture, weights_of(self._actor), rng)
+        for scenario in self._run.scenarios(self._settings.scenarios_per_round, rng):
+            explorer = Explorer(profile.architecture, [weights_of(self._actor)], rng)
             simulate(scenario, explorer)
             runs.append(explorer.transitions)
-        experience = ppo.Experience.of(runs, [self._critic], profile.update)
-        ppo.update_critic(
-            self._critic, self._optimizers["regression"], experience, profile.update, rng
-        )
+        experience = ppo.Experience.of(runs, [self._critic], update)
+        ppo.update_critic(self._critic, self._optimizers["regression"], experience, update, rng)
         if update_actor:
             report = ppo.ActorReport()
+            graphs = [ActorGraphs.of(step.field) for step in experience.transitions]
+            actions = np.array([step.action for step in experience.transitions])
             ppo.update_actor(
                 self._actor,
                 self._optimizers["ppo"],
-                [ActorGraphs.of(step.field) for step in experience.transitions],
-                np.array([step.action for step in experience.transitions]),
-                experience.advantages,
-                profile.update,
+                ppo.Steps(graphs, actions, experience.advantages),
+                update,
                 isfinite,
                 rng,
                 report,
@@ -132,7 +117,7 @@ class _MemberTrainer:
 
     def _keep_if_best(self) -> None:
         weights = weights_of(self._actor)
-        policy = SoloActor(self._run.profile.architecture, weights)
+        policy = BareActors(self._run.profile.architecture, [weights])
         score = flowtime_over_eft(policy, self._run.validation_scenarios())
         if score < min(self._progress.validations, default=inf):
             self._best_actor = weights

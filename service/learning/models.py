@@ -1,21 +1,28 @@
-"""Stored ensembles: checking one, and finding the one that a pool should use."""
+"""Stored models, checked and made into policies."""
 
-import hashlib
-import logging
-import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
 
-from model_store import SHIPPED_MODELS, Manifest, ModelError, ModelStore, StoredModel, read_model
-from service.learning.settings import Profile
+from model_store import SHIPPED_MODELS, Manifest, ModelError, StoredModel, read_model
+from service.core.dag import Dag
+from service.core.errors import InvalidInputError
+from service.core.specs import MachineSpec, TaskSpec
+from service.learning.settings import Profile, with_changes
 from service.policies.arrays import Floats
+from service.policies.base import Policy
 from service.policies.ensemble import ENSEMBLE_NAME, Ensemble
+from service.policies.erl_dws import ErlDws
 from service.policies.feature_sets import FEATURE_VERSION
-
-logger = logging.getLogger(__name__)
+from service.policies.gphh import Gphh
+from service.policies.rules import RULES
+from service.policies.teacher import Teacher, TeacherWeights
+from service.settings import ENSEMBLE_POLICIES, POLICY_NAMES
+from service.simulation.in_process import simulate
+from service.simulation.scenario import Arrival, Scenario
 
 
 @dataclass(frozen=True)
@@ -23,80 +30,86 @@ class Model:
     """An ensemble that this release can run."""
 
     manifest: Manifest
+    # The manifest's settings, after the changes.
     profile: Profile
     weights: dict[str, Floats]
+    policy: str = ENSEMBLE_NAME
+    changes: Sequence[str] = ()
 
     @classmethod
-    def checked(cls, stored: StoredModel) -> "Model":
-        manifest, weights = stored
-        name = f"model version {manifest.version}"
-        if manifest.kind != ENSEMBLE_NAME:
-            raise ModelError(f"{name} is a {manifest.kind!r} model, not a RAISE ensemble")
-        if manifest.feature_version != FEATURE_VERSION:
-            raise ModelError(
-                f"{name} uses features of version {manifest.feature_version}, and this release "
-                f"has version {FEATURE_VERSION}; upgrade raise-scheduler"
-            )
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise ModelError(f"{name} has weights that are not finite")
-        try:
-            model = cls(manifest, Profile.model_validate(manifest.settings), weights)
+    def checked(
+        cls, stored: StoredModel, policy: str = ENSEMBLE_NAME, changes: Sequence[str] = ()
+    ) -> "Model":
+        with _checking(stored, ENSEMBLE_NAME):
+            profile = with_changes(Profile.model_validate(stored.manifest.settings), changes)
+            model = cls(stored.manifest, profile, stored.weights, policy, changes)
             model.ensemble()
-        except (ValidationError, KeyError, ValueError) as error:
-            raise ModelError(f"{name} does not fit its manifest's settings: {error}") from error
         return model
 
     @classmethod
-    def load(cls, folder: Path | None = None) -> "Model":
-        """From a version's or a store's folder. By default, the shipped model."""
-        return cls.checked(read_model(folder or SHIPPED_MODELS / ENSEMBLE_NAME))
-
-    def ensemble(self, record: bool = False) -> Ensemble:
-        return Ensemble(self.profile.architecture, self.weights, self.manifest.version, record)
-
-    @property
-    def windows(self) -> int:
-        """How many windows the online learner has put into these weights."""
-        return self.manifest.learner.windows if self.manifest.learner else 0
+    def load(
+        cls, folder: Path | None = None, policy: str = ENSEMBLE_NAME, changes: Sequence[str] = ()
+    ) -> "Model":
+        """From a version's or a store's folder. By default, the policy's shipped model."""
+        return cls.checked(stored_model(policy, folder), policy, changes)
 
     @property
-    def last_window(self) -> dict[str, float]:
-        """The statistics of the update that made these weights."""
-        return self.manifest.scores if self.manifest.learner else {}
+    def version(self) -> int:
+        return self.manifest.version
 
-    def cursor_in(self, store_id: str) -> int:
-        """The number of the last transition in that store which these weights have learned."""
-        progress = self.manifest.learner
-        return progress.cursor if progress and progress.store_id == store_id else 0
-
-
-class PoolModels:
-    """Each pool starts from the base model, and keeps what it learns in a folder of its own."""
-
-    def __init__(self, data_dir: Path, base: Model) -> None:
-        # Progress made on another pool says nothing of where this one's buffer stands.
-        manifest = base.manifest.model_copy(update={"learner": None})
-        self.base = Model(manifest, base.profile, base.weights)
-        self._folder = data_dir / "models"
-        self._unusable: set[Path] = set()
-
-    def store(self, pool: str) -> ModelStore:
-        # A pool's name may hold anything, and a file system may ignore case.
-        readable = re.sub(r"[^A-Za-z0-9_-]+", "_", pool)[:48]
-        return ModelStore(
-            self._folder / f"{readable}-{hashlib.sha256(pool.encode()).hexdigest()[:12]}"
+    def ensemble(self, record: bool = False, overruled: bool = False) -> Ensemble:
+        architecture, voting = self.profile.architecture, self.profile.voting
+        return Ensemble(
+            architecture, self.weights, self.version, record, voting, self.policy, overruled
         )
 
-    def newest(self, pool: str, in_use: Model | None = None) -> Model:
-        """The newest version that opens. That is `in_use` itself when nothing is newer."""
-        store = self.store(pool)
-        for version in reversed(store.versions()):
-            if in_use and in_use is not self.base and version <= in_use.manifest.version:
-                break
-            if store.path(version) not in self._unusable:
-                try:
-                    return Model.checked(store.load(version))
-                except ModelError as error:
-                    self._unusable.add(store.path(version))
-                    logger.warning("pool %r passes over a model: %s", pool, error)
-        return in_use or self.base
+
+def stored_model(policy: str, folder: Path | None) -> StoredModel:
+    shipped = ENSEMBLE_NAME if policy == Teacher.name else policy
+    return read_model(folder or SHIPPED_MODELS / shipped)
+
+
+def load_policy(name: str, folder: Path | None = None, changes: Sequence[str] = ()) -> Policy:
+    """Any policy that can be selected, frozen. A learned one is the shipped one by default."""
+    if name not in POLICY_NAMES:
+        raise InvalidInputError(
+            "unknown_policy", f"there is no policy {name!r}; use one of {', '.join(POLICY_NAMES)}"
+        )
+    if name in ENSEMBLE_POLICIES:
+        return Model.load(folder, name, changes).ensemble()
+    if changes:
+        raise InvalidInputError("unknown_setting", f"the policy {name} has no settings to change")
+    if name in RULES:
+        return RULES[name]
+    stored = stored_model(name, folder)
+    with _checking(stored, ENSEMBLE_NAME if name == Teacher.name else name):
+        if name == Teacher.name:
+            return Teacher(TeacherWeights.among(stored.weights), stored.manifest.version)
+        return (Gphh if name == Gphh.name else ErlDws)(stored.weights, stored.manifest.version)
+
+
+def warm_up(policy: Policy) -> None:
+    """Have its loops compiled now, and not in the middle of a request."""
+    machines = [MachineSpec("slow", 1.0), MachineSpec("fast", 2.0)]
+    simulate(Scenario(machines, [Arrival(0.0, "w", Dag([TaskSpec("a", 1.0)]))]), policy)
+
+
+@contextmanager
+def _checking(stored: StoredModel, kind: str) -> Iterator[None]:
+    manifest, weights = stored
+    name = f"model version {manifest.version}"
+    if manifest.kind != kind:
+        raise ModelError(f"{name} is of the kind {manifest.kind!r}, and the policy needs {kind!r}")
+    if manifest.feature_version != FEATURE_VERSION:
+        raise ModelError(
+            f"{name} uses features of version {manifest.feature_version}, and this release "
+            f"has version {FEATURE_VERSION}; upgrade raise-scheduler"
+        )
+    if not all(np.isfinite(array).all() for array in weights.values()):
+        raise ModelError(f"{name} has weights that are not finite")
+    try:
+        yield
+    except KeyError as error:
+        raise ModelError(f"{name} does not fit the settings: it has no {error}") from error
+    except (ValueError, IndexError) as error:
+        raise ModelError(f"{name} does not fit the settings: {error}") from error

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +65,28 @@ class ActorReport:
     gradient_norm: list[float] = field(default_factory=list)
     dropped_gradients: int = 0
 
+    def statistics(self) -> dict[str, float]:
+        return {
+            "kl": fmean(self.kl),
+            "clip_fraction": fmean(self.clip_fraction),
+            "entropy": fmean(self.entropy),
+            "dropped_gradients": self.dropped_gradients,
+            "dropped_gradient_share": self.dropped_gradients / len(self.gradient_norm),
+        }
+
+
+class Steps(NamedTuple):
+    """What one actor learns from."""
+
+    graphs: Sequence[ActorGraphs]
+    actions: Ints
+    advantages: Floats
+    # For sampled actions: each one's probability under this actor, and under what drew it.
+    own_chances: Floats | None = None
+    drawn_chances: Floats | None = None
+    # What the scores were divided by for that.
+    temperature: float = 1.0
+
 
 def minibatches(count: int, size: int, epochs: int, rng: np.random.Generator) -> Iterator[Ints]:
     """Shuffled and of near-equal size, since a small last batch would have a large gradient."""
@@ -109,27 +132,30 @@ def clipped_objective(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tenso
 def update_actor(
     actor: nn.Module,
     optimizer: Optimizer,
-    graphs: Sequence[ActorGraphs],
-    actions: Ints,
-    advantages: Floats,
+    steps: Steps,
     settings: UpdateSettings,
     admits: Callable[[float], bool],
     rng: np.random.Generator,
     report: ActorReport,
 ) -> None:
     """Clipped PPO, from the actor as it stands. `admits` judges each gradient by its norm."""
+    graphs, actions, advantages, own_chances, drawn_chances, temperature = steps
 
     def policy(picked: Ints) -> Categorical:
-        return Categorical(logits=actor(ActorBatch.of([graphs[i] for i in picked])))
+        return Categorical(logits=actor(ActorBatch.of([graphs[i] for i in picked])) / temperature)
 
     action = torch.from_numpy(actions)
     advantage = torch.from_numpy((advantages - advantages.mean()) / (advantages.std() + 1e-8))
-    with torch.no_grad():
-        old_log_prob = torch.cat([policy(c).log_prob(action[c]) for c in _chunks(len(graphs))])
+    if own_chances is None or drawn_chances is None:
+        with torch.no_grad():
+            old_log_prob = torch.cat([policy(c).log_prob(action[c]) for c in _chunks(len(graphs))])
+    else:
+        old_log_prob = torch.from_numpy(own_chances).clamp(min=1e-30).log()
+        advantage *= torch.from_numpy(own_chances / drawn_chances)
 
     for picked in minibatches(len(graphs), settings.minibatch, settings.actor_epochs, rng):
         pi = policy(picked)
-        log_ratio = pi.log_prob(action[picked]) - old_log_prob[picked]
+        log_ratio = (pi.log_prob(action[picked]) - old_log_prob[picked]).clamp(min=-20)
         ratio = log_ratio.exp()
         loss = -clipped_objective(ratio, advantage[picked], settings.clip)
         optimizer.zero_grad()

@@ -1,61 +1,74 @@
-"""One actor alone in the simulator, to gather experience or to be scored."""
+"""Actors without their critics in the simulator, to gather experience or to be scored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
 import numpy as np
 
 from service.core.placement import Choice
-from service.learning.teacher import Teacher
 from service.policies.architecture import Architecture
 from service.policies.arrays import Floats
 from service.policies.base import Decision, Policy
-from service.policies.candidate_features import candidate_features
 from service.policies.ensemble import transition_of
 from service.policies.feature_sets import FEATURE_SETS
 from service.policies.graphs import TaskField, system_graph, task_field
 from service.policies.rules import EFT
 from service.policies.situation import Situation
-from service.policies.stacked import StackedActors
+from service.policies.stacked import StackedActors, softmax
+from service.policies.teacher import TeacherWeights, teacher_costs
 from service.policies.transition import Transition
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Scenario
 
 
-class SoloActor(Policy):
-    """Takes the actor's best-scored candidate."""
+class BareActors(Policy):
+    """Takes the candidate with the best summed score."""
 
     name = "actor"
 
-    def __init__(self, architecture: Architecture, weights: dict[str, Floats]) -> None:
+    def __init__(self, architecture: Architecture, actors: Sequence[Mapping[str, Floats]]) -> None:
         self.features = FEATURE_SETS[architecture.features]
-        self._actor = StackedActors(
-            architecture.model_copy(update={"members": 1}),
-            {f"actors.0.{name}": array for name, array in weights.items()},
+        self._actors = StackedActors(
+            architecture.model_copy(update={"members": len(actors)}),
+            {
+                f"actors.{number}.{name}": array
+                for number, weights in enumerate(actors)
+                for name, array in weights.items()
+            },
         )
 
     def decide(self, choice: Choice) -> Decision:
         situation = Situation(choice)
         field = task_field(situation, self.features)
-        action = self.choose(situation, field, self._actor.scores(field)[0])
-        return Decision(situation.candidates[action].option, self.name)
+        action = self.choose(situation, field, self._actors.scores(field))
+        return Decision(situation.candidates[action], self.name)
 
     def choose(self, situation: Situation, field: TaskField, scores: Floats) -> int:
-        return int(scores.argmax())
+        return int(scores.sum(axis=0).argmax())
 
 
-class Explorer(SoloActor):
-    """Samples from the actor, and keeps the transitions."""
+class Explorer(BareActors):
+    """Samples from the mean of the actors' policies, and keeps the transitions."""
 
     def __init__(
-        self, architecture: Architecture, weights: dict[str, Floats], rng: np.random.Generator
+        self,
+        architecture: Architecture,
+        actors: Sequence[Mapping[str, Floats]],
+        rng: np.random.Generator,
+        temperature: float = 1.0,
     ) -> None:
-        super().__init__(architecture, weights)
+        super().__init__(architecture, actors)
         self._rng = rng
+        self._temperature = temperature
         self.transitions: list[Transition] = []
+        # For each transition, each actor's probability of its action.
+        self.chances: list[Floats] = []
 
     def choose(self, situation: Situation, field: TaskField, scores: Floats) -> int:
-        action = int((scores + self._rng.gumbel(size=len(scores))).argmax())
+        chances = softmax(scores / self._temperature)
+        running_total = chances.sum(axis=0).cumsum(dtype=float)
+        action = int(running_total.searchsorted(self._rng.random() * running_total[-1], "right"))
+        self.chances.append(chances[:, action])
         system = system_graph(situation, self.features)
         self.transitions.append(
             transition_of(situation, self.features, field, system, action, [action])
@@ -63,13 +76,16 @@ class Explorer(SoloActor):
         return action
 
 
-class Pupil(SoloActor):
+class Pupil(BareActors):
     """Keeps the teacher's costs in the states that the actor itself gets into."""
 
     def __init__(
-        self, architecture: Architecture, weights: dict[str, Floats], teacher: Teacher | None
+        self,
+        architecture: Architecture,
+        actors: Sequence[Mapping[str, Floats]],
+        teacher: TeacherWeights | None,
     ) -> None:
-        super().__init__(architecture, weights)
+        super().__init__(architecture, actors)
         self._teacher = teacher
         self.fields: list[TaskField] = []
         self.costs: list[Floats] = []
@@ -78,16 +94,14 @@ class Pupil(SoloActor):
 
     def choose(self, situation: Situation, field: TaskField, scores: Floats) -> int:
         if self._teacher is None:
-            costs = np.expm1(-field.prior)  # Lateness, which is all that `eft` minds.
+            # Lateness is all that `eft` minds. The constant leaves near-ties open.
+            costs = np.expm1(-field.prior) + np.float32(0.5)
         else:
-            reusable = self.features.name == "default"
-            costs = self._teacher.costs(
-                field.candidates if reusable else candidate_features(situation)
-            )
+            costs = teacher_costs(self._teacher, situation.candidate_features())
         self.fields.append(field)
         self.costs.append(costs)
         self.stakes.append(situation.unit / situation.pool.typical_span)
-        return int(scores.argmax())
+        return super().choose(situation, field, scores)
 
 
 def flowtime_over_eft(policy: Policy, scenarios: Sequence[Scenario]) -> float:

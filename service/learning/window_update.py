@@ -29,7 +29,10 @@ class WindowUpdater:
         self._critic_optimizers = [
             Adam(critic.parameters(), settings.critic_learning_rate) for critic in networks.adaptive
         ]
-        self._controls = [GradientControl(settings.max_gradient_norm) for _ in networks.actors]
+        self._controls = [
+            GradientControl(settings.max_gradient_norm, settings.gradient_control)
+            for _ in networks.actors
+        ]
 
     def update(
         self, window: Sequence[Transition], windows_before: int, rng: np.random.Generator
@@ -59,15 +62,14 @@ class WindowUpdater:
         actions = np.array([step.action for step in transitions])
         report, updated = ppo.ActorReport(), 0
         for number, actor in enumerate(self.networks.actors):
-            own = aligned_steps(transitions, number)
+            is_aligned = self.settings.decision_aligned
+            own = aligned_steps(transitions, number) if is_aligned else list(range(len(graphs)))
             if len(own) <= self.settings.update_threshold * len(transitions):
                 continue
             ppo.update_actor(
                 actor,
                 self._actor_optimizers[number],
-                [graphs[step] for step in own],
-                actions[own],
-                experience.advantages[own],
+                ppo.Steps([graphs[step] for step in own], actions[own], experience.advantages[own]),
                 self.settings,
                 self._controls[number].admits,
                 rng,
@@ -75,12 +77,4 @@ class WindowUpdater:
             )
             self._controls[number].finish_update()
             updated += 1
-        if not updated:
-            return {}
-        return {
-            "actors_updated": updated,
-            "kl": fmean(report.kl),
-            "clip_fraction": fmean(report.clip_fraction),
-            "entropy": fmean(report.entropy),
-            "dropped_gradient_share": report.dropped_gradients / len(report.gradient_norm),
-        }
+        return {"actors_updated": updated, **report.statistics()} if updated else {}

@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import closing
 
-from service.learning.models import Model, PoolModels
+from service.learning.pool_models import PoolModels
 from service.settings import LOG_FORMAT, Settings
 from service.storage.opening import open_store
 
@@ -17,7 +17,7 @@ _NICENESS = 19
 
 
 def learn_until(stop: threading.Event, settings: Settings) -> None:
-    models = PoolModels(settings.data_dir, Model.load(settings.model))
+    models = PoolModels.of(settings)
     with closing(open_store(settings.data_dir, settings.redis_url)) as store:
         logger.info(
             "learning from the %s store, which has %d pools, into %s",
@@ -27,7 +27,7 @@ def learn_until(stop: threading.Event, settings: Settings) -> None:
         )
         from service.learning.learner import Learner  # Only the learner needs torch.
 
-        Learner(store, models, settings.window).run(stop)
+        Learner(store, models).run(stop, settings.learner_cpu)
 
 
 def _run_as_child() -> None:

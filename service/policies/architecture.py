@@ -21,3 +21,14 @@ class Architecture(BaseModel):
     members: int = Field(5, ge=1)
     actor_hidden: int = Field(64, ge=1)
     critic_hidden: int = Field(32, ge=ATTENTION_HEADS, multiple_of=ATTENTION_HEADS)
+
+
+class Voting(BaseModel):
+    """How the actors' scores become one answer. The defaults are RAISE's; the rest, ablations."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # A majority vote whose ties go to the critics' best mean rank, or to their best mean value.
+    # Or no vote, but the highest mean probability.
+    aggregation: Literal["rank", "value", "probability"] = "rank"
+    critic_sets: Literal["both", "adaptive"] = "both"

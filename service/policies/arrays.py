@@ -1,18 +1,26 @@
 """Array types, and the one transform that every feature goes through."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from service.policies.compiled import compiled
+
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 _LARGEST_RATIO = 1e4
 
 
-def squash(ratios: NDArray[Any]) -> Floats:
+@compiled
+def squash(ratios: Doubles) -> Floats:
     """`log1p`, with negatives as zero and extremes held near the range seen in training."""
-    squashed: Floats = np.log1p(np.minimum(np.maximum(ratios, 0), _LARGEST_RATIO), dtype=np.float32)
+    squashed = np.zeros(ratios.shape, np.float32)
+    for place in np.ndindex(ratios.shape):
+        ratio = float(ratios[place])
+        if ratio > 1e-3:
+            squashed[place] = np.log(np.float32(1 + min(ratio, _LARGEST_RATIO)))
+        elif not ratio <= 0:
+            squashed[place] = ratio  # Its own log1p, where the quicker `log` would round it away.
     return squashed

@@ -31,6 +31,8 @@ class Decision(NamedTuple):
 
 class Policy(ABC):
     name: str
+    # Of its model. A rule has none.
+    version: int | None = None
     # Whether the simulator hands it the tasks that became ready together most urgent first.
     ranked = False
 

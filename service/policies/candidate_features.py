@@ -1,11 +1,18 @@
-"""What each choice means for the task, its workflow and the pool, as numbers without units."""
+"""What each choice means for the task, its workflow and the pool, as numbers without units.
 
-from bisect import bisect_left
+It reads plain arrays, so that the service and the teacher's quick simulator share this one
+definition. Times are seconds from now.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from service.policies.arrays import Floats, squash
-from service.policies.situation import Situation
+from service.policies.arrays import Doubles, Floats, Ints, squash
+from service.policies.compiled import compiled
+
+# How many of the workflow's next tasks a look-ahead places.
+LOOKAHEAD_TASKS = 24
 
 NAMES = (
     # Of the candidate, in the decision's unit of time.
@@ -18,79 +25,206 @@ NAMES = (
     "run_time",
     "wait",
     "next_wait",
+    "lead",
+    "band_backlog",
     # Of the candidate.
     "slowness",
     "idle_slots",
+    "faster_idle_slots",
+    "band_capacity",
     "faster_capacity",
+    "critical_load",
+    "arrivals_meanwhile",
     # The same for every candidate.
     "task_smallness",
+    "path_after",
+    "breadth_after",
     "remaining_span",
+    "lookahead_growth",
     "workflow_pressure",
     "frontier_tasks",
     "more_urgent_tasks",
     "recent_load",
     "other_unplaced_work",
+    "other_workflows",
     "busy_capacity",
     "backlog",
+    "span_inequality",
+    "pool_size",
+    "scatter",
 )
 
 
-def candidate_features(situation: Situation) -> Floats:
-    """A row for each candidate, with `log1p` of the quantities in `NAMES`."""
-    now, unit, candidates = situation.now, situation.unit, situation.candidates
-    capacity = situation.pool.fleet.capacity
-    lookaheads = situation.lookaheads()
-    own_paths = [candidate.finish + situation.seconds_after for candidate in candidates]
-    outlooks = [
-        max(own, ahead.workflow_finish) for own, ahead in zip(own_paths, lookaheads, strict=True)
-    ]
-    best_finish = min(candidate.finish for candidate in candidates)
-    best_outlook = min(outlooks)
-    least_crowded = min(ahead.summed_task_finish for ahead in lookaheads)
+class Context(NamedTuple):
+    """Floats only, or the features would be compiled anew. Work is in units of workload."""
 
-    rows = []
-    idle_capacity = queued_work = 0.0
-    for candidate, own_path, outlook, ahead in zip(
-        candidates, own_paths, outlooks, lookaheads, strict=True
-    ):
-        option, free_at, band_capacity, faster_capacity = candidate
-        machine, start, finish = option.machine, option.start, option.finish
-        idle = candidate.idle_slots(now)
-        next_free = free_at[1] if len(free_at) > 1 and free_at[1] < finish else finish
-        rows.append(
-            (
-                (finish - best_finish) / unit,
-                (own_path - situation.projected_finish) / unit,
-                (situation.projected_finish - own_path) / unit,
-                (outlook - best_outlook) / unit,
-                (outlook - own_path) / unit,
-                (ahead.summed_task_finish - least_crowded) / unit,
-                (finish - start) / unit,
-                (start - now) / unit,
-                (next_free - now) / unit,
-                situation.fastest / machine.speed - 1,
-                idle,
-                faster_capacity / capacity,
-            )
-        )
-        idle_capacity += band_capacity * idle / len(free_at)
-        queued_work += band_capacity * (sum(free_at) / len(free_at) - now)
-    shared = _shared(situation, idle_capacity, queued_work)
-    return squash(np.array([row + shared for row in rows]))
+    fastest: float
+    capacity: float
+    # The task, and what follows it: the longest path, and its share of all the work.
+    unit: float
+    path_after: float
+    work_after: float
+    # Its workflow.
+    remaining_span: float
+    unplaced_work: float
+    frontier_tasks: float
+    more_urgent_tasks: float
+    # The pool.
+    other_unplaced_work: float
+    other_workflows: float
+    typical_span: float
+    span_inequality: float
+    arrival_rate: float
+    recent_load: float
+    scatter: float
 
 
-def _shared(situation: Situation, idle_capacity: float, queued_work: float) -> tuple[float, ...]:
-    pool, task, unit = situation.pool, situation.task, situation.unit
-    workflow, capacity, typical_span = task.workflow, pool.fleet.capacity, pool.typical_span
-    remaining_span = situation.projected_finish - situation.now
-    return (
-        typical_span / unit,
-        remaining_span / unit,
-        workflow.unplaced_work / capacity / (remaining_span + unit),
-        len(workflow.frontier),
-        bisect_left(workflow.frontier, task.urgency),
-        min(pool.recent_load(situation.now), 2.0),
-        (pool.unplaced_work - workflow.unplaced_work) / capacity / typical_span,
+@compiled
+def describe_candidates(
+    candidates: Doubles, slots: Doubles, upcoming: Doubles, context: Context
+) -> Floats:
+    """A row for each candidate, with `log1p` of the quantities in `NAMES`.
+
+    `candidates` has rows of speed, start and finish. `slots` has rows of the candidate whose band
+    the slot is in, its speed, and when it is free. `upcoming` has rows of release, workload and
+    path after, for the workflow's next tasks, most urgent first.
+    """
+    count, unit, capacity = len(candidates), context.unit, context.capacity
+    speeds, starts, finishes = candidates[:, 0], candidates[:, 1], candidates[:, 2]
+    free_at, sizes = _first_free(slots, count, len(upcoming) + 2)
+    idle, capacities, backlogs = np.zeros((3, count))
+    idle_capacity = 0.0
+    for slot in range(len(slots)):
+        band, speed, free = int(slots[slot, 0]), slots[slot, 1], slots[slot, 2]
+        capacities[band] += speed
+        backlogs[band] += speed * max(free, 0.0)
+        if free <= 0:
+            idle[band] += 1
+            idle_capacity += speed
+
+    seconds_after = context.path_after / context.fastest
+    outlooks, crowding, unhindered = _look_ahead(free_at, sizes, candidates, upcoming, context)
+    best_finish, least_crowding = finishes.min(), crowding.min()
+    best_outlook = np.inf
+    for band in range(count):
+        best_outlook = min(best_outlook, max(outlooks[band], finishes[band] + seconds_after))
+    critical_work_rate = context.arrival_rate * context.typical_span * context.fastest
+    shared = (
+        context.typical_span / unit,
+        seconds_after / unit,
+        context.work_after / context.fastest / (seconds_after + unit),
+        context.remaining_span / unit,
+        (unhindered - context.remaining_span) / unit,
+        context.unplaced_work / capacity / (context.remaining_span + unit),
+        context.frontier_tasks,
+        context.more_urgent_tasks,
+        min(context.recent_load, 2.0),
+        context.other_unplaced_work / capacity / context.typical_span,
+        context.other_workflows * context.fastest / capacity,
         1 - idle_capacity / capacity,
-        queued_work / capacity / typical_span,
+        backlogs.sum() / capacity / context.typical_span,
+        context.span_inequality,
+        # Beyond this size, one pool is like another.
+        min(capacity / context.fastest, 100.0),
+        context.scatter,
     )
+
+    ratios = np.empty((count, len(NAMES)))
+    for band in range(count):
+        start, finish = starts[band], finishes[band]
+        own_path = finish + seconds_after
+        next_free = min(free_at[band, 1], finish)
+        second_best, faster_idle, faster_capacity = next_free + finish - start, 0.0, 0.0
+        for other in range(count):
+            if other != band:
+                second_best = min(second_best, finishes[other])
+            if speeds[other] > speeds[band]:
+                faster_idle += idle[other]
+                faster_capacity += capacities[other]
+        own = (
+            (finish - best_finish) / unit,
+            (own_path - context.remaining_span) / unit,
+            (context.remaining_span - own_path) / unit,
+            (max(outlooks[band], own_path) - best_outlook) / unit,
+            (outlooks[band] - own_path) / unit,
+            (crowding[band] - least_crowding) / unit,
+            (finish - start) / unit,
+            start / unit,
+            next_free / unit,
+            (second_best - finish) / unit,
+            backlogs[band] / capacities[band] / unit,
+            context.fastest / speeds[band] - 1,
+            idle[band],
+            faster_idle,
+            capacities[band] / capacity,
+            faster_capacity / capacity,
+            critical_work_rate / (faster_capacity + capacities[band]),
+            context.arrival_rate * (finish - start),
+        )
+        for column, ratio in enumerate(own + shared):
+            ratios[band, column] = ratio
+    return squash(ratios)
+
+
+@compiled
+def _first_free(slots: Doubles, bands: int, kept: int) -> tuple[Doubles, Ints]:
+    """For each band, when its first slots are free, in order, and how many of those there are."""
+    free_at, sizes = np.full((bands, kept), np.inf), np.zeros(bands, np.int64)
+    for slot in range(len(slots)):
+        band, free = int(slots[slot, 0]), max(slots[slot, 2], 0.0)
+        sizes[band] = min(sizes[band] + 1, kept)
+        place = sizes[band] - 1
+        if free < free_at[band, place]:
+            while place and free_at[band, place - 1] > free:
+                free_at[band, place] = free_at[band, place - 1]
+                place -= 1
+            free_at[band, place] = free
+    return free_at, sizes
+
+
+@compiled
+def _look_ahead(
+    free_at: Doubles, sizes: Ints, candidates: Doubles, upcoming: Doubles, context: Context
+) -> tuple[Doubles, Doubles, float]:
+    """Place the upcoming tasks by earliest finish, once this task has taken each candidate.
+
+    Give the workflow's finish and the tasks' summed finishes for each candidate, and the
+    workflow's finish if this task took no machine at all.
+    """
+    count = len(candidates)
+    # The last entry is for taking none. A band that the others do not want changes nothing.
+    outlooks, crowding, wanted = np.zeros((3, count + 1))
+    plan = np.empty_like(free_at)
+    for taken in range(count, -1, -1):
+        if taken < count and not wanted[taken]:
+            outlooks[taken], crowding[taken] = outlooks[count], crowding[count]
+            continue
+        for band in range(count):
+            for place in range(sizes[band]):
+                plan[band, place] = free_at[band, place]
+        if taken < count:
+            _book(plan, taken, sizes[taken], candidates[taken, 2])
+        outlooks[taken] = context.remaining_span
+        for task in range(len(upcoming)):
+            release, workload, path_after = upcoming[task, 0], upcoming[task, 1], upcoming[task, 2]
+            best, best_finish = 0, np.inf
+            for band in range(count):
+                # Every machine of a band counts as having its candidate's speed.
+                finish = max(plan[band, 0], release) + workload / candidates[band, 0]
+                if finish < best_finish:
+                    best, best_finish = band, finish
+            _book(plan, best, sizes[best], best_finish)
+            wanted[best] += taken == count
+            crowding[taken] += best_finish
+            outlooks[taken] = max(outlooks[taken], best_finish + path_after / context.fastest)
+    return outlooks[:count], crowding[:count], outlooks[count]
+
+
+@compiled
+def _book(plan: Doubles, band: int, size: int, finish: float) -> None:
+    """Take the band's first slot until `finish`, and keep its slots in order."""
+    place = 0
+    while place + 1 < size and plan[band, place + 1] < finish:
+        plan[band, place] = plan[band, place + 1]
+        place += 1
+    plan[band, place] = finish

@@ -3,28 +3,29 @@
 import random
 from collections.abc import Mapping
 
-import numpy as np
-
 from service.core.placement import Choice
-from service.policies.architecture import Architecture
+from service.policies.architecture import Architecture, Voting
 from service.policies.arrays import Floats
-from service.policies.base import Decision, Policy, TieBreak
+from service.policies.base import Decision, TieBreak
 from service.policies.feature_sets import FEATURE_SETS, FeatureSet
 from service.policies.graphs import SystemGraph, TaskField, system_graph, task_field
+from service.policies.guarded import GuardedPolicy, finite
 from service.policies.rules import EFT
 from service.policies.situation import Situation
-from service.policies.stacked import StackedActors, StackedCritics
+from service.policies.stacked import StackedActors, StackedCritics, softmax
 from service.policies.transition import Transition
 from service.policies.voting import best_ranked, mean_ranks, most_voted
 
 ENSEMBLE_NAME = "raise"
 CRITIC_SETS = ("adaptive", "conservative")
+_RAISE_VOTING = Voting()
 
 
-class Ensemble(Policy):
-    """Never changes once built, so that swapping one reference swaps every weight at once."""
+class Ensemble(GuardedPolicy):
+    """Never changes once built, so that swapping one reference swaps every weight at once.
 
-    name = ENSEMBLE_NAME
+    One that is `overruled` answers as `eft`, and still votes so that the learner has transitions.
+    """
 
     def __init__(
         self,
@@ -32,41 +33,56 @@ class Ensemble(Policy):
         weights: Mapping[str, Floats],
         version: int,
         record: bool = False,
+        voting: Voting = _RAISE_VOTING,
+        name: str = ENSEMBLE_NAME,
+        overruled: bool = False,
     ) -> None:
+        self.name = name
         self.version = version
         self.features = FEATURE_SETS[architecture.features]
         self.actors = StackedActors(architecture, weights)
         self.critics = {name: StackedCritics(architecture, weights, name) for name in CRITIC_SETS}
         self._record = record
+        self._voting = voting
+        self._overruled = overruled
 
-    def decide(self, choice: Choice) -> Decision:
-        try:
-            # A non-finite score is caught where it counts, so NumPy need not warn of it.
-            with np.errstate(all="ignore"):
-                return self._vote(Situation(choice))
-        except Exception as error:
-            return EFT.decide(choice)._replace(failure=error)
-
-    def _vote(self, situation: Situation) -> Decision:
-        options = tuple(candidate.option for candidate in situation.candidates)
+    def ask_model(self, choice: Choice) -> Decision:
+        situation = Situation(choice)
+        options = tuple(situation.candidates)
         field = task_field(situation, self.features)
-        votes = _finite(self.actors.scores(field)).argmax(axis=1).tolist()
-        leaders = most_voted(votes)
+        scores = finite(self.actors.scores(field))
+        votes = scores.argmax(axis=1).tolist()
+        if self._overruled:
+            leaders = [options.index(EFT.best(choice))]
+        elif self._voting.aggregation == "probability":
+            leaders = [int(softmax(scores).mean(axis=0).argmax())]
+        else:
+            leaders = most_voted(votes)
         action, tie_break, transition = leaders[0], None, None
         if len(leaders) > 1 or self._record:
             system = system_graph(situation, self.features)
             if len(leaders) > 1:
-                critics = critic_set_for(situation.pool.assignment_count)
-                values = _finite(self.critics[critics].action_values(system, field))
-                ranks = mean_ranks(values[:, leaders]).tolist()
+                critics, ranks = self._rank(leaders, system, field, choice.pool.assignment_count)
                 action = best_ranked(leaders, ranks, field.prior)
                 tie_break = TieBreak(critics, {options[a]: ranks[i] for i, a in enumerate(leaders)})
             if self._record:
                 transition = transition_of(situation, self.features, field, system, action, votes)
-        picks = tuple(options[vote] for vote in votes)
+        if self._overruled:
+            return Decision(options[action], EFT.name, transition=transition)
+        picks = tuple([options[vote] for vote in votes])
         return Decision(
             options[action], self.name, self.version, options, picks, tie_break, transition
         )
+
+    def _rank(
+        self, tied: list[int], system: SystemGraph, field: TaskField, decision_number: int
+    ) -> tuple[str, list[float]]:
+        has_both = self._voting.critic_sets == "both"
+        critics = critic_set_for(decision_number) if has_both else "adaptive"
+        values = finite(self.critics[critics].action_values(system, field))[:, tied]
+        if self._voting.aggregation == "value":
+            values = values.mean(axis=0, keepdims=True)
+        return critics, mean_ranks(values).tolist()
 
 
 def critic_set_for(decision_number: int) -> str:
@@ -92,9 +108,3 @@ def transition_of(
         total_flowtime=situation.pool.total_flowtime,
         typical_span=situation.pool.typical_span,
     )
-
-
-def _finite(scores: Floats) -> Floats:
-    if not np.isfinite(scores).all():
-        raise FloatingPointError("the model gave a score that is not finite")
-    return scores

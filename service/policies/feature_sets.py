@@ -28,15 +28,18 @@ class FeatureSet(ABC):
 
     def nodes(self, situation: Situation, tasks: Iterable[Task], unit: float) -> Floats:
         """A row for each task, as it stands now."""
-        return squash(
-            np.array([self._row(situation, t, t.machine, t.finish, unit) for t in tasks], float)
-        )
+        values: list[float] = []
+        for task in tasks:
+            values += self._row(situation, task, task.machine, task.finish, unit)
+        return squash(np.array(values, float)).reshape(-1, self.node_width)
 
     def focus_rows(self, situation: Situation) -> Floats:
         """A row for each candidate: the task being placed, as it would stand there."""
         task, unit = situation.task, situation.unit
-        rows = [self._row(situation, task, c.machine, c.finish, unit) for c in situation.candidates]
-        return squash(np.array(rows, float))
+        values: list[float] = []
+        for candidate in situation.candidates:
+            values += self._row(situation, task, candidate.machine, candidate.finish, unit)
+        return squash(np.array(values, float)).reshape(-1, self.node_width)
 
     @abstractmethod
     def candidates(self, situation: Situation) -> Floats:
@@ -55,7 +58,7 @@ class DefaultFeatures(FeatureSet):
     candidate_width = len(candidate_features.NAMES)
 
     def candidates(self, situation: Situation) -> Floats:
-        return candidate_features.candidate_features(situation)
+        return situation.candidate_features()
 
     def _row(
         self, situation: Situation, task: Task, machine: Machine | None, finish: float, unit: float
@@ -66,10 +69,10 @@ class DefaultFeatures(FeatureSet):
         if machine is None:
             finish = task.earliest_start(now) + run_time
         return (
-            task is situation.task,
-            workflow is situation.task.workflow,
-            machine is not None,
-            task.unfinished_parents,
+            1.0 if task is situation.task else 0.0,
+            1.0 if workflow is situation.task.workflow else 0.0,
+            1.0 if machine else 0.0,
+            float(task.unfinished_parents),
             run_time / unit,
             (finish - now) / unit,
             seconds_after / unit,
@@ -96,11 +99,11 @@ class PaperFeatures(FeatureSet):
         if machine:
             speed, busy_seconds = machine.speed, machine.busy_seconds
         else:
-            speed, busy_seconds = situation.mean_speed, situation.mean_busy_seconds
+            speed, busy_seconds = situation.mean_speed_and_busy_seconds()
             finish = task.earliest_start(now) + task.workload / speed
         elapsed = now - (pool.first_arrival or 0.0)
         return (
-            1 if task is situation.task else 2 if machine else 0,
+            1.0 if task is situation.task else 2.0 if machine else 0.0,
             task.workload / fastest / unit,
             task.workflow.unfinished_work / fastest / unit,
             task.workload / speed / unit,

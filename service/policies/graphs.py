@@ -71,21 +71,20 @@ def task_field(situation: Situation, features: FeatureSet) -> TaskField:
         numbers.setdefault(task, len(numbers))
     tails = _number_tails(situation, numbers)
     one_hop = list(numbers)
-    rows, columns = [], []
-    for row, task in enumerate(one_hop):
-        for neighbour in neighbours(task):
-            rows.append(row)
-            columns.append(numbers.setdefault(neighbour, len(numbers)))
-    links = np.zeros((len(one_hop), len(numbers)), bool)
-    links[rows, columns] = True
-    finishes = np.array([candidate.finish for candidate in situation.candidates])
+    linked = [
+        (row, numbers.setdefault(neighbour, len(numbers)))
+        for row, task in enumerate(one_hop)
+        for neighbour in neighbours(task)
+    ]
+    earliest = min([candidate.finish for candidate in situation.candidates])
+    lateness = [(option.finish - earliest) / situation.unit for option in situation.candidates]
     return TaskField(
         nodes=features.nodes(situation, numbers, situation.unit),
-        links=links,
+        links=_links(len(one_hop), len(numbers), linked),
         focus_rows=features.focus_rows(situation),
         tails=np.array(tails),
         candidates=features.candidates(situation),
-        prior=-squash((finishes - finishes.min()) / situation.unit),
+        prior=-squash(np.array(lateness)),
     )
 
 
@@ -98,7 +97,7 @@ def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
             if machine.queue and len(numbers) < MAX_SYSTEM_NODES // 2:
                 numbers.setdefault(machine.queue[0], len(numbers))
     kept = list(numbers)
-    rows, columns = [], []
+    linked = [pair for tail in tails for pair in ((0, tail), (tail, 0))]
     for row, task in enumerate(kept):
         for neighbour in neighbours(task):
             if neighbour not in numbers:
@@ -106,11 +105,16 @@ def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
                     continue
                 numbers[neighbour] = len(kept)
                 kept.append(neighbour)
-            rows.append(row)
-            columns.append(numbers[neighbour])
-    links = np.zeros((len(kept), len(kept)), bool)
-    links[rows, columns] = links[0, tails] = links[tails, 0] = True
+            linked.append((row, numbers[neighbour]))
+    links = _links(len(kept), len(kept), linked)
     return SystemGraph(features.nodes(situation, kept, situation.pool.typical_span), links)
+
+
+def _links(rows: int, columns: int, linked: list[tuple[int, int]]) -> Bools:
+    flags = bytearray(rows * columns)
+    for row, column in linked:
+        flags[row * columns + column] = 1
+    return np.ndarray((rows, columns), np.bool_, flags)
 
 
 def _number_tails(situation: Situation, numbers: dict[Task, int]) -> list[int]:

@@ -1,4 +1,4 @@
-"""The networks that serve: all members at once, as batched matrix products in NumPy.
+"""The networks that serve: all members at once, without torch.
 
 They compute what `service.policies.networks` defines, and a test holds them to it. Every array
 has the member as its first axis.
@@ -8,8 +8,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from service.policies.actor_kernel import ActorWeights, learned_scores
 from service.policies.architecture import ATTENTION_HEADS, LEAKY_SLOPE, MLP_LAYERS, Architecture
 from service.policies.arrays import Bools, Floats
+from service.policies.feature_sets import FEATURE_SETS
 from service.policies.graphs import SystemGraph, TaskField
 
 _UNLINKED = np.float32(-1e30)
@@ -29,11 +31,23 @@ class _Members:
     def rows(self, name: str) -> Floats:
         return self._stack(name).reshape(len(self._prefixes), 1, -1)
 
+    def layer(self, weight: str, bias: str, inputs: int, outputs: int) -> Floats:
+        """The bias is the last row. Compiled code checks no bounds, so the shape is checked."""
+        layer = np.concatenate([self.matrices(weight), self.rows(bias)], axis=1)
+        if layer.shape[1:] != (inputs + 1, outputs):
+            raise ValueError(f"{weight} is not {outputs} by {inputs}")
+        return np.ascontiguousarray(layer, np.float32)
+
+    def attention(self, gat: str) -> Floats:
+        """[member, source or target, input]. It is linear, so it can come before the weights."""
+        ends = np.concatenate([self.rows(f"{gat}.att_{end}") for end in ("src", "dst")], axis=1)
+        return np.ascontiguousarray(ends @ self._stack(f"{gat}.lin.weight"), np.float32)
+
     def _stack(self, name: str) -> Floats:
         return np.stack([self._weights[prefix + name] for prefix in self._prefixes])
 
 
-def _softmax(logits: Floats) -> Floats:
+def softmax(logits: Floats) -> Floats:
     weights: Floats = np.exp(logits - logits.max(axis=-1, keepdims=True))
     weights /= weights.sum(axis=-1, keepdims=True)
     return weights
@@ -43,19 +57,15 @@ class _Gat:
     def __init__(self, members: _Members, name: str) -> None:
         self._weight = members.matrices(f"{name}.lin.weight")
         self._bias = members.rows(f"{name}.bias")
-        # Attention is linear in the inputs, so only the mixed targets need projecting.
-        attention = [members.rows(f"{name}.att_{end}") for end in ("src", "dst")]
-        self._attention = (self._weight @ np.concatenate(attention, 1).swapaxes(1, 2))[:, None]
+        self._attention = members.attention(name).swapaxes(1, 2)
 
     def __call__(self, nodes: Floats, links: Bools) -> Floats:
-        """Map [member, graph, node, feature] to the first nodes: one for each row of `links`."""
-        graphs, targets, _ = links.shape
+        """Both `nodes` and the result are [member, node, feature]."""
         ends = nodes @ self._attention
-        logits = ends[:, :, None, :, 0] + ends[:, :, :targets, None, 1]
+        logits = ends[:, None, :, 0] + ends[:, :, None, 1]
         logits = np.where(links, np.maximum(logits, LEAKY_SLOPE * logits), _UNLINKED)
-        mixed = (_softmax(logits) @ nodes).reshape(len(ends), graphs * targets, -1)
-        output: Floats = np.maximum(mixed @ self._weight + self._bias, 0)
-        return output.reshape(len(ends), graphs, targets, -1)
+        output: Floats = np.maximum(softmax(logits) @ nodes @ self._weight + self._bias, 0)
+        return output
 
 
 class _Head:
@@ -78,15 +88,27 @@ class StackedActors:
     def __init__(self, architecture: Architecture, weights: Mapping[str, Floats]) -> None:
         members = _Members(weights, "actors", architecture.members)
         self._prior_weight = architecture.prior_weight
-        self._gat1, self._gat2 = _Gat(members, "gat1"), _Gat(members, "gat2")
-        self._head = _Head(members, "head")
+        features, hidden = FEATURE_SETS[architecture.features], architecture.actor_hidden
+
+        def head(layer: int, inputs: int, outputs: int) -> Floats:
+            return members.layer(f"head.{layer}.weight", f"head.{layer}.bias", inputs, outputs)
+
+        self._weights = ActorWeights(
+            members.attention("gat1"),
+            members.layer("gat1.lin.weight", "gat1.bias", features.node_width, hidden),
+            members.attention("gat2"),
+            members.layer("gat2.lin.weight", "gat2.bias", hidden, hidden),
+            head(0, hidden + features.candidate_width, hidden),
+            np.stack([head(layer, hidden, hidden) for layer in range(1, MLP_LAYERS - 1)], axis=1),
+            head(MLP_LAYERS - 1, hidden, 1),
+        )
 
     def scores(self, field: TaskField) -> Floats:
         """[actor, candidate]"""
-        links = field.candidate_links()
-        one_hop = self._gat1(field.candidate_nodes(), links)
-        focus = self._gat2(one_hop, links[:, :1, : links.shape[1]])[:, :, 0]
-        scores: Floats = self._prior_weight * field.prior + self._head(focus, field.candidates)
+        scores = learned_scores(
+            self._weights, field.nodes, field.links, field.focus_rows, field.tails, field.candidates
+        )
+        scores += self._prior_weight * field.prior
         return scores
 
 
@@ -105,13 +127,12 @@ class StackedCritics:
 
     def action_values(self, system: SystemGraph, field: TaskField) -> Floats:
         """Q as [critic, candidate]."""
-        links = system.links[None]
-        nodes = self._gat2(self._gat1(system.nodes[None], links), links)[:, 0]
+        nodes = self._gat2(self._gat1(system.nodes, system.links), system.links)
         critics, count, _ = nodes.shape
         projected = nodes @ self._in_weight + self._in_bias
         by_head = projected.reshape(critics, count, 3, ATTENTION_HEADS, -1)
         queries, keys, values = by_head.transpose(2, 0, 3, 1, 4)
-        attention = _softmax(queries @ keys.swapaxes(2, 3) * keys.shape[-1] ** -0.5)
+        attention = softmax(queries @ keys.swapaxes(2, 3) * keys.shape[-1] ** -0.5)
         # The output projection is linear, so it can follow the pooling.
         pooled = (attention @ values).mean(axis=2).reshape(critics, 1, -1)
         pooled = pooled @ self._out_weight + self._out_bias

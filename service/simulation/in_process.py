@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 
 from service.core.events import MachinesDeclared, TaskAssigned, WorkflowSubmitted
 from service.core.placement import NoMachineFitsError
@@ -24,39 +25,44 @@ class InProcessScheduler:
         self.pool = Pool(FINISHED_TASKS_KEPT // 100, learns_estimates)
         self.answers_by_policy: Counter[str] = Counter()
 
+    def transaction(self) -> AbstractContextManager[Ledger]:
+        return Ledger(self.pool)
+
     def declare(self, machines: Sequence[MachineSpec], now: float) -> None:
-        self.pool.apply(MachinesDeclared("virtual", tuple(machines), now))
+        with self.transaction() as ledger:
+            ledger.add_last(MachinesDeclared("virtual", tuple(machines), now))
 
     def submit(self, arrival: Arrival) -> None:
-        self.pool.apply(WorkflowSubmitted(arrival.time, arrival.workflow_id, arrival.dag))
+        with self.transaction() as ledger:
+            ledger.add_last(WorkflowSubmitted(arrival.time, arrival.workflow_id, arrival.dag))
 
     def assign_each(self, asks: Sequence[Ask], now: float) -> Iterator[Placement]:
         if self.policy.ranked and not asks[0].spec:
             asks = sorted(asks, key=lambda ask: task_of(self.pool, ask).urgency)
         for ask in asks:
-            ledger = Ledger(self.pool)
             try:
-                placed = assigning.assign(ledger, self.policy, ask, now)
+                with self.transaction() as ledger:
+                    placed = assigning.assign(ledger, self.policy, ask, now)
             except NoMachineFitsError:
                 continue
-            ledger.apply_rest()
             yield self._counted(placed.assignment)
 
     def assign_batch(
         self, asks: Sequence[Ask], now: float, defer: bool
     ) -> tuple[list[Placement], float | None]:
-        batch = batching.assign_batch(Ledger(self.pool), self.policy, asks, now, defer)
+        with self.transaction() as ledger:
+            batch = batching.assign_batch(ledger, self.policy, asks, now, defer)
         again = min((deferred.offer_again_by for deferred in batch.deferred), default=None)
         return [self._counted(placed.assignment) for placed in batch.placed], again
 
     def report(self, report: Report) -> list[tuple[str, str]]:
-        ledger = Ledger(self.pool)
-        receipt = reporting.apply_reports(ledger, [report], wall_time=0.0)
-        ledger.apply_rest()
+        with self.transaction() as ledger:
+            receipt = reporting.apply_reports(ledger, [report], wall_time=0.0)
         return [(task.workflow.id, task.id) for task in receipt.place_again]
 
     def sync(self, state: syncing.EngineState, now: float) -> None:
-        syncing.sync(Ledger(self.pool), state, "virtual", now)
+        with self.transaction() as ledger:
+            syncing.sync(ledger, state, "virtual", now)
 
     def _counted(self, answer: TaskAssigned) -> Placement:
         self.answers_by_policy[answer.policy] += 1

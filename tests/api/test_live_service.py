@@ -10,7 +10,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from service.learning.models import Model, PoolModels
+from service.learning.models import Model
+from service.learning.pool_models import PoolModels
 from service.policies.architecture import Architecture
 from service.policies.ensemble import Ensemble
 from service.policies.networks import weights_of
@@ -21,6 +22,9 @@ from simulator_client.pool_client import PoolClient
 from simulator_client.runs import run_over_http
 from support.builders import dag, machines, publish, scrambled_networks, stream
 from support.processes import COMMAND, has_ended, metric, run_command, wait_for
+
+# Algorithm 1 alone: each window's weights are served at once.
+UNGATED = ["--set", "gate.enabled=false", "--set", "replay.windows=0", "--learner-cpu", "1"]
 
 
 def replay(server, scenario, pool="p", after_workflow=lambda done: None):
@@ -84,7 +88,7 @@ def test_a_redis_outage_is_a_503_and_heals_without_a_restart(start_server, redis
 
 @pytest.mark.parametrize("mode", ["process", "thread"])
 def test_the_learner_swaps_weights_under_concurrent_requests(start_server, store_flags, mode):
-    server = start_server("--learner", mode, "--window", 32, *store_flags)
+    server = start_server("--learner", mode, "--window", 32, *UNGATED, *store_flags)
     server.post("/machines", machines=[{"id": f"m{s}", "speed": s} for s in (1, 2, 4)])
     enough = threading.Event()
 
@@ -157,7 +161,7 @@ def test_sigterm_does_not_wait_for_a_stalled_client(start_server):
 
 
 def test_a_killed_learner_comes_back_and_none_outlives_the_server(start_server):
-    server = start_server("--window", 16)
+    server = start_server("--window", 16, *UNGATED)
     replay(server, stream(1), "first")
     [first] = wait_for(psutil.Process(server.process.pid).children, "the learner")
     first.kill()
@@ -174,7 +178,7 @@ def test_a_killed_learner_comes_back_and_none_outlives_the_server(start_server):
 
 
 def test_learn_serves_a_server_from_outside(start_server, store_flags, tmp_path):
-    flags = ["--window", "16", *store_flags]
+    flags = ["--window", "16", *UNGATED, *store_flags]
     server = start_server("--learner", "external", *flags)
     replay(server, stream(2))
     with subprocess.Popen([*COMMAND, "learn", "--data-dir", tmp_path / "data", *flags]) as learner:

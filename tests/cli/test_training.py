@@ -4,7 +4,7 @@ import subprocess
 import psutil
 import pytest
 
-from service.learning.models import Model
+from service.learning.models import Model, load_policy
 from support.builders import decisions_of, stream
 from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
 
@@ -15,9 +15,10 @@ def tiny(**changes):
         "architecture.actor_hidden": 16,
         "architecture.critic_hidden": 8,
         "training.teacher_generations": 2,
-        "training.teacher_probes": 2,
-        "training.imitation_rounds": 6,
-        "training.imitation_learning_rate": 0.02,
+        "training.teacher_streams": 2,
+        "training.priming_streams": 4,
+        "training.priming_steps": 400,
+        "training.imitation_rounds": 2,
         "training.ppo_rounds": 4,
         "training.scenarios_per_round": 2,
         "training.scenario_decisions": 400,
@@ -39,11 +40,11 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(tmp_path):
         training.kill()
     assert training.returncode == -signal.SIGKILL
     wait_for(lambda: all(map(has_ended, workers)), "the workers to end")
-    teacher_written = (tmp_path / "two" / "teacher.safetensors").stat().st_mtime_ns
+    teacher_written = (tmp_path / "two" / "teacher-busy.safetensors").stat().st_mtime_ns
 
     resumed = run_json("train", *flags)
     assert (resumed["version"], resumed["weights_sha256"]) == (2, unbroken["weights_sha256"])
-    assert (tmp_path / "two" / "teacher.safetensors").stat().st_mtime_ns == teacher_written
+    assert (tmp_path / "two" / "teacher-busy.safetensors").stat().st_mtime_ns == teacher_written
     weights = Model.load(tmp_path / "out").weights
     assert (weights["actors.0.head.0.weight"] != weights["actors.1.head.0.weight"]).all()
 
@@ -59,6 +60,22 @@ def test_the_paper_profile_trains_and_serves(tmp_path):
     model = Model.load(tmp_path / manifest["path"])
     assert model.weights["actors.0.gat1.lin.weight"].shape[1] == 7
     assert {decision.policy for decision in decisions_of(model.ensemble(), stream(2))} == {"raise"}
+
+
+@pytest.mark.parametrize(("method", "generations"), [("gphh", 4), ("erl-dws", 8)])
+def test_an_evolved_baseline_improves_with_training(tmp_path, dask_address, method, generations):
+    def trained(name, generations, population, *flags):
+        settings = {"generations": generations, "population": population, "scenario_decisions": 1}
+        changes = [f"--set=training.{key}={value}" for key, value in settings.items()]
+        flags = ["--profile", method, "--work-dir", name, "--dask", dask_address, *changes, *flags]
+        return run_json("train", *flags, "--set=training.validation_scenarios=3", cwd=tmp_path)
+
+    barely, manifest = trained("one", 1, 2), trained("two", generations, 12)
+    assert manifest["scores"]["test"] < barely["scores"]["test"]
+    # With every generation in its folder, it goes straight to the same result.
+    assert trained("two", generations, 12)["weights_sha256"] == manifest["weights_sha256"]
+    policy = load_policy(method, tmp_path / manifest["path"])
+    assert {decision.policy for decision in decisions_of(policy, stream(2))} == {method}
 
 
 @pytest.mark.parametrize(

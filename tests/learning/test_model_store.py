@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from model_store import SHIPPED_MODELS, Manifest, ModelError, ModelStore, read_model
-from service.learning.models import Model, PoolModels
-from service.learning.settings import PROFILES
+from service.learning.models import Model
+from service.learning.pool_models import PoolModels
+from service.learning.settings import EVOLUTION_PROFILES, PROFILES
 from service.policies.architecture import Architecture
 from support.builders import publish, untrained_networks
 
@@ -49,6 +50,8 @@ def test_pruning_keeps_the_newest(tmp_path):
     store = ModelStore(tmp_path)
     for value in range(4):
         store.publish(MANIFEST, weights(value))
+    store.prune(keep=2, sparing=1)
+    assert store.versions() == [1, 3, 4]
     store.prune(keep=2)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["v000003", "v000004"]
 
@@ -61,7 +64,7 @@ def test_pruning_keeps_the_newest(tmp_path):
         (lambda f: (f / "manifest.json").write_text("{"), "damaged"),
         (lambda f: edit_manifest(f, format_version=2), "upgrade"),
         (lambda f: edit_manifest(f, feature_version=2), "upgrade"),
-        (lambda f: edit_manifest(f, kind="planner"), "not a RAISE ensemble"),
+        (lambda f: edit_manifest(f, kind="planner"), "of the kind 'planner'"),
         (lambda f: edit_manifest(f, settings={}), "does not fit"),
     ],
 )
@@ -78,21 +81,31 @@ def test_a_pool_passes_over_a_damaged_version(tmp_path):
     for _ in range(3):
         publish(folder, untrained_networks(SMALL))
     (folder / "v000003" / "weights.safetensors").write_bytes(b"")
-    assert models.newest("p").manifest.version == 2
-    assert models.newest("another pool") is models.base
+    assert models.incumbent("p").manifest.version == 2
+    assert models.incumbent("another pool") is models.base
 
 
 def test_any_pool_name_has_its_own_folder_inside_the_data_folder(tmp_path):
     models = PoolModels(tmp_path, Model.load())
     folders = [models.store(name).folder for name in ("a", "A", "../a", "..", "é" * 256, "a/b")]
-    assert {folder.parent for folder in folders} == {tmp_path / "models"}
+    assert {folder.parent for folder in folders} == {tmp_path / "models" / "raise"}
     assert len({folder.name.lower() for folder in folders}) == len(folders)
 
 
-def test_the_shipped_model_was_trained_with_the_default_profile():
-    model = Model.load()
-    assert model.manifest.command.startswith("raise-scheduler train")
-    assert model.profile.architecture == PROFILES["default"].architecture
-    assert model.profile.training == PROFILES["default"].training
-    assert model.profile.update.max_gradient_norm > 0
-    assert ModelStore(SHIPPED_MODELS / "raise").versions() == [model.manifest.version]
+@pytest.mark.parametrize(
+    ("policy", "profile"),
+    [
+        ("raise", "default"),
+        ("raise-paper", "paper"),
+        *((n, n) for n in ("goodrl", "gphh", "erl-dws")),
+    ],
+)
+def test_each_shipped_model_was_trained_with_its_profile(policy, profile):
+    manifest = read_model(SHIPPED_MODELS / policy).manifest
+    assert manifest.command.startswith("raise-scheduler train")
+    expected = (PROFILES | EVOLUTION_PROFILES)[profile].model_dump()
+    if profile == "default":
+        expected["update"]["max_gradient_norm"] = manifest.settings["update"]["max_gradient_norm"]
+        assert expected["update"]["max_gradient_norm"] > 0
+    assert manifest.settings == expected
+    assert ModelStore(SHIPPED_MODELS / policy).versions() == [manifest.version]

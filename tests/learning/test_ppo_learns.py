@@ -8,7 +8,7 @@ import numpy as np
 from torch.optim import Adam
 
 from service.learning import ppo
-from service.learning.rollouts import Explorer, SoloActor
+from service.learning.rollouts import BareActors, Explorer
 from service.learning.settings import UpdateSettings
 from service.learning.window_update import WindowUpdater
 from service.policies.architecture import Architecture
@@ -25,7 +25,12 @@ PROBLEM = Scenario(
 )
 SMALL = Architecture(members=1, actor_hidden=16, critic_hidden=8, prior_weight=1)
 SETTINGS = UpdateSettings(
-    minibatch=64, discount=0.9, actor_epochs=4, critic_learning_rate=0.01, critic_warmup_windows=10
+    minibatch=64,
+    discount=0.9,
+    actor_epochs=4,
+    critic_epochs=2,
+    critic_learning_rate=0.01,
+    critic_warmup_windows=10,
 )
 
 
@@ -33,25 +38,27 @@ def test_ppo_finds_the_best_schedule():
     networks, rng = untrained_networks(SMALL), np.random.default_rng(0)
     actor, critic = networks.actors[0], networks.adaptive[0]
     actor_optimizer, critic_optimizer = Adam(actor.parameters(), 0.01), Adam(critic.parameters())
-    assert simulate(PROBLEM, SoloActor(SMALL, weights_of(actor))).mean_flowtime == 5
+    assert simulate(PROBLEM, BareActors(SMALL, [weights_of(actor)])).mean_flowtime == 5
 
     for _ in range(15):
-        explorer = Explorer(SMALL, weights_of(actor), rng)
+        explorer = Explorer(SMALL, [weights_of(actor)], rng)
         simulate(PROBLEM, explorer)
         experience = ppo.Experience.of([explorer.transitions], [critic], SETTINGS)
         ppo.update_critic(critic, critic_optimizer, experience, SETTINGS, rng)
         ppo.update_actor(
             actor,
             actor_optimizer,
-            [ActorGraphs.of(step.field) for step in experience.transitions],
-            np.array([step.action for step in experience.transitions]),
-            experience.advantages,
+            ppo.Steps(
+                [ActorGraphs.of(step.field) for step in experience.transitions],
+                np.array([step.action for step in experience.transitions]),
+                experience.advantages,
+            ),
             SETTINGS,
             lambda norm: True,
             rng,
             ppo.ActorReport(),
         )
-    assert simulate(PROBLEM, SoloActor(SMALL, weights_of(actor))).mean_flowtime == 4
+    assert simulate(PROBLEM, BareActors(SMALL, [weights_of(actor)])).mean_flowtime == 4
 
 
 def test_the_adaptive_critics_learn_the_true_values():

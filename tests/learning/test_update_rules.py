@@ -138,3 +138,14 @@ def test_a_large_gradient_is_dropped_and_not_rescaled(window):
     before, after, statistics = update(window, max_gradient_norm=1e-9)
     assert statistics["dropped_gradient_share"] == 1
     assert changed(before, after, "actors") == set()
+
+
+def test_without_gradient_control_no_finite_gradient_is_dropped(window):
+    before, after, statistics = update(window, max_gradient_norm=1e-9, gradient_control=False)
+    assert statistics["dropped_gradient_share"] == 0
+    assert changed(before, after, "actors") == {0, 1}
+
+
+def test_without_decision_alignment_every_actor_learns(window):
+    before, after, _ = update(window, decision_aligned=False)
+    assert changed(before, after, "actors") == {0, 1, 2}

@@ -7,11 +7,13 @@ import pytest
 from service.core.dag import Dag
 from service.core.specs import MAX_SPEED, MAX_WORKLOAD, MIN_SPEED, MachineSpec
 from service.learning.models import Model
-from service.policies.architecture import Architecture
+from service.policies.architecture import Architecture, Voting
+from service.policies.candidate_features import NAMES
 from service.policies.ensemble import Ensemble, critic_set_for
 from service.policies.networks import weights_of
 from service.policies.rules import EFT
 from service.policies.situation import Situation
+from service.policies.stacked import softmax
 from service.policies.transition import Transition
 from service.policies.voting import most_voted
 from service.simulation.in_process import simulate
@@ -86,12 +88,50 @@ def test_each_set_of_critics_is_picked_half_the_time():
     assert Counter(map(critic_set_for, range(4000)))["adaptive"] == pytest.approx(2000, abs=120)
 
 
-@pytest.mark.parametrize("damage", [lambda w: w * np.nan, lambda w: w[:, :3]])
-def test_eft_answers_when_the_model_fails(damage):
+def test_the_ablations_aggregate_as_they_say():
+    networks = scrambled_networks(Architecture(prior_weight=0))
+
+    def run(**voting):
+        ensemble = ensemble_of(networks, record=True, voting=Voting(**voting))
+        return ensemble, [(d, d.transition) for d in decisions_of(ensemble, stream(8))]
+
+    ensemble, steps = run(aggregation="probability")
+    for decision, step in steps:
+        assert step.action == softmax(ensemble.actors.scores(step.field)).mean(axis=0).argmax()
+        assert decision.tie_break is None
+    assert any(step.action not in most_voted(step.votes) for _, step in steps)
+
+    ensemble, steps = run(aggregation="value", critic_sets="adaptive")
+    ties = [(decision, step) for decision, step in steps if decision.tie_break]
+    assert len(ties) > 10
+    for decision, step in ties:
+        leaders = most_voted(step.votes)
+        values = ensemble.critics["adaptive"].action_values(step.system, step.field).mean(axis=0)
+        assert decision.tie_break.critics == "adaptive"
+        assert values[step.action] == values[leaders].max()
+
+
+def test_an_overruled_ensemble_answers_as_eft_and_keeps_its_votes():
+    networks = scrambled_networks(Architecture(prior_weight=0))
+    ensemble, scenario = ensemble_of(networks, record=True, overruled=True), stream(5)
+    assert simulate(scenario, ensemble) == simulate(scenario, EFT)
+    decisions = decisions_of(ensemble, scenario)
+    assert {(decision.policy, decision.model_version) for decision in decisions} == {("eft", None)}
+    assert any(d.transition.action not in d.transition.votes for d in decisions)
+
+
+@pytest.mark.parametrize("name", ["gat1.lin.weight", "gat2.lin.weight", "head.0.weight"])
+def test_weights_of_the_wrong_shape_never_reach_compiled_code(name):
+    weights = weights_of(scrambled_networks(Architecture(members=1)))
+    weights[f"actors.0.{name}"] = weights[f"actors.0.{name}"][:, :3]
+    with pytest.raises(ValueError, match=name):
+        Ensemble(Architecture(members=1), weights, 1)
+
+
+@pytest.mark.parametrize("name", ["gat1.att_src", "gat2.lin.weight", "head.1.weight"])
+def test_eft_answers_when_the_model_fails(name):
     weights = weights_of(scrambled_networks(Architecture()))
-    for member in range(5):
-        name = f"actors.{member}.head.1.weight"
-        weights[name] = damage(weights[name])
+    weights[f"actors.2.{name}"] *= np.nan
     pool = pool_with(dag(a=1), slow=1, fast=2)
     decision = Ensemble(Architecture(), weights, 1).decide(choice_for(pool, "a"))
     assert (decision.option.machine.id, decision.policy, decision.model_version) == (
@@ -114,8 +154,10 @@ def test_the_ensemble_itself_answers_at_the_extremes(workloads, speeds):
 
 def test_the_lookahead_sees_a_more_urgent_sibling():
     pool = pool_with(dag(short=4, long=16), slow=1, fast=4)
-    on_slow, on_fast = Situation(choice_for(pool, "short")).lookaheads()
-    assert (on_slow.workflow_finish, on_fast.workflow_finish) == (4, 5)
+    situation = Situation(choice_for(pool, "short"))
+    ratios = np.expm1(situation.candidate_features()[:, NAMES.index("lookahead_delay")])
+    # The workflow ends after 4 s if the task goes on the slow machine, and after 5 s if not.
+    assert ratios * situation.unit == pytest.approx([0, 1], abs=1e-5)
 
 
 def test_delays_add_up_to_flowtime_above_the_lower_bound():

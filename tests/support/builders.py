@@ -97,8 +97,8 @@ def scrambled_networks(architecture, seed=0):
     return networks
 
 
-def publish(folder, networks, update=None):
-    profile = Profile(architecture=networks.architecture, **({"update": update} if update else {}))
+def publish(folder, networks, **settings):
+    profile = Profile(architecture=networks.architecture, **settings)
     manifest = Manifest(
         kind="raise",
         feature_version=FEATURE_VERSION,
@@ -107,3 +107,8 @@ def publish(folder, networks, update=None):
         command="a test",
     )
     return ModelStore(folder).publish(manifest, weights_of(networks))
+
+
+def ruined(weights):
+    """Actors that want the opposite of what they did."""
+    return {n: -w if n.startswith("actors.") and ".head.3." in n else w for n, w in weights.items()}

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx2
 import psutil
@@ -57,6 +57,21 @@ def metric(client, name, **labels):
         for sample in family.samples
         if sample.name == name and labels.items() <= sample.labels.items()
     )
+
+
+@contextmanager
+def dask_cluster(folder):
+    file = folder / "scheduler.json"
+    shared = ["--host", "127.0.0.1", "--scheduler-file", file, "--no-dashboard"]
+    shared += ["--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+        for role in (["scheduler", "--port", "0"], ["worker", "--no-nanny", "--nthreads", "1"]):
+            command = [sys.executable, "-P", "-m", "dask", *role, *shared]
+            process = subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"), "Dask's scheduler")
+        yield json.loads(file.read_text())["address"]
 
 
 class RedisServer:

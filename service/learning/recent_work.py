@@ -1,0 +1,163 @@
+"""A pool's latest workflows, read from its journal, and streams drawn from them."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from statistics import fmean
+
+import numpy as np
+
+from service.core.dag import Dag
+from service.core.events import TaskAssigned, WorkflowSubmitted
+from service.core.placement import mismatch
+from service.core.pool import Pool
+from service.core.specs import MAX_WORKLOAD, MachineSpec
+from service.core.workflow import Workflow
+from service.simulation.scenario import Arrival, Asking, Scenario
+from service.storage.base import Store
+from service.storage.codec import decode_entry
+
+# A sample is the latest workflows that hold about this many tasks.
+_SAMPLE_TASKS = 8192
+# A larger workflow would make a single stream take minutes.
+LARGEST_WORKFLOW = 2000
+_WORKFLOWS_REMEMBERED, _TASKS_REMEMBERED = 256, 100_000
+_ENTRIES_PER_READ = 256
+# Arrivals are drawn in runs of this many, which keeps their bursts.
+_RUN_LENGTH = 8
+
+
+@dataclass(eq=False)
+class _Entry:
+    workflow: Workflow
+    # How many decisions the pool had made when it arrived.
+    decisions_before: int
+    batched: bool = False
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Workflows in order of arrival, and the pool's machines as they now seem to be."""
+
+    machines: list[MachineSpec]
+    workflows: list[Workflow]
+    asking: Asking
+
+    def __len__(self) -> int:
+        return len(self.workflows)
+
+    def stream(self, decisions: int, rng: np.random.Generator) -> Scenario:
+        """The same work at the same gaps, in a new order."""
+        arrivals: list[Arrival] = []
+        time, tasks, pick = 0.0, 0, 0
+        while tasks < decisions:
+            is_new_run = len(arrivals) % _RUN_LENGTH == 0
+            pick = int(rng.integers(len(self))) if is_new_run else (pick + 1) % len(self)
+            hinted, true = self._dags[pick]
+            arrivals.append(Arrival(time, str(len(arrivals)), hinted, true))
+            time, tasks = time + self._gaps[pick], tasks + len(hinted)
+        return Scenario(self.machines, arrivals, asking=self.asking)
+
+    @cached_property
+    def _gaps(self) -> list[float]:
+        gaps = [later.arrival - earlier.arrival for earlier, later in pairwise(self.workflows)]
+        return [*gaps, fmean(gaps or [0.0])]
+
+    @cached_property
+    def _dags(self) -> list[tuple[Dag, Dag]]:
+        return [_hinted_and_true(workflow) for workflow in self.workflows]
+
+
+class RecentWork:
+    """Follows a journal with a pool of its own, and so has the server's estimates."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store = store
+        self._name = name
+        self._pool = Pool()
+        self._sequence = 0
+        self._entries: deque[_Entry] = deque()
+        self._by_id: dict[str, _Entry] = {}
+
+    def catch_up(self) -> bool:
+        """Say whether the journal had anything new."""
+        before = self._sequence
+        while entries := self._store.entries(self._name, self._sequence, _ENTRIES_PER_READ):
+            for self._sequence, entry in entries:
+                self._apply(entry)
+            if len(entries) < _ENTRIES_PER_READ:
+                break
+        return self._sequence > before
+
+    def before(self, decision: int, fewest: int) -> Sample:
+        """The latest work that had arrived by that decision."""
+        return self._sample(
+            (e for e in reversed(self._entries) if e.decisions_before < decision), fewest
+        )
+
+    def after(self, decision: int, fewest: int) -> Sample:
+        """The latest work that arrived later, which nothing learned up to then has seen."""
+        return self._sample(
+            (e for e in reversed(self._entries) if e.decisions_before > decision), fewest
+        )
+
+    def _apply(self, entry: bytes) -> None:
+        events = decode_entry(entry)
+        assigned = [event for event in events if isinstance(event, TaskAssigned)]
+        for event in events:
+            self._pool.apply(event)
+            if isinstance(event, WorkflowSubmitted):
+                self._remember(self._pool.running[event.workflow_id])
+        for event in assigned if len(assigned) > 1 else ():
+            if known := self._by_id.get(event.workflow_id):
+                known.batched = True
+
+    def _remember(self, workflow: Workflow) -> None:
+        self._by_id[workflow.id] = entry = _Entry(workflow, self._pool.assignment_count)
+        self._entries.append(entry)
+        while (
+            len(self._entries) > _WORKFLOWS_REMEMBERED
+            and self._entries[0].decisions_before < entry.decisions_before - _TASKS_REMEMBERED
+        ):
+            self._by_id.pop(self._entries.popleft().workflow.id, None)
+
+    def _sample(self, newest_first: Iterable[_Entry], fewest: int) -> Sample:
+        """Running workflows count too. Without them, a sample would hold mostly short ones."""
+        machines = [
+            replace(machine.spec, speed=machine.speed, available_until=None)
+            for machine in self._pool.fleet.machines
+            if machine.state == "active"
+        ]
+        taken: list[_Entry] = []
+        tasks = 0
+        for entry in newest_first:
+            if tasks >= _SAMPLE_TASKS and len(taken) >= fewest:
+                break
+            if machines and _can_be_replayed(entry.workflow, machines):
+                taken.append(entry)
+                tasks += len(entry.workflow.tasks)
+        workflows = sorted((e.workflow for e in reversed(taken)), key=lambda w: w.arrival)
+        asking: Asking = "single"
+        if 2 * sum(len(w.first_dag) < len(w.tasks) for w in workflows) > len(taken):
+            asking = "inline"
+        elif 2 * sum(entry.batched for entry in taken) > len(taken):
+            asking = "batch"
+        return Sample(machines, workflows, asking)
+
+
+def _can_be_replayed(workflow: Workflow, machines: list[MachineSpec]) -> bool:
+    if workflow.open or workflow.ended or len(workflow.tasks) > LARGEST_WORKFLOW:
+        return False
+    return all(any(not mismatch(task.spec, m) for m in machines) for task in workflow.tasks)
+
+
+def _hinted_and_true(workflow: Workflow) -> tuple[Dag, Dag]:
+    """With the workloads that the pool expected, and with those that it then measured."""
+    hinted = [replace(task.spec, workload=task.workload) for task in workflow.tasks]
+    true = [
+        replace(spec, workload=min(task.measured_workload or task.workload, MAX_WORKLOAD))
+        for spec, task in zip(hinted, workflow.tasks, strict=True)
+    ]
+    return Dag(hinted), Dag(true)

@@ -1,0 +1,65 @@
+"""Two small files in a pool's model folder. The learner writes one, and the server the other."""
+
+from datetime import UTC, datetime
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+RECORD_FORMAT = 1
+
+# A candidate that is discarded was clearly worse, so learning starts again from the incumbent.
+Outcome = Literal["promoted", "refused", "discarded"]
+
+
+class Verdict(BaseModel):
+    """Each ratio is of mean flowtimes on the same streams."""
+
+    model_config = ConfigDict(frozen=True)
+
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    outcome: Outcome
+    incumbent: int = Field(description="The version that the candidate was judged against.")
+    candidate_over_incumbent: float
+    candidate_over_eft: float
+    incumbent_over_eft: float
+    incumbent_loses_to_eft: bool
+    streams: int
+    decisions: int = Field(description="In the streams, for each of the three policies.")
+
+
+class Record(BaseModel):
+    file_name: ClassVar[str]
+    format_version: int = RECORD_FORMAT
+
+
+class Progress(Record):
+    """How far the learner has got."""
+
+    file_name = "learner.json"
+
+    # The transition buffer that `cursor`, the last transition learned from, counts in.
+    store_id: str = ""
+    cursor: int = 0
+    windows: int = 0
+    live_decisions: int = 0
+    replayed_decisions: int = 0
+    dropped_gradients: int = 0
+    last_window: dict[str, float] = {}
+    last_replay: dict[str, float] = {}
+    verdict_counts: dict[Outcome, int] = {}
+    # The latest ones, oldest first.
+    verdicts: list[Verdict] = []
+    # The version that lost to `eft`, and has not beaten it since.
+    overruled_version: int | None = None
+
+    def cursor_in(self, store_id: str) -> int:
+        return self.cursor if store_id == self.store_id else 0
+
+
+class Orders(Record):
+    """What an operator has decided."""
+
+    file_name = "orders.json"
+
+    pinned: int | None = None
+    withdrawn: list[int] = []

@@ -1,0 +1,34 @@
+"""What every learned policy shares: an answer always comes."""
+
+from abc import abstractmethod
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from service.core.placement import Choice
+from service.policies.base import Decision, Policy
+from service.policies.rules import EFT
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+
+class GuardedPolicy(Policy):
+    """`eft` answers when the model raises, and the decision carries the failure."""
+
+    def decide(self, choice: Choice) -> Decision:
+        try:
+            # A non-finite score is caught where it counts, so NumPy need not warn of it.
+            with np.errstate(all="ignore"):
+                return self.ask_model(choice)
+        except Exception as error:
+            return EFT.decide(choice)._replace(failure=error)
+
+    @abstractmethod
+    def ask_model(self, choice: Choice) -> Decision: ...
+
+
+def finite(scores: _Array) -> _Array:
+    if not np.isfinite(scores).all():
+        raise FloatingPointError("the model gave a score that is not finite")
+    return scores

@@ -1,0 +1,1 @@
+"""`bench`: the suites, their measurement and the report."""

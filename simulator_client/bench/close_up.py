@@ -1,0 +1,62 @@
+"""The start of one stream, run in this process once the workers are idle: latency and schedules."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from service.core.placement import Choice
+from service.learning.models import warm_up
+from service.policies.base import Decision, Policy
+from service.simulation.in_process import simulate
+from simulator_client.bench.comparison import as_asked_of
+from simulator_client.bench.entrants import Entrant
+from simulator_client.bench.kept_runs import Result
+from simulator_client.bench.suites import Case
+
+_TIMED_DECISIONS = 3000
+_DRAWN_WORKFLOWS = 20
+_DRAWN_POLICIES = 2
+
+
+class _Timed(Policy):
+    def __init__(self, policy: Policy) -> None:
+        self.name, self.ranked, self._policy = policy.name, policy.ranked, policy
+        self.seconds: list[float] = []
+
+    def decide(self, choice: Choice) -> Decision:
+        started = time.perf_counter()
+        decision = self._policy.decide(choice)
+        self.seconds.append(time.perf_counter() - started)
+        return decision
+
+
+def close_up(case: Case, entrants: Sequence[Entrant]) -> Result:
+    """The first two entrants' schedules are kept, to be drawn."""
+    sizes = np.cumsum([len(arrival.dag) for arrival in case.scenario.arrivals])
+    arrivals = case.scenario.arrivals[: int(sizes.searchsorted(_TIMED_DECISIONS)) + 1]
+    scenario = replace(case.scenario, arrivals=arrivals)
+    drawn = {arrival.workflow_id: n for n, arrival in enumerate(arrivals[:_DRAWN_WORKFLOWS])}
+    latency: Result = {}
+    schedules: Result = {}
+    for label, policy, _ in entrants:
+        warm_up(policy)
+        timed = _Timed(policy)
+        outcome = simulate(as_asked_of(policy, scenario), timed)
+        # Deferring asks a rule of its own, and leaves nothing to time.
+        if timed.seconds:
+            percentiles = np.percentile(timed.seconds, (50, 99)).tolist()
+            latency[label] = dict(zip(("p50", "p99"), percentiles, strict=True))
+        if len(schedules) < _DRAWN_POLICIES:
+            schedules[label] = [
+                (drawn[attempt.workflow_id], attempt.machine_id, attempt.start, attempt.end)
+                for attempt in outcome.attempts
+                if attempt.workflow_id in drawn
+            ]
+    return {
+        "case": case.name,
+        "decision_seconds": latency,
+        "machines": [m.id for m in sorted(scenario.machines, key=scenario.true_speed)],
+        "schedules": schedules,
+    }

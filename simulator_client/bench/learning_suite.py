@@ -1,0 +1,89 @@
+"""The learning suite: whether the service's own learner helps, and whether it ever hurts."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from service.core.dag import Dag
+from service.core.specs import Input, TaskSpec
+from service.learning.models import Model
+from service.simulation.scenario import Scenario
+from simulator_client.arrivals import NamedDag, poisson_arrivals
+from simulator_client.bench.kept_runs import Result, fingerprint, run_all
+from simulator_client.bench.suites import PAPER_FILES, Inputs
+from simulator_client.machines import paper_machines
+from simulator_client.runs import ShowProgress
+from simulator_client.sources import DEFAULT_SHAPES
+
+_SEEDS = (1, 2, 3)
+_WORKFLOWS = 2000
+_BANDWIDTH = 20e6
+_STAND_IN_BYTES = 20e6
+
+
+class Experiment(NamedTuple):
+    name: str
+    seed: int
+    scenario: Scenario
+    # Learning stops at the first verdict after this many decisions, live and replayed together.
+    budget: int
+    starts_untrained: bool = False
+
+
+def experiments(inputs: Inputs, budget: int | None) -> list[Experiment]:
+    dags, count = inputs.papers_workflows(), inputs.workflows or _WORKFLOWS
+    machines, data_heavy = paper_machines(6, 4), _data_heavy_workflows(inputs)
+    networked = [replace(machine, bandwidth=_BANDWIDTH) for machine in machines]
+    listed = []
+    for seed in _SEEDS if inputs.seed is None else [inputs.seed]:
+        usual = Scenario(machines, poisson_arrivals(dags, count, [36], seed))
+        shifted = Scenario(networked, poisson_arrivals(data_heavy, count, [150], seed))
+        listed += [
+            Experiment("from untrained", seed, usual, budget or 90_000, starts_untrained=True),
+            Experiment("after a shift", seed, shifted, budget or 110_000),
+            Experiment("with no shift", seed, usual, budget or 36_000),
+        ]
+    return listed
+
+
+def _data_heavy_workflows(inputs: Inputs) -> list[NamedDag]:
+    """Unlike anything in training, these spend much of their time moving data."""
+    dags = inputs.load(PAPER_FILES[:2], DEFAULT_SHAPES[:2], with_inputs=True)
+    if inputs.folder:
+        return dags
+
+    def reading_its_parents(spec: TaskSpec) -> TaskSpec:
+        return replace(spec, inputs=tuple(Input(_STAND_IN_BYTES, task) for task in spec.parents))
+
+    return [NamedDag(name, Dag(map(reading_its_parents, dag.specs))) for name, dag in dags]
+
+
+def run_experiments(
+    chosen: Sequence[Experiment],
+    models: dict[str, Model],
+    kept: Path,
+    executor: Executor,
+    show: ShowProgress,
+) -> list[Result]:
+    if not chosen:
+        return []
+    jobs, titles = {}, {}
+    for label, model in models.items():
+        for name, seed, scenario, budget, starts_untrained in chosen:
+            untrained_seed = seed if starts_untrained else None
+            weights, settings = model.manifest.weights_sha256, model.profile.model_dump_json()
+            key = (fingerprint(scenario), label, weights, settings, budget, untrained_seed)
+            jobs[key] = partial(_learn_on, scenario, model, budget, untrained_seed)
+            titles[key] = {"name": name, "policy": label, "seed": seed}
+    runs = run_all(jobs, kept, executor, "learning", show)
+    results = [{**titles[key], **runs[key]} for key in jobs]
+    return sorted(results, key=lambda result: (result["name"], result["policy"]))
+
+
+def _learn_on(scenario: Scenario, model: Model, budget: int, untrained_seed: int | None) -> Result:
+    from simulator_client.bench.learning_run import learn_on  # Only the workers need torch.
+
+    return learn_on(scenario, model, budget, untrained_seed)

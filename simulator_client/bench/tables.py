@@ -1,0 +1,81 @@
+"""The results as tables of text, for the terminal and for the report."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from simulator_client.bench.kept_runs import Result
+
+
+class Table(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def suite_table(suite: Result) -> Table:
+    """Each policy's mean flowtime over `eft`'s, and half the width of its 95% interval."""
+    labels = [label for label in suite["geometric_means"] if label != "eft"]
+    cases = suite["cases"]
+    has_published = any(case["best_published"] for case in cases)
+    bounds = ["lower_bound", *["best_published"] * has_published]
+    headings = [suite["name"], "load", "eft (s)", *labels, *(b.replace("_", " ") for b in bounds)]
+    rows = []
+    for case in cases:
+        eft = case["policies"]["eft"]["mean_flowtime"]
+        rows.append(
+            [
+                case["name"],
+                "-" if case["load"] is None else f"{case['load']:.2f}",
+                f"{eft:,.2f}",
+                *(_ratio(case["policies"][label]) for label in labels),
+                *(f"{case[bound] / eft:.4f}" if eft else "-" for bound in bounds),
+            ]
+        )
+    means = [f"{suite['geometric_means'][label]:.4f}" for label in labels]
+    return Table(headings, [*rows, ["geometric mean", "", "", *means, *[""] * len(bounds)]])
+
+
+def tail_table(suite: Result) -> Table:
+    """What the mean costs the slowest workflows: the 99th percentile over `eft`'s."""
+    labels = [label for label in suite["geometric_means"] if label != "eft"]
+    rows = []
+    for case in suite["cases"]:
+        eft = case["policies"]["eft"]["p99_flowtime"]
+        tails = (case["policies"][label]["p99_flowtime"] for label in labels)
+        rows.append(
+            [case["name"], f"{eft:,.2f}", *(f"{t / eft:.3f}" if eft else "-" for t in tails)]
+        )
+    return Table([suite["name"], "eft (s)", *labels], rows)
+
+
+def learning_table(runs: list[Result]) -> Table:
+    headings = ["learning", "policy", "seed", "decisions", "promotions"]
+    headings += ["then over eft", "then over frozen", "whole stream over frozen"]
+    rows = []
+    for run in runs:
+        afterwards = run.get("afterwards", {})
+        rows.append(
+            [
+                run["name"],
+                run["policy"],
+                str(run["seed"]),
+                f"{run['decisions_learned']:,}",
+                str(run["promotions"]),
+                *(_ratio(afterwards.get(name)) for name in ("over_eft", "over_frozen")),
+                _ratio(run["whole"]["over_frozen"]),
+            ]
+        )
+    return Table(headings, rows)
+
+
+def main_tables(results: Result) -> Iterator[Table]:
+    yield from map(suite_table, results["suites"])
+    if results["learning"]:
+        yield learning_table(results["learning"])
+
+
+def _ratio(comparison: Result | None) -> str:
+    if comparison is None:
+        return "-"
+    ratio, interval = comparison["ratio"], comparison["interval"]
+    margin = f" \N{PLUS-MINUS SIGN}{interval[1] - ratio:.4f}" if interval else ""
+    return f"{ratio:.4f}{margin}"
