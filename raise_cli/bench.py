@@ -69,13 +69,14 @@ def bench(
     from simulator_client.bench import learning_suite, report, tables
     from simulator_client.bench.close_up import close_up
     from simulator_client.bench.comparison import compare
-    from simulator_client.bench.entrants import Entrant, learning_model
+    from simulator_client.bench.entrants import Entrant, learning_model, model_folders
 
     suites, experiments = _chosen(flags, suite_names or [], files, only, learning_budget)
     labels = [list(dict.fromkeys(["eft", *(policies or suite.policies)])) for suite in suites]
-    entrants = {label: Entrant.named(label, model) for each in labels for label in each}
+    folders = model_folders(policies or ["raise"], model)
+    entrants = {label: Entrant.named(label, folders) for each in labels for label in each}
     learners = {
-        label: learning_model(label, model) for label in policies or ["raise"] if experiments
+        label: learning_model(label, folders) for label in policies or ["raise"] if experiments
     }
     results: dict[str, Any] = {
         "format_version": _RESULTS_FORMAT,

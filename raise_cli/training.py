@@ -20,9 +20,13 @@ _POLICY_FLAGS = {"paper": "raise-paper", "default": "raise"}
 
 def train(
     sources: options.Sources = None,
-    out: Annotated[Path, typer.Option(help="The model store to add the result to.")] = Path(
-        "raise-training/models"
-    ),
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="The model store to add the result to.  "
+            "[default: raise-training/models, or raise-training/PROFILE for a baseline]"
+        ),
+    ] = None,
     work_dir: Annotated[
         Path | None,
         typer.Option(
@@ -53,11 +57,17 @@ def train(
     from simulator_client.sources import Runtimes, load_workflows
 
     workers.require_extra()
-    named = load_workflows(sources or [], Runtimes(default_runtime, reference_speed), output.remark)
     pool = load_machines(machines, output.remark) if machines else []
+    named = load_workflows(
+        sources or [],
+        Runtimes(default_runtime, reference_speed),
+        output.remark,
+        with_inputs=any(machine.bandwidth for machine in pool),
+    )
     source: ScenarioSource = Curriculum([dag for _, dag in named], pool)
     if profile != "default" and not (named or pool):
         source = papers_offline_scenario
+    out = out or Path("raise-training", "models" if profile == "default" else profile)
     work_dir = work_dir or Path("raise-training/checkpoints", profile)
     command = options.command_line()
 

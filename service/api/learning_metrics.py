@@ -57,7 +57,7 @@ class LearningCollector(Collector):
         progress = served.progress if served else Progress()
         return {
             "raise_model_version": self._scheduler.policy(pool).version or 0,
-            "raise_model_pinned": served is not None and served.orders.pinned is not None,
+            "raise_model_pinned": served is not None and served.pinned,
             "raise_model_falling_back": served is not None and served.overruled,
             "raise_learner_windows_total": progress.windows,
             "raise_learner_decisions_total": {

@@ -89,7 +89,7 @@ def _view(all_served: ServedModels, pool: str) -> ModelsOut:
     return ModelsOut(
         pool=pool,
         version=served.model.version,
-        pinned=served.orders.pinned is not None,
+        pinned=served.pinned,
         falling_back=served.overruled,
         versions=versions,
         verdicts=served.progress.verdicts,

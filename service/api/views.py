@@ -154,7 +154,7 @@ def status(scheduler: Scheduler, name: str) -> answers.StatusOut:
             version=served.model.version,
             features=served.model.profile.architecture.features,
             actors=served.model.profile.architecture.members,
-            pinned=served.orders.pinned is not None,
+            pinned=served.pinned,
             falling_back=served.overruled,
         )
     learner_status = answers.LearnerStatus(

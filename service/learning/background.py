@@ -72,6 +72,8 @@ class BackgroundLearning:
 
     def start(self) -> None:
         if self._settings.learner != "off":
+            if not self.served.models.base.profile.gate.enabled:
+                logger.warning("this model's gate is off: whatever is learned will be served")
             self._thread.start()
 
     def stop(self) -> None:

@@ -15,6 +15,8 @@ from service.simulation.scenario import Scenario
 
 # A smaller difference is not worth a swap, however sure it is.
 _LEAST_DIFFERENCE = 1e-4
+# Nor is a smaller loss worth throwing away what a candidate has learned.
+_LOSS_TO_DISCARD = 0.005
 
 
 class Comparison(NamedTuple):
@@ -24,11 +26,13 @@ class Comparison(NamedTuple):
     margin: float
 
     @classmethod
-    def of(cls, ours: list[float], theirs: list[float], standard_errors: float) -> "Comparison":
+    def of(cls, ours: list[float], theirs: list[float], deviations: float) -> "Comparison":
         scale = fmean(theirs)
         if not scale:
             return cls(1.0, _LEAST_DIFFERENCE)
         spread = stdev(a - b for a, b in zip(ours, theirs, strict=True)) / sqrt(len(ours))
+        # Few streams say little about their own spread. This is Student's t, to first order.
+        standard_errors = deviations * (1 + (deviations**2 + 1) / (4 * (len(ours) - 1)))
         return cls(fmean(ours) / scale, max(standard_errors * spread / scale, _LEAST_DIFFERENCE))
 
     @property
@@ -79,7 +83,7 @@ def judge(
         if wins or not (is_ahead or incumbent_in_doubt) or streams >= settings.most_streams:
             break
     outcome: Outcome = "promoted" if wins else "refused"
-    if watched.has_failed or over_incumbent.clearly_worse:
+    if watched.has_failed or over_incumbent.ratio - over_incumbent.margin > 1 + _LOSS_TO_DISCARD:
         outcome = "discarded"
     return Verdict(
         outcome=outcome,

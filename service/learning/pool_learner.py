@@ -68,9 +68,9 @@ class PoolLearner:
 
     def _is_still_in_charge(self) -> bool:
         """An operator may have pinned a version, or rolled the incumbent back."""
-        if self._models.read(self._pool, Orders).pinned is not None:
-            return False
         incumbent = self._models.incumbent(self._pool, self._incumbent)
+        if self._models.read(self._pool, Orders).pinned == incumbent.version:
+            return False
         if incumbent is not self._incumbent:
             self._incumbent = incumbent
             self._start_from(incumbent.weights)
@@ -180,9 +180,9 @@ class PoolLearner:
             self._start_from(self._incumbent.weights)
         self._save_candidate()
         if verdict.outcome == "promoted" or verdict.incumbent_over_eft < 1:
-            progress.overruled_version = None
+            progress.overruled_weights = None
         elif verdict.incumbent_loses_to_eft:
-            progress.overruled_version = verdict.incumbent
+            progress.overruled_weights = self._incumbent.manifest.weights_sha256
         progress.verdicts = [*progress.verdicts, verdict][-_VERDICTS_KEPT:]
         progress.verdict_counts[verdict.outcome] = (
             progress.verdict_counts.get(verdict.outcome, 0) + 1

@@ -65,6 +65,7 @@ class PoolModels:
         if self._is_base(pool, version):
             return self.base
         store = self.store(pool)
+        self._damage.pop(store.path(version), None)
         try:
             return Model.checked(store.load(version), self.base.policy, self.base.changes)
         except ModelError as error:
@@ -96,6 +97,8 @@ class PoolModels:
         settings = {**parent.manifest.settings, "architecture": architecture}
         news = {"settings": settings, "scores": dict(scores), "learned_from": parent.version}
         store = self.store(pool)
+        # The teacher is not trained online, but stays with its ensemble.
+        weights = {n: w for n, w in parent.weights.items() if n.startswith("teacher.")} | weights
         manifest = store.publish(parent.manifest.model_copy(update=news), weights, parent.version)
         store.prune(VERSIONS_KEPT, sparing=self.read(pool, Orders).pinned)
         return Model(manifest, parent.profile, weights, parent.policy, parent.changes)

@@ -27,6 +27,12 @@ _WORKFLOWS_REMEMBERED, _TASKS_REMEMBERED = 256, 100_000
 _ENTRIES_PER_READ = 256
 # Arrivals are drawn in runs of this many, which keeps their bursts.
 _RUN_LENGTH = 8
+# A few large workflows would never build up the pool's real queues, so their stream is longer.
+_FEWEST_IN_A_STREAM, _MOST_LENGTHENING = 16, 6
+# With less of the arriving work than this, a replay would be of a much quieter pool.
+_LEAST_COVERAGE = 0.7
+# As a share of its workflow's flowtime.
+_LATE_START = 0.1
 
 
 @dataclass(eq=False)
@@ -52,7 +58,7 @@ class Sample:
         """The same work at the same gaps, in a new order."""
         arrivals: list[Arrival] = []
         time, tasks, pick = 0.0, 0, 0
-        while tasks < decisions:
+        while tasks < decisions * (_MOST_LENGTHENING if len(arrivals) < _FEWEST_IN_A_STREAM else 1):
             is_new_run = len(arrivals) % _RUN_LENGTH == 0
             pick = int(rng.integers(len(self))) if is_new_run else (pick + 1) % len(self)
             hinted, true = self._dags[pick]
@@ -131,13 +137,16 @@ class RecentWork:
             if machine.state == "active"
         ]
         taken: list[_Entry] = []
-        tasks = 0
+        tasks, all_work = 0, 0.0
         for entry in newest_first:
             if tasks >= _SAMPLE_TASKS and len(taken) >= fewest:
                 break
+            all_work += entry.workflow.total_work
             if machines and _can_be_replayed(entry.workflow, machines):
                 taken.append(entry)
                 tasks += len(entry.workflow.tasks)
+        if sum(entry.workflow.total_work for entry in taken) < _LEAST_COVERAGE * all_work:
+            taken = []
         workflows = sorted((e.workflow for e in reversed(taken)), key=lambda w: w.arrival)
         asking: Asking = "single"
         if 2 * sum(len(w.first_dag) < len(w.tasks) for w in workflows) > len(taken):
@@ -149,6 +158,10 @@ class RecentWork:
 
 def _can_be_replayed(workflow: Workflow, machines: list[MachineSpec]) -> bool:
     if workflow.open or workflow.ended or len(workflow.tasks) > LARGEST_WORKFLOW:
+        return False
+    # A task that was added late and names no parent waited for something that we cannot see.
+    late = workflow.arrival + _LATE_START * (workflow.last_finish - workflow.arrival)
+    if any(not t.parents and t.queued_at > late for t in workflow.tasks[len(workflow.first_dag) :]):
         return False
     return all(any(not mismatch(task.spec, m) for m in machines) for task in workflow.tasks)
 

@@ -49,8 +49,8 @@ class Progress(Record):
     verdict_counts: dict[Outcome, int] = {}
     # The latest ones, oldest first.
     verdicts: list[Verdict] = []
-    # The version that lost to `eft`, and has not beaten it since.
-    overruled_version: int | None = None
+    # The checksum of the weights that lost to `eft`, and have not beaten it since.
+    overruled_weights: str | None = None
 
     def cursor_in(self, store_id: str) -> int:
         return self.cursor if store_id == self.store_id else 0

@@ -23,6 +23,11 @@ class Served(NamedTuple):
     # Whether `eft` answers in its place.
     overruled: bool = False
 
+    @property
+    def pinned(self) -> bool:
+        """A pin lapses if its version is gone."""
+        return self.orders.pinned == self.model.version
+
 
 class ServedModels:
     """A request reads one dict entry. Other threads replace it with a finished ensemble."""
@@ -71,7 +76,7 @@ class ServedModels:
 
         def change(orders: Orders) -> None:
             versions = self._require_listed(pool, version)
-            if orders.pinned is not None:
+            if self[pool].pinned:
                 raise ConflictError(
                     "model_pinned", f"version {orders.pinned} is pinned; unpin it first"
                 )
@@ -106,8 +111,8 @@ class ServedModels:
         # The learner publishes first, so that a lifted fallback never shows with the old version.
         progress, orders = self.models.read(pool, Progress), self.models.read(pool, Orders)
         model = self.models.incumbent(pool, before.model)
-        is_gated = self._is_learning and model.profile.gate.enabled and orders.pinned is None
-        overruled = is_gated and progress.overruled_version == model.version
+        is_gated = model.profile.gate.enabled and orders.pinned != model.version
+        overruled = is_gated and progress.overruled_weights == model.manifest.weights_sha256
         if model is before.model and overruled == before.overruled:
             return before._replace(progress=progress, orders=orders)
         if overruled:

@@ -64,7 +64,7 @@ class GateSettings(_Settings):
     # Streams are added, the fewest at a time, while a candidate is ahead but not clearly so.
     fewest_streams: int = Field(6, ge=2)
     most_streams: int = Field(18, ge=2)
-    # How many standard errors a difference needs to be clear.
+    # How sure a clear difference is, in deviations of a normal distribution.
     margin: float = Field(2.0, ge=0)
 
 

@@ -54,9 +54,9 @@ def softmax(logits: Floats) -> Floats:
 
 
 class _Gat:
-    def __init__(self, members: _Members, name: str) -> None:
-        self._weight = members.matrices(f"{name}.lin.weight")
-        self._bias = members.rows(f"{name}.bias")
+    def __init__(self, members: _Members, name: str, inputs: int, outputs: int) -> None:
+        layer = members.layer(f"{name}.lin.weight", f"{name}.bias", inputs, outputs)
+        self._weight, self._bias = layer[:, :-1].copy(), layer[:, -1:].copy()
         self._attention = members.attention(name).swapaxes(1, 2)
 
     def __call__(self, nodes: Floats, links: Bools) -> Floats:
@@ -117,7 +117,9 @@ class StackedCritics:
         self, architecture: Architecture, weights: Mapping[str, Floats], group: str
     ) -> None:
         members = _Members(weights, group, architecture.members)
-        self._gat1, self._gat2 = _Gat(members, "gat1"), _Gat(members, "gat2")
+        features, hidden = FEATURE_SETS[architecture.features], architecture.critic_hidden
+        self._gat1 = _Gat(members, "gat1", features.node_width, hidden)
+        self._gat2 = _Gat(members, "gat2", hidden, hidden)
         self._in_weight = members.matrices("attention.in_proj_weight")
         self._in_bias = members.rows("attention.in_proj_bias")
         self._out_weight = members.matrices("attention.out_proj.weight")

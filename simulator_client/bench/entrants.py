@@ -1,5 +1,6 @@
 """The policies in a comparison, each named as `POLICY` or `POLICY:CHANGE,CHANGE`."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,16 +18,16 @@ class Entrant(NamedTuple):
     checksum: str = ""
 
     @classmethod
-    def named(cls, label: str, model: Path | None = None) -> "Entrant":
-        name, folder, changes = _parts(label, model)
+    def named(cls, label: str, folders: Mapping[str, Path]) -> "Entrant":
+        name, folder, changes = _parts(label, folders)
         policy = load_policy(name, folder, changes)
         if name in RULES:
             return cls(label, policy)
         return cls(label, policy, stored_model(name, folder).manifest.weights_sha256)
 
 
-def learning_model(label: str, model: Path | None = None) -> Model:
-    name, folder, changes = _parts(label, model)
+def learning_model(label: str, folders: Mapping[str, Path]) -> Model:
+    name, folder, changes = _parts(label, folders)
     if name not in ENSEMBLE_POLICIES:
         raise InvalidInputError(
             "unknown_policy",
@@ -35,8 +36,16 @@ def learning_model(label: str, model: Path | None = None) -> Model:
     return Model.load(folder, name, changes)
 
 
-def _parts(label: str, model: Path | None) -> tuple[str, Path | None, list[str]]:
-    """`model` stands in for the shipped `raise`, and so for its teacher too."""
+def model_folders(labels: Iterable[str], model: Path | None) -> dict[str, Path]:
+    """`model` stands in for the first learned policy's shipped one. `raise` brings its teacher."""
+    if model is None:
+        return {}
+    for name in (label.partition(":")[0] for label in labels):
+        if name not in RULES:
+            return dict.fromkeys([name, "teacher"] if name == "raise" else [name], model)
+    raise InvalidInputError("conflicting_flags", "--model needs a learned --policy to use it")
+
+
+def _parts(label: str, folders: Mapping[str, Path]) -> tuple[str, Path | None, list[str]]:
     name, _, changes = label.partition(":")
-    folder = model if name in ("raise", "teacher") else None
-    return name, folder, changes.split(",") if changes else []
+    return name, folders.get(name), changes.split(",") if changes else []

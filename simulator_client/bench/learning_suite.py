@@ -43,7 +43,7 @@ def experiments(inputs: Inputs, budget: int | None) -> list[Experiment]:
         shifted = Scenario(networked, poisson_arrivals(data_heavy, count, [150], seed))
         listed += [
             Experiment("from untrained", seed, usual, budget or 90_000, starts_untrained=True),
-            Experiment("after a shift", seed, shifted, budget or 110_000),
+            Experiment("after a shift", seed, shifted, budget or 90_000),
             Experiment("with no shift", seed, usual, budget or 36_000),
         ]
     return listed

@@ -73,6 +73,7 @@ def test_the_learning_suite_runs_the_services_learner(tmp_path):
         (["--suite", "paper", "--files", "."], "CyberShake_30.xml"),
         (["--suite", "held-out", "--only", "Montage"], "no case has"),
         (["--suite", "learning", "--policy", "gphh"], "does not learn online"),
+        (["--policy", "heft", "--model", "."], "needs a learned --policy"),
         (["--policy", "raise:voting.by=1"], "no setting 'voting.by'"),
     ],
 )

@@ -22,11 +22,12 @@ def verdict_on(candidate, incumbent):
 
 
 def test_a_comparison_worked_out_by_hand():
-    # The differences are -1, -3 and -2: a deviation of 1, on a mean flowtime of 20.
-    comparison = Comparison.of([9, 17, 28], [10, 20, 30], standard_errors=2)
-    assert comparison == pytest.approx((0.9, 2 / 3**0.5 / 20))
+    # The differences are -1, -3 and -2: a deviation of 1, on a mean flowtime of 20. With two
+    # degrees of freedom, two deviations become 2 * (1 + 5 / 8) standard errors.
+    comparison = Comparison.of([9, 17, 28], [10, 20, 30], deviations=2)
+    assert comparison == pytest.approx((0.9, 3.25 / 3**0.5 / 20))
     assert (comparison.clearly_better, comparison.clearly_worse) == (True, False)
-    assert not Comparison.of([9, 17, 28], [10, 20, 30], standard_errors=4).clearly_better
+    assert not Comparison.of([9, 17, 28], [10, 20, 30], deviations=3).clearly_better
     assert Comparison.of([0, 0], [0, 0], 2).ratio == 1
 
 

@@ -185,7 +185,7 @@ def test_eft_answers_while_the_incumbent_loses_to_it(sqlite, gated):
 
 
 def test_the_fallback_ends_when_the_incumbent_wins_again(sqlite, gated):
-    gated.write("p", Progress(overruled_version=1))
+    gated.write("p", Progress(overruled_weights=gated.base.manifest.weights_sha256))
     served = ServedModels(gated, is_learning=True)
     pool = FedPool(sqlite, policy=served["p"].ensemble)
     pool.feed(stream(10, rate=9, shapes=["inspiral:30"]))
@@ -193,6 +193,28 @@ def test_the_fallback_ends_when_the_incumbent_wins_again(sqlite, gated):
     learn(sqlite, gated)
     served.refresh("p")
     assert not served["p"].overruled
+
+
+def test_a_fallback_and_a_pin_do_not_pass_to_another_model(tmp_path, gated):
+    gated.write("p", Progress(overruled_weights=gated.base.manifest.weights_sha256))
+    assert ServedModels(gated, is_learning=False)["p"].overruled
+    publish(tmp_path / "own", untrained_networks(Architecture(members=1)))
+    assert not ServedModels(PoolModels(tmp_path, Model.load(tmp_path / "own")), True)["p"].overruled
+
+    ServedModels(gated, is_learning=True).pin("p", 1)
+    publish(tmp_path / "own", untrained_networks(Architecture(members=1)))
+    assert not ServedModels(PoolModels(tmp_path, Model.load(tmp_path / "own")), True)["p"].pinned
+
+
+def test_a_version_that_is_restored_can_be_pinned(models):
+    models.publish("p", models.base, ruined(models.base.weights), {})
+    path = models.store("p").path(2) / "weights.safetensors"
+    path.rename(backup := path.with_suffix(".backup"))
+    served = ServedModels(models, is_learning=True)
+    assert served["p"].model.version == 1
+    backup.rename(path)
+    served.pin("p", 2)
+    assert served["p"].model.version == 2
 
 
 def test_learning_pauses_under_a_pin_and_follows_a_rollback(sqlite, models, transitions):

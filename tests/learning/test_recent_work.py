@@ -6,7 +6,7 @@ import pytest
 
 from service.core.dag import Dag
 from service.core.specs import MachineSpec, TaskSpec
-from service.learning.recent_work import RecentWork
+from service.learning.recent_work import LARGEST_WORKFLOW, RecentWork
 from service.policies.rules import EFT
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Cancellation, MachineIncident, Scenario
@@ -14,6 +14,7 @@ from service.storage.opening import open_store
 from simulator_client.distortions import with_noise, with_slow_machines
 from support.builders import dag, machines, stream
 from support.pools import FedPool
+from support.processes import post
 
 RNG = np.random.default_rng
 
@@ -63,9 +64,45 @@ def test_what_can_no_longer_run_is_left_out(recent_after):
     arrivals = [
         Arrival(0, "needs", Dag([TaskSpec("a", 1, labels=("gpu",))])),
         Arrival(10, "cancelled", dag(a=5, b=(5, "a"))),
-        Arrival(30, "kept", dag(a=2)),
+        Arrival(30, "kept", dag(a=200)),
     ]
     incidents = [MachineIncident(5, "gpu", "lost"), Cancellation(11, "cancelled@0.0")]
     sample = recent_after(Scenario(pool, arrivals, incidents=incidents)).after(-1, 1)
     assert [workflow.id for workflow in sample.workflows] == ["kept@0.0"]
     assert sample.machines == [MachineSpec("plain", 1)]
+
+
+def test_there_is_no_sample_of_a_pool_whose_main_work_is_left_out(recent_after):
+    huge = dag(**{f"t{i}": 1 for i in range(LARGEST_WORKFLOW + 1)})
+    arrivals = [Arrival(0, "huge", huge), *(Arrival(i, str(i), dag(a=1)) for i in range(1, 30))]
+    assert len(recent_after(Scenario(machines(m=1e4), arrivals)).after(-1, 1)) == 0
+
+
+def test_a_stream_of_large_workflows_is_longer(recent_after):
+    sample = recent_after(stream(3, shapes=["montage:100"])).after(-1, 1)
+    assert [len(sample.stream(size, RNG(0)).arrivals) for size in (100, 300, 2000)] == [6, 16, 20]
+
+
+def test_tasks_that_trickle_in_without_parents_are_not_replayed(open_client):
+    client = open_client(policy="eft")
+    post(client, "/machines", machines=[{"id": "m", "speed": 1}], clock="virtual")
+    for start, (workflow, parents) in zip((0, 100), [("told", ["a"]), ("untold", [])], strict=True):
+        for time, task, its_parents in [(start, "a", []), (start + 20, "b", parents)]:
+            ids = {"workflow_id": workflow, "task_id": task}
+            workload = 20 if parents else 1
+            post(
+                client,
+                "/assign",
+                **ids,
+                task={"workload": workload, "parents": its_parents},
+                time=time,
+            )
+            post(
+                client,
+                "/events",
+                events=[{"type": "task_finished", **ids, "time": time + workload}],
+            )
+        post(client, "/events", events=[{"type": "workflow_closed", "workflow_id": workflow}])
+    recent = RecentWork(client.app.state.scheduler.store, "default")
+    recent.catch_up()
+    assert [workflow.id for workflow in recent.after(-1, 1).workflows] == ["told"]

@@ -12,7 +12,7 @@ QUICK_LEARNING = (
     "update.window=100",
     "replay.windows=1",
     "gate.fewest_workflows=4",
-    "gate.stream_decisions=250",
+    "gate.stream_decisions=60",
     "gate.most_streams=6",
 )
 
