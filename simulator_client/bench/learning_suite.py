@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from service.core.dag import Dag
-from service.core.specs import Input, TaskSpec
+from service.core.specs import Input, MachineSpec, TaskSpec
 from service.learning.models import Model
 from service.simulation.scenario import Scenario
 from simulator_client.arrivals import NamedDag, poisson_arrivals
@@ -20,6 +20,7 @@ from simulator_client.sources import DEFAULT_SHAPES
 
 _SEEDS = (1, 2, 3)
 _WORKFLOWS = 2000
+_UNTRAINED = "from untrained"
 _BANDWIDTH = 20e6
 _STAND_IN_BYTES = 20e6
 
@@ -30,23 +31,44 @@ class Experiment(NamedTuple):
     scenario: Scenario
     # Learning stops at the first verdict after this many decisions, live and replayed together.
     budget: int
-    starts_untrained: bool = False
+    starts_untrained: bool
 
 
 def experiments(inputs: Inputs, budget: int | None) -> list[Experiment]:
-    dags, count = inputs.papers_workflows(), inputs.workflows or _WORKFLOWS
-    machines, data_heavy = paper_machines(6, 4), _data_heavy_workflows(inputs)
+    dags, machines = inputs.papers_workflows(), paper_machines(6, 4)
     networked = [replace(machine, bandwidth=_BANDWIDTH) for machine in machines]
-    listed = []
-    for seed in _SEEDS if inputs.seed is None else [inputs.seed]:
-        usual = Scenario(machines, poisson_arrivals(dags, count, [36], seed))
-        shifted = Scenario(networked, poisson_arrivals(data_heavy, count, [150], seed))
-        listed += [
-            Experiment("from untrained", seed, usual, budget or 90_000, starts_untrained=True),
-            Experiment("after a shift", seed, shifted, budget or 90_000),
-            Experiment("with no shift", seed, usual, budget or 36_000),
-        ]
-    return listed
+    # Each one's machines, workflows, arrivals an hour and budget.
+    designs = {
+        _UNTRAINED: (machines, dags, 36, 72_000),
+        "shift to labels": (*_with_licensed_work(machines, dags), 18, 72_000),
+        "shift to transfers": (networked, _data_heavy_workflows(inputs), 150, 90_000),
+        "no shift": (machines, dags, 36, 36_000),
+    }
+    return [
+        Experiment(
+            name,
+            seed,
+            Scenario(pool, poisson_arrivals(work, inputs.workflows or _WORKFLOWS, [rate], seed)),
+            budget or own_budget,
+            starts_untrained=name == _UNTRAINED,
+        )
+        for name, (pool, work, rate, own_budget) in designs.items()
+        for seed in (_SEEDS if inputs.seed is None else [inputs.seed])
+    ]
+
+
+def _with_licensed_work(
+    machines: list[MachineSpec], dags: list[NamedDag]
+) -> tuple[list[MachineSpec], list[NamedDag]]:
+    """The two short workflows can run only on two middling machines. Training has no labels, and
+    teaches that those are just the place for long tasks with slack."""
+    middling = [machine for machine in machines if machine.speed == 48]
+    licensed = [replace(machine, labels=("licence",)) for machine in middling[:2]]
+    short = [
+        NamedDag(name, Dag(replace(spec, labels=("licence",)) for spec in dag.specs))
+        for name, dag in dags[:2]
+    ]
+    return [*licensed, *(m for m in machines if m not in middling)], [*short, *dags[2:]]
 
 
 def _data_heavy_workflows(inputs: Inputs) -> list[NamedDag]:

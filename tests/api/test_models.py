@@ -84,7 +84,7 @@ def test_a_server_falls_back_to_eft_and_shows_why(start_server, store_flags, tmp
     models = PoolModels(tmp_path / "data", Model.load())
     models.publish("p", models.base, ruined(models.base.weights), {})
     changes = [f"--set={change}" for change in QUICK_LEARNING]
-    server = start_server(*changes, "--learner-cpu", 1, *store_flags)
+    server = start_server(*changes, "--learner", "thread", "--learner-cpu", 1, *store_flags)
     with closing(PoolClient(server.url, "p")) as client:
         run_over_http(stream(10, rate=9), client, [EFT], lambda *_: None)
     wait_for(lambda: server.status("p")["model"]["falling_back"], "the gate's verdict")
