@@ -149,6 +149,8 @@ PROFILES: dict[ProfileName, Profile] = {
         update={
             "architecture": _PAPER.architecture.model_copy(update={"members": 1}),
             "voting": Voting(critic_sets="adaptive"),
+            # Table 8's cap suits the paper's scale of rewards, and would drop every gradient here.
+            "update": _PAPER.update.model_copy(update={"max_gradient_norm": None}),
         }
     ),
 }

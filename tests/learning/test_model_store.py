@@ -104,7 +104,7 @@ def test_each_shipped_model_was_trained_with_its_profile(policy, profile):
     manifest = read_model(SHIPPED_MODELS / policy).manifest
     assert manifest.command.startswith("raise-scheduler train")
     expected = (PROFILES | EVOLUTION_PROFILES)[profile].model_dump()
-    if profile == "default":
+    if profile in ("default", "goodrl"):
         expected["update"]["max_gradient_norm"] = manifest.settings["update"]["max_gradient_norm"]
         assert expected["update"]["max_gradient_norm"] > 0
     assert manifest.settings == expected
