@@ -225,7 +225,7 @@ ALIAS_BLOW_UP = "jobs: []\nl0: &l0 [x, x]\n" + "".join(
         ("<html></html>", "not a workflow"),
         ('{"workflows": []}', "not a workflow"),
         (b"PK\x03\x04\0\0\0\0", "not a text file"),
-        (gzip.compress(b"<adag/>")[:-9], "cut short"),
+        (gzip.compress(b"<adag/>", mtime=0)[:-9], "cut short"),
         (dax(), "no tasks"),
         (dax(job("a"), job("a")), "line 3: duplicate task id 'a'"),
         (dax(job("a"), edge("ghost", "a")), "line 3: .* unknown parent 'ghost'"),
