@@ -40,7 +40,7 @@ def demo(
     ).scenario()
     # So that the folder is removed on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _temporary_service(port) as url:
+    with temporary_service(port) as url:
         output.remark(f"The service is up at {url}")
         client = PoolClient(url, new_pool_name("demo"))
         with closing(client), output.progress() as show:
@@ -53,7 +53,7 @@ def demo(
 
 
 @contextmanager
-def _temporary_service(port: int) -> Iterator[str]:
+def temporary_service(port: int = 0) -> Iterator[str]:
     # RAISE_ variables are left out, so that a demo never writes to a real Redis.
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("RAISE_")

@@ -169,6 +169,18 @@ class FlowtimeStatus(BaseModel):
     mean_lower_bound: float | None
 
 
+class GainOut(BaseModel):
+    """Mean flowtimes of the latest finished workflows."""
+
+    workflows: int
+    tasks: int
+    observed: float
+    predicted: float = Field(description="Had the pool's policy placed their tasks.")
+    predicted_eft: float
+    lower_bound: float
+    ratio: float | None = Field(description="Predicted over observed. Below 1 is a gain.")
+
+
 class TypeEstimateOut(BaseModel):
     type: str | None
     observations: int

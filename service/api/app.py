@@ -10,6 +10,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from service.api import answers, routes
 from service.api.errors import install_error_handlers
+from service.api.gain_route import add_gain_route
 from service.api.learning_metrics import LearningCollector
 from service.api.metrics import Metrics, StateCollector
 from service.api.middleware import MAX_BODY_BYTES, AssignTimer, Guard
@@ -54,6 +55,7 @@ def create_app(settings: Settings) -> FastAPI:
     routes.add_placement_routes(app, scheduler, metrics)
     routes.add_state_routes(app, scheduler)
     add_model_routes(app, scheduler)
+    add_gain_route(app, scheduler)
     routes.add_operations_routes(app, scheduler, metrics)
     install_error_handlers(app, metrics)
     app.add_middleware(AssignTimer, metrics=metrics)

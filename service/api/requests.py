@@ -18,6 +18,7 @@ Time = Annotated[
     float,
     Field(ge=0, le=1e15, description="Seconds: Unix time, or the caller's own in a virtual pool."),
 ]
+Seconds = Annotated[float, Field(ge=0, le=1e15)]
 Slots = Annotated[int, Field(ge=1, le=MAX_SLOTS)]
 PoolName = Annotated[
     str,
@@ -51,10 +52,13 @@ class MachinesIn(_Request):
     time: Time | None = None
 
 
-class InputIn(_Request):
+class StoredInputIn(_Request):
     size: float = Field(ge=0, le=1e18, description="Bytes.")
-    task_id: Id | None = Field(None, description="The parent that writes it.")
     machine_id: Id | None = Field(None, description="Where it is, if no parent writes it.")
+
+
+class InputIn(StoredInputIn):
+    task_id: Id | None = Field(None, description="The parent that writes it.")
 
 
 class TaskDescription(_Request):
@@ -117,9 +121,25 @@ class AssignIn(AskIn):
     explain: bool = False
 
 
+class OfferIn(AskIn):
+    priority: float = Field(0, description="Higher ones choose their machines first.")
+    candidates: list[Id] | None = Field(None, min_length=1, description="Replaces the declared.")
+    inputs: list[StoredInputIn] | None = Field(None, description="Replaces the declared.")
+
+    def ask(self) -> Ask:
+        inputs = tuple(Input(each.size, None, each.machine_id) for each in self.inputs or ())
+        ask = super().ask()
+        return ask._replace(
+            priority=self.priority,
+            candidates=None if self.candidates is None else tuple(self.candidates),
+            inputs=None if self.inputs is None else inputs,
+        )
+
+
 class BatchIn(_Request):
-    tasks: list[AskIn]
+    tasks: list[OfferIn]
     defer: bool = Field(False, description="Leave unplaced the tasks that would only queue.")
+    lookahead: Seconds = Field(0, description="With `defer`, also place what starts this soon.")
     time: Time | None = None
     explain: bool = False
 
@@ -138,6 +158,11 @@ class _TaskEvent(_Event):
     machine_id: Id | None = Field(None, description="Where it really ran.")
 
 
+class TaskQueuedIn(_TaskEvent):
+    type: Literal["task_queued"]
+    machine_id: Id = Field(description="Where the engine has put it.")
+
+
 class TaskStartedIn(_TaskEvent):
     type: Literal["task_started"]
 
@@ -145,6 +170,7 @@ class TaskStartedIn(_TaskEvent):
 class TaskEndedIn(_TaskEvent):
     type: Literal["task_finished", "task_failed"]
     started_at: Time | None = None
+    run_time: Seconds | None = Field(None, description="Without fetching its inputs.")
 
 
 class TaskCancelledIn(_TaskEvent):
@@ -181,7 +207,8 @@ class MachineRestartedIn(_Event):
 
 
 EventIn = Annotated[
-    TaskStartedIn
+    TaskQueuedIn
+    | TaskStartedIn
     | TaskEndedIn
     | TaskCancelledIn
     | TaskResetIn

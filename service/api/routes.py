@@ -55,7 +55,9 @@ def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -
         asks = [task.ask() for task in body.tasks]
         with scheduler.transaction(pool) as ledger:
             now = _decision_time(ledger.pool, body.time)
-            batch = batching.assign_batch(ledger, scheduler.policy(pool), asks, now, body.defer)
+            batch = batching.assign_batch(
+                ledger, scheduler.policy(pool), asks, now, body.defer, body.lookahead
+            )
         for placed in batch.placed:
             scheduler.note(pool, placed)
         return views.batch(batch, body.explain)

@@ -82,6 +82,13 @@ class Scheduler:
             return self.learning.served[name].ensemble
         return self._first_policy
 
+    def spare_policy(self, name: str) -> Policy:
+        """The pool's policy, for another thread to use."""
+        if self.learning:
+            served = self.learning.served[name]
+            return served.model.ensemble(overruled=served.overruled)
+        return load_policy(self.settings.policy, self.settings.model)
+
     @contextmanager
     def transaction(self, name: str) -> Iterator[Ledger]:
         journal = self._journal(name)

@@ -107,7 +107,7 @@ def new_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> Tas
     refuse_duplicates((spec.id for spec in specs), "task")
     for spec in specs:
         known = workflow.by_id.get(spec.id)
-        if known and not known.spec.means_the_same(spec):
+        if known and not known.declared.means_the_same(spec):
             raise ConflictError(
                 "task_conflict",
                 f"workflow {workflow.id!r} already has a different task {spec.id!r}; use a new id",

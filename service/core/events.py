@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from service.core.dag import Dag
-from service.core.specs import MachineSpec
+from service.core.specs import Input, MachineSpec
 
 Clock = Literal["wall", "virtual"]
 MachineChange = Literal["draining", "restarted", "lost"]
@@ -78,6 +78,17 @@ class TaskDeferred:
 
 
 @dataclass(slots=True)
+class TaskRevised:
+    """What an engine knows only once the task is ready. It replaces what was declared."""
+
+    time: float
+    workflow_id: str
+    task_id: str
+    candidates: tuple[str, ...] | None = None
+    inputs: tuple[Input, ...] = ()
+
+
+@dataclass(slots=True)
 class TaskSeen:
     """The engine has the task on this machine, whoever placed it: started at `time`, or queued."""
 
@@ -98,6 +109,8 @@ class TaskFinished:
     started_at: float | None = None
     # False when `time` is only when we heard of it, so that nothing is learned from it.
     timed: bool = True
+    # Its own seconds, without fetching its inputs.
+    run_time: float | None = None
 
 
 @dataclass(slots=True)
@@ -110,7 +123,7 @@ class TaskStopped:
     still_running: bool = False
 
 
-TaskEvent = TaskAssigned | TaskDeferred | TaskSeen | TaskFinished | TaskStopped
+TaskEvent = TaskAssigned | TaskDeferred | TaskRevised | TaskSeen | TaskFinished | TaskStopped
 Event = (
     MachinesDeclared | MachineChanged | WorkflowSubmitted | TasksAdded | WorkflowChanged | TaskEvent
 )

@@ -1,6 +1,7 @@
 """The one state machine: the server, the simulator, the trainer and recovery all apply it."""
 
 from collections import deque
+from dataclasses import replace
 from math import exp, log
 from statistics import median_low
 
@@ -149,6 +150,8 @@ class Pool:
             self._stop(task, event)
         elif isinstance(event, events.TaskSeen):
             self._move(task, event)
+        elif isinstance(event, events.TaskRevised):
+            task.spec = replace(task.spec, candidates=event.candidates, inputs=event.inputs)
         else:
             task.defer_deadline = event.deadline
             workflow.quiet_until = max(workflow.quiet_until, event.deadline)
@@ -177,18 +180,21 @@ class Pool:
                 start = task.start
             held.release(task, event.time)
         task.outcome, task.finish, task.ran_on = "finished", event.time, machine
+        task.start = event.time - (event.run_time or 0.0) if start is None else start
         task.workflow.last_finish = max(task.workflow.last_finish, event.time)
         if machine is None:
             return
         self.fleet.set_failures(machine, 0)
-        if start is not None and event.timed:
+        seconds = event.run_time
+        if seconds is None and start is not None and event.timed:
             transfer = self.fleet.transfer_seconds(task, machine)
-            seconds = event.time - start - transfer
             # Where moving the inputs took most of the time, the rest says little about speed.
-            if seconds > transfer:
-                task.measured_workload = seconds * machine.speed
-                if self.estimates.observe(task.spec, machine.id, seconds):
-                    self.fleet.update(self.now)
+            if event.time - start > 2 * transfer:
+                seconds = event.time - start - transfer
+        if seconds:
+            task.measured_workload = seconds * machine.speed
+            if self.estimates.observe(task.spec, machine.id, seconds):
+                self.fleet.update(self.now)
 
     def _stop(self, task: Task, event: events.TaskStopped) -> None:
         machine = self.fleet.by_id[event.machine_id] if event.machine_id else task.machine

@@ -11,7 +11,7 @@ from service.core.task import Task
 from service.core.workflow import Workflow
 
 TaskReportType = Literal[
-    "task_started", "task_finished", "task_failed", "task_cancelled", "task_reset"
+    "task_queued", "task_started", "task_finished", "task_failed", "task_cancelled", "task_reset"
 ]
 WorkflowReportType = Literal["workflow_closed", "workflow_cancelled"]
 MachineReportType = Literal["machine_draining", "machine_restarted", "machine_lost"]
@@ -37,6 +37,7 @@ class Report:
     machine_id: str | None = None
     started_at: float | None = None
     still_running: bool = False
+    run_time: float | None = None
 
 
 def check(pool: Pool, report: Report, time: float) -> None:
@@ -137,12 +138,14 @@ def _of_task(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
         return "repeat" if report.type == "task_finished" else "stale"
     if task.outcome == "cancelled":
         # However it ends, that frees the machine which it still holds.
-        if task.machine and report.type != "task_started" and not report.still_running:
+        has_ended = report.type not in ("task_queued", "task_started") and not report.still_running
+        if task.machine and has_ended:
             return stopped("cancelled")
         return "repeat" if report.type == "task_cancelled" else "stale"
     if report.type == "task_finished":
+        where_and_when = (report.machine_id, report.started_at)
         return events.TaskFinished(
-            time, task.workflow.id, task.id, report.machine_id, report.started_at
+            time, task.workflow.id, task.id, *where_and_when, run_time=report.run_time
         )
     if report.type == "task_cancelled":
         return stopped("cancelled")
@@ -175,9 +178,9 @@ def _of_start(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
         return "stale"
     if task.machine is not machine and time <= machine.cleared_at and task in machine.displaced:
         return "stale"
-    if task.machine and task.start_reported:
-        if task.machine is machine:
-            return "repeat"
-        if time <= task.start:
-            return "stale"
-    return events.TaskSeen(time, task.workflow.id, task.id, machine.id)
+    started = report.type == "task_started"
+    if task.machine is machine and (task.start_reported or not started):
+        return "repeat"
+    if task.machine and task.start_reported and time <= task.start:
+        return "stale"
+    return events.TaskSeen(time, task.workflow.id, task.id, machine.id, started)

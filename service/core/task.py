@@ -53,7 +53,8 @@ class Task:
     def __init__(self, workflow: Workflow, position: int, spec: TaskSpec, guess: float) -> None:
         self.workflow = workflow
         self.position = position
-        self.spec = spec
+        # They differ once an ask has revised the task.
+        self.spec = self.declared = spec
         self.id = spec.id
         # The workload to assume while nothing has been learned.
         self.guess = guess

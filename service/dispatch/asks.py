@@ -8,9 +8,9 @@ from typing import NamedTuple
 from service.core import commands
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
-from service.core.events import TasksAdded, WorkflowSubmitted
+from service.core.events import TaskRevised, TasksAdded, WorkflowSubmitted
 from service.core.pool import Pool
-from service.core.specs import TaskSpec
+from service.core.specs import Input, TaskSpec
 from service.core.task import Task
 
 
@@ -20,10 +20,22 @@ class Ask(NamedTuple):
     workflow_id: str | None
     task_id: str
     spec: TaskSpec | None = None
+    # Only a batch reads these. The last two replace what was declared, where they are given.
+    priority: float = 0.0
+    candidates: tuple[str, ...] | None = None
+    inputs: tuple[Input, ...] | None = None
 
 
 def task_of(pool: Pool, ask: Ask) -> Task:
     return pool.workflow(ask.workflow_id or ask.task_id).task(ask.task_id)
+
+
+def revision(task: Task, ask: Ask, now: float) -> TaskRevised | None:
+    candidates = ask.candidates or task.spec.candidates
+    inputs = task.spec.inputs if ask.inputs is None else ask.inputs
+    if task.placed or (candidates, inputs) == (task.spec.candidates, task.spec.inputs):
+        return None
+    return TaskRevised(now, task.workflow.id, task.id, candidates, inputs)
 
 
 def describing_events(
@@ -51,7 +63,7 @@ def describing_events(
             continue
         # An engine's hint can move between two offers of one task. The first one stands.
         specs = [
-            replace(spec, workload=known.spec.workload)
+            replace(spec, workload=known.declared.workload)
             if (known := workflow.by_id.get(spec.id))
             else spec
             for spec in specs

@@ -11,7 +11,7 @@ from service.core.machines import Machine, SlotPlan
 from service.core.placement import Choice, NoMachineFitsError, Option
 from service.core.pool import Pool
 from service.core.task import Task
-from service.dispatch.asks import Ask, describing_events, task_of
+from service.dispatch.asks import Ask, describing_events, revision, task_of
 from service.dispatch.assigning import Placed, placed
 from service.dispatch.ledger import Ledger
 from service.dispatch.trials import narrow_to_a_trial
@@ -51,15 +51,22 @@ class _DeferringRule(Policy):
 
 
 def assign_batch(
-    ledger: Ledger, policy: Policy, asks: Sequence[Ask], now: float, defer: bool
+    ledger: Ledger,
+    policy: Policy,
+    asks: Sequence[Ask],
+    now: float,
+    defer: bool,
+    lookahead: float = 0.0,
 ) -> Batch:
-    """With `defer`, it plans every task in turn, and places only those that would start now."""
+    """With `defer`, it plans every task in turn, and places those that start within `lookahead`."""
     pool = ledger.pool
     for event in describing_events(pool, asks, now):
         ledger.add(event)
-    tasks = dict.fromkeys(task_of(pool, ask) for ask in asks)
+    tasks = {task_of(pool, ask): ask for ask in asks}
     batch = Batch()
-    for task in tasks:
+    for task, ask in tasks.items():
+        if revised := revision(task, ask, now):
+            ledger.add(revised)
         try:
             if answer := commands.standing_assignment(task):
                 batch.placed.append(Placed(answer))
@@ -73,7 +80,9 @@ def assign_batch(
 
     pool.fleet.look_at(now)
     unplaced = [task for task in tasks if not task.placed]
-    unplaced.sort(key=lambda task: (may_wait(task), _turn(pool, task, now), task.workflow.arrival))
+    unplaced.sort(
+        key=lambda t: (may_wait(t), -tasks[t].priority, _turn(pool, t, now), t.workflow.arrival)
+    )
     # The plans of the machines that deferred tasks are counting on.
     reserved: dict[Machine, SlotPlan] = {}
     for task in unplaced:
@@ -85,10 +94,10 @@ def assign_batch(
         narrow_to_a_trial(choice)
         decision = (_DeferringRule() if defer else policy).decide(choice)
         option, machine = decision.option, decision.option.machine
-        if may_wait(task) and option.start > now:
+        if may_wait(task) and option.start > now + lookahead:
             if machine not in reserved:
                 reserved[machine] = SlotPlan(list(machine.plan.free_at))
-            batch.deferred.append(_defer(ledger, task, now, option))
+            batch.deferred.append(_defer(ledger, task, now, option, lookahead))
         else:
             batch.placed.append(placed(choice, decision))
             ledger.add(batch.placed[-1].assignment, decision.transition)
@@ -110,12 +119,12 @@ def _turn(pool: Pool, task: Task, now: float) -> float:
     )
 
 
-def _defer(ledger: Ledger, task: Task, now: float, planned: Option) -> Deferred:
+def _defer(ledger: Ledger, task: Task, now: float, planned: Option, lookahead: float) -> Deferred:
     deadline = task.defer_deadline
     if deadline is None:
         deadline = now + _PATIENCE * (planned.finish - now)
         ledger.add(TaskDeferred(now, task.workflow.id, task.id, deadline))
-    return Deferred(task, min(planned.finish, deadline))
+    return Deferred(task, min(planned.start - lookahead if lookahead else planned.finish, deadline))
 
 
 def _decision_number(assignment: TaskAssigned) -> int:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
@@ -11,10 +11,10 @@ import numpy as np
 
 from service.core.dag import Dag
 from service.core.events import TaskAssigned, WorkflowSubmitted
-from service.core.placement import mismatch
 from service.core.pool import Pool
-from service.core.specs import MAX_WORKLOAD, MachineSpec
+from service.core.specs import MachineSpec
 from service.core.workflow import Workflow
+from service.simulation.hindsight import all_tasks_fit, hinted_and_true, machines_as_estimated
 from service.simulation.scenario import Arrival, Asking, Scenario
 from service.storage.base import Store
 from service.storage.codec import decode_entry
@@ -73,7 +73,7 @@ class Sample:
 
     @cached_property
     def _dags(self) -> list[tuple[Dag, Dag]]:
-        return [_hinted_and_true(workflow) for workflow in self.workflows]
+        return [hinted_and_true(workflow) for workflow in self.workflows]
 
 
 class RecentWork:
@@ -131,11 +131,7 @@ class RecentWork:
 
     def _sample(self, newest_first: Iterable[_Entry], fewest: int) -> Sample:
         """Running workflows count too. Without them, a sample would hold mostly short ones."""
-        machines = [
-            replace(machine.spec, speed=machine.speed, available_until=None)
-            for machine in self._pool.fleet.machines
-            if machine.state == "active"
-        ]
+        machines = machines_as_estimated(self._pool)
         taken: list[_Entry] = []
         tasks, all_work = 0, 0.0
         for entry in newest_first:
@@ -163,14 +159,4 @@ def _can_be_replayed(workflow: Workflow, machines: list[MachineSpec]) -> bool:
     late = workflow.arrival + _LATE_START * (workflow.last_finish - workflow.arrival)
     if any(not t.parents and t.queued_at > late for t in workflow.tasks[len(workflow.first_dag) :]):
         return False
-    return all(any(not mismatch(task.spec, m) for m in machines) for task in workflow.tasks)
-
-
-def _hinted_and_true(workflow: Workflow) -> tuple[Dag, Dag]:
-    """With the workloads that the pool expected, and with those that it then measured."""
-    hinted = [replace(task.spec, workload=task.workload) for task in workflow.tasks]
-    true = [
-        replace(spec, workload=min(task.measured_workload or task.workload, MAX_WORKLOAD))
-        for spec, task in zip(hinted, workflow.tasks, strict=True)
-    ]
-    return Dag(hinted), Dag(true)
+    return all_tasks_fit(workflow, machines)

@@ -159,7 +159,7 @@ EVOLUTION_PROFILES: dict[ProfileName, EvolutionProfile] = {
     "erl-dws": EvolutionProfile(training=EvolutionSettings(population=20, generations=40)),
 }
 
-_AnyProfile = TypeVar("_AnyProfile", Profile, EvolutionProfile)
+_AnyProfile = TypeVar("_AnyProfile", bound=BaseModel)
 
 
 def with_changes(profile: _AnyProfile, changes: Iterable[str]) -> _AnyProfile:

@@ -22,6 +22,7 @@ _TYPES: dict[str, type[events.Event]] = {
     "workflow_changed": events.WorkflowChanged,
     "task_assigned": events.TaskAssigned,
     "task_deferred": events.TaskDeferred,
+    "task_revised": events.TaskRevised,
     "task_seen": events.TaskSeen,
     "task_finished": events.TaskFinished,
     "task_stopped": events.TaskStopped,
@@ -62,15 +63,14 @@ def _event(stored: dict[str, Any]) -> events.Event:
     if "machines" in stored:
         stored["machines"] = tuple(MachineSpec(**_tuples(each)) for each in stored["machines"])
     if "tasks" in stored:
-        specs = [_task(each) for each in stored.pop("tasks")]
+        specs = [TaskSpec(**_with_inputs(each)) for each in stored.pop("tasks")]
         earlier = {parent for spec in specs for parent in spec.parents}
         stored["dag"] = Dag(specs, earlier if kind is events.TasksAdded else ())
-    return kind(**stored)
+    return kind(**(_with_inputs(stored) if kind is events.TaskRevised else stored))
 
 
-def _task(stored: dict[str, Any]) -> TaskSpec:
-    inputs = [Input(**each) for each in stored.get("inputs", ())]
-    return TaskSpec(**_tuples({**stored, "inputs": inputs}))
+def _with_inputs(stored: dict[str, Any]) -> dict[str, Any]:
+    return _tuples({**stored, "inputs": [Input(**each) for each in stored.get("inputs", ())]})
 
 
 def _tuples(stored: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,175 @@
+"""Routes Parsl's ready apps to child executors. It runs on an event loop of its own."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from parsl.app.errors import RemoteExceptionWrapper
+from parsl.executors.base import ParslExecutor
+
+from raise_client import bodies
+from raise_client._adapters.link import Link, LinkSettings
+from raise_client._adapters.mirror import Task, Workflow
+
+_HINTS = ("raise_type", "raise_workload")
+# Parsl sends a retry straight after the failure.
+_SECONDS_FOR_A_RETRY = 2.0
+
+
+@dataclass(eq=False)
+class AppCall:
+    function: Callable[..., Any]
+    resources: dict[str, Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    future: Future[Any] = field(default_factory=Future)
+    failed_on: tuple[str, ...] = ()
+
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """Parsl gives an executor no task id, but a retry has the very same objects."""
+        return tuple(map(id, (self.resources, *self.args, *self.kwargs.values())))
+
+
+class ParslEngine:
+    """Parsl shows an executor no DAG, so each app is a workflow of its own."""
+
+    name = "Parsl"
+
+    def __init__(
+        self,
+        settings: LinkSettings,
+        children: Mapping[str, ParslExecutor],
+        machines: Mapping[str, bodies.Machine],
+    ) -> None:
+        self.link = Link[str](settings, self)
+        self._mirror = self.link.mirror
+        self._loop = asyncio.get_running_loop()
+        self._children = children
+        self._machines = machines
+        self._busy = dict.fromkeys(children, 0)
+        self._numbers = count()
+        self._waiting: dict[Task[str], AppCall] = {}
+        self._failed: dict[tuple[int, ...], tuple[Task[str], AppCall]] = {}
+        self.look_around()
+
+    def take(self, call: AppCall) -> None:
+        task, earlier = self._failed.pop(call.identity, (None, None))
+        if task and earlier:
+            call.failed_on = earlier.failed_on
+            self._mirror.fail(task, call.failed_on[-1])
+        else:
+            number = next(self._numbers)
+            name = getattr(call.function, "__name__", type(call.function).__name__)
+            task = self._mirror.add_task(
+                Workflow(self._mirror.now(), number),
+                f"{name}-{number}",
+                call.resources.get("raise_type", name),
+                call.resources.get("raise_workload"),
+            )
+        self._waiting[task] = call
+        if self.link.is_in_charge:
+            self.link.line.add(task, {"task_id": task.id}, 0.0, 0.0)
+        else:
+            self.place_itself(task)
+        self.link.wake()
+
+    def look_around(self) -> int:
+        for label, machine in self._machines.items():
+            self._mirror.set_machine(machine, is_draining=self._is_broken(label))
+        if all(map(self._is_broken, self._children)):
+            self.change_hands()  # So that they fail with the executor's own error.
+        return sum(
+            max(0, machine["slots"] - self._busy[label])
+            for label, machine in self._machines.items()
+            if not self._is_broken(label)
+        )
+
+    def run(self, task: Task[str], assignment: bodies.Assignment) -> bool:
+        label = assignment["machine_id"]
+        if label not in self._children or self._is_broken(label):
+            return False
+        self._mirror.assigned(task, label)
+        self._launch(task, label)
+        return True
+
+    def place_itself(self, task: Task[str]) -> None:
+        """On the child with the least work for its slots."""
+        self.link.line.discard(task)
+        label = min(
+            self._children,
+            key=lambda label: (
+                self._is_broken(label),
+                self._waiting[task].failed_on.count(label),
+                (self._busy[label] + 1) / self._machines[label]["slots"],
+            ),
+        )
+        self._mirror.queue(task, label)
+        self._launch(task, label)
+
+    def change_hands(self) -> None:
+        for task in self.link.line:
+            self.place_itself(task)
+
+    def _is_broken(self, label: str) -> bool:
+        return bool(getattr(self._children[label], "bad_state_is_set", False))
+
+    def _launch(self, task: Task[str], label: str) -> None:
+        call = self._waiting.pop(task)
+        if not call.future.set_running_or_notify_cancel():
+            self._mirror.cancel(task)
+            self.link.wake()
+            return
+        self._busy[label] += 1
+        resources = {name: value for name, value in call.resources.items() if name not in _HINTS}
+        try:
+            inner = self._children[label].submit(
+                call.function, resources, *call.args, **call.kwargs
+            )
+        except Exception as error:
+            inner = Future()
+            inner.set_exception(error)
+
+        def pass_on(inner: Future[Any]) -> None:
+            try:
+                result, error = inner.result(), None
+            except BaseException as raised:
+                result, error = None, raised
+            # An app's own failure comes back as a result.
+            has_failed = error is not None or isinstance(result, RemoteExceptionWrapper)
+            # Before Parsl hears of it, so that the engine knows a retry when it comes.
+            if not self._loop.is_closed():
+                self._loop.call_soon_threadsafe(self._end, task, call, label, has_failed)
+            if error is None:
+                call.future.set_result(result)
+            else:
+                call.future.set_exception(error)
+
+        inner.add_done_callback(pass_on)
+
+    def _end(self, task: Task[str], call: AppCall, label: str, has_failed: bool) -> None:
+        self._busy[label] -= 1
+        if has_failed:
+            call.failed_on += (label,)
+            self._give_up(call.identity)
+            self._failed[call.identity] = task, call
+            self._mirror.reset(task)
+            self._loop.call_later(_SECONDS_FOR_A_RETRY, self._give_up, call.identity, call)
+        else:
+            self._mirror.finish(task, label)
+        self.link.wake()
+
+    def _give_up(self, identity: tuple[int, ...], only: AppCall | None = None) -> None:
+        task, call = self._failed.get(identity, (None, None))
+        if task and only in (None, call):
+            del self._failed[identity]
+            self._mirror.cancel(task)
+            self.link.wake()
+
+    async def close(self) -> None:
+        for identity in list(self._failed):
+            self._give_up(identity)
+        await self.link.close()

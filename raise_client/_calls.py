@@ -1,0 +1,155 @@
+"""Each route as a function that describes a call. Both clients make their methods from these."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_args
+from urllib.parse import quote
+
+from raise_client import bodies
+from raise_client._errors import InvalidRequestError
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Call(Generic[Answer]):
+    method: str
+    path: str
+    body: bytes | None = None
+    # In place of the client's own.
+    timeout: float | None = None
+
+
+def document(method: Callable[..., Any], describe: Callable[..., Call[Any]]) -> None:
+    """Give `help` the name, words and arguments of the function that a method was made from."""
+    signature = inspect.signature(describe)
+    client = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    method.__name__, method.__doc__ = describe.__name__, describe.__doc__
+    method.__dict__["__signature__"] = signature.replace(
+        parameters=[client, *signature.parameters.values()],
+        return_annotation=get_args(signature.return_annotation)[0],
+    )
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers, and sets and generators where a list is meant."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def post(path: str, fields: Mapping[str, object], timeout: float | None) -> Call[Any]:
+    given = {name: value for name, value in fields.items() if value is not None}
+    try:
+        body = json.dumps(given, separators=(",", ":"), allow_nan=False, default=_plain)
+    except (TypeError, ValueError) as error:
+        raise InvalidRequestError(
+            "invalid_request", f"the body of {path} cannot be sent as JSON: {error}"
+        ) from error
+    return Call("POST", path, body.encode(), timeout)
+
+
+def declare_machines(
+    machines: Iterable[bodies.Machine],
+    *,
+    clock: bodies.Clock | None = None,
+    time: float | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.Machines]:
+    """Add machines or describe them anew. The others stay."""
+    return post("/machines", {"machines": machines, "clock": clock, "time": time}, timeout)
+
+
+def submit_workflow(
+    workflow_id: str,
+    tasks: Iterable[bodies.Task],
+    *,
+    open: bool = False,
+    plan: Mapping[str, Any] | None = None,
+    time: float | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.Workflow]:
+    """An `open` one takes more tasks. With one of `plan`'s plans, that gives the machines."""
+    fields = {"id": workflow_id, "tasks": tasks, "open": open, "plan": plan, "time": time}
+    return post("/workflows", fields, timeout)
+
+
+def add_tasks(
+    workflow_id: str,
+    tasks: Iterable[bodies.Task],
+    *,
+    time: float | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.AddedTasks]:
+    """Add to an open workflow."""
+    return post("/tasks", {"workflow_id": workflow_id, "tasks": tasks, "time": time}, timeout)
+
+
+def assign(
+    workflow_id: str | None,
+    task_id: str,
+    *,
+    task: bodies.TaskDescription | None = None,
+    explain: bool = False,
+    time: float | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.Assignment]:
+    """Get a machine for a ready task. `task` describes one that was not submitted."""
+    ask = {"workflow_id": workflow_id, "task_id": task_id, "task": task}
+    return post("/assign", {**ask, "explain": explain, "time": time}, timeout)
+
+
+def assign_batch(
+    tasks: Iterable[bodies.Offer],
+    *,
+    defer: bool = False,
+    lookahead: float = 0.0,
+    explain: bool = False,
+    time: float | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.Batch]:
+    """Place tasks that are ready together. `defer` leaves those that would only queue."""
+    how = {"defer": defer, "lookahead": lookahead, "explain": explain}
+    return post("/assign/batch", {"tasks": tasks, **how, "time": time}, timeout)
+
+
+def report(events: Iterable[bodies.Event], *, timeout: float | None = None) -> Call[bodies.Receipt]:
+    """Say what happened."""
+    return post("/events", {"events": events}, timeout)
+
+
+def sync(
+    machines: Iterable[bodies.MachineState],
+    workflows: Iterable[bodies.WorkflowState],
+    *,
+    clock: bodies.Clock | None = None,
+    time: float | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.Synced]:
+    """Make the pool match this state. Unlisted machines are lost, and other work is cancelled."""
+    fields = {"machines": machines, "workflows": workflows, "clock": clock, "time": time}
+    return post("/sync", fields, timeout)
+
+
+def workflow(workflow_id: str, *, timeout: float | None = None) -> Call[bodies.Workflow]:
+    """A running or recently ended workflow."""
+    # Dots too, or the id ".." would be read as a step in the path.
+    escaped = quote(workflow_id, safe="", errors="replace").replace(".", "%2E")
+    return Call("GET", f"/workflows/{escaped}", timeout=timeout)
+
+
+def status(*, timeout: float | None = None) -> Call[bodies.Status]:
+    """The pool's machines, queues, flowtime, estimates, model and learner."""
+    return Call("GET", "/status", timeout=timeout)
+
+
+def gain(*, timeout: float | None = 60.0) -> Call[bodies.Gain]:
+    """What the latest finished workflows would have taken, had the service placed their tasks."""
+    return Call("GET", "/gain", timeout=timeout)
+
+
+def request(
+    path: str, body: Mapping[str, object] | None = None, *, timeout: float | None = None
+) -> Call[Any]:
+    """Any other route of the pool. It is a POST if there is a body."""
+    return Call("GET", path, timeout=timeout) if body is None else post(path, body, timeout)

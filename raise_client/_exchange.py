@@ -1,0 +1,152 @@
+"""Addresses, deadlines, retries and the reading of answers, without any I/O."""
+
+import json
+import random
+import time
+from collections.abc import Mapping, Sequence
+from math import inf
+from typing import Any, Generic, NamedTuple
+from urllib.parse import quote, urlencode, urlsplit
+
+from raise_client import _errors as errors
+from raise_client._calls import Answer, Call
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_MOST_REDIRECTS = 3
+_WORTH_RETRYING = (429, 502, 503, 504)
+_REFUSALS: dict[int, type[errors.RefusedError]] = {
+    401: errors.UnauthorizedError,
+    403: errors.UnauthorizedError,
+    404: errors.NotFoundError,
+    409: errors.ConflictError,
+}
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Service:
+    """Where the pool is. A replica that does not own it names the one that does."""
+
+    def __init__(
+        self, url: str | Sequence[str], pool: str, api_key: str | None, timeout: float, retries: int
+    ) -> None:
+        self.urls = [_checked(each) for each in ([url] if isinstance(url, str) else url)]
+        if not (self.urls and pool and 0 < timeout < inf and retries >= 0):
+            raise errors.ConfigurationError(
+                "invalid_setting",
+                "give at least one URL, a pool's name, a timeout above 0 and retries from 0",
+            )
+        self.headers = {"Content-Type": "application/json"}
+        if api_key:
+            if not (api_key.isascii() and api_key.isprintable()):
+                raise errors.ConfigurationError(
+                    "invalid_api_key", "the API key must be ASCII, with no line break in it"
+                )
+            self.headers["Authorization"] = f"Bearer {api_key}"
+        self.query = urlencode({"pool": pool}, errors="replace")
+        self.timeout = timeout
+        self.retries = retries
+        self.url = self.urls[0]
+        self._turn = 0
+
+    def move_on_from(self, url: str) -> None:
+        if url == self.url:  # Another thread may have moved on already.
+            self._turn += 1
+            self.url = self.urls[self._turn % len(self.urls)]
+
+
+class Exchange(Generic[Answer]):
+    """One call, over as many attempts as it takes. Every route is safe to repeat."""
+
+    answer: Answer
+
+    def __init__(self, service: Service, call: Call[Answer]) -> None:
+        self._service = service
+        self._call = call
+        self._timeout = service.timeout if call.timeout is None else call.timeout
+        self._deadline = time.monotonic() + self._timeout
+        self._failures = self._redirects = 0
+        self._url = service.url
+
+    def next_attempt(self) -> tuple[str, float]:
+        """Its URL, and the seconds that it has."""
+        self._url = self._service.url
+        seconds = self._deadline - time.monotonic()
+        if not seconds > 0:
+            raise self.too_late()
+        return f"{self._url}{self._call.path}?{self._service.query}", seconds
+
+    def too_late(self) -> errors.DeadlineError:
+        self._service.move_on_from(self._url)
+        return errors.DeadlineError(
+            "deadline", f"no answer from {self._url} to {self._call.path} in {self._timeout:g} s"
+        )
+
+    def pause_after_failure(self, cause: Exception) -> float:
+        """The seconds to wait before the next attempt. Raises if there is to be none."""
+        failure = errors.UnavailableError("unreachable", f"no answer from {self._url} ({cause})")
+        failure.__cause__ = cause
+        return self._pause_after(failure)
+
+    def pause_after_reply(self, reply: Reply) -> float | None:
+        """The same, or None once `answer` is there."""
+        if reply.status == 307 and self._follow(reply.headers.get("Location", "")):
+            return 0.0
+        try:
+            body: Any = json.loads(reply.body)
+            if reply.status == 200:
+                self.answer = body
+                return None
+            code, detail, reasons = body["code"], body["detail"], body.get("reasons")
+        except (ValueError, KeyError, TypeError):
+            code, reasons = "unexpected_answer", None
+            detail = f"{self._url} answered {reply.status}; is it a raise-scheduler service?"
+        if 400 <= reply.status < 500 and reply.status not in _WORTH_RETRYING:
+            kind = _REFUSALS.get(reply.status, errors.InvalidRequestError)
+            raise kind(code, detail, reply.status, reasons)
+        failure = errors.UnavailableError(code, detail, reply.status)
+        if reply.status not in (307, *_WORTH_RETRYING):
+            raise failure
+        wait = reply.headers.get("Retry-After", "")
+        return self._pause_after(failure, int(wait) if wait.isdecimal() else 0)
+
+    def _follow(self, location: str) -> bool:
+        owner, found, _ = location.rpartition(f"{self._call.path}?")
+        # The key must not go from an encrypted address to a plain one.
+        schemes = "https://" if self._url.startswith("https:") else ("http://", "https://")
+        if not (found and owner.startswith(schemes)) or self._redirects == _MOST_REDIRECTS:
+            return False
+        self._service.url = owner
+        self._redirects += 1
+        return True
+
+    def _pause_after(self, failure: errors.UnavailableError, asked: float = 0) -> float:
+        self._service.move_on_from(self._url)
+        backoff = min(_FIRST_PAUSE * 2 ** min(self._failures, 8), _LONGEST_PAUSE)
+        pause = max(asked, backoff * random.SystemRandom().uniform(0.5, 1))
+        self._failures, self._redirects = self._failures + 1, 0
+        if self._failures > self._service.retries or time.monotonic() + pause >= self._deadline:
+            raise failure
+        return pause
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("it must start with http:// or https://, and name a host")
+        if any(letter.isspace() for letter in parts.netloc):
+            raise ValueError("its host has a space in it")
+    except ValueError as error:
+        raise errors.ConfigurationError(
+            "invalid_url", f"cannot use the URL {url!r}: {error}"
+        ) from None
+    if parts.username is not None or parts.query:
+        raise errors.ConfigurationError(
+            "invalid_url", "the URL must have no password or query; use api_key and pool"
+        )
+    return f"{parts.scheme}://{parts.netloc}{quote(parts.path.rstrip('/'), safe='/%')}"

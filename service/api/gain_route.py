@@ -1,0 +1,35 @@
+"""The route that tells a team in shadow mode what it would gain."""
+
+import asyncio
+
+from fastapi import FastAPI
+
+from service.api.answers import GainOut
+from service.api.requests import DEFAULT_POOL, PoolName
+from service.api.scheduler import Scheduler
+from service.policies.rules import EFT
+from service.simulation.hindsight import Hindsight
+
+
+def add_gain_route(app: FastAPI, scheduler: Scheduler) -> None:
+    one_at_a_time = asyncio.Lock()
+
+    def compare(past: Hindsight, pool: str) -> GainOut:
+        predicted = past.predicted(scheduler.spare_policy(pool))
+        return GainOut(
+            workflows=len(past.scenario.arrivals),
+            tasks=past.scenario.task_count,
+            observed=past.observed,
+            predicted=predicted,
+            predicted_eft=past.predicted(EFT),
+            lower_bound=past.scenario.lower_bound,
+            ratio=predicted / past.observed if past.observed else None,
+        )
+
+    @app.get("/gain")
+    async def predict_gain(pool: PoolName = DEFAULT_POOL) -> GainOut:
+        """Simulate the latest finished workflows under the pool's policy. It takes seconds."""
+        async with one_at_a_time:
+            state = scheduler.pool(pool)
+            scheduler.require_pool(pool)
+            return await asyncio.to_thread(compare, Hindsight.of(state), pool)

@@ -1,0 +1,92 @@
+"""A pool's past work as a scenario, with the workloads and speeds that were measured since."""
+
+from dataclasses import dataclass, replace
+from statistics import fmean, quantiles
+
+from service.core.dag import Dag
+from service.core.errors import ConflictError
+from service.core.placement import mismatch
+from service.core.pool import Pool
+from service.core.specs import MAX_WORKLOAD, MachineSpec
+from service.core.workflow import Workflow
+from service.policies.base import Policy
+from service.simulation.in_process import simulate
+from service.simulation.scenario import Arrival, Scenario
+
+_MOST_TASKS = 5000
+
+
+def machines_as_estimated(pool: Pool) -> list[MachineSpec]:
+    return [
+        replace(machine.spec, speed=machine.speed, available_until=None)
+        for machine in pool.fleet.machines
+        if machine.state == "active"
+    ]
+
+
+def all_tasks_fit(workflow: Workflow, machines: list[MachineSpec]) -> bool:
+    return all(any(not mismatch(task.spec, m) for m in machines) for task in workflow.tasks)
+
+
+def hinted_and_true(workflow: Workflow) -> tuple[Dag, Dag]:
+    """With the workloads that the pool expected, and with those that it then measured."""
+    hinted = [replace(task.spec, workload=task.workload) for task in workflow.tasks]
+    true = [
+        replace(spec, workload=min(task.measured_workload or task.workload, MAX_WORKLOAD))
+        for spec, task in zip(hinted, workflow.tasks, strict=True)
+    ]
+    return Dag(hinted), Dag(true)
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    """The latest finished workflows, at their real arrival times. It shares no live state."""
+
+    scenario: Scenario
+    observed: float
+    # What the engine's own delays add to a flowtime, whoever places the tasks.
+    engine_seconds: float
+
+    @classmethod
+    def of(cls, pool: Pool) -> "Hindsight":
+        machines, room = machines_as_estimated(pool), _MOST_TASKS
+        workflows: list[Workflow] = []
+        for workflow in reversed(pool.finished.values()):
+            if len(workflow.tasks) > room and workflows:
+                break
+            is_whole = workflow.status == "finished" and not workflow.cancelled_tasks
+            if is_whole and len(workflow.tasks) <= room and all_tasks_fit(workflow, machines):
+                workflows.append(workflow)
+                room -= len(workflow.tasks)
+        if not workflows:
+            raise ConflictError(
+                "no_finished_workflows",
+                f"this pool has no finished workflow of up to {_MOST_TASKS:,} tasks that its "
+                "active machines could run; report some, and ask again",
+            )
+        workflows.sort(key=lambda workflow: workflow.arrival)
+        first = workflows[0].arrival
+        arrivals = [Arrival(w.arrival - first, w.id, *hinted_and_true(w)) for w in workflows]
+        depths = [
+            Dag(replace(spec, workload=1.0) for spec in arrival.dag.specs).critical_path
+            for arrival in arrivals
+        ]
+        return cls(
+            Scenario(machines, arrivals, asking="batch"),
+            fmean(workflow.flowtime or 0.0 for workflow in workflows),
+            fmean(depths) * _delay_of_a_step(workflows),
+        )
+
+    def predicted(self, policy: Policy) -> float:
+        outcome = simulate(self.scenario, policy, learns_estimates=False)
+        return outcome.mean_flowtime + self.engine_seconds
+
+
+def _delay_of_a_step(workflows: list[Workflow]) -> float:
+    """Among the shortest waits from being ready to starting, which had no queue in them."""
+    waits = [
+        max(0.0, task.start - max((parent.finish for parent in task.parents), default=w.arrival))
+        for w in workflows
+        for task in w.tasks
+    ]
+    return quantiles(waits, n=10, method="inclusive")[0] if len(waits) > 1 else 0.0

@@ -1,0 +1,62 @@
+"""Machines for rent: the six types of TFP-RL's paper, or a user's own from a file."""
+
+from pathlib import Path
+
+from service.core.errors import InvalidInputError
+from service.core.specs import MachineSpec
+from service.planning.request import Rental
+from simulator_client.machines import _COLUMNS as MACHINE_COLUMNS
+from simulator_client.machines import _machines as machines_of
+from simulator_client.machines import _rows as machine_rows
+from simulator_client.reading import values
+from simulator_client.reading.errors import Remark, broken, naming
+from simulator_client.reading.text import read_text
+from simulator_client.traces.trace import REFERENCE_SPEED
+
+DEFAULT_INSTANCES = 4
+
+_COLUMNS = {
+    **{name: headings for name, headings in MACHINE_COLUMNS.items() if name != "slots"},
+    "price_per_hour": ("price per hour", "hourly price", "price"),
+}
+
+# MFLOPS and the price of an hour are the paper's Table II. It gives no bandwidths: these are ours.
+_PAPER_TYPES = {
+    "m1.small": (4400, 0.06, 30e6),
+    "m1.medium": (8800, 0.12, 60e6),
+    "m1.large": (17600, 0.24, 90e6),
+    "m1.xlarge": (35200, 0.48, 120e6),
+    "m3.large": (28300, 0.19, 90e6),
+    "m3.xlarge": (57200, 0.39, 120e6),
+}
+# A file's runtimes count as measured on m1.small.
+_SPEED_PER_MFLOPS = REFERENCE_SPEED / _PAPER_TYPES["m1.small"][0]
+
+
+def paper_catalogue(instances: int = DEFAULT_INSTANCES) -> list[Rental]:
+    return [
+        Rental(MachineSpec(f"{name}-{n}", mflops * _SPEED_PER_MFLOPS, bandwidth=bandwidth), price)
+        for name, (mflops, price, bandwidth) in _PAPER_TYPES.items()
+        for n in range(1, instances + 1)
+    ]
+
+
+def load_rentals(path: Path, instances: int, remark: Remark) -> list[Rental]:
+    """A machines file with prices. A row without a count stands for `instances` machines."""
+    if not path.exists():
+        raise InvalidInputError("invalid_machines", f"--machines: there is no file {str(path)!r}")
+    rentals = []
+    with naming(path):
+        rows, ignored = machine_rows(read_text(path), _COLUMNS)
+        for number, (place, row) in enumerate(rows, 1):
+            price = values.number(row.get("price_per_hour"), f"{place}: the price_per_hour")
+            if price is None:
+                raise broken(f"{place} has no price_per_hour; give one for every machine")
+            given = {key: value for key, value in row.items() if value not in (None, "")}
+            filled = {"id": f"m{number}", "count": instances, **given}
+            rentals += [Rental(machine, price) for machine in machines_of([(place, filled)])]
+    if ignored:
+        remark(
+            f"{path}: ignored {', '.join(map(repr, ignored))}; only {', '.join(_COLUMNS)} are read"
+        )
+    return rentals
