@@ -1,0 +1,147 @@
+"""A walk from one schedule by small changes, which notes each new trade-off that it passes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.planning.evaluator import Timeline, evaluate
+from service.planning.problem import Problem
+from service.policies.arrays import Doubles, Ints
+from service.policies.compiled import compiled
+
+# The random numbers that one step takes.
+DRAWS = 5
+_MOST_FINDS = 32
+# Most changes alter neither the makespan nor the rounded-up cost. The mean finish time and the
+# leases before rounding get this much weight, to give those plateaus a slope.
+_SLOPE = 0.15
+_CLEARLY_LESS = 1 - 1e-9
+
+
+class Finds(NamedTuple):
+    points: Doubles
+    orders: Ints
+    machines: Ints
+
+
+def anneal(
+    problem: Problem,
+    order: Ints,
+    machines: Ints,
+    weights: Doubles,
+    heat: float,
+    front: Doubles,
+    draws: Doubles,
+) -> tuple[Ints, Ints]:
+    """Minimises the objectives under `weights`, for a step for each row of `draws`.
+
+    Gives the orders and machines of the schedules that `front` does not dominate.
+    """
+    orders, placements = np.empty((2, _MOST_FINDS, problem.task_count), np.int64)
+    finds = Finds(np.full((_MOST_FINDS, 2), np.inf), orders, placements)
+    current = np.stack([order, machines])
+    timeline = Timeline.blank(problem)
+    _walk(problem, current, current.copy(), timeline, weights, heat, front, draws, finds)
+    found = finds.points[:, 0] < np.inf
+    return orders[found], placements[found]
+
+
+@compiled
+def _walk(
+    problem: Problem,
+    current: Ints,
+    trial: Ints,
+    timeline: Timeline,
+    weights: Doubles,
+    heat: float,
+    front: Doubles,
+    draws: Doubles,
+    finds: Finds,
+) -> None:
+    order, machines, energy = trial[0], trial[1], np.inf
+    for step in range(len(draws)):
+        if step and not _change(problem, order, machines, draws[step]):
+            continue
+        makespan, cost = evaluate(problem, order, machines, timeline)
+        _note(makespan, cost, order, machines, front, finds)
+
+        mean_finish = rent = 0.0
+        for finish in timeline.finish:
+            mean_finish += finish / len(order)
+        for machine, leased in enumerate(timeline.leased_seconds):
+            rent += leased * problem.price_per_second[machine]
+        new = weights[0] * (makespan + _SLOPE * mean_finish) + weights[1] * (cost + _SLOPE * rent)
+        source, target = current, trial
+        if new <= energy - heat * (1 - step / len(draws)) * np.log(draws[step, 4]):
+            source, target, energy = trial, current, new
+        for at in range(len(order)):
+            target[0, at], target[1, at] = source[0, at], source[1, at]
+
+
+@compiled
+def _note(
+    makespan: float, cost: float, order: Ints, machines: Ints, front: Doubles, finds: Finds
+) -> None:
+    for known in range(len(front)):
+        if front[known, 0] * _CLEARLY_LESS <= makespan and front[known, 1] * _CLEARLY_LESS <= cost:
+            return
+    points, slot = finds.points, -1
+    for known in range(len(points)):
+        if points[known, 0] <= makespan and points[known, 1] <= cost:
+            return
+        if makespan <= points[known, 0] and cost <= points[known, 1]:
+            points[known, 0] = points[known, 1] = np.inf
+            slot = known
+    if slot < 0:
+        slot = int(makespan * 1e6 % len(points))  # Any will do.
+    points[slot, 0], points[slot, 1] = makespan, cost
+    for at in range(len(order)):
+        finds.orders[slot, at], finds.machines[slot, at] = order[at], machines[at]
+
+
+@compiled
+def _change(problem: Problem, order: Ints, machines: Ints, draw: Doubles) -> bool:
+    """Whether it changed anything."""
+    count, machine_count = problem.run_time.shape
+    kind, at, other_at = draw[0], int(draw[1] * count), int(draw[2] * count)
+    if 0.45 <= kind < 0.7:  # Neighbours in the order are the likeliest to fit each other's place.
+        other_at = min(count - 1, max(0, at + int((2 * draw[2] - 1) ** 3 * count)))
+    task, other = order[at], order[other_at]
+    old, new = machines[task], machines[other]
+    if kind < 0.1 or kind >= 0.97:
+        new = int(draw[2] * machine_count)
+    if 0.3 <= kind < 0.45 or 0.7 <= kind < 0.93:
+        moved = _reorder(problem, order, at, draw[3])
+        if kind >= 0.7 or old == new or problem.run_time[task, new] == np.inf:
+            return moved
+    if old == new or problem.run_time[task, new] == np.inf:
+        return False
+
+    if kind >= 0.93:  # Two machines trade all their tasks, or one takes over the other's.
+        for each in range(count):
+            if machines[each] == old and problem.run_time[each, new] < np.inf:
+                machines[each] = new
+            elif machines[each] == new and draw[3] < 0.5 and problem.run_time[each, old] < np.inf:
+                machines[each] = old
+    elif kind >= 0.45 and problem.run_time[other, old] < np.inf:
+        machines[other] = old
+    machines[task] = new
+    return True
+
+
+@compiled
+def _reorder(problem: Problem, order: Ints, at: int, draw: float) -> bool:
+    """Moves one task earlier or later, as far as its parents and children allow."""
+    task = order[at]
+    direction = 1 if draw >= 0.5 else -1
+    offsets, neighbours = problem.parent_offsets, problem.parents
+    if direction > 0:
+        offsets, neighbours = problem.child_offsets, problem.children
+    start, steps = at, 1 + int((2 * draw - 1) ** 2 * len(order))
+    while abs(at - start) < steps and 0 <= at + direction < len(order):
+        for edge in range(offsets[task], offsets[task + 1]):
+            if neighbours[edge] == order[at + direction]:
+                return at != start
+        order[at], order[at + direction] = order[at + direction], task
+        at += direction
+    return at != start

@@ -1,0 +1,111 @@
+"""Runs the methods that a request names, one after another, into one front."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.dag import Dag
+from service.core.specs import MachineSpec, TaskSpec
+from service.planning.answer import MethodRun, PlanAnswer
+from service.planning.front import Front
+from service.planning.greedy import extremes
+from service.planning.learned import Network
+from service.planning.local_search import local_search
+from service.planning.moheft import moheft
+from service.planning.presenting import present
+from service.planning.problem import Problem, build_problem
+from service.planning.request import METHOD_NAMES, MethodName, PlanRequest, Rental
+from service.planning.search import Search
+from service.planning.swarms import ecmsmoo
+
+Method = Callable[[Search], None]
+
+# Credited with the plans that answer when no method has finished one in time.
+FALLBACK = "heft"
+
+
+class _Allowance(NamedTuple):
+    # Of the time, against the other methods of a request.
+    share: float
+    # Times tasks squared times machines, this many evaluations are enough. So a small problem
+    # is answered at once, and only a large one takes the whole time limit.
+    effort: float
+
+
+_ALLOWANCES: dict[MethodName, _Allowance] = {
+    "moheft": _Allowance(1, 10),
+    "tfp-rl": _Allowance(2, 0.25),
+    "rl-np": _Allowance(2, 0.25),
+    "nsga2": _Allowance(2, 5),
+    "ecmsmoo": _Allowance(2, 5),
+    "local-search": _Allowance(7, 500),
+}
+_FEWEST_EVALUATIONS = 16
+
+
+class Planner:
+    """Keeps the methods that it has loaded. Those `given` take the place of the usual ones."""
+
+    def __init__(self, given: Mapping[MethodName, Method] | None = None) -> None:
+        self._methods: dict[MethodName, Method] = dict(given or {})
+        self._warm: set[MethodName] = set()
+
+    def prepare(self, names: Sequence[MethodName]) -> None:
+        """Loads and compiles, which must not eat into a time limit."""
+        for name in set(names) - self._warm:
+            if name not in self._methods:
+                self._methods[name] = _load(name)
+            dag = Dag([TaskSpec("a", 1.0), TaskSpec("b", 1.0, parents=("a",))])
+            problem = build_problem(dag, [Rental(MachineSpec("m", 1.0), 1.0)], 1.0)
+            rng = np.random.default_rng(0)
+            self._methods[name](Search(name, problem, Front(problem), rng, np.inf, 100))
+            extremes(problem)
+            self._warm.add(name)
+
+    def plan(self, request: PlanRequest) -> PlanAnswer:
+        problem = build_problem(request.checked_dag(), request.rentals, request.billing_unit)
+        front, runs = self.search(
+            problem, request.methods, request.time_limit, request.max_evaluations, request.seed
+        )
+        return present(request, problem, front, runs)
+
+    def search(
+        self,
+        problem: Problem,
+        methods: Sequence[MethodName],
+        time_limit: float,
+        max_evaluations: int | None,
+        seed: int,
+    ) -> tuple[Front, list[MethodRun]]:
+        """Time that one method leaves goes to the later ones. The local search goes last."""
+        self.prepare(methods)
+        names = [name for name in METHOD_NAMES if name in methods]
+        front, runs, ends_at = Front(problem), [], time.monotonic() + time_limit
+        size = problem.task_count**2 * problem.machine_count
+        for position, name in enumerate(names):
+            share, effort = _ALLOWANCES[name]
+            share /= sum(_ALLOWANCES[later].share for later in names[position:])
+            enough = max_evaluations or max(_FEWEST_EVALUATIONS, int(effort * size))
+            rng = np.random.default_rng([seed, METHOD_NAMES.index(name)])
+            started = time.monotonic()
+            search = Search(
+                name, problem, front, rng, started + share * (ends_at - started), enough
+            )
+            self._methods[name](search)
+            seconds = time.monotonic() - started
+            runs.append(MethodRun(method=name, evaluations=search.evaluations, seconds=seconds))
+        if not front:
+            Search(FALLBACK, problem, front, rng, ends_at, 2).submit(*extremes(problem))
+        return front, runs
+
+
+def _load(name: MethodName) -> Method:
+    if name == "tfp-rl" or name == "rl-np":
+        return Network.load(name)
+    if name == "nsga2":
+        from service.planning.nsga2 import nsga2  # pymoo takes most of a second to load.
+
+        return nsga2
+    return {"moheft": moheft, "ecmsmoo": ecmsmoo, "local-search": local_search}[name]

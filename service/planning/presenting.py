@@ -1,0 +1,69 @@
+"""From a front to an answer: the chosen plan, the plans worth listing, and their timetables."""
+
+import numpy as np
+
+from service.planning.answer import MethodRun, Plan, PlanAnswer, PlanChoice, PlannedTask
+from service.planning.evaluator import Timeline, evaluate
+from service.planning.front import Front, thinned
+from service.planning.problem import Problem
+from service.planning.request import PlanRequest
+from service.policies.arrays import Doubles
+
+# Three hours at 0.1 must fit a budget of 0.3, and read as 0.3.
+_TOLERANCE = 1e-12
+_COST_DIGITS = 13
+
+
+def present(
+    request: PlanRequest, problem: Problem, front: Front, runs: list[MethodRun]
+) -> PlanAnswer:
+    listed, choice = thinned(front.points, request.max_plans).tolist(), None
+    if request.deadline is not None or request.budget is not None:
+        choice = choose(front.points, request.deadline, request.budget)
+        if choice.index not in listed:
+            others = thinned(front.points, request.max_plans - 1).tolist()
+            listed = sorted({choice.index, *others})
+        choice.index = listed.index(choice.index)
+    plans = [_plan(request, problem, front, position) for position in listed]
+    return PlanAnswer(plans=plans, choice=choice, searches=runs)
+
+
+def choose(points: Doubles, deadline: float | None, budget: float | None) -> PlanChoice:
+    """The cheapest within a deadline, or the fastest within a budget alone. Fastest is first.
+
+    If none fits, the one whose worse overrun is the smallest share of its limit.
+    """
+    limits = np.array([np.inf if limit is None else limit for limit in (deadline, budget)])
+    over = np.where(points * (1 - _TOLERANCE) > limits, points - limits, 0)
+    fitting = np.flatnonzero(~over.any(1))
+    if len(fitting):
+        index = fitting[0 if deadline is None else -1]
+    else:
+        index = (over / np.maximum(limits, 1e-100)).max(1).argmin()
+    seconds, money = over[index].tolist()
+    return PlanChoice(
+        index=int(index), met=bool(len(fitting)), over_deadline=seconds, over_budget=_tidy(money)
+    )
+
+
+def _plan(request: PlanRequest, problem: Problem, front: Front, position: int) -> Plan:
+    order, machines = front.orders[position], front.machines[position]
+    timeline = Timeline.blank(problem)
+    makespan, cost = evaluate(problem, order, machines, timeline)
+    starts, finishes = timeline.start.tolist(), timeline.finish.tolist()
+    machine_ids = [request.rentals[machine].machine.id for machine in machines.tolist()]
+    assignments = [
+        PlannedTask(
+            task_id=request.tasks[task].id,
+            machine_id=machine_ids[task],
+            start=starts[task],
+            finish=finishes[task],
+        )
+        for task in sorted(order.tolist(), key=starts.__getitem__)
+    ]
+    method = front.methods[position]
+    return Plan(makespan=makespan, cost=_tidy(cost), method=method, assignments=assignments)
+
+
+def _tidy(cost: float) -> float:
+    return float(f"{cost:.{_COST_DIGITS}g}")

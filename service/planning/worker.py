@@ -1,0 +1,50 @@
+"""The server's planning process. It reads a request from a line, and answers on a line."""
+
+import logging
+import os
+import queue
+import signal
+import threading
+
+from pydantic import TypeAdapter
+
+from service.planning.request import PlanRequest
+from service.settings import LOG_FORMAT
+
+REQUEST_JSON = TypeAdapter(PlanRequest)
+# Sent before each answer, once loading and compiling are over and the time limit starts.
+SEARCHING = b"searching\n"
+
+_NICENESS = 10
+
+
+def _serve() -> None:
+    os.nice(_NICENESS)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.basicConfig(level=logging.WARNING, format=LOG_FORMAT)
+    # What a library prints must not get in among the answers.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def read_until_server_ends() -> None:
+        # Not `sys.stdin`, whose lock would stop the interpreter from ending after an error.
+        for line in os.fdopen(os.dup(0), "rb"):
+            lines.put(line)
+        os._exit(0)
+
+    threading.Thread(target=read_until_server_ends, daemon=True).start()
+    from service.planning.planner import Planner
+
+    planner = Planner()
+    while True:
+        request = REQUEST_JSON.validate_json(lines.get())
+        planner.prepare(request.methods)
+        answers.write(SEARCHING)
+        answers.flush()
+        answers.write(planner.plan(request).model_dump_json().encode() + b"\n")
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()
