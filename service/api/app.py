@@ -15,6 +15,7 @@ from service.api.learning_metrics import LearningCollector
 from service.api.metrics import Metrics, StateCollector
 from service.api.middleware import MAX_BODY_BYTES, AssignTimer, Guard
 from service.api.model_routes import add_model_routes
+from service.api.plan_routes import add_plan_routes
 from service.api.scheduler import Scheduler
 from service.settings import Settings
 
@@ -38,6 +39,7 @@ def create_app(settings: Settings) -> FastAPI:
             yield
         finally:
             sweeping.cancel()
+            planner.close()
             scheduler.close()
 
     app = FastAPI(
@@ -56,6 +58,7 @@ def create_app(settings: Settings) -> FastAPI:
     routes.add_state_routes(app, scheduler)
     add_model_routes(app, scheduler)
     add_gain_route(app, scheduler)
+    planner = add_plan_routes(app, metrics)
     routes.add_operations_routes(app, scheduler, metrics)
     install_error_handlers(app, metrics)
     app.add_middleware(AssignTimer, metrics=metrics)
