@@ -1,0 +1,256 @@
+import asyncio
+import inspect
+import json
+import os
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import distributions
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import raise_client
+from raise_client import AsyncClient, Client, bodies
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Awaited:
+    """An AsyncClient that is called as a blocking one."""
+
+    def __init__(self, *arguments, **options):
+        self.client, self.runner = AsyncClient(*arguments, **options), asyncio.Runner()
+
+    def __getattr__(self, name):
+        return lambda *a, **k: self.runner.run(getattr(self.client, name)(*a, **k))
+
+    def close(self):
+        self.runner.run(self.client.close())
+        self.runner.close()
+
+
+@pytest.fixture(params=[Client, Awaited], ids=["sync", "async"])
+def connect(request):
+    clients = []
+    yield lambda *a, **k: clients.append(request.param(*a, **k)) or clients[-1]
+    for client in clients:
+        client.close()
+
+
+@contextmanager
+def scripted(*replies):
+    """A server that gives these replies in turn. "drop" closes, and "hang" stays silent."""
+    seen, replies, over = [], list(replies), threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            seen.append((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
+            reply = replies.pop(0)
+            if reply == "hang":
+                over.wait()
+            elif reply != "drop":
+                status, body, *headers = reply
+                self.send_response(status)
+                for header in headers:
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", seen
+        finally:
+            over.set()
+            server.shutdown()
+
+
+DOWN = (503, {"code": "store_unavailable", "detail": "the store is down"})
+
+
+@pytest.mark.parametrize("name", ["w/1 #é?%41", "..", "a\nb"])
+def test_a_workflow_runs_through_every_method(connect, service, pool, name):
+    client = connect(service.url + "/", pool=pool)
+    machines = ({"id": f"m{speed}", "speed": speed} for speed in np.array([1, 4]))
+    assert client.declare_machines(machines, clock="virtual")["clock"] == "virtual"
+    client.submit_workflow(name, [{"id": "a", "workload": 40}], open=True, time=0)
+    client.add_tasks(name, [{"id": "b", "workload": 8, "parents": {"a"}}])
+    first = client.assign(name, "a", explain=True)
+    assert (first["machine_id"], first["expected_finish"]) == ("m4", 10)
+    assert len(first["explanation"]["candidates"]) == 2
+    client.report([{"type": "task_finished", "workflow_id": name, "task_id": "a", "time": 10}])
+    [second] = client.assign_batch([{"workflow_id": name, "task_id": "b"}])["assignments"]
+    assert second["expected_start"] == 10
+    client.report(
+        [
+            {"type": "task_finished", "workflow_id": name, "task_id": "b", "time": 15},
+            {"type": "workflow_closed", "workflow_id": name},
+        ]
+    )
+    assert client.workflow(name)["flowtime"] == client.gain()["observed"] == 15
+    assert client.sync([{"id": "m1", "speed": 1}], [])["changes"] == 1
+    assert [machine["id"] for machine in client.status()["machines"]] == ["m1"]
+    assert client.request("/models")["version"] == 1
+
+
+def test_each_refusal_has_its_class(connect, service, pool):
+    client = connect(service.url, pool=pool)
+    client.declare_machines([{"id": "m"}])
+    with pytest.raises(raise_client.NotFoundError, match="no workflow 'w'"):
+        client.assign("w", "a")
+    with pytest.raises(raise_client.InvalidRequestError, match="sped"):
+        client.declare_machines([{"id": "m", "sped": 1}])
+    with pytest.raises(raise_client.InvalidRequestError, match="JSON"):
+        client.declare_machines([{"id": "m", "speed": float("nan")}])
+    with pytest.raises(raise_client.ConflictError) as refusal:
+        client.assign(None, "t", task={"labels": ["gpu"]})
+    error = pickle.loads(pickle.dumps(refusal.value))
+    assert (error.status, error.code) == (409, "no_machine_fits")
+    assert error.reasons == {"missing_labels": 1}
+
+
+def test_a_lost_answer_and_an_outage_are_retried_with_the_same_request(connect):
+    with scripted("drop", DOWN, (502, b"<html>"), (200, {"machine_id": "m"})) as (url, seen):
+        assert connect(url).assign("w", "a") == {"machine_id": "m"}
+    assert seen == [seen[0]] * 4
+
+
+def test_retries_end(connect):
+    with scripted(DOWN, DOWN) as (url, seen), pytest.raises(raise_client.UnavailableError) as down:
+        connect(url, retries=1).assign("w", "a")
+    assert (down.value.code, len(seen)) == ("store_unavailable", 2)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [(*DOWN, ("Retry-After", "600")), (500, b"oops"), (200, b"<html>")],
+    ids=["asked to wait past the deadline", "a crash", "another program"],
+)
+def test_what_a_retry_cannot_mend_is_not_retried(connect, reply):
+    with scripted(reply) as (url, seen), pytest.raises(raise_client.UnavailableError):
+        connect(url).assign("w", "a")
+    assert len(seen) == 1
+
+
+def test_a_silent_replica_meets_the_deadline_and_the_next_call_tries_another(connect):
+    with scripted("hang") as (silent, _), scripted((200, {})) as (sound, _):
+        client = connect([silent, sound], timeout=600)
+        with pytest.raises(raise_client.DeadlineError):
+            client.assign("w", "a", timeout=0.2)
+        assert client.assign("w", "a") == {}
+
+
+def test_the_owner_of_a_pool_is_remembered(connect):
+    with scripted((200, {}), (200, {})) as (owner, seen):
+        moved = (307, b"", ("Location", f"{owner}/prefix/assign?pool=default"))
+        with scripted(moved) as (other, _):
+            client = connect(other)
+            client.assign("w", "a")
+            client.report([])
+    assert [path for path, _ in seen] == [f"/prefix/{p}?pool=default" for p in ("assign", "events")]
+
+
+def test_the_api_key_is_sent(start_server):
+    server = start_server("--api-key", "s3cret", "--policy", "eft")
+    for kind in (Client, Awaited):
+        stranger, member = kind(server.url), kind(server.url, api_key="s3cret")
+        with pytest.raises(raise_client.UnauthorizedError):
+            stranger.status()
+        assert member.status()["policy"] == "eft"
+        stranger.close()
+        member.close()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"url": "127.0.0.1:8000"},
+        {"url": "http://127.0.0.1:port"},
+        {"url": "http://me:secret@127.0.0.1"},
+        {"url": []},
+        {"api_key": "a\nb"},
+        {"timeout": 0},
+    ],
+    ids=str,
+)
+def test_a_wrong_setting_is_refused_at_once(arguments):
+    with pytest.raises(raise_client.ConfigurationError) as refusal:
+        Client(**{"url": "http://127.0.0.1:1", **arguments})
+    assert "secret" not in str(refusal.value)
+
+
+def test_the_public_surface_is_small_and_alike_in_both_clients():
+    def methods(kind):
+        return {n: inspect.signature(m) for n, m in vars(kind).items() if not n.startswith("_")}
+
+    assert methods(Client) == methods(AsyncClient)
+    assert {*methods(Client)} == {
+        *("declare_machines", "submit_workflow", "add_tasks", "assign", "assign_batch", "report"),
+        *("sync", "workflow", "status", "gain", "request", "close"),
+    }
+    errors = {getattr(raise_client, name) for name in raise_client.__all__} - {Client, AsyncClient}
+    assert len(errors) == 9
+    assert all(issubclass(error, raise_client.RaiseError) for error in errors)
+
+
+def test_the_types_have_the_services_own_fields(service):
+    schemas = service.client.get("/openapi.json").json()["components"]["schemas"]
+    twins = {
+        **{name: f"{name}In" for name in ("Machine", "Input", "Task", "Offer", "MachineState")},
+        **{name: f"{name}In" for name in ("TaskState", "WorkflowState")},
+        **{name: f"{name}Out" for name in ("Machines", "Workflow", "Assignment", "Deferred")},
+        **{name: f"{name}Out" for name in ("Unplaceable", "Batch", "Gain", "Status")},
+        **{"MachineView": "MachineOut", "TaskView": "TaskOut", "AddedTasks": "TasksOut"},
+        **{"Receipt": "EventsOut", "Synced": "SyncOut", "IgnoredEvent": "IgnoredEvent"},
+    }
+    for ours, theirs in twins.items():
+        assert getattr(bodies, ours).__annotations__.keys() == schemas[theirs]["properties"].keys()
+    kinds = schemas["EventsIn"]["properties"]["events"]["items"]["discriminator"]["mapping"]
+    assert {*bodies.EventType.__args__} == kinds.keys()
+
+
+def test_the_slim_distribution_needs_nothing_of_the_server(service, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "raise_client", source, ignore=shutil.ignore_patterns("build"))
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index"]
+    subprocess.run([*pip, "--no-build-isolation", "--target", site, source], check=True)
+    [slim] = distributions(path=[str(site)])
+    assert slim.version == service.client.get("/openapi.json").json()["info"]["version"]
+    assert {re.match(r"\w+", r)[0] for r in slim.requires if "extra" not in r} == {
+        "aiohttp",
+        "urllib3",
+    }
+    assert (site / "raise_client" / "py.typed").exists()
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys(["torch", "numba", "fastapi", "pydantic", "redis", "service"]))
+import raise_client.dask, raise_client.parsl
+print(raise_client.__file__, raise_client.Client({service.url!r}).status()["pool"])
+"""
+    paths = os.pathsep.join([str(site), *(p for p in sys.path if p.endswith("site-packages"))])
+    printed = subprocess.check_output(
+        [sys.executable, "-S", "-c", program], env={"PYTHONPATH": paths}, cwd=tmp_path, text=True
+    )
+    assert printed.split() == [str(site / "raise_client" / "__init__.py"), "default"]
+
+
+def test_the_curl_commands_in_the_docs_run(service):
+    page = (ROOT / "docs" / "engines.md").read_text().partition("## Any other engine")[2]
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    script = script.replace("http://127.0.0.1:8000", service.url)
+    environment = {"PATH": os.environ["PATH"]}
+    printed = subprocess.check_output(["bash", "-e", "-c", script], env=environment, text=True)
+    answers = [json.loads(line) for line in printed.splitlines()]
+    assert len(answers) == script.count("\npost ")
+    assert not [answer for answer in answers if "code" in answer or answer.get("ignored")]
+    assert service.status("mine")["workflows"]["finished"] == 1

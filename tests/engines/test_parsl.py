@@ -1,0 +1,128 @@
+import logging
+import os
+import sys
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import parsl
+import pytest
+from parsl import HighThroughputExecutor, ThreadPoolExecutor, bash_app, python_app
+from parsl.providers import LocalProvider
+
+from raise_client import ConfigurationError
+from raise_client.parsl import RaiseExecutor
+from support.processes import wait_for
+
+# Parsl leaves some of its files and children to the garbage collector.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+
+
+@pytest.fixture
+def kernel(tmp_path):
+    @contextmanager
+    def load(url, children=(), retries=0, **options):
+        threads = [
+            ThreadPoolExecutor(name, 1, thread_name_prefix=name) for name in ("slow", "fast")
+        ]
+        executor = RaiseExecutor(url, [*threads, *children], **{"timeout": 60, **options})
+        config = parsl.Config(
+            [executor], retries=retries, run_dir=str(tmp_path), initialize_logging=False
+        )
+        with parsl.load(config):
+            yield
+
+    return load
+
+
+@python_app
+def where(*after, parsl_resource_specification=None):
+    import threading
+    import time
+
+    time.sleep(0.01)
+    return threading.current_thread().name.partition("_")[0]
+
+
+@python_app
+def fails_on_fast():
+    assert not threading.current_thread().name.startswith("fast"), "broken"
+    return "done"
+
+
+@bash_app
+def write(text, path):
+    return f"echo {text} > {path}"
+
+
+def test_apps_run_where_they_are_assigned(kernel, service, api, pool, tmp_path):
+    hints = {"raise_workload": 100, "raise_type": "probe"}
+    with kernel(service.url, pool=pool, speeds={"slow": 1, "fast": 1e4}):
+        first = [where(parsl_resource_specification=hints) for _ in range(4)]
+        last = where(*first, parsl_resource_specification=hints)
+        assert [app.result() for app in (*first, last)] == ["fast"] * 5
+        assert write("hello", tmp_path / "out").result() == 0
+    assert (tmp_path / "out").read_text() == "hello\n"
+    status = api.status()
+    assert status["assignments"] == status["workflows"]["finished"] == 6
+    assert {estimate["type"] for estimate in status["estimates"]} == {"probe", "write"}
+
+
+def test_a_retry_avoids_the_executor_that_failed_it(kernel, service, api, pool):
+    with kernel(service.url, pool=pool, retries=1, speeds={"slow": 1, "fast": 1e4}):
+        assert fails_on_fast().result() == "done"
+    machines = {machine["id"]: machine for machine in api.status()["machines"]}
+    assert (machines["fast"]["failures_in_a_row"], machines["fast"]["observations"]) == (1, 0)
+
+
+def test_a_failure_reaches_the_user_and_frees_its_executor(kernel, service, api, pool):
+    with (
+        kernel(service.url, pool=pool, speeds={"slow": 1, "fast": 1e4}),
+        pytest.raises(AssertionError, match="broken"),
+    ):
+        fails_on_fast().result()
+    assert api.status()["workflows"] == {"running": 0, "finished": 0}
+
+
+def test_apps_go_on_without_the_service_which_then_catches_up(kernel, start_server, caplog):
+    caplog.set_level(logging.INFO, "raise_client")
+    server = start_server("--policy", "eft")
+    with kernel(server.url, retries=1):
+        apps = [where() for _ in range(100)]
+        apps[5].result()
+        server.kill()
+        assert {app.result() for app in apps} == {"slow", "fast"}
+        assert [fails_on_fast().result() for _ in range(2)] == ["done"] * 2
+        server = start_server("--policy", "eft", port=server.port)
+        wait_for(lambda: "is back" in caplog.text, "the executor to resynchronise")
+        before = server.status("parsl")["assignments"]
+        where().result()
+    assert server.status("parsl")["assignments"] == before + 1
+    assert server.status("parsl")["workflows"]["running"] == 0
+    assert caplog.text.count("cannot use the scheduling service") == 1
+
+
+def test_a_child_with_blocks_is_scaled_and_used(kernel, service, pool, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    blocks = HighThroughputExecutor(
+        "blocks", LocalProvider(), address="127.0.0.1", max_workers_per_node=1, encrypted=False
+    )
+    speeds = {"slow": 1, "fast": 1, "blocks": 1e4}
+    with kernel(service.url, [blocks], pool=pool, speeds=speeds):
+        assert python_app(lambda: __import__("os").getpid())().result() != os.getpid()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"executors": []}, "at least one"),
+        ({"slots": {"typo": 2}}, "no executor has the label 'typo'"),
+        ({"speeds": {"threads": 0}}, "speed of 'threads'"),
+        ({"executors": [ThreadPoolExecutor(max_threads=None)]}, "how many apps"),
+    ],
+)
+def test_a_wrong_setting_is_refused_at_once(options, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        RaiseExecutor("http://127.0.0.1:1", **{"executors": [ThreadPoolExecutor()], **options})
