@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from raise_cli import bench, demo, files, models, scenarios, serving, training
+from raise_cli import bench, demo, files, models, planning, scenarios, serving, training
 from service.core.errors import InvalidInputError, SchedulerError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     files.inspect,
     files.submit,
     files.generate,
+    planning.plan,
     training.train,
     bench.bench,
     serving.learn,

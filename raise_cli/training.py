@@ -3,12 +3,14 @@
 import shlex
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from raise_cli import options, output, workers
+from raise_cli import options, output, plan_training, workers
+from service.core.errors import InvalidInputError
 from service.learning.settings import EVOLUTION_PROFILES, PROFILES, ProfileName, with_changes
+from service.planning.request import NetworkName
 from simulator_client.traces.trace import REFERENCE_SPEED
 
 if TYPE_CHECKING:
@@ -35,7 +37,8 @@ def train(
         ),
     ] = None,
     profile: Annotated[
-        ProfileName, typer.Option(help="The method, and the settings to start from.")
+        Literal[ProfileName, NetworkName],
+        typer.Option(help="The method, and the settings to start from."),
     ] = "default",
     changes: options.Changes = None,
     machines: Annotated[
@@ -45,31 +48,45 @@ def train(
     default_runtime: options.DefaultRuntime = None,
     reference_speed: options.ReferenceSpeed = REFERENCE_SPEED,
     seed: Annotated[int, typer.Option(min=0, help="Decides all that is random.")] = 0,
-    local_workers: options.Workers = None,
+    local_workers: Annotated[
+        int | None,
+        typer.Option("--workers", min=1, help="Worker processes to start.  [default: one a core]"),
+    ] = None,
     dask: options.Dask = None,
     json: options.Json = False,
 ) -> None:
-    """Train an ensemble, or one of the paper's baselines, in the simulator. Resumable."""
-    from model_store import ModelStore
+    """Train an ensemble, one of its baselines, or a planning network. Resumable."""
     from service.learning.training_run import Run
     from simulator_client.curriculum import Curriculum, papers_offline_scenario
     from simulator_client.machines import load_machines
     from simulator_client.sources import Runtimes, load_workflows
 
+    out = out or Path("raise-training", "models" if profile == "default" else profile)
+    work_dir = work_dir or Path("raise-training/checkpoints", profile)
+    runtimes, command = Runtimes(default_runtime, reference_speed), options.command_line()
+    if profile == "tfp-rl" or profile == "rl-np":
+        if dask:
+            raise InvalidInputError(
+                "conflicting_flags", f"{profile}'s workers share memory; use --workers, not --dask"
+            )
+        run_of_planner = plan_training.prepare(profile, changes, sources, machines, runtimes, seed)
+        out.mkdir(parents=True, exist_ok=True)
+        model = plan_training.train(profile, run_of_planner, local_workers, work_dir, command)
+        use = ["plan", "WORKFLOW", "--method", profile]
+        _publish(model, out, json, "share of the hypervolume", use)
+        return
+
     workers.require_extra()
     pool = load_machines(machines, output.remark) if machines else []
     named = load_workflows(
         sources or [],
-        Runtimes(default_runtime, reference_speed),
+        runtimes,
         output.remark,
         with_inputs=any(machine.bandwidth for machine in pool),
     )
     source: ScenarioSource = Curriculum([dag for _, dag in named], pool)
     if profile != "default" and not (named or pool):
         source = papers_offline_scenario
-    out = out or Path("raise-training", "models" if profile == "default" else profile)
-    work_dir = work_dir or Path("raise-training/checkpoints", profile)
-    command = options.command_line()
 
     if profile in PROFILES:
         run = Run(with_changes(PROFILES[profile], changes or []), source, seed, work_dir)
@@ -89,6 +106,13 @@ def train(
     out.mkdir(parents=True, exist_ok=True)
     with workers.dask_executor(dask, local_workers) as executor, output.progress() as show:
         model = learn(executor, show)
+    use = ["serve", "--policy", _POLICY_FLAGS.get(profile, profile)]
+    _publish(model, out, json, "mean flowtime over eft's", use)
+
+
+def _publish(model: "StoredModel", out: Path, json: bool, measure: str, use: list[str]) -> None:
+    from model_store import ModelStore
+
     store = ModelStore(out)
     manifest = store.publish(*model)
     folder = store.path(manifest.version)
@@ -96,6 +120,5 @@ def train(
         output.print_json({"path": str(folder), **manifest.model_dump(mode="json")})
     else:
         rows = [(name.replace("_", " "), f"{score:.4f}") for name, score in manifest.scores.items()]
-        output.print_table(("score", "mean flowtime over eft's"), rows)
-        flags = ["--policy", _POLICY_FLAGS.get(profile, profile), "--model", str(folder)]
-        print(f"Use it with: raise-scheduler serve {shlex.join(flags)}")
+        output.print_table(("score", measure), rows)
+        print(f"Use it with: raise-scheduler {shlex.join([*use, '--model', str(folder)])}")

@@ -5,12 +5,9 @@ from pathlib import Path
 from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec
 from service.planning.request import Rental
-from simulator_client.machines import _COLUMNS as MACHINE_COLUMNS
-from simulator_client.machines import _machines as machines_of
-from simulator_client.machines import _rows as machine_rows
+from simulator_client.machines import MACHINE_COLUMNS, machines_of, read_rows
 from simulator_client.reading import values
 from simulator_client.reading.errors import Remark, broken, naming
-from simulator_client.reading.text import read_text
 from simulator_client.traces.trace import REFERENCE_SPEED
 
 DEFAULT_INSTANCES = 4
@@ -47,16 +44,11 @@ def load_rentals(path: Path, instances: int, remark: Remark) -> list[Rental]:
         raise InvalidInputError("invalid_machines", f"--machines: there is no file {str(path)!r}")
     rentals = []
     with naming(path):
-        rows, ignored = machine_rows(read_text(path), _COLUMNS)
-        for number, (place, row) in enumerate(rows, 1):
+        for number, (place, row) in enumerate(read_rows(path, _COLUMNS, remark), 1):
             price = values.number(row.get("price_per_hour"), f"{place}: the price_per_hour")
             if price is None:
                 raise broken(f"{place} has no price_per_hour; give one for every machine")
             given = {key: value for key, value in row.items() if value not in (None, "")}
             filled = {"id": f"m{number}", "count": instances, **given}
             rentals += [Rental(machine, price) for machine in machines_of([(place, filled)])]
-    if ignored:
-        remark(
-            f"{path}: ignored {', '.join(map(repr, ignored))}; only {', '.join(_COLUMNS)} are read"
-        )
     return rentals

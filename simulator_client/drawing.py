@@ -9,20 +9,20 @@ from typing import Any
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 
-_IMAGE_ENDINGS = (".png", ".svg", ".pdf")
+IMAGE_ENDINGS = (".png", ".svg", ".pdf")
 _TYPES_COLOURED = 18
 
 
 def draw(dag: Dag, title: str, path: Path, with_critical_path: bool) -> None:
     """The file's ending picks the format."""
-    title = _printable(title)
+    title = printable(title)
     critical = critical_tasks(dag) if with_critical_path else []
     if path.suffix.lower() == ".dot":
         path.write_text(_graphviz(dag, title, critical), encoding="utf-8")
-    elif path.suffix.lower() in _IMAGE_ENDINGS:
+    elif path.suffix.lower() in IMAGE_ENDINGS:
         _plot(dag, title, critical, path)
     else:
-        endings = ", ".join((*_IMAGE_ENDINGS, ".dot"))
+        endings = ", ".join((*IMAGE_ENDINGS, ".dot"))
         raise InvalidInputError("unknown_image_format", f"{path} must end in one of {endings}")
 
 
@@ -52,7 +52,7 @@ def layout(dag: Dag) -> list[tuple[float, int]]:
     return list(zip(across, stages, strict=True))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
@@ -104,7 +104,7 @@ def _plot(dag: Dag, title: str, critical: list[int], path: Path) -> None:
             colour = mpl.colormaps["tab20"](2 * number % 20 + number // 10)
             across, down = zip(*points, strict=True)
             handles.append(axes.scatter(across, down, s=size, color=colour, zorder=3))
-            labels.append(f"{_printable(kind[-40:])} ({len(points):,})")
+            labels.append(f"{printable(kind[-40:])} ({len(points):,})")
         if len(critical) > 1:
             handles += axes.plot(*zip(*(places[t] for t in critical), strict=True), "k", zorder=2)
             labels.append("critical path")

@@ -11,13 +11,13 @@ from service.core.specs import MachineSpec
 from simulator_client.reading import values
 from simulator_client.reading.documents import parse_json, parse_yaml
 from simulator_client.reading.errors import Remark, broken, naming
-from simulator_client.reading.tables import column_named, parse_table
+from simulator_client.reading.tables import Columns, column_named, parse_table
 from simulator_client.reading.text import read_text
 
 PAPER_SPEEDS = (8.0, 16.0, 32.0, 48.0, 64.0, 96.0)
 MAX_MACHINES = 100_000
 
-_COLUMNS = {
+MACHINE_COLUMNS = {
     "id": ("id", "machine id", "machine", "name", "machine name", "host", "hostname"),
     "speed": ("speed",),
     "count": ("count", "quantity"),
@@ -55,20 +55,25 @@ def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
             "invalid_machines", f"--machines {source!r} is neither a file nor AxB, such as 6x4"
         )
     with naming(path):
-        rows, ignored = _rows(read_text(path))
-        machines = _machines(rows)
+        machines = machines_of(read_rows(path, MACHINE_COLUMNS, remark))
         declare_machines(Pool(), machines, None, 0.0)  # Refuses what the service would.
-    if ignored:
-        remark(
-            f"{path}: ignored {', '.join(map(repr, ignored))}; only {', '.join(_COLUMNS)} are read"
-        )
     return machines
 
 
-def _rows(text: str) -> tuple[_Rows, list[str]]:
+def read_rows(path: Path, columns: Columns, remark: Remark) -> _Rows:
+    """Each machine's place in the file, and its values under the names of `columns`."""
+    rows, ignored = _rows(read_text(path), columns)
+    if ignored:
+        remark(
+            f"{path}: ignored {', '.join(map(repr, ignored))}; only {', '.join(columns)} are read"
+        )
+    return rows
+
+
+def _rows(text: str, columns: Columns) -> tuple[_Rows, list[str]]:
     is_json = bool(_JSON_START.match(text))
     if not (is_json or _YAML_START.search(text)):
-        if table := parse_table(text, _COLUMNS, required="speed"):
+        if table := parse_table(text, columns, required="speed"):
             return table
         if ":" not in text:
             raise broken("no column is headed 'speed'; start with a row such as: id,speed")
@@ -87,7 +92,7 @@ def _rows(text: str) -> tuple[_Rows, list[str]]:
         values.refuse_split_numbers(record, place)
         row: dict[str, Any] = {}
         for key, value in record.items():
-            if (column := column_named(key, _COLUMNS)) is None:
+            if (column := column_named(key, columns)) is None:
                 ignored[key] = None
             elif column in row:
                 raise broken(f"{place} gives its {column} twice; keep one")
@@ -103,7 +108,7 @@ def _named(name: str, value: Any) -> dict[str, Any]:
     return {"id": name, **(value if isinstance(value, dict) else {"speed": value})}
 
 
-def _machines(rows: _Rows) -> list[MachineSpec]:
+def machines_of(rows: _Rows) -> list[MachineSpec]:
     machines: list[MachineSpec] = []
     for row_number, (place, row) in enumerate(rows, 1):
         name = values.optional_name(row.get("id"), f"{place}: the id") or f"m{row_number}"

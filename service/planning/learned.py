@@ -1,5 +1,6 @@
 """Planning with a trained network: roll-outs across the preferences trace the front."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +17,7 @@ from service.planning.rollouts import Rollouts
 from service.planning.search import Search
 from service.planning.settings import PlannerProfile, Screening
 
-_FEWEST_ROLLOUTS, _MOST_ROLLOUTS = 4, 96
-# A cautious guess at one decision's time, to size a batch that will end in time.
-_SECONDS_PER_DECISION = 1.5e-4
+_FIRST_BATCH, _LARGEST_BATCH = 16, 96
 
 
 @dataclass(frozen=True)
@@ -48,15 +47,25 @@ class Network:
             raise ModelError(f"the {name} model does not fit its settings: {error}") from error
 
     def __call__(self, search: Search) -> None:
-        problem, rng, spectrum = search.problem, search.rng, Spectrum(search.problem)
-        seconds_each = _SECONDS_PER_DECISION * problem.task_count
-        while not search.is_over:
-            in_time = max(_FEWEST_ROLLOUTS, search.seconds_left / seconds_each)
-            count = int(min(_MOST_ROLLOUTS, search.evaluations_left, in_time))
-            preferences = spectrum.at((np.arange(count) + rng.random()) / count)
-            queues = jittered_orders(problem, count, rng)
-            rollouts = Rollouts(problem, preferences, self.screening, queues)
-            for _ in rollouts.play(self.agents, rng, explore=False):
-                if search.seconds_left <= 0:
-                    return
-            search.submit(rollouts.drafts.order, rollouts.drafts.machines)
+        """Larger batches are cheaper by the roll-out, but one that is cut short yields nothing."""
+        spectrum, count = Spectrum(search.problem), _FIRST_BATCH
+        while not search.is_over and count >= 1:
+            count, started = min(count, search.evaluations_left), time.monotonic()
+            if not self._play_batch(search, spectrum, count):
+                return
+            batches_left = search.seconds_left / max(time.monotonic() - started, 1e-6)
+            count = int(min(_LARGEST_BATCH, 0.8 * count * batches_left))
+
+    def _play_batch(self, search: Search, spectrum: Spectrum, count: int) -> bool:
+        problem, rng, seconds = search.problem, search.rng, search.seconds_left
+        started = time.monotonic()
+        preferences = spectrum.at((np.arange(count) + rng.random()) / count)
+        rollouts = Rollouts(
+            problem, preferences, self.screening, jittered_orders(problem, count, rng)
+        )
+        for done, _ in enumerate(rollouts.play(self.agents, rng, explore=False), 1):
+            # Far behind, it gives up early, which leaves the time to the next method.
+            if time.monotonic() > started + seconds * min(1, 0.3 + 1.5 * done / problem.task_count):
+                return False
+        search.submit(rollouts.drafts.order, rollouts.drafts.machines)
+        return True

@@ -3,6 +3,7 @@
 import numpy as np
 
 from service.planning.annealing import DRAWS, anneal
+from service.planning.front import hypervolume
 from service.planning.greedy import extremes, list_schedule
 from service.planning.orders import jittered_orders
 from service.planning.search import Search
@@ -13,24 +14,48 @@ _WORK_PER_WALK = 1_000_000
 _WORK_PER_REFIT = 1_000_000
 _STEPS_PER_TASK = 60
 _MOST_REFITS = 64
+_FLEET_SIZES = 32
 
 
 def local_search(search: Search) -> None:
     problem = search.problem
-    search.submit(*extremes(problem))
     size = problem.task_count + len(problem.parents)
     steps = min(_STEPS_PER_TASK * problem.task_count, _WORK_PER_WALK // size)
+    steps = min(steps, max(50, search.max_evaluations // 50))
     refits = min(_MOST_REFITS, max(1, _WORK_PER_REFIT // (size * problem.machine_count)))
-    rounds = 0
+    search.submit(*extremes(problem))
+    _sweep_fleets(search, refits)
+
+    # Whichever move has lately added more to the front gets more of the turns.
+    moves, gains = ((_refit, refits), (_walk, steps)), np.full(2, 1e-9)
     while not search.is_over:
-        # Fleets pay first, and are soon exhausted.
-        if rounds < 8 or rounds % 3 == 0:
-            _refit(search, min(refits, search.evaluations_left))
-        if not search.is_over:
-            _walk(
-                search, min(steps, search.evaluations_left, max(50, search.max_evaluations // 50))
-            )
-        rounds += 1
+        refit_odds = np.clip(gains[0] / gains.sum(), 0.15, 0.7)
+        chosen = int(search.rng.random() > refit_odds)
+        (move, count), before = moves[chosen], search.front.points
+        move(search, min(count, search.evaluations_left))
+        after, gain = search.front.points, 0.0
+        if after is not before:
+            gain = max(0.0, hypervolume(after, after) - hypervolume(before, after))
+        gains[chosen] += 0.1 * (gain + 1e-12 - gains[chosen])
+
+
+def _sweep_fleets(search: Search, batch: int) -> None:
+    """HEFT on the best 1, 2, 3... machines: best for the money, and then simply fastest."""
+    problem = search.problem
+    price_of_work = problem.price_per_second / problem.speed
+    rankings = (
+        np.lexsort([-problem.speed, price_of_work]),
+        np.argsort(-problem.speed, kind="stable"),
+    )
+    sizes = np.unique(np.geomspace(1, problem.machine_count, _FLEET_SIZES).round())
+    fleets = np.vstack([np.argsort(ranking) < sizes[:, None] for ranking in rankings])
+    fleets = fleets[: search.evaluations_left]
+    for first in range(0, len(fleets), batch):
+        if search.is_over:
+            return
+        some = fleets[first : first + batch]
+        orders = np.tile(problem.most_urgent_first, (len(some), 1))
+        search.submit(orders, list_schedule(problem, orders, some, np.zeros(len(some))))
 
 
 def _refit(search: Search, count: int) -> None:

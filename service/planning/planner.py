@@ -32,15 +32,17 @@ class _Allowance(NamedTuple):
     # Times tasks squared times machines, this many evaluations are enough. So a small problem
     # is answered at once, and only a large one takes the whole time limit.
     effort: float
+    # About what its first schedules take, for each task. With less, it would only waste its share.
+    seconds_per_task: float = 0
 
 
 _ALLOWANCES: dict[MethodName, _Allowance] = {
-    "moheft": _Allowance(1, 10),
-    "tfp-rl": _Allowance(2, 0.25),
-    "rl-np": _Allowance(2, 0.25),
-    "nsga2": _Allowance(2, 5),
-    "ecmsmoo": _Allowance(2, 5),
-    "local-search": _Allowance(7, 500),
+    "moheft": _Allowance(1, 10, 7e-4),
+    "tfp-rl": _Allowance(1, 0.25, 4e-3),
+    "rl-np": _Allowance(1, 0.25, 4e-3),
+    "nsga2": _Allowance(1, 5),
+    "ecmsmoo": _Allowance(1, 5),
+    "local-search": _Allowance(20, 500),
 }
 _FEWEST_EVALUATIONS = 16
 
@@ -60,7 +62,9 @@ class Planner:
             dag = Dag([TaskSpec("a", 1.0), TaskSpec("b", 1.0, parents=("a",))])
             problem = build_problem(dag, [Rental(MachineSpec("m", 1.0), 1.0)], 1.0)
             rng = np.random.default_rng(0)
-            self._methods[name](Search(name, problem, Front(problem), rng, np.inf, 100))
+            self._methods[name](
+                Search(name, problem, Front(problem), rng, np.inf, _enough(name, problem))
+            )
             extremes(problem)
             self._warm.add(name)
 
@@ -83,22 +87,26 @@ class Planner:
         self.prepare(methods)
         names = [name for name in METHOD_NAMES if name in methods]
         front, runs, ends_at = Front(problem), [], time.monotonic() + time_limit
-        size = problem.task_count**2 * problem.machine_count
         for position, name in enumerate(names):
-            share, effort = _ALLOWANCES[name]
+            share, _, seconds_per_task = _ALLOWANCES[name]
             share /= sum(_ALLOWANCES[later].share for later in names[position:])
-            enough = max_evaluations or max(_FEWEST_EVALUATIONS, int(effort * size))
-            rng = np.random.default_rng([seed, METHOD_NAMES.index(name)])
             started = time.monotonic()
-            search = Search(
-                name, problem, front, rng, started + share * (ends_at - started), enough
-            )
+            left = ends_at - started
+            turn = max(share * left, min(left / 2, seconds_per_task * problem.task_count))
+            enough = max_evaluations or _enough(name, problem)
+            rng = np.random.default_rng([seed, METHOD_NAMES.index(name)])
+            search = Search(name, problem, front, rng, started + turn, enough)
             self._methods[name](search)
             seconds = time.monotonic() - started
             runs.append(MethodRun(method=name, evaluations=search.evaluations, seconds=seconds))
         if not front:
             Search(FALLBACK, problem, front, rng, ends_at, 2).submit(*extremes(problem))
         return front, runs
+
+
+def _enough(name: MethodName, problem: Problem) -> int:
+    size = problem.task_count**2 * problem.machine_count
+    return max(_FEWEST_EVALUATIONS, int(_ALLOWANCES[name].effort * size))
 
 
 def _load(name: MethodName) -> Method:

@@ -12,7 +12,7 @@ NetworkName = Literal["tfp-rl", "rl-np"]
 MethodName = Literal["moheft", NetworkName, "nsga2", "ecmsmoo", "local-search"]
 NETWORK_NAMES: tuple[NetworkName, ...] = get_args(NetworkName)
 METHOD_NAMES: tuple[MethodName, ...] = get_args(MethodName)
-DEFAULT_METHODS: tuple[MethodName, ...] = ("moheft", "tfp-rl", "local-search")
+DEFAULT_METHODS: tuple[MethodName, ...] = ("moheft", "local-search")
 
 DEFAULT_BILLING_UNIT = 3600.0
 DEFAULT_TIME_LIMIT = 3.0

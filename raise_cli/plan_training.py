@@ -1,0 +1,49 @@
+"""`train` for the planning networks."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from raise_cli import output
+from service.learning.settings import with_changes
+from service.planning.request import NetworkName, PlanRequest
+from service.planning.settings import PLANNER_PROFILES
+
+if TYPE_CHECKING:
+    from model_store import StoredModel
+    from service.planning.a3c import PlannerRun
+    from simulator_client.sources import Runtimes
+
+
+def prepare(
+    name: NetworkName,
+    changes: list[str] | None,
+    sources: list[str] | None,
+    machines: str | None,
+    runtimes: "Runtimes",
+    seed: int,
+) -> "PlannerRun":
+    """Refuses bad input before anything is written."""
+    from simulator_client.catalogue import load_rentals, paper_catalogue
+    from simulator_client.planning_curriculum import PlanningCurriculum
+    from simulator_client.sources import load_workflows
+
+    profile = with_changes(PLANNER_PROFILES[name], changes or [])
+    rentals = load_rentals(Path(machines), 1, output.remark) if machines else []
+    named = load_workflows(sources or [], runtimes, output.remark, with_inputs=True)
+    dags = [dag for _, dag in named]
+    for tasks in [dag.specs for dag in dags]:
+        PlanRequest(tasks, tuple(rentals or paper_catalogue())).checked_dag()
+
+    from service.planning.a3c import PlannerRun
+
+    return PlannerRun(profile, PlanningCurriculum(dags, rentals), seed)
+
+
+def train(
+    name: NetworkName, run: "PlannerRun", workers: int | None, work_dir: Path, command: str
+) -> "StoredModel":
+    from service.planning.training import train_network
+
+    with output.progress() as show:
+        return train_network(name, run, workers or os.cpu_count() or 1, work_dir, command, show)

@@ -1,0 +1,205 @@
+"""`plan`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from raise_cli import options, output
+from service.core.errors import InvalidInputError
+from service.planning.request import (
+    DEFAULT_BILLING_UNIT,
+    DEFAULT_METHODS,
+    DEFAULT_TIME_LIMIT,
+    MAX_MACHINES,
+    MAX_PLANS,
+    METHOD_NAMES,
+    NETWORK_NAMES,
+    MethodName,
+    PlanRequest,
+    Rental,
+)
+from simulator_client.traces.trace import REFERENCE_SPEED
+
+if TYPE_CHECKING:
+    from service.planning.answer import Plan, PlanAnswer
+    from service.planning.planner import Planner
+
+_PLANS_IN_A_TABLE = 20
+_TYPES_SHOWN = 6
+
+
+def plan(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="WORKFLOW", help="A workflow file, or a shape such as montage:50."),
+    ],
+    machines: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Machines with a speed and a price_per_hour.  [default: six EC2 types]",
+        ),
+    ] = None,
+    instances: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=MAX_MACHINES,
+            help="How many of each type may be leased, where no count says.  "
+            "[default: 4, or 1 with --machines]",
+        ),
+    ] = None,
+    billing_unit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Leases are rounded up to a multiple of this.")
+    ] = DEFAULT_BILLING_UNIT,
+    deadline: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Choose the cheapest plan within it.")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="MONEY", help="Choose the fastest plan within it.")
+    ] = None,
+    methods: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--method",
+            metavar="METHOD",
+            help=f"{', '.join(METHOD_NAMES)}. Repeatable.  [default: {', '.join(DEFAULT_METHODS)}]",
+        ),
+    ] = None,
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For the search. The methods share it.")
+    ] = DEFAULT_TIME_LIMIT,
+    max_evaluations: Annotated[
+        int | None, typer.Option(min=1, help="Schedules that each method may score.")
+    ] = None,
+    max_plans: Annotated[
+        int, typer.Option(min=1, max=MAX_PLANS, help="A longer front is thinned to this many.")
+    ] = _PLANS_IN_A_TABLE,
+    model: Annotated[
+        Path | None, typer.Option(help="A folder that `train` wrote for tfp-rl or rl-np.")
+    ] = None,
+    draw: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="IMAGE", help="Draw the front and a Gantt chart to a .png, .svg or .pdf."
+        ),
+    ] = None,
+    default_runtime: options.DefaultRuntime = None,
+    reference_speed: options.ReferenceSpeed = REFERENCE_SPEED,
+    seed: Annotated[int, typer.Option(min=0, help="Decides all that is random.")] = 0,
+    json: options.Json = False,
+) -> None:
+    """Find the trade-offs between makespan and cost for a workflow on rented machines."""
+    from simulator_client import catalogue, plan_drawing
+    from simulator_client.sources import Runtimes, load_workflows
+
+    if Path(source).is_dir():
+        raise InvalidInputError("one_workflow", f"{source} is a folder; plan takes one workflow")
+    if draw:
+        plan_drawing.check_can_draw(draw)
+    runtimes = Runtimes(default_runtime, reference_speed)
+    [(name, dag)] = load_workflows([source], runtimes, output.remark, with_inputs=True)
+    if machines:
+        rentals = catalogue.load_rentals(machines, instances or 1, output.remark)
+    else:
+        rentals = catalogue.paper_catalogue(instances or catalogue.DEFAULT_INSTANCES)
+    request = PlanRequest(
+        tasks=dag.specs,
+        rentals=tuple(rentals),
+        billing_unit=billing_unit,
+        methods=tuple(map(_method, methods)) if methods else DEFAULT_METHODS,
+        time_limit=time_limit,
+        max_evaluations=max_evaluations,
+        max_plans=max_plans,
+        deadline=deadline,
+        budget=budget,
+        seed=seed,
+    )
+    request.checked_dag()
+    planner = _planner(request, model)
+    output.remark(
+        f"Planning {len(dag):,} tasks on {len(rentals)} machines for up to {time_limit:g} s"
+    )
+    answer = planner.plan(request)
+
+    if json:
+        output.print_json({**answer.model_dump(), "machines": [each.as_json() for each in rentals]})
+    else:
+        _print(answer, rentals)
+    if draw:
+        plan_drawing.draw_plans(request, answer, name, draw)
+
+
+def _method(name: str) -> MethodName:
+    for known in METHOD_NAMES:
+        if known == name.lower():
+            return known
+    raise InvalidInputError(
+        "unknown_method", f"--method {name!r} is unknown; use one of {', '.join(METHOD_NAMES)}"
+    )
+
+
+def _planner(request: PlanRequest, model: Path | None) -> "Planner":
+    from service.planning.learned import Network
+    from service.planning.planner import Planner
+
+    if model is None:
+        return Planner()
+    networks = [name for name in NETWORK_NAMES if name in request.methods]
+    if len(networks) != 1:
+        raise InvalidInputError(
+            "conflicting_flags", "--model needs exactly one of tfp-rl and rl-np among the methods"
+        )
+    return Planner({networks[0]: Network.load(networks[0], model)})
+
+
+def _print(answer: "PlanAnswer", rentals: list[Rental]) -> None:
+    choice, types = answer.choice, _types(rentals)
+    output.print_table(
+        ("plan", "makespan (s)", "cost", "method", "machines"),
+        [
+            (
+                f"{index}{' *' if choice and index == choice.index else ''}",
+                f"{each.makespan:,.2f}",
+                f"{each.cost:,.6g}",
+                each.method,
+                _fleet(each, types),
+            )
+            for index, each in enumerate(answer.plans)
+        ],
+    )
+    if choice is None:
+        return
+    chosen = answer.plans[choice.index]
+    result = (
+        f"plan {choice.index}, which takes {chosen.makespan:,.2f} s and costs {chosen.cost:,.6g}"
+    )
+    if choice.met:
+        print(f"Chosen: {result}.")
+    else:
+        misses = [f"{choice.over_deadline:,.6g} s over the deadline"] * bool(choice.over_deadline)
+        misses += [f"{choice.over_budget:,.6g} over the budget"] * bool(choice.over_budget)
+        print(f"No plan found fits. The closest is {result}: {' and '.join(misses)}.")
+
+
+def _types(rentals: list[Rental]) -> dict[str, str]:
+    """Each machine's type: `big` for `big-1` and `big-2`, if they are alike."""
+    kinds: dict[tuple[object, ...], list[str]] = {}
+    for rental in rentals:
+        machine = rental.machine
+        key = (machine.id.rpartition("-")[0], machine.speed, rental.price_per_hour)
+        kinds.setdefault(key, []).append(machine.id)
+    return {
+        each: str(stem) if stem and len(ids) > 1 else each
+        for (stem, *_), ids in kinds.items()
+        for each in ids
+    }
+
+
+def _fleet(chosen: "Plan", types: dict[str, str]) -> str:
+    used = {assignment.machine_id for assignment in chosen.assignments}
+    counts = Counter(kind for machine_id, kind in types.items() if machine_id in used)
+    parts = [f"{count} {kind}" for kind, count in counts.items()]
+    return ", ".join(parts) if len(parts) <= _TYPES_SHOWN else f"{len(used)} machines"

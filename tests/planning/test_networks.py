@@ -1,0 +1,111 @@
+import subprocess
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from model_store import SHIPPED_MODELS, ModelError, read_model
+from service.core.errors import ConflictError
+from service.learning.checkpoints import Checkpoint
+from service.learning.settings import with_changes
+from service.planning import a3c, actor_critic
+from service.planning.agents import Agents, Shortlist
+from service.planning.front import Front, hypervolume
+from service.planning.learned import Network
+from service.planning.networks import Agent
+from service.planning.preferences import Spectrum
+from service.planning.request import NETWORK_NAMES
+from service.planning.rollouts import Rollouts, non_dominated
+from service.planning.search import Search
+from service.planning.settings import PLANNER_PROFILES, Screening
+from simulator_client.planning_curriculum import PlanningCurriculum
+from support.processes import COMMAND, has_ended, wait_for
+
+
+def problem_of(size, seed=7):
+    return PlanningCurriculum()(np.random.default_rng(seed), size)
+
+
+@pytest.mark.parametrize("name", NETWORK_NAMES)
+def test_numpy_scores_what_torch_does_and_every_weight_learns(name, monkeypatch):
+    profile = with_changes(PLANNER_PROFILES[name], ["training.rollouts=2"])
+    agent, seen = Agent.untrained(profile.architecture, 0), []
+    shortlist = Agents.shortlist
+    monkeypatch.setattr(Agents, "shortlist", lambda *a: seen.append(shortlist(*a)) or seen[-1])
+    episodes = actor_critic.play(agent, problem_of(15), profile, np.random.default_rng(0))
+
+    expected = actor_critic.final_scores(agent, episodes).detach().numpy()
+    for step, (slots, is_real, scores) in enumerate(seen):
+        ours, theirs = scores[:, is_real], expected[:, step, :, : slots.shape[1]][:, is_real]
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    actor_critic.loss(agent, episodes, profile.training).backward()
+    assert all(torch.any(weight.grad != 0) for weight in agent.parameters())
+
+
+def test_pareto_selection_keeps_what_neither_sub_agent_can_better():
+    time, cost = [3, 2, 1, 1, 2, 9], [1, 2, 3, 2, 2, 9]
+    is_real = np.array([[True] * 5 + [False]])
+    shortlist = Shortlist(np.arange(6)[None], is_real, np.array([[time], [cost]], np.float32))
+    assert non_dominated(shortlist).tolist() == [[True, True, True, False, True, False]]
+
+
+def test_without_screening_the_pointer_reads_every_distinct_pair():
+    problem = problem_of(12)
+    everything = Screening(ready_tasks=1000, pairs=1000, drop_dominated=False)
+    preferences = Spectrum(problem).at(np.array([0.5]))
+    rollouts = Rollouts(problem, preferences, everything, problem.most_urgent_first[None].copy())
+    first = next(rollouts.play(Network.load("tfp-rl").agents, np.random.default_rng(0), False))
+    roots, kinds = (np.diff(problem.parent_offsets) == 0).sum(), (problem.twin < 0).sum()
+    assert first.counts.tolist() == [roots * kinds]
+
+
+@pytest.mark.parametrize("name", NETWORK_NAMES)
+def test_the_shipped_network_beats_its_untrained_self(name):
+    manifest, profile = read_model(SHIPPED_MODELS / name).manifest, PLANNER_PROFILES[name]
+    assert manifest.command.startswith(f"raise-scheduler train --profile {name} ")
+    assert manifest.settings == profile.model_dump()
+    blank = Agent.untrained(profile.architecture, manifest.seed).weights()
+    networks = Network.load(name), Network(Agents(profile.architecture, blank), profile.screening)
+    margins = []
+    for problem in (problem_of(40, seed) for seed in range(3)):
+        fronts = Front(problem), Front(problem)
+        for network, front in zip(networks, fronts, strict=True):
+            network(Search(name, problem, front, np.random.default_rng(0), np.inf, 16))
+        both = np.vstack([front.points for front in fronts])
+        margins.append(hypervolume(fronts[0].points, both) - hypervolume(fronts[1].points, both))
+    assert min(margins) > 0
+    assert np.mean(margins) > 0.1
+
+
+def test_a_model_of_another_kind_is_refused():
+    with pytest.raises(ModelError, match="needs 'tfp-rl'"):
+        Network.load("tfp-rl", SHIPPED_MODELS / "rl-np")
+
+
+def test_killed_training_leaves_no_worker_and_resumes(tmp_path, run_in_process):
+    sizes = [f"architecture.{layer}_hidden=8" for layer in ("pointer", "fusion", "attention")]
+    amounts = ["fewest_tasks=8", "most_tasks=12", "validation_workflows=4", "updates=40"]
+    changes = [f"--set={each}" for each in sizes + [f"training.{each}" for each in amounts]]
+    flags = ["train", "--profile=tfp-rl", f"--work-dir={tmp_path}", f"--out={tmp_path}", *changes]
+    path = tmp_path / a3c.CHECKPOINT_NAME
+
+    with subprocess.Popen([*COMMAND, *flags, "--workers=2"], stderr=subprocess.DEVNULL) as training:
+        wait_for(lambda: path.exists() and Checkpoint.load(path).notes["updates"], "a checkpoint")
+        workers = psutil.Process(training.pid).children()
+        training.kill()
+    wait_for(lambda: all(map(has_ended, workers)), "the workers to end")
+    # A mark in Adam's counts shows that the next run went on from this checkpoint.
+    checkpoint = Checkpoint.load(path)
+    steps = checkpoint.groups["step"]
+    checkpoint.groups["step"] = {name: np.array(count + 1000) for name, count in steps.items()}
+    checkpoint.save(path)
+
+    manifest = run_in_process(*flags, "--workers=1", "--json")
+    assert manifest["scores"]["validation_trained"] > manifest["scores"]["validation_untrained"]
+    groups, notes = Checkpoint.load(path)
+    assert notes["updates"] == 40
+    assert all(1030 <= count <= 1050 for count in groups["step"].values())
+    assert Network.load("tfp-rl", tmp_path).agents.sizes.fusion_hidden == 8
+    with pytest.raises(ConflictError, match="another --work-dir"):
+        run_in_process(*flags, "--seed=1")

@@ -1,0 +1,86 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from plan_checks import check_answer
+
+from service.core.errors import InvalidInputError
+from simulator_client.traces.loading import read_trace
+
+SAMPLES = sorted((Path(__file__).parents[1] / "files" / "samples").iterdir())
+QUICK = ("--max-evaluations", 40, "--time-limit", 60)
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
+def test_every_format_is_planned_with_its_bytes(run_in_process, path):
+    answer = run_in_process("plan", path, "--billing-unit", 1, *QUICK, "--json")
+    trace = read_trace(path)
+    tasks = [
+        {
+            "id": task.id,
+            "workload": 16 * task.workload,
+            "parents": task.parents,
+            "inputs": [
+                {"task_id": p, "size": trace.edge_bytes.get((p, task.id), 0)} for p in task.parents
+            ],
+        }
+        for task in trace.dag.specs
+    ]
+    assert len(answer["machines"]) == 24
+    check_answer({"tasks": tasks, "machines": answer["machines"], "billing_unit": 1}, answer)
+
+
+def test_the_table_and_the_picture_show_the_chosen_plan(run_in_process, tmp_path):
+    image = tmp_path / "plan.svg"
+    printed = run_in_process("plan", "montage:12", "--budget", 0.06, "--draw", image, *QUICK)
+    [chosen] = [line.split() for line in printed.splitlines() if "*" in line]
+    assert (chosen[3], *chosen[-2:]) == ("0.06", "1", "m1.small")
+    assert f"Chosen: plan {chosen[0]}," in printed
+    for words in (f"Plan {chosen[0]}:", "m1.small-", "mProjectPP", "budget"):
+        assert words in image.read_text()
+    assert "0.05 over the budget" in run_in_process("plan", "montage:12", "--budget", 0.01, *QUICK)
+
+
+def test_a_machines_file_gives_prices_and_counts(run_in_process, tmp_path):
+    path = tmp_path / "machines.csv"
+    path.write_text("name,speed,Price per hour,count\nslow,16,0.1,1\nfast,64,0.5,\n")
+    flags = ["--machines", path, "--instances", 2, "--method", "moheft", "--json"]
+    answer = run_in_process("plan", "montage:12", *flags)
+    prices = {machine["id"]: machine["price_per_hour"] for machine in answer["machines"]}
+    assert prices == {"slow": 0.1, "fast-1": 0.5, "fast-2": 0.5}
+    assert answer["plans"][-1]["cost"] == 0.1
+
+    path.write_text("name,speed\nslow,16\n")
+    with pytest.raises(InvalidInputError, match="line 2 has no price_per_hour"):
+        run_in_process("plan", "montage:12", *flags)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("montage:12 --deadline nan", "deadline is nan"),
+        ("montage:12 --billing-unit 0", "billing_unit is 0"),
+        ("montage:12 --time-limit -1", "time_limit is -1"),
+        ("montage:12 --method best", "--method 'best'"),
+        ("montage:12 --draw plan.gif", "must end in"),
+        ("montage:12 --method moheft --model .", "--model needs"),
+        ("montage:12 --machines 6x4", "no file '6x4'"),
+        ("montage:2001", "at most 2,000"),
+        (".", "is a folder"),
+    ],
+)
+def test_bad_input_is_named(run_in_process, arguments, words):
+    with pytest.raises(InvalidInputError, match=words):
+        run_in_process("plan", *arguments.split())
+
+
+def test_planning_loads_no_torch_and_the_server_no_planner():
+    script = """
+import sys, raise_cli.main, service.api.app
+assert not {"torch", "pymoo", "service.planning.planner"} & set(sys.modules)
+raise_cli.main.app(["plan", "montage:9", "--method=tfp-rl"], standalone_mode=False)
+assert "torch" not in sys.modules
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

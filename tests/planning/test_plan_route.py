@@ -1,0 +1,110 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from fastapi.testclient import TestClient
+from plan_checks import check_answer, random_body
+
+from service.api import plan_queue
+from service.api.app import create_app
+from service.api.plan_routes import MAX_PLAN_BYTES
+from service.settings import Settings
+from support.processes import has_ended, metric, post, wait_for
+
+BODY = {**random_body(0, 4, 2), "methods": ["moheft"]}
+TASK, MACHINE = {"id": "a", "workload": 1}, {"id": "m", "speed": 1, "price_per_hour": 1}
+
+
+def planner_of(pid=None):
+    [child] = [
+        each
+        for each in psutil.Process(pid).children()
+        if not has_ended(each) and "service.planning.worker" in each.cmdline()
+    ]
+    return child
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    settings = Settings(data_dir=tmp_path_factory.mktemp("data"), learner="off", policy="eft")
+    with TestClient(create_app(settings)) as client:
+        yield client
+
+
+def test_the_default_answers_with_checked_plans(client):
+    body = {**random_body(1, 6, 3), "deadline": 1e6}
+    body["tasks"][0]["inputs"].append({"size": 1e9, "machine_id": "é/#\n"})
+    answer = post(client, "/plan?pool=any", **body)
+    check_answer(body, answer)
+    assert [each["method"] for each in answer["searches"]] == ["moheft", "local-search"]
+    assert answer["choice"]["index"] == len(answer["plans"]) - 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"tasks": []}, "tasks"),
+        ({"tasks": [{**TASK, "parents": ["a"]}]}, "cycle"),
+        ({"tasks": [{**TASK, "slots": 2}]}, "task 'a' needs 2 slots"),
+        ({"tasks": [{**TASK, "labels": ["gpu"]}]}, "candidates of task 'a'"),
+        ({"tasks": [{"id": str(n)} for n in range(2001)]}, "tasks: List should have at most 2000"),
+        ({"tasks": [TASK, {"id": "b", "parents": ["a"] * 20_001}]}, "at most 20,000"),
+        ({"machines": [MACHINE, MACHINE]}, "duplicate machine id 'm'"),
+        ({"machines": [{"id": "m", "speed": 1}]}, "machines[0].price_per_hour"),
+        ({"billing_unit": 0}, "billing_unit"),
+        ({"time_limit": 61}, "time_limit"),
+        ({"methods": ["best"]}, "methods[0]"),
+        ({"dead_line": 1}, "dead_line: unknown field"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_named(client, changes, words):
+    response = client.post("/plan", json={**BODY, **changes})
+    assert response.status_code == 422
+    assert words in response.json()["detail"]
+
+
+def test_a_large_body_is_refused_whether_or_not_its_length_is_declared(client):
+    data = json.dumps(BODY).encode() + b" " * MAX_PLAN_BYTES
+    for content in (data, iter([data])):
+        response = client.post("/plan", content=content)
+        assert (response.status_code, response.json()["code"]) == (413, "body_too_large")
+
+
+def test_a_full_queue_refuses_while_assign_answers(client):
+    post(client, "/plan", **BODY)
+    post(client, "/machines", machines=[{"id": "m", "speed": 1}])
+    child = planner_of()
+    with ThreadPoolExecutor(plan_queue.MAX_PENDING) as threads:
+        child.suspend()
+        try:
+            waiting = [threads.submit(post, client, "/plan", **BODY) for _ in range(4)]
+            wait_for(lambda: metric(client, "raise_pending_plans") == 4, "a full queue")
+            refusal = client.post("/plan", json=BODY)
+            assignment = post(client, "/assign", task_id="t", task={"workload": 1})
+        finally:
+            child.resume()
+    assert (refusal.status_code, refusal.json()["code"]) == (503, "planner_busy")
+    assert refusal.headers["Retry-After"]
+    assert assignment["machine_id"] == "m"
+    for each in waiting:
+        check_answer(BODY, each.result())
+
+
+@pytest.mark.parametrize("mishap", ["kill", "suspend"])
+def test_a_dead_or_hung_planner_is_replaced(client, monkeypatch, mishap):
+    post(client, "/plan", **BODY)
+    child = planner_of()
+    getattr(child, mishap)()
+    monkeypatch.setattr(plan_queue, "GRACE_SECONDS", 0.1)
+    check_answer(BODY, post(client, "/plan", **BODY, time_limit=60))
+    assert has_ended(child)
+
+
+def test_the_planner_ends_with_a_killed_server(start_server):
+    server = start_server("--policy", "eft", "--learner", "off")
+    check_answer(BODY, server.post("/plan", **BODY))
+    child = planner_of(server.process.pid)
+    server.kill()
+    wait_for(lambda: has_ended(child), "the planner to end")
