@@ -10,6 +10,7 @@ from raise_cli import options, output
 from service.core.errors import InvalidInputError
 from service.planning.request import (
     DEFAULT_BILLING_UNIT,
+    DEFAULT_MAX_PLANS,
     DEFAULT_METHODS,
     DEFAULT_TIME_LIMIT,
     MAX_MACHINES,
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from service.planning.answer import Plan, PlanAnswer
     from service.planning.planner import Planner
 
-_PLANS_IN_A_TABLE = 20
 _TYPES_SHOWN = 6
 
 
@@ -76,7 +76,7 @@ def plan(
     ] = None,
     max_plans: Annotated[
         int, typer.Option(min=1, max=MAX_PLANS, help="A longer front is thinned to this many.")
-    ] = _PLANS_IN_A_TABLE,
+    ] = DEFAULT_MAX_PLANS,
     model: Annotated[
         Path | None, typer.Option(help="A folder that `train` wrote for tfp-rl or rl-np.")
     ] = None,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from service.core.errors import UnavailableError
@@ -78,8 +79,8 @@ class PlanQueue:
     def __init__(self) -> None:
         self.pending = 0
         self._turn = asyncio.Lock()
-        # A cancelled request gives up its turn while its thread still waits for the child.
-        self._talking = threading.Lock()
+        # One thread, which lasts: on Linux the child ends with the thread that started it.
+        self._thread = ThreadPoolExecutor(1, "planner")
         self._starting = threading.Lock()
         self._child: _Child | None = None
         self._closed = False
@@ -98,26 +99,28 @@ class PlanQueue:
         self.pending += 1
         try:
             async with self._turn:
-                return b"" if await is_abandoned() else await asyncio.to_thread(self._ask, request)
+                if await is_abandoned():
+                    return b""
+                return await asyncio.wrap_future(self._thread.submit(self._ask, request))
         finally:
             self.pending -= 1
 
     def close(self) -> None:
         self._closed = True
         self._stop_child()
+        self._thread.shutdown()
 
     def _ask(self, request: PlanRequest) -> bytes:
-        with self._talking:
-            for _ in range(_ATTEMPTS):
-                with self._starting:
-                    if self._closed:
-                        break
-                    child = self._child = self._child or _Child()
-                if answer := child.plan(request):
-                    return answer
-                if not self._closed:
-                    logger.warning("the planner died or hung; another will take its place")
-                self._stop_child()
+        for _ in range(_ATTEMPTS):
+            with self._starting:
+                if self._closed:
+                    break
+                child = self._child = self._child or _Child()
+            if answer := child.plan(request):
+                return answer
+            if not self._closed:
+                logger.warning("the planner died or hung; another will take its place")
+            self._stop_child()
         raise UnavailableError(
             "planner_failed", "the planner stopped before it answered; the service's log says why"
         )

@@ -17,6 +17,11 @@ _MOST_FINDS = 32
 _SLOPE = 0.15
 _CLEARLY_LESS = 1 - 1e-9
 
+# One task, or all of one machine's, goes to any machine or to one in use. Two tasks swap machines.
+# A task moves in the order. Each kind is listed as many times as it happens in a hundred.
+_TO_ANY, _TO_USED, _REORDER_TO_USED, _SWAP, _REORDER, _ALL_TO_USED, _ALL_TO_ANY = range(7)
+_MOVES = np.repeat(np.arange(7), [10, 20, 15, 25, 23, 4, 3])
+
 
 class Finds(NamedTuple):
     points: Doubles
@@ -103,27 +108,29 @@ def _note(
 def _change(problem: Problem, order: Ints, machines: Ints, draw: Doubles) -> bool:
     """Whether it changed anything."""
     count, machine_count = problem.run_time.shape
-    kind, at, other_at = draw[0], int(draw[1] * count), int(draw[2] * count)
-    if 0.45 <= kind < 0.7:  # Neighbours in the order are the likeliest to fit each other's place.
+    move, at, other_at = (
+        _MOVES[int(draw[0] * len(_MOVES))],
+        int(draw[1] * count),
+        int(draw[2] * count),
+    )
+    if move == _SWAP:  # Neighbours in the order are the likeliest to fit each other's place.
         other_at = min(count - 1, max(0, at + int((2 * draw[2] - 1) ** 3 * count)))
     task, other = order[at], order[other_at]
     old, new = machines[task], machines[other]
-    if kind < 0.1 or kind >= 0.97:
+    if move in (_TO_ANY, _ALL_TO_ANY):
         new = int(draw[2] * machine_count)
-    if 0.3 <= kind < 0.45 or 0.7 <= kind < 0.93:
-        moved = _reorder(problem, order, at, draw[3])
-        if kind >= 0.7 or old == new or problem.run_time[task, new] == np.inf:
-            return moved
-    if old == new or problem.run_time[task, new] == np.inf:
-        return False
+    reordered = move in (_REORDER, _REORDER_TO_USED) and _reorder(problem, order, at, draw[3])
+    if move == _REORDER or old == new or problem.run_time[task, new] == np.inf:
+        return reordered
 
-    if kind >= 0.93:  # Two machines trade all their tasks, or one takes over the other's.
+    if move in (_ALL_TO_ANY, _ALL_TO_USED):
+        trade = draw[3] < 0.5
         for each in range(count):
             if machines[each] == old and problem.run_time[each, new] < np.inf:
                 machines[each] = new
-            elif machines[each] == new and draw[3] < 0.5 and problem.run_time[each, old] < np.inf:
+            elif trade and machines[each] == new and problem.run_time[each, old] < np.inf:
                 machines[each] = old
-    elif kind >= 0.45 and problem.run_time[other, old] < np.inf:
+    elif move == _SWAP and problem.run_time[other, old] < np.inf:
         machines[other] = old
     machines[task] = new
     return True

@@ -96,6 +96,7 @@ def _measure(
             waste = (offer[LEASE_GROWTH] * price - workload * best_rate) * per_coin
             unpaid_work = max(0.0, left - paid_work - is_new * speed * unit)
 
+            # Time's own: finish, start, both guesses, the delay beyond them, and slowness.
             out[0] = offer[FINISH] * per_second
             out[1] = offer[START] * per_second
             out[2] = by_load * per_second
@@ -103,6 +104,8 @@ def _measure(
             out[4] = (by_path - max(projected[row], by_load)) * per_second
             out[5] = top_speed / speed - 1
 
+            # Both read four myopic blends of time and cost, whether the machine is new, how much
+            # less urgent the task is than the first, and the idle time left before it.
             out[_OWN] = out[0] + spent
             out[_OWN + 1] = out[0] + waste
             out[_OWN + 2] = out[2] + out[3] + spent + unpaid_work * best_rate * per_coin
@@ -111,6 +114,7 @@ def _measure(
             out[_OWN + 5] = 20 * (1 - problem.urgency[task] / problem.urgency[lead])
             out[_OWN + 6] = (offer[START] - drafts.free[row, machine]) * (1 - is_new) * per_second
 
+            # The draft's state. The constant factors bring each near 1.
             out[_STATE] = 3 * weight
             out[_STATE + 1] = 3 * left / all_work
             out[_STATE + 2] = projected[row] / seconds
@@ -123,6 +127,8 @@ def _measure(
             out[_STATE + 9] = pairs.ready_counts[row] / (fleet + 1) / 2
             out[_STATE + 10] = drafts.makespan[row] / seconds
 
+            # Cost's own: the bill's growth, rent above the best rate, the rate, paid time left
+            # over, the task's least cost, and what this rate would add to the remaining work.
             out[INPUT_SIZE] = spent
             out[INPUT_SIZE + 1] = waste
             out[INPUT_SIZE + 2] = price / speed / best_rate - 1

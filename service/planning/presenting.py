@@ -7,7 +7,7 @@ from service.planning.evaluator import Timeline, evaluate
 from service.planning.front import Front, thinned
 from service.planning.problem import Problem
 from service.planning.request import PlanRequest
-from service.policies.arrays import Doubles
+from service.policies.arrays import Doubles, Ints
 
 # Three hours at 0.1 must fit a budget of 0.3, and read as 0.3.
 _TOLERANCE = 1e-12
@@ -47,7 +47,7 @@ def choose(points: Doubles, deadline: float | None, budget: float | None) -> Pla
 
 
 def _plan(request: PlanRequest, problem: Problem, front: Front, position: int) -> Plan:
-    order, machines = front.orders[position], front.machines[position]
+    order, machines = front.orders[position], _on_first_twins(problem, front.machines[position])
     timeline = Timeline.blank(problem)
     makespan, cost = evaluate(problem, order, machines, timeline)
     starts, finishes = timeline.start.tolist(), timeline.finish.tolist()
@@ -63,6 +63,19 @@ def _plan(request: PlanRequest, problem: Problem, front: Front, position: int) -
     ]
     method = front.methods[position]
     return Plan(makespan=makespan, cost=_tidy(cost), method=method, assignments=assignments)
+
+
+def _on_first_twins(problem: Problem, machines: Ints) -> Ints:
+    """A plan with two machines of a type uses the first two."""
+    types: list[int] = []
+    for machine, twin in enumerate(problem.twin.tolist()):
+        types.append(machine if twin < 0 else types[twin])
+    renamed, used = np.empty(len(types), np.int64), np.unique(machines)
+    for kind in {types[machine] for machine in used}:
+        alike = np.flatnonzero(np.equal(types, kind))
+        taken = np.intersect1d(alike, used)
+        renamed[taken] = alike[: len(taken)]
+    return renamed[machines]
 
 
 def _tidy(cost: float) -> float:

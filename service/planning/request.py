@@ -15,7 +15,7 @@ METHOD_NAMES: tuple[MethodName, ...] = get_args(MethodName)
 DEFAULT_METHODS: tuple[MethodName, ...] = ("moheft", "local-search")
 
 DEFAULT_BILLING_UNIT = 3600.0
-DEFAULT_TIME_LIMIT = 3.0
+DEFAULT_TIME_LIMIT = 2.5
 DEFAULT_MAX_PLANS = 50
 
 MAX_TASKS = 2000

@@ -1,27 +1,29 @@
 """The server's planning process. It reads a request from a line, and answers on a line."""
 
-import logging
+import ctypes
 import os
 import queue
 import signal
+import sys
 import threading
 
 from pydantic import TypeAdapter
 
 from service.planning.request import PlanRequest
-from service.settings import LOG_FORMAT
 
 REQUEST_JSON = TypeAdapter(PlanRequest)
 # Sent before each answer, once loading and compiling are over and the time limit starts.
 SEARCHING = b"searching\n"
 
 _NICENESS = 10
+_PR_SET_PDEATHSIG = 1
 
 
 def _serve() -> None:
+    if sys.platform == "linux":  # Elsewhere only the end of its input ends it.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.nice(_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logging.basicConfig(level=logging.WARNING, format=LOG_FORMAT)
     # What a library prints must not get in among the answers.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

@@ -37,7 +37,7 @@ def test_the_table_and_the_picture_show_the_chosen_plan(run_in_process, tmp_path
     [chosen] = [line.split() for line in printed.splitlines() if "*" in line]
     assert (chosen[3], *chosen[-2:]) == ("0.06", "1", "m1.small")
     assert f"Chosen: plan {chosen[0]}," in printed
-    for words in (f"Plan {chosen[0]}:", "m1.small-", "mProjectPP", "budget"):
+    for words in (f"Plan {chosen[0]}:", "m1.small-1", "mProjectPP", "budget"):
         assert words in image.read_text()
     assert "0.05 over the budget" in run_in_process("plan", "montage:12", "--budget", 0.01, *QUICK)
 

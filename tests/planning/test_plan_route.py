@@ -106,5 +106,7 @@ def test_the_planner_ends_with_a_killed_server(start_server):
     server = start_server("--policy", "eft", "--learner", "off")
     check_answer(BODY, server.post("/plan", **BODY))
     child = planner_of(server.process.pid)
+    if psutil.LINUX:
+        child.suspend()
     server.kill()
     wait_for(lambda: has_ended(child), "the planner to end")
