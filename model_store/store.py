@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,8 +20,9 @@ from model_store.manifest import FORMAT_VERSION, Manifest
 
 SHIPPED_MODELS = Path(__file__).parent / "shipped"
 
-_WEIGHTS = "weights.safetensors"
-_MANIFEST = "manifest.json"
+WEIGHTS_FILE = "weights.safetensors"
+MANIFEST_FILE = "manifest.json"
+
 _VERSION_FOLDER = re.compile(r"v(\d{6,})")
 _UNFINISHED = ".unfinished-"
 
@@ -53,26 +54,18 @@ class ModelStore:
         return _read_version(self.path(version))
 
     def manifest(self, version: int) -> Manifest:
-        with _reading(self.path(version)):
-            return _read_manifest(self.path(version))
+        return parse_manifest(_reader(self.path(version)), str(self.path(version)))
 
     def publish(
         self, manifest: Manifest, weights: Mapping[str, NDArray[np.float32]], after: int = 0
     ) -> Manifest:
         """Store a new version, numbered above every one here and above `after`."""
-        data = safetensors.numpy.save(dict(weights))
-        manifest = manifest.model_copy(
-            update={
-                "version": max([after, *self.versions()]) + 1,
-                "created": datetime.now(UTC),
-                "weights_sha256": hashlib.sha256(data).hexdigest(),
-            }
-        )
+        manifest, files = model_files(manifest, weights, max([after, *self.versions()]) + 1)
         draft = self.folder / f"{_UNFINISHED}{uuid.uuid4().hex}"
         draft.mkdir(parents=True)
         try:
-            _write_durably(draft / _WEIGHTS, data)
-            _write_durably(draft / _MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")
+            for name, data in files.items():
+                _write_durably(draft / name, data)
             _sync_folder(draft)
             # Renaming onto a folder that has files fails, so a rival's version is never replaced.
             draft.rename(self.path(manifest.version))
@@ -102,33 +95,56 @@ def write_atomically(path: Path, data: bytes) -> None:
     draft.replace(path)
 
 
-def _read_manifest(folder: Path) -> Manifest:
-    fields = json.loads((folder / _MANIFEST).read_bytes())
-    if fields["format_version"] > FORMAT_VERSION:
-        raise ModelError(
-            f"the model in {folder} has format {fields['format_version']}, and this release "
-            f"reads up to {FORMAT_VERSION}; upgrade raise-scheduler"
-        )
-    return Manifest.model_validate(fields)
+def model_files(
+    manifest: Manifest, weights: Mapping[str, NDArray[np.float32]], version: int
+) -> tuple[Manifest, dict[str, bytes]]:
+    """The completed manifest, and the version's files by name."""
+    data = safetensors.numpy.save(dict(weights))
+    digest = hashlib.sha256(data).hexdigest()
+    manifest = manifest.model_copy(
+        update={"version": version, "created": datetime.now(UTC), "weights_sha256": digest}
+    )
+    text = manifest.model_dump_json(indent=2).encode() + b"\n"
+    return manifest, {WEIGHTS_FILE: data, MANIFEST_FILE: text}
 
 
-def _read_version(folder: Path) -> StoredModel:
-    with _reading(folder):
-        manifest = _read_manifest(folder)
-        data = (folder / _WEIGHTS).read_bytes()
+def parse_manifest(read: Callable[[str], bytes], place: str) -> Manifest:
+    """`read` gives one of the version's files."""
+    with _reading(place):
+        fields = json.loads(read(MANIFEST_FILE))
+        if fields["format_version"] > FORMAT_VERSION:
+            raise ModelError(
+                f"the model in {place} has format {fields['format_version']}, and this release "
+                f"reads up to {FORMAT_VERSION}; upgrade raise-scheduler"
+            )
+        return Manifest.model_validate(fields)
+
+
+def parse_model(read: Callable[[str], bytes], place: str) -> StoredModel:
+    manifest = parse_manifest(read, place)
+    with _reading(place):
+        data = read(WEIGHTS_FILE)
         if hashlib.sha256(data).hexdigest() != manifest.weights_sha256:
-            raise ModelError(f"{folder / _WEIGHTS} is damaged: it does not match its checksum")
+            raise ModelError(f"{place}/{WEIGHTS_FILE} is damaged: it does not match its checksum")
         return StoredModel(manifest, safetensors.numpy.load(data))
 
 
+def _reader(folder: Path) -> Callable[[str], bytes]:
+    return lambda name: (folder / name).read_bytes()
+
+
+def _read_version(folder: Path) -> StoredModel:
+    return parse_model(_reader(folder), str(folder))
+
+
 @contextmanager
-def _reading(folder: Path) -> Iterator[None]:
+def _reading(place: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ModelError(f"no model in {folder}: {error.strerror}: {error.filename}") from error
+        raise ModelError(f"no model in {place}: {error.strerror}: {error.filename}") from error
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise ModelError(f"the model in {folder} is damaged: {error}") from error
+        raise ModelError(f"the model in {place} is damaged: {error}") from error
 
 
 def _write_durably(path: Path, data: bytes) -> None:

@@ -47,7 +47,7 @@ def demo(
             run = run_over_http(scenario, client, list(RULES.values()), show)
         present(run, json)
         if keep:
-            output.remark(f"See {url}/docs and {url}/status?pool={client.pool}. Ctrl-C ends it.")
+            output.remark(f"See {url}/?pool={client.pool} and {url}/docs. Ctrl-C ends it.")
             with suppress(KeyboardInterrupt):
                 threading.Event().wait()
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from service.settings import MIN_LEARNER_CPU, MIN_WINDOW, PolicyName
+from service.settings import MIN_LEARNER_CPU, MIN_WINDOW, LogFormat, PolicyName
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -65,12 +65,14 @@ ModelFolder = Annotated[
 DataDir = Annotated[
     Path,
     typer.Option(
-        envvar="RAISE_DATA_DIR", help="Holds learned models, and the journal if there is no Redis."
+        envvar="RAISE_DATA_DIR", help="Holds the journal and learned models, if there is no Redis."
     ),
 ]
 RedisUrl = Annotated[
     str | None,
-    typer.Option(envvar="RAISE_REDIS_URL", help="Keep the journal and transitions in this Redis."),
+    typer.Option(
+        envvar="RAISE_REDIS_URL", help="Keep everything in this Redis, which replicas can share."
+    ),
 ]
 Window = Annotated[
     int | None,
@@ -80,6 +82,7 @@ Window = Annotated[
         help="Decisions in one learning window.  [default: the model's, 2048]",
     ),
 ]
+Logs = Annotated[LogFormat, typer.Option(envvar="RAISE_LOG_FORMAT", help="The log's form.")]
 Url = Annotated[str, typer.Option(envvar="RAISE_URL", help="The service.")]
 ApiKey = Annotated[
     str | None,

@@ -51,6 +51,7 @@ class AsyncClient:
     workflow = _awaitable(_calls.workflow)
     status = _awaitable(_calls.status)
     gain = _awaitable(_calls.gain)
+    delete_pool = _awaitable(_calls.delete_pool)
     request = _awaitable(_calls.request)
 
     async def close(self) -> None:

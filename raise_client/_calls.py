@@ -148,6 +148,11 @@ def gain(*, timeout: float | None = 60.0) -> Call[bodies.Gain]:
     return Call("GET", "/gain", timeout=timeout)
 
 
+def delete_pool(*, timeout: float | None = None) -> Call[bodies.Deleted]:
+    """Remove the pool for good, with its workflows, estimates and models."""
+    return Call("DELETE", "/pool", timeout=timeout)
+
+
 def request(
     path: str, body: Mapping[str, object] | None = None, *, timeout: float | None = None
 ) -> Call[Any]:

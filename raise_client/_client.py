@@ -55,6 +55,7 @@ class Client:
     workflow = _blocking(_calls.workflow)
     status = _blocking(_calls.status)
     gain = _blocking(_calls.gain)
+    delete_pool = _blocking(_calls.delete_pool)
     request = _blocking(_calls.request)
 
     def close(self) -> None:

@@ -192,6 +192,10 @@ class Synced(TypedDict):
     ready: list[TaskRef]
 
 
+class Deleted(TypedDict):
+    deleted: bool
+
+
 class Gain(TypedDict):
     workflows: int
     tasks: int

@@ -45,9 +45,10 @@ class RaisePlugin(SchedulerPlugin):
 
     async def start(self, scheduler: Scheduler) -> None:
         require_a_known_dask(scheduler)
-        for other in list(scheduler.plugins.values()):
+        for name, other in list(scheduler.plugins.items()):
             if isinstance(other, RaisePlugin):
                 await other.close()
+                scheduler.plugins.pop(name, None)
         self._engine = DaskEngine(
             scheduler, self._settings, self._speeds, lambda: self in scheduler.plugins.values()
         )

@@ -13,17 +13,20 @@ PolicyName = Literal[
 ENSEMBLE_POLICIES: tuple[str, ...] = get_args(EnsemblePolicy)
 POLICY_NAMES: tuple[str, ...] = get_args(PolicyName)
 LearnerMode = Literal["process", "thread", "external", "off"]
+LogFormat = Literal["text", "json"]
 
 DEFAULT_DATA_DIR = Path("raise-data")
 DEFAULT_ABANDON_AFTER = 86_400
 DEFAULT_LEARNER_CPU = 0.5
+DEFAULT_LEARNER_TIMEOUT = 1800
+DEFAULT_SNAPSHOT_KIB = 4096
 MIN_LEARNER_CPU = 0.01
 MIN_WINDOW = 2
 LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     data_dir: Path = DEFAULT_DATA_DIR
     redis_url: str | None = Field(None, repr=False)
@@ -39,7 +42,15 @@ class Settings(BaseModel):
     window: int | None = Field(None, ge=MIN_WINDOW)
     # Seconds of silence, beyond its expected finishes, after which a workflow is dropped.
     abandon_after: float = Field(DEFAULT_ABANDON_AFTER, gt=0)
-    api_key: str | None = Field(None, min_length=1, repr=False)
+    # Seconds without a sign of life, after which the learner is started again.
+    learner_timeout: float = Field(DEFAULT_LEARNER_TIMEOUT, gt=0)
+    # Bytes of journal between a pool's snapshots.
+    snapshot_every: int = Field(DEFAULT_SNAPSHOT_KIB * 1024, gt=0)
+    # Where other replicas send the callers of this one's pools.
+    advertise_url: str = "http://127.0.0.1:8000"
+    api_keys: tuple[str, ...] = Field((), repr=False)
+    read_keys: tuple[str, ...] = Field((), repr=False)
+    log_format: LogFormat = "text"
 
     @property
     def all_changes(self) -> tuple[str, ...]:

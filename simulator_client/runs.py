@@ -38,7 +38,10 @@ class Run:
             for arrival, flowtime in zip(
                 self.scenario.arrivals, self.outcome.flowtimes, strict=True
             ):
-                writer.writerow((arrival.workflow_id.rpartition("-")[0], arrival.time, flowtime))
+                name = arrival.workflow_id.rpartition("-")[0]
+                # A spreadsheet would run it as a formula.
+                name = f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name
+                writer.writerow((name, arrival.time, flowtime))
 
 
 def rivals_named(names: Sequence[str]) -> list[Policy]:

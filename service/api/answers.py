@@ -28,6 +28,10 @@ class Health(BaseModel):
     status: Literal["ok"] = "ok"
 
 
+class DeletedOut(BaseModel):
+    deleted: bool = Field(description="False if there was no such pool.")
+
+
 class MachineOut(BaseModel):
     id: str
     state: MachineState

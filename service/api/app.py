@@ -1,6 +1,7 @@
 """Puts the service together."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -12,12 +13,19 @@ from service.api import answers, routes
 from service.api.errors import install_error_handlers
 from service.api.gain_route import add_gain_route
 from service.api.learning_metrics import LearningCollector
-from service.api.metrics import Metrics, StateCollector
+from service.api.metrics import Metrics
 from service.api.middleware import MAX_BODY_BYTES, AssignTimer, Guard
 from service.api.model_routes import add_model_routes
+from service.api.operations_routes import add_operations_routes
 from service.api.plan_routes import add_plan_routes
 from service.api.scheduler import Scheduler
+from service.api.state_metrics import StateCollector
+from service.api.status_page import add_status_page
 from service.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_CHORES = 0.5
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -27,18 +35,21 @@ def create_app(settings: Settings) -> FastAPI:
     metrics.registry.register(StateCollector(scheduler))
     metrics.registry.register(LearningCollector(scheduler))
 
-    async def sweep() -> None:
+    async def tend() -> None:
         while True:
-            await asyncio.sleep(scheduler.seconds_between_sweeps)
-            scheduler.sweep()
+            await asyncio.sleep(_SECONDS_BETWEEN_CHORES)
+            try:
+                await scheduler.tend()
+            except Exception:
+                logger.exception("the server's upkeep failed, and will be tried again")
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        sweeping = asyncio.create_task(sweep())
+        tending = asyncio.create_task(tend())
         try:
             yield
         finally:
-            sweeping.cancel()
+            tending.cancel()
             planner.close()
             scheduler.close()
 
@@ -49,6 +60,7 @@ def create_app(settings: Settings) -> FastAPI:
         lifespan=lifespan,
         redoc_url=None,
         responses={
+            307: {"model": answers.Error, "description": "Another replica serves this pool."},
             "4XX": {"model": answers.Error, "description": "Refused, and nothing has changed."},
             503: {"model": answers.Error, "description": "The store is down. Send it again."},
         },
@@ -59,10 +71,11 @@ def create_app(settings: Settings) -> FastAPI:
     add_model_routes(app, scheduler)
     add_gain_route(app, scheduler)
     planner = add_plan_routes(app, metrics)
-    routes.add_operations_routes(app, scheduler, metrics)
+    add_operations_routes(app, scheduler, metrics)
+    add_status_page(app, scheduler, metrics)
     install_error_handlers(app, metrics)
     app.add_middleware(AssignTimer, metrics=metrics)
     # Inside the guard, which answers a declared length in our own form; this one counts chunks.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    app.add_middleware(Guard, api_key=settings.api_key, metrics=metrics)
+    app.add_middleware(Guard, settings=settings, metrics=metrics)
     return app

@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from model_store import ModelError
 from service.api.metrics import Metrics
 from service.core.errors import (
     ConflictError,
@@ -17,6 +18,7 @@ from service.core.errors import (
     UnavailableError,
 )
 from service.core.placement import NoMachineFitsError
+from service.storage.leases import PoolElsewhereError
 
 _STATUS_OF = {InvalidInputError: 422, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
 _CODE_OF = {404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
@@ -44,6 +46,19 @@ def install_error_handlers(app: FastAPI, metrics: Metrics) -> None:
         headers = {"Retry-After": "1"} if isinstance(error, UnavailableError) else None
         more = {"reasons": error.reasons} if isinstance(error, NoMachineFitsError) else {}
         return error_response(metrics, status, error.code, error.detail, headers, **more)
+
+    @app.exception_handler(PoolElsewhereError)
+    async def elsewhere(request: Request, error: PoolElsewhereError) -> Response:
+        # As it was sent, since an id in the path may hold anything.
+        path, query = (
+            request.scope[part].decode("latin-1") for part in ("raw_path", "query_string")
+        )
+        headers = {"Location": f"{error.url}{path}?{query}"}
+        return error_response(metrics, 307, error.code, error.detail, headers)
+
+    @app.exception_handler(ModelError)
+    async def unusable(_: Request, error: ModelError) -> Response:
+        return error_response(metrics, 409, "model_unusable", str(error))
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:

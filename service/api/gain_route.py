@@ -4,8 +4,8 @@ import asyncio
 
 from fastapi import FastAPI
 
+from service.api.admission import OwnPool
 from service.api.answers import GainOut
-from service.api.requests import DEFAULT_POOL, PoolName
 from service.api.scheduler import Scheduler
 from service.policies.rules import EFT
 from service.simulation.hindsight import Hindsight
@@ -27,9 +27,10 @@ def add_gain_route(app: FastAPI, scheduler: Scheduler) -> None:
         )
 
     @app.get("/gain")
-    async def predict_gain(pool: PoolName = DEFAULT_POOL) -> GainOut:
+    async def predict_gain(pool: OwnPool) -> GainOut:
         """Simulate the latest finished workflows under the pool's policy. It takes seconds."""
         async with one_at_a_time:
+            await scheduler.pools.admit(pool)  # We may have waited for the lock.
             state = scheduler.pool(pool)
             scheduler.require_pool(pool)
             return await asyncio.to_thread(compare, Hindsight.of(state), pool)

@@ -16,6 +16,12 @@ _METRICS = {
     "raise_model_version": ("The version in use; 0 under a rule.", None),
     "raise_model_pinned": ("1 while an operator has pinned the version.", None),
     "raise_model_falling_back": ("1 while eft answers because the model loses to it.", None),
+    "raise_models_damaged": ("Kept versions that do not open.", None),
+    "raise_learner_failures_total": (
+        "Steps that raised, or gave weights that are not finite.",
+        None,
+    ),
+    "raise_learner_windows_waiting": ("Buffered windows that are not yet learned from.", None),
     "raise_learner_windows_total": ("Live windows learned from.", None),
     "raise_learner_decisions_total": ("Decisions learned from.", "source"),
     "raise_learner_dropped_gradients_total": ("Gradients dropped for their size.", None),
@@ -31,7 +37,10 @@ class LearningCollector(Collector):
         self._scheduler = scheduler
 
     def collect(self) -> Iterator[Metric]:
-        pools = sorted({DEFAULT_POOL, *self._scheduler.pool_names})
+        # Until the default pool exists, it shows what a new pool would get.
+        pools = sorted(
+            {DEFAULT_POOL} - self._scheduler.leases.all_pools | {*self._scheduler.pools.names}
+        )
         figures = {pool: self._figures(pool) for pool in pools}
         for name, (description, label) in _METRICS.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
@@ -47,16 +56,24 @@ class LearningCollector(Collector):
         learning = self._scheduler.learning
         yield CounterMetricFamily(
             "raise_learner_restarts_total",
-            "Times that the learner ended and was started again.",
+            "Times that the learner ended or hung, and was started again.",
             value=learning.restarts if learning else 0,
         )
 
     def _figures(self, pool: str) -> dict[str, float | Mapping[str, float]]:
         learning = self._scheduler.learning
-        served = learning.served[pool] if learning else None
+        served = learning.served.loaded(pool) if learning else None
         progress = served.progress if served else Progress()
         return {
-            "raise_model_version": self._scheduler.policy(pool).version or 0,
+            "raise_model_version": (
+                served.model if served else self._scheduler.policy(pool)
+            ).version
+            or 0,
+            "raise_models_damaged": learning.served.models.damaged_count(pool) if learning else 0,
+            "raise_learner_failures_total": progress.failures,
+            "raise_learner_windows_waiting": learning.windows_waiting.get(pool, 0)
+            if learning
+            else 0,
             "raise_model_pinned": served is not None and served.pinned,
             "raise_model_falling_back": served is not None and served.overruled,
             "raise_learner_windows_total": progress.windows,

@@ -1,24 +1,21 @@
 """Prometheus metrics. No label holds a task's, a workflow's or a machine's id."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections import deque
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 
 from service.api.requests import DEFAULT_POOL
 from service.core.events import Event, TaskAssigned, TaskDeferred, TaskStopped, WorkflowChanged
 from service.core.placement import Choice
 from service.core.workflow import Workflow
 from service.policies.base import Decision
-from service.storage.base import StoreError
-
-if TYPE_CHECKING:
-    from service.api.scheduler import Scheduler
 
 # The default buckets start at 5 ms, above nearly every answer.
 _LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
@@ -29,6 +26,7 @@ class Metrics:
     """What is counted as it happens."""
 
     def __init__(self, policy: str) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -41,6 +39,14 @@ class Metrics:
             buckets=_LATENCY_BUCKETS,
             registry=registry,
         )
+        self.batch_duration = Histogram(
+            "raise_assign_batch_duration_seconds",
+            "Time to answer POST /assign/batch.",
+            buckets=_LATENCY_BUCKETS,
+            registry=registry,
+        )
+        # Of both routes, for the status page.
+        self.recent_durations: deque[float] = deque(maxlen=1000)
         self._flowtime = Histogram(
             "raise_workflow_flowtime_seconds",
             "Time from a workflow's submission to its last task's finish.",
@@ -81,8 +87,14 @@ class Metrics:
         self.errors = counter("raise_errors_total", "Requests refused, by error code.", "code")
         # A series that starts at zero lets rate() see its first increase.
         self._assignments.labels(policy)
+        self.errors.labels("internal_error")
         self._flowtime.labels(DEFAULT_POOL)
         self._lower_bound.labels(DEFAULT_POOL)
+
+    def forget_pool(self, pool: str) -> None:
+        for family in (self._flowtime, self._lower_bound):
+            with suppress(KeyError):
+                family.remove(pool)
 
     def count_event(self, pool: str, event: Event, finished: Workflow | None) -> None:
         """Fed from the journal, so that a write which lands after its timeout counts too."""
@@ -112,29 +124,3 @@ class Metrics:
             self._ties.inc()
         if decision.failure:
             self._fallbacks.inc()
-
-
-class StateCollector(Collector):
-    """What is read from the pools at each scrape."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-
-    def collect(self) -> Iterator[Metric]:
-        machines = _gauge("raise_machines", "Machines in the pool.")
-        running = _gauge("raise_workflows_running", "Workflows submitted and not finished.")
-        queued = _gauge("raise_tasks_queued", "Tasks assigned and not finished.")
-        # A scrape matters most when the store is down, so it goes on without these.
-        with suppress(StoreError):
-            for name in self._scheduler.pool_names:
-                pool = self._scheduler.pool(name)
-                machines.add_metric([name], len(pool.fleet.machines))
-                running.add_metric([name], len(pool.running))
-                queued.add_metric(
-                    [name], sum(len(machine.queue) for machine in pool.fleet.machines)
-                )
-        yield from (machines, running, queued)
-
-
-def _gauge(name: str, description: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(name, description, labels=["pool"])

@@ -1,7 +1,9 @@
 """What happens around every route."""
 
+import base64
 import hmac
 import time
+from collections.abc import Sequence
 
 from starlette.datastructures import Headers, QueryParams
 from starlette.responses import Response
@@ -9,17 +11,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api.errors import error_response
 from service.api.metrics import Metrics
+from service.settings import Settings
 
-MAX_BODY_BYTES = 128 * 2**20
+MAX_BODY_BYTES = 64 * 2**20
 _OPEN_PATHS = ("/healthz", "/readyz")
+# A browser sends no bearer key, so for these it is asked for a password.
+_PAGES = ("/", "/docs")
 
 
 class Guard:
     """Refuses, before the body is read, a wrong key, an oversized body or a mistyped query."""
 
-    def __init__(self, app: ASGIApp, api_key: str | None, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app = app
-        self._api_key = api_key.encode() if api_key else None
+        self._full_keys = [key.encode() for key in settings.api_keys]
+        self._read_keys = [key.encode() for key in settings.read_keys]
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -29,13 +35,8 @@ class Guard:
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        if self._api_key:
-            scheme, _, key = headers.get("authorization", "").partition(" ")
-            matches = hmac.compare_digest(key.encode("latin-1"), self._api_key)
-            if scheme.lower() != "bearer" or not matches:
-                detail = "send the service's API key in the header 'Authorization: Bearer KEY'"
-                challenge = {"WWW-Authenticate": "Bearer"}
-                return error_response(self._metrics, 401, "unauthorized", detail, challenge)
+        if self._full_keys and (refusal := self._key_refusal(scope, headers)):
+            return refusal
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             detail = f"the body is over {MAX_BODY_BYTES // 2**20} MiB; send less in one request"
             return error_response(self._metrics, 413, "body_too_large", detail)
@@ -43,18 +44,52 @@ class Guard:
         if scope["query_string"]:
             for name in QueryParams(scope["query_string"]):
                 if name != "pool":
-                    detail = f"unknown query parameter {name!r}; the only one is 'pool'"
+                    detail = f"unknown query parameter {name[:200]!r}; the only one is 'pool'"
                     return error_response(self._metrics, 422, "invalid_request", detail)
         return None
+
+    def _key_refusal(self, scope: Scope, headers: Headers) -> Response | None:
+        scheme, _, credentials = headers.get("authorization", "").partition(" ")
+        key = {"bearer": credentials.encode("latin-1"), "basic": _password(credentials)}.get(
+            scheme.lower(), b""
+        )
+        is_full = _is_among(key, self._full_keys)
+        if not (is_full or _is_among(key, self._read_keys)):
+            detail = "send the service's API key in the header 'Authorization: Bearer KEY'"
+            challenge = 'Basic realm="raise-scheduler"' if scope["path"] in _PAGES else "Bearer"
+            return error_response(
+                self._metrics, 401, "unauthorized", detail, {"WWW-Authenticate": challenge}
+            )
+        # A browser sends its password by itself, for other sites' pages too, so that only reads.
+        if scope["method"] == "GET" or (is_full and scheme.lower() == "bearer"):
+            return None
+        detail = "this key may only read; send an --api-key in 'Authorization: Bearer KEY'"
+        return error_response(self._metrics, 403, "read_only", detail)
+
+
+def _password(credentials: str) -> bytes:
+    try:
+        return base64.b64decode(credentials).partition(b":")[2]
+    except ValueError:
+        return b""
+
+
+def _is_among(key: bytes, keys: Sequence[bytes]) -> bool:
+    return sum(hmac.compare_digest(key, each) for each in keys) > 0
 
 
 class AssignTimer:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
-        self._metrics = metrics
+        self._histograms = {
+            "/assign": metrics.assign_duration,
+            "/assign/batch": metrics.batch_duration,
+        }
+        self._recent = metrics.recent_durations
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
         await self._app(scope, receive, send)
-        if scope.get("path") == "/assign":
-            self._metrics.assign_duration.observe(time.perf_counter() - started)
+        if histogram := self._histograms.get(scope.get("path", "")):
+            self._recent.append(time.perf_counter() - started)
+            histogram.observe(self._recent[-1])

@@ -1,6 +1,6 @@
 """The routes that list, pin and roll back a pool's models.
 
-They read and write files, so they are not `async`: FastAPI runs them off the event loop.
+They read and write the store, so they are not `async`: FastAPI runs them off the event loop.
 """
 
 from datetime import datetime
@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from model_store import ModelError
 from service.api import requests
-from service.api.requests import DEFAULT_POOL, PoolName
+from service.api.admission import OwnPool
 from service.api.scheduler import Scheduler
 from service.core.errors import ConflictError
 from service.learning.records import Verdict
@@ -46,24 +46,24 @@ def add_model_routes(app: FastAPI, scheduler: Scheduler) -> None:
         return scheduler.learning.served
 
     @app.get("/models")
-    def list_models(pool: PoolName = DEFAULT_POOL) -> ModelsOut:
+    def list_models(pool: OwnPool) -> ModelsOut:
         """The pool's versions, and the gate's verdicts."""
         return _view(models_of(pool), pool)
 
     @app.post("/models/pin")
-    def pin_model(body: requests.ModelIn, pool: PoolName = DEFAULT_POOL) -> ModelsOut:
+    def pin_model(body: requests.ModelIn, pool: OwnPool) -> ModelsOut:
         """Serve this version until it is unpinned. Learning and the gate pause meanwhile."""
         models_of(pool).pin(pool, body.version)
         return list_models(pool)
 
     @app.post("/models/unpin")
-    def unpin_model(pool: PoolName = DEFAULT_POOL) -> ModelsOut:
+    def unpin_model(pool: OwnPool) -> ModelsOut:
         """Go back to the newest version that is not withdrawn."""
         models_of(pool).pin(pool, None)
         return list_models(pool)
 
     @app.post("/models/rollback")
-    def roll_back_model(body: requests.ModelIn, pool: PoolName = DEFAULT_POOL) -> ModelsOut:
+    def roll_back_model(body: requests.ModelIn, pool: OwnPool) -> ModelsOut:
         """Withdraw this version and all later ones. Learning goes on from the one before."""
         models_of(pool).roll_back(pool, body.version)
         return list_models(pool)

@@ -1,11 +1,13 @@
 """The bodies of requests, and the core's own forms of them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from service.core.commands import refuse_duplicates
 from service.core.events import Clock
+from service.core.limits import MAX_EDGES, MAX_MACHINES, MAX_TASKS, require_at_most
 from service.core.reports import Report
 from service.core.specs import MAX_SLOTS, MAX_WORKLOAD, Input, MachineSpec, TaskSpec
 from service.dispatch.asks import Ask
@@ -46,7 +48,33 @@ class MachineIn(_Request):
         )
 
 
-class MachinesIn(_Request):
+class _Bulk(_Request):
+    """Its lists are counted before they are read, so that too large a one is refused quickly."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count(cls, body: Any) -> Any:
+        workflows = _listed(body, "workflows")
+        tasks = [task for holder in (body, *workflows) for task in _listed(holder, "tasks")]
+        advice = "send fewer at a time"
+        for what, count, limit in (
+            ("machines", len(_listed(body, "machines")), MAX_MACHINES),
+            ("events", len(_listed(body, "events")), MAX_TASKS),
+            ("tasks", max(len(tasks), len(workflows)), MAX_TASKS),
+        ):
+            require_at_most(count, limit, f"{what} in one request", advice)
+        inline = (task.get("task") for task in tasks if isinstance(task, dict))
+        edges = sum(len(_listed(task, "parents")) for task in (*tasks, *inline))
+        require_at_most(edges, MAX_EDGES, "dependencies in one request", advice)
+        return body
+
+
+def _listed(holder: Any, name: str) -> list[Any]:
+    items = holder.get(name) if isinstance(holder, dict) else None
+    return items if isinstance(items, list) else []
+
+
+class MachinesIn(_Bulk):
     machines: list[MachineIn]
     clock: Clock | None = Field(None, description="Fixed by the pool's first request: `wall`.")
     time: Time | None = None
@@ -92,14 +120,35 @@ class TaskIn(TaskDescription):
         return self.spec_for(self.id)
 
 
-class WorkflowIn(_Request):
+class PlannedTaskIn(_Request):
+    task_id: Id
+    machine_id: Id
+    start: float | None = None
+    finish: float | None = None
+
+
+class ChosenPlanIn(_Request):
+    """One of the plans that /plan gives. Only its machines count."""
+
+    assignments: list[PlannedTaskIn] = Field(max_length=MAX_TASKS)
+    makespan: float | None = None
+    cost: float | None = None
+    method: Id | None = None
+
+    def machines(self) -> dict[str, str]:
+        refuse_duplicates((each.task_id for each in self.assignments), "task")
+        return {each.task_id: each.machine_id for each in self.assignments}
+
+
+class WorkflowIn(_Bulk):
     id: Id
     tasks: list[TaskIn]
     open: bool = Field(False, description="It takes more tasks, until it is closed.")
+    plan: ChosenPlanIn | None = None
     time: Time | None = None
 
 
-class TasksIn(_Request):
+class TasksIn(_Bulk):
     workflow_id: Id
     tasks: list[TaskIn]
     time: Time | None = None
@@ -136,7 +185,7 @@ class OfferIn(AskIn):
         )
 
 
-class BatchIn(_Request):
+class BatchIn(_Bulk):
     tasks: list[OfferIn]
     defer: bool = Field(False, description="Leave unplaced the tasks that would only queue.")
     lookahead: Seconds = Field(0, description="With `defer`, also place what starts this soon.")
@@ -220,7 +269,7 @@ EventIn = Annotated[
 ]
 
 
-class EventsIn(_Request):
+class EventsIn(_Bulk):
     events: list[EventIn]
 
 
@@ -247,7 +296,7 @@ class WorkflowStateIn(_Request):
     time: Time | None = Field(None, description="When it was submitted.")
 
 
-class SyncIn(_Request):
+class SyncIn(_Bulk):
     machines: list[MachineStateIn]
     workflows: list[WorkflowStateIn]
     clock: Clock | None = None

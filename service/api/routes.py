@@ -2,14 +2,12 @@
 
 import time
 
-from fastapi import FastAPI, Response
-from fastapi.responses import RedirectResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from fastapi import FastAPI
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from service.api import answers, requests, views
+from service.api.admission import OwnPool
 from service.api.metrics import Metrics
-from service.api.requests import DEFAULT_POOL, PoolName
 from service.api.scheduler import Scheduler
 from service.core import commands
 from service.core.dag import Dag
@@ -37,9 +35,7 @@ def _decision_time(pool: Pool, given: float | None) -> float:
 
 def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
     @app.post("/assign")
-    async def assign(
-        body: requests.AssignIn, pool: PoolName = DEFAULT_POOL
-    ) -> answers.AssignmentOut:
+    async def assign(body: requests.AssignIn, pool: OwnPool) -> answers.AssignmentOut:
         """Get a machine for a ready task. Asking again gives the same assignment."""
         with scheduler.transaction(pool) as ledger:
             now = _decision_time(ledger.pool, body.time)
@@ -48,9 +44,7 @@ def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -
         return views.assignment(placed, body.explain)
 
     @app.post("/assign/batch")
-    async def assign_batch(
-        body: requests.BatchIn, pool: PoolName = DEFAULT_POOL
-    ) -> answers.BatchOut:
+    async def assign_batch(body: requests.BatchIn, pool: OwnPool) -> answers.BatchOut:
         """Place tasks that became ready together, in the best order."""
         asks = [task.ask() for task in body.tasks]
         with scheduler.transaction(pool) as ledger:
@@ -63,9 +57,7 @@ def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -
         return views.batch(batch, body.explain)
 
     @app.post("/events")
-    async def report_events(
-        body: requests.EventsIn, pool: PoolName = DEFAULT_POOL
-    ) -> answers.EventsOut:
+    async def report_events(body: requests.EventsIn, pool: OwnPool) -> answers.EventsOut:
         """Report what happened. A repeated or stale event changes nothing."""
         reports = [event.report() for event in body.events]
         with scheduler.transaction(pool) as ledger:
@@ -77,9 +69,7 @@ def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -
 
 def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
     @app.post("/machines")
-    async def declare_machines(
-        body: requests.MachinesIn, pool: PoolName = DEFAULT_POOL
-    ) -> answers.MachinesOut:
+    async def declare_machines(body: requests.MachinesIn, pool: OwnPool) -> answers.MachinesOut:
         """Add machines or describe them anew, which makes them active. The others stay."""
         machines = [machine.spec() for machine in body.machines]
         with scheduler.transaction(pool) as ledger:
@@ -87,25 +77,25 @@ def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
             is_dated = body.time is not None
             if event := commands.declare_machines(ledger.pool, machines, body.clock, now, is_dated):
                 ledger.add_last(event)
-        state = scheduler.pool(pool)
+        state = ledger.pool
+        state.fleet.look_at(state.now)
         assert state.clock
         return answers.MachinesOut(clock=state.clock, machines=views.machines(state))
 
     @app.post("/workflows")
-    async def submit_workflow(
-        body: requests.WorkflowIn, pool: PoolName = DEFAULT_POOL
-    ) -> answers.WorkflowOut:
+    async def submit_workflow(body: requests.WorkflowIn, pool: OwnPool) -> answers.WorkflowOut:
         """Submit a workflow. Sending the same one again changes nothing."""
         dag = Dag(task.spec() for task in body.tasks)
+        plan = body.plan.machines() if body.plan else None
         with scheduler.transaction(pool) as ledger:
             now = _time(ledger.pool, body.time)
-            if event := commands.submit_workflow(ledger.pool, body.id, dag, now, body.open):
+            if event := commands.submit_workflow(ledger.pool, body.id, dag, now, body.open, plan):
                 ledger.add_last(event)
         ledger.pool.fleet.look_at(ledger.pool.now)
         return views.workflow(ledger.pool, ledger.pool.workflow(body.id))
 
     @app.post("/tasks")
-    async def add_tasks(body: requests.TasksIn, pool: PoolName = DEFAULT_POOL) -> answers.TasksOut:
+    async def add_tasks(body: requests.TasksIn, pool: OwnPool) -> answers.TasksOut:
         """Add tasks to an open workflow. Their parents may be old or new."""
         specs = [task.spec() for task in body.tasks]
         with scheduler.transaction(pool) as ledger:
@@ -117,7 +107,7 @@ def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
         return answers.TasksOut(workflow_id=workflow.id, tasks=tasks)
 
     @app.post("/sync")
-    async def sync(body: requests.SyncIn, pool: PoolName = DEFAULT_POOL) -> answers.SyncOut:
+    async def sync(body: requests.SyncIn, pool: OwnPool) -> answers.SyncOut:
         """Send the engine's whole state. Unlisted machines are lost, and other work cancelled."""
         with scheduler.transaction(pool) as ledger:
             now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
@@ -125,34 +115,12 @@ def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
         return answers.SyncOut(changes=len(ledger.events), ready=views.references(ready))
 
     @app.get("/workflows/{id:any_text}")
-    async def get_workflow(id: str, pool: PoolName = DEFAULT_POOL) -> answers.WorkflowOut:
+    async def get_workflow(id: str, pool: OwnPool) -> answers.WorkflowOut:
         """A running or recently ended workflow. Percent-encode the id."""
         state = scheduler.pool(pool)
         return views.workflow(state, state.workflow(id))
 
     @app.get("/status")
-    async def get_status(pool: PoolName = DEFAULT_POOL) -> answers.StatusOut:
+    async def get_status(pool: OwnPool) -> answers.StatusOut:
         """The pool's machines, queues, flowtime, estimates, model and learner."""
         return views.status(scheduler, pool)
-
-
-def add_operations_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
-    @app.get("/healthz")
-    async def liveness() -> answers.Health:
-        """The process answers."""
-        return answers.Health()
-
-    @app.get("/readyz")
-    async def readiness() -> answers.Health:
-        """The store answers too."""
-        scheduler.store.ping()
-        return answers.Health()
-
-    @app.get("/metrics", response_class=Response)
-    async def prometheus_metrics() -> Response:
-        """Prometheus's text format."""
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")

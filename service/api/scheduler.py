@@ -1,28 +1,37 @@
 """The server's pools, with their store and models.
 
-Every request runs from start to end on the event loop's thread, so requests never interleave.
+Once its pool is admitted, a request runs to its end on the event loop, so none interleave.
 """
 
 import logging
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
+from service.api.compaction import Compaction
 from service.api.metrics import Metrics
+from service.api.open_pools import OpenPools
 from service.api.requests import DEFAULT_POOL
+from service.api.store_watch import StoreWatch
 from service.core import commands
 from service.core.errors import NotFoundError
+from service.core.limits import MAX_POOLS, require_at_most
 from service.core.pool import Pool
 from service.dispatch.assigning import Placed
 from service.dispatch.ledger import Ledger
 from service.learning.background import BackgroundLearning
 from service.learning.models import load_policy, warm_up
+from service.logs import about
 from service.policies.base import Policy
 from service.settings import ENSEMBLE_POLICIES, Settings
 from service.storage.base import StoreError
 from service.storage.journaled_pool import JournaledPool
+from service.storage.leases import Leases, SharedLeases
 from service.storage.opening import open_store, sole_use_of
+from service.storage.redis_store import RedisStore
+from service.storage.shelves import shelf_of
 
 logger = logging.getLogger(__name__)
 
@@ -32,72 +41,98 @@ _SWEEPS_PER_PATIENCE = 24
 
 class Scheduler:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        """Open the store and resume every pool from its journal."""
+        """Open the store, and resume the pools that are ours."""
         self.settings = settings
         self._metrics = metrics
-        self._pools: dict[str, JournaledPool] = {}
-        self._last_writes: dict[str, float] = {}
-        self._next_sweeps: dict[str, float] = {}
         self._next_failure_log = 0.0
-        has_versions = settings.policy in ENSEMBLE_POLICIES
-        changes = settings.all_changes if has_versions else settings.changes
-        self._first_policy = load_policy(settings.policy, settings.model, changes)
+        self.compaction = Compaction(settings)
+        self.learning: BackgroundLearning | None = None
         with ExitStack() as stack:
             stack.enter_context(sole_use_of(settings.data_dir))
             self.store = stack.enter_context(
                 closing(open_store(settings.data_dir, settings.redis_url))
             )
-            self.learning = BackgroundLearning(settings, self.store) if has_versions else None
-            for name in self.store.pools():
-                self._journal(name)
+            if settings.policy in ENSEMBLE_POLICIES:
+                self.learning = BackgroundLearning(settings, self.store)
+                self._first_policy: Policy = self.learning.served.base.ensemble
+            else:
+                self._first_policy = load_policy(settings.policy, settings.model, settings.changes)
+            # Before any lease is ours, since it can take seconds.
             warm_up(self._first_policy)
+            self.leases = self._take_leases()
+            self.watch = StoreWatch(self.store, self.leases)
+            stack.callback(self.watch.stop)
+            models = self.learning.served if self.learning else None
+            self.pools = OpenPools(self.store, self.leases, self.watch, models, metrics)
+            stack.callback(self.compaction.stop)
             if self.learning:
                 self.learning.start()
                 stack.callback(self.learning.stop)
             self.close = stack.pop_all().close
 
-    @property
-    def pool_names(self) -> list[str]:
-        return sorted(self._pools)
-
-    @property
-    def seconds_between_sweeps(self) -> float:
-        return self.settings.abandon_after / _SWEEPS_PER_PATIENCE
+    def _take_leases(self) -> Leases:
+        if not isinstance(self.store, RedisStore):
+            return Leases(self.store)
+        seat = f"{socket.gethostname()}:{self.settings.data_dir.resolve()}"
+        return SharedLeases(self.store, self.settings.advertise_url, seat)
 
     def pool(self, name: str) -> Pool:
         """For reading. An unknown pool reads as an empty one."""
-        pool = self._journal(name).current()
-        pool.fleet.look_at(self._time_in(name, pool))
+        with self._watching():
+            journal = self.pools.get(name)
+        pool = journal.current()
+        pool.fleet.look_at(journal.time_now())
         return pool
 
     def require_pool(self, name: str) -> None:
-        if name != DEFAULT_POOL and name not in self._pools:
+        if name != DEFAULT_POOL and name not in self.pools:
             raise NotFoundError(
                 "unknown_pool", f"there is no pool {name!r}; POST /machines makes one"
             )
 
     def policy(self, name: str) -> Policy:
         # A pool that does not exist has no machines, and must not get a model either.
-        if self.learning and (name in self._pools or name == DEFAULT_POOL):
+        if self.learning and name in self.pools:
             return self.learning.served[name].ensemble
         return self._first_policy
 
     def spare_policy(self, name: str) -> Policy:
         """The pool's policy, for another thread to use."""
         if self.learning:
-            served = self.learning.served[name]
+            served = self.learning.served.loaded(name)
             return served.model.ensemble(overruled=served.overruled)
         return load_policy(self.settings.policy, self.settings.model)
 
     @contextmanager
     def transaction(self, name: str) -> Iterator[Ledger]:
-        journal = self._journal(name)
-        with journal.transaction(partial(self._droppable, name)) as ledger:
-            yield ledger
-        self._adopt(journal)
+        if name not in self.pools:
+            count = len(self.leases.all_pools) + 1
+            require_at_most(count, MAX_POOLS, "pools", "delete one with DELETE /pool")
+        with self._watching(name):
+            journal = self.pools.get(name)
+            with journal.transaction(partial(self._droppable, name)) as ledger:
+                yield ledger
+        self.pools.adopt(journal)
         if ledger.events:
-            self._last_writes[name] = time.monotonic()
-            self._drop_abandoned(journal)
+            # It has been journaled, and must be answered whatever happens here.
+            with suppress(StoreError), self._watching(name):
+                self.policy(name)  # Loads a new pool's model, which the swapper then keeps.
+                self._drop_abandoned(journal)
+
+    def delete(self, name: str) -> bool:
+        """Say whether there was such a pool."""
+        with self._watching(name):
+            lease = self.leases.claim(name)
+            if lease is None:
+                return False
+            self.compaction.stop(name)
+            self.pools.drop(name)
+            for policy in ENSEMBLE_POLICIES:
+                shelf_of(self.settings.data_dir, self.store, policy, name).clear()
+            self.store.delete(name, lease)
+        self.leases.note_deleted(name)
+        logger.info("pool %r is deleted", name, extra=about("pool_deleted", name))
+        return True
 
     def note(self, name: str, placed: Placed) -> None:
         """Count what the journal does not hold of a decision."""
@@ -107,47 +142,39 @@ class Scheduler:
             if decision.failure and time.monotonic() >= self._next_failure_log:
                 self._next_failure_log = time.monotonic() + _SECONDS_BETWEEN_FAILURE_LOGS
                 logger.error(
-                    "pool %r: the model failed; eft answers", name, exc_info=decision.failure
+                    "pool %r: the model failed; eft answers",
+                    name,
+                    exc_info=decision.failure,
+                    extra=about("model_failed", name),
                 )
 
-    def sweep(self) -> None:
-        """For the pools that nobody writes to any more."""
-        for journal in self._pools.values():
-            self._drop_abandoned(journal)
+    async def tend(self) -> None:
+        """What no request brings about: takeovers, snapshots, and the end of abandoned work."""
+        await self.pools.match_leases()
+        if self.watch.is_up:
+            self.compaction.tend(self.pools.at_hand())
+        for journal in self.pools.at_hand():
+            with suppress(StoreError), self._watching(journal.name):
+                self.watch.require_up()
+                self._drop_abandoned(journal)
+
+    @contextmanager
+    def _watching(self, written_pool: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self.watch.note(error)
+            if written_pool:
+                self.leases.doubt(written_pool)
+            raise
 
     def _drop_abandoned(self, journal: JournaledPool) -> None:
-        # The request before it has been journaled, and must be answered whatever happens here.
-        with suppress(StoreError):
-            now = self._time_in(journal.name, journal.current())
-            if now >= self._next_sweeps.get(journal.name, 0.0):
-                with journal.transaction() as ledger:
-                    for event in commands.end_abandoned(
-                        ledger.pool, now, self.settings.abandon_after
-                    ):
-                        ledger.add_last(event)
-                if ledger.events:
-                    self._last_writes[journal.name] = time.monotonic()
-                self._next_sweeps[journal.name] = now + self.seconds_between_sweeps
-
-    def _time_in(self, name: str, pool: Pool) -> float:
-        """The engine's time, carried forward. Our own clock need not agree with it."""
-        if pool.clock == "virtual" or name not in self._last_writes:
-            return pool.now
-        return pool.now + time.monotonic() - self._last_writes[name]
+        now, patience = journal.time_now(), self.settings.abandon_after
+        if now >= journal.next_sweep:
+            with journal.transaction() as ledger:
+                for event in commands.end_abandoned(ledger.pool, now, patience):
+                    ledger.add_last(event)
+            journal.next_sweep = now + patience / _SWEEPS_PER_PATIENCE
 
     def _droppable(self, name: str, newest: int) -> int:
         return self.learning.droppable_through(name, newest) if self.learning else 0
-
-    def _journal(self, name: str) -> JournaledPool:
-        journal = self._pools.get(name)
-        if journal is None:
-            journal = JournaledPool(name, self.store, partial(self._metrics.count_event, name))
-            self._adopt(journal)
-        return journal
-
-    def _adopt(self, journal: JournaledPool) -> None:
-        """A pool exists from its first entry, so that a refused request leaves nothing behind."""
-        if journal.name not in self._pools and not journal.is_empty:
-            self._pools[journal.name] = journal
-            self._last_writes[journal.name] = time.monotonic()
-            self.policy(journal.name)  # Loads its model, which the swapper then keeps up to date.

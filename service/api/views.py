@@ -92,7 +92,7 @@ def receipt(reports: Sequence[Report], result: Receipt) -> answers.EventsOut:
     return answer
 
 
-def machines(pool: Pool) -> list[answers.MachineOut]:
+def machines(pool: Pool, most: int | None = None) -> list[answers.MachineOut]:
     return [
         answers.MachineOut(
             id=machine.id,
@@ -109,7 +109,7 @@ def machines(pool: Pool) -> list[answers.MachineOut]:
             free_at=machine.plan.free_at[-1] if machine.queue else None,
             failures_in_a_row=machine.failures_in_a_row,
         )
-        for machine in pool.fleet.machines
+        for machine in pool.fleet.machines[:most]
     ]
 
 
@@ -142,12 +142,17 @@ def task(state: Task) -> answers.TaskOut:
     )
 
 
-def status(scheduler: Scheduler, name: str) -> answers.StatusOut:
+def status(
+    scheduler: Scheduler,
+    name: str,
+    most_machines: int | None = None,
+    most_types: int = _TYPES_SHOWN,
+) -> answers.StatusOut:
     pool = scheduler.pool(name)
     scheduler.require_pool(name)
     learning, finished = scheduler.learning, pool.finished_count
     model_status = None
-    served = learning.served[name] if learning else None
+    served = learning.served.loaded(name) if learning else None
     progress = served.progress if served else Progress()
     if served:
         model_status = answers.ModelStatus(
@@ -168,12 +173,12 @@ def status(scheduler: Scheduler, name: str) -> answers.StatusOut:
     )
     return answers.StatusOut(
         pool=name,
-        pools=scheduler.pool_names,
+        pools=sorted(scheduler.leases.all_pools | {*scheduler.pools.names}),
         store=scheduler.store.kind,
         policy=scheduler.settings.policy,
         clock=pool.clock,
         time=pool.now,
-        machines=machines(pool),
+        machines=machines(pool, most_machines),
         workflows=answers.WorkflowCounts(running=len(pool.running), finished=finished),
         assignments=pool.assignment_count,
         flowtime=answers.FlowtimeStatus(
@@ -183,7 +188,7 @@ def status(scheduler: Scheduler, name: str) -> answers.StatusOut:
         ),
         estimates=[
             answers.TypeEstimateOut(**estimate._asdict())
-            for estimate in islice(pool.estimates.types(), _TYPES_SHOWN)
+            for estimate in islice(pool.estimates.types(), most_types)
         ],
         model=model_status,
         learner=learner_status,

@@ -13,6 +13,7 @@ from service.core.events import (
     WorkflowChanged,
     WorkflowSubmitted,
 )
+from service.core.limits import MAX_MACHINES, require_a_small_enough_workflow, require_at_most
 from service.core.placement import Choice, Option
 from service.core.pool import Pool
 from service.core.specs import MachineSpec, TaskSpec
@@ -60,6 +61,10 @@ def declare_machines(
     if not machines:
         raise InvalidInputError("no_machines", "there are no machines; give at least one")
     refuse_duplicates((machine.id for machine in machines), "machine")
+    together = {machine.id for machine in pool.fleet.machines}.union(m.id for m in machines)
+    require_at_most(
+        len(together), MAX_MACHINES, "machines in one pool", "report those that are lost"
+    )
     if clock and pool.clock and clock != pool.clock:
         raise ConflictError(
             "clock_conflict",
@@ -87,17 +92,27 @@ def declare_machines(
 
 
 def submit_workflow(
-    pool: Pool, workflow_id: str, dag: Dag, time: float, is_open: bool = False
+    pool: Pool,
+    workflow_id: str,
+    dag: Dag,
+    time: float,
+    is_open: bool = False,
+    plan: dict[str, str] | None = None,
 ) -> WorkflowSubmitted | None:
     """Return None when the pool already has this very workflow."""
+    for task_id in (plan or {}).keys() - dag.positions.keys():
+        raise InvalidInputError(
+            "invalid_plan",
+            f"the plan has a task {task_id!r} that the workflow lacks; plan it again",
+        )
     known = pool.find(workflow_id)
     if known is None:
-        return WorkflowSubmitted(time, workflow_id, dag, is_open)
-    if known.first_dag.declares_same_tasks(dag):
+        return WorkflowSubmitted(time, workflow_id, dag, is_open, plan)
+    if known.plan == plan and known.first_dag.declares_same_tasks(dag):
         return None
     raise ConflictError(
         "workflow_conflict",
-        f"workflow {workflow_id!r} already exists with different tasks; use a new id, "
+        f"workflow {workflow_id!r} already exists with other tasks or another plan; use a new id, "
         "or POST /tasks to add to an open workflow",
     )
 
@@ -113,6 +128,8 @@ def new_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> Tas
                 f"workflow {workflow.id!r} already has a different task {spec.id!r}; use a new id",
             )
     added = [spec for spec in specs if spec.id not in workflow.by_id]
+    edges = workflow.edge_count + sum(len(spec.parents) for spec in added)
+    require_a_small_enough_workflow(len(workflow.tasks) + len(added), edges)
     return TasksAdded(time, workflow.id, Dag(added, workflow.by_id)) if added else None
 
 

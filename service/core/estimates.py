@@ -32,7 +32,7 @@ _LARGEST_SCATTER, _SCATTER_MEMORY = 2.0, 100
 _SLOWDOWN = log(1.3)
 
 
-class _Term:
+class Term:
     def __init__(self, mean: float, variance: float, has_hint: bool) -> None:
         self.mean = mean
         self.variance = variance
@@ -44,16 +44,16 @@ class _Term:
         self.noise = _FIRST_NOISE
         # Surprises in a row, signed by their direction.
         self.streak = 0
-        self._streak_partner: _Term | None = None
+        self.streak_partner: Term | None = None
 
-    def note_surprise(self, direction: int, partner: "_Term") -> bool:
+    def note_surprise(self, direction: int, partner: "Term") -> bool:
         """Say whether the run of surprises is long, and not all with one partner."""
         if direction * self.streak <= 0:
-            self.streak, self._streak_partner = 0, partner
-        elif partner is not self._streak_partner:
-            self._streak_partner = None
+            self.streak, self.streak_partner = 0, partner
+        elif partner is not self.streak_partner:
+            self.streak_partner = None
         self.streak += direction
-        return abs(self.streak) >= _SURPRISES_FOR_CHANGE and self._streak_partner is None
+        return abs(self.streak) >= _SURPRISES_FOR_CHANGE and self.streak_partner is None
 
     def move(self, surprise: float, total_variance: float) -> None:
         gain = self.variance / total_variance
@@ -78,7 +78,7 @@ class _Term:
         return changed
 
 
-class _Speed(_Term):
+class SpeedTerm(Term):
     def __init__(self, declared: float | None, base: float, level: float) -> None:
         known = declared is not None
         super().__init__(level, _SPEED_VARIANCE if known else _UNKNOWN_SPEED_VARIANCE, known)
@@ -105,11 +105,11 @@ class Estimates:
         self.revision = 0
         # Machines that have slowed down, or of which nothing at all is known. A trial would tell.
         self.in_doubt: set[str] = set()
-        self._speeds: dict[str, _Speed] = {}
+        self.speed_terms: dict[str, SpeedTerm] = {}
         # By type, and by whether the task has a hint.
-        self._types: dict[tuple[str | None, bool], _Term] = {}
+        self.type_terms: dict[tuple[str | None, bool], Term] = {}
         # Over all types, for a type that is new.
-        self._overall = {hinted: _Term(0.0, 0.3**2, hinted) for hinted in (True, False)}
+        self.overall_terms = {hinted: Term(0.0, 0.3**2, hinted) for hinted in (True, False)}
         # Run times cannot tell slow machines from heavy tasks, so the middle machine is taken to
         # be as declared. This is its term.
         self._level = 0.0
@@ -124,25 +124,25 @@ class Estimates:
     def workload(self, spec: TaskSpec, guess: float) -> float:
         """`guess` is the task's hint, or what to assume of it while nothing has been learned."""
         hinted = spec.workload is not None
-        term = self._types.get((spec.type, hinted)) or self._overall[hinted]
+        term = self.type_terms.get((spec.type, hinted)) or self.overall_terms[hinted]
         if not term.count:
             return guess
         return min((guess if hinted else 1.0) * exp(term.shown), MAX_WORKLOAD)
 
     def speed(self, machine_id: str) -> float:
-        term = self._speeds[machine_id]
+        term = self.speed_terms[machine_id]
         return min(max(term.base * exp(term.shown), MIN_SPEED), MAX_SPEED)
 
     def observations(self, machine_id: str) -> int:
-        return self._speeds[machine_id].count
+        return self.speed_terms[machine_id].count
 
     def has_just_sped_up(self, machine_id: str) -> bool:
-        return self._speeds[machine_id].streak < 0
+        return self.speed_terms[machine_id].streak < 0
 
     def types(self) -> Iterator[TypeEstimate]:
         """The most recently seen first."""
-        for kind in dict.fromkeys(kind for kind, _ in reversed(self._types)):
-            terms = [self._types.get((kind, hinted)) for hinted in (True, False)]
+        for kind in dict.fromkeys(kind for kind, _ in reversed(self.type_terms)):
+            terms = [self.type_terms.get((kind, hinted)) for hinted in (True, False)]
             factor, workload = (exp(term.shown) if term else None for term in terms)
             yield TypeEstimate(kind, sum(term.count for term in terms if term), factor, workload)
 
@@ -150,22 +150,22 @@ class Estimates:
         """A new speed replaces what was learned. No speed counts as the fastest, to get work."""
         fastest = None
         for spec in sorted(specs, key=lambda spec: spec.speed is None):
-            if spec.id not in self._speeds or self._speeds[spec.id].declared != spec.speed:
+            if spec.id not in self.speed_terms or self.speed_terms[spec.id].declared != spec.speed:
                 if spec.speed is None and fastest is None:
-                    fastest = max(map(self.speed, self._speeds), default=1.0)
+                    fastest = max(map(self.speed, self.speed_terms), default=1.0)
                 base = spec.speed or fastest or 1.0
-                self._speeds[spec.id] = _Speed(spec.speed, base, self._level)
+                self.speed_terms[spec.id] = SpeedTerm(spec.speed, base, self._level)
                 self._show_speed(spec.id)
 
     def forget(self, machine_id: str) -> None:
-        del self._speeds[machine_id]
+        del self.speed_terms[machine_id]
         self.in_doubt.discard(machine_id)
 
     def observe(self, spec: TaskSpec, machine_id: str, seconds: float) -> bool:
         """Learn from a task that ran to its end. Say whether any machine's speed changed."""
         if not (self._learning and seconds > 0 and spec.workload != 0):
             return False
-        machine, hinted = self._speeds[machine_id], spec.workload is not None
+        machine, hinted = self.speed_terms[machine_id], spec.workload is not None
         if not machine.count:
             machine.mean = self._level
         hint = log(spec.workload) if spec.workload else 0.0
@@ -178,7 +178,7 @@ class Estimates:
 
         changed = kind.show(self._level, exact=kind.count == 1)
         for overall, value in ((hinted, kind.mean), (False, kind.mean + hint))[: 1 + hinted]:
-            term = self._overall[overall]
+            term = self.overall_terms[overall]
             term.follow(value)
             # A pool whose tasks all have hints must not be re-measured for the sake of none.
             changed |= term.show(self._level, exact=term.count == 1) and overall == hinted
@@ -190,28 +190,28 @@ class Estimates:
             self._doubt_all_but(machine)
         return speeds_changed
 
-    def _doubt_all_but(self, winner: _Speed) -> None:
+    def _doubt_all_but(self, winner: SpeedTerm) -> None:
         """A machine that seems to have got faster takes all the work, so no other can disagree."""
         winner.checked_at = winner.shown
-        for machine_id, machine in self._speeds.items():
+        for machine_id, machine in self.speed_terms.items():
             if machine is not winner:
                 machine.needs_check = True
                 self.in_doubt.add(machine_id)
 
-    def _type_term(self, kind: str | None, hinted: bool, first_value: float) -> _Term:
-        term = self._types.pop((kind, hinted), None)
+    def _type_term(self, kind: str | None, hinted: bool, first_value: float) -> Term:
+        term = self.type_terms.pop((kind, hinted), None)
         if term is None and hinted:
-            overall = self._overall[True]
-            term = _Term(overall.mean if overall.count else self._level, _HINT_VARIANCE, True)
+            overall = self.overall_terms[True]
+            term = Term(overall.mean if overall.count else self._level, _HINT_VARIANCE, True)
         elif term is None:
-            term = _Term(first_value, _UNKNOWN_VARIANCE, False)
-        self._types[kind, hinted] = term
-        if len(self._types) > MAX_TYPES:
-            del self._types[next(iter(self._types))]
+            term = Term(first_value, _UNKNOWN_VARIANCE, False)
+        self.type_terms[kind, hinted] = term
+        if len(self.type_terms) > MAX_TYPES:
+            del self.type_terms[next(iter(self.type_terms))]
         return term
 
     def _show_speed(self, machine_id: str) -> bool:
-        machine = self._speeds[machine_id]
+        machine = self.speed_terms[machine_id]
         changed = machine.count > 0 and machine.show(self._level)
         machine.best_shown = max(machine.best_shown, machine.shown)
         has_slowed = machine.shown < machine.best_shown - _SLOWDOWN
@@ -222,23 +222,25 @@ class Estimates:
         return changed
 
     def _keep_level(self) -> bool:
-        if self._observations % len(self._speeds):
+        if self._observations % len(self.speed_terms):
             return False
-        declared = [m.mean if m.count else self._level for m in self._speeds.values() if m.has_hint]
+        declared = [
+            m.mean if m.count else self._level for m in self.speed_terms.values() if m.has_hint
+        ]
         if not declared or abs(median_high(declared) - self._level) <= _LEAST_MOVE:
             return False
         self._level = median_high(declared)
-        for term in (*self._types.values(), *self._overall.values()):
+        for term in (*self.type_terms.values(), *self.overall_terms.values()):
             self.revision += term.count > 0 and term.show(self._level)
-        return any([self._show_speed(machine_id) for machine_id in self._speeds])  # noqa: C419
+        return any([self._show_speed(machine_id) for machine_id in self.speed_terms])  # noqa: C419
 
 
-def _update(kind: _Term, machine: _Speed, surprise: float) -> None:
+def _update(kind: Term, machine: SpeedTerm, surprise: float) -> None:
     """`surprise` is above zero when the task took longer than expected."""
     spread = sqrt(kind.variance + machine.variance + kind.noise)
     direction = int(copysign(1, surprise)) if abs(surprise) > _SURPRISE * spread else 0
     # A machine that surprises with every type has changed, as has a type that does so everywhere.
-    changed: _Term | None
+    changed: Term | None
     if machine.note_surprise(direction, kind):
         changed = machine
     elif kind.note_surprise(direction, machine):

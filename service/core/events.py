@@ -35,6 +35,8 @@ class WorkflowSubmitted:
     dag: Dag
     # An open workflow takes more tasks, and does not finish until it is closed.
     open: bool = False
+    # The machine that was planned for each task.
+    plan: dict[str, str] | None = None
 
 
 @dataclass(slots=True)

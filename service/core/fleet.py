@@ -1,7 +1,6 @@
 """A pool's machines, and what is derived from their speeds."""
 
 from collections.abc import Iterable
-from itertools import count
 
 from service.core.errors import NotFoundError
 from service.core.estimates import Estimates
@@ -20,7 +19,7 @@ _LOST_MACHINES_KEPT = 1000
 class Fleet:
     def __init__(self, estimates: Estimates) -> None:
         self._estimates = estimates
-        self._positions = count()
+        self.machines_declared = 0
         self.by_id: dict[str, Machine] = {}
         # Those that are not lost, in the order in which they were first declared.
         self.machines: list[Machine] = []
@@ -43,7 +42,8 @@ class Fleet:
         for spec in specs:
             machine = self.by_id.get(spec.id)
             if machine is None:
-                machine = self.by_id[spec.id] = Machine(spec, next(self._positions))
+                machine = self.by_id[spec.id] = Machine(spec, self.machines_declared)
+                self.machines_declared += 1
             if machine.state != "active":
                 self.set_failures(machine, 0)
             machine.spec, machine.state = spec, "active"

@@ -4,8 +4,10 @@ from collections import deque
 from dataclasses import replace
 from math import exp, log
 from statistics import median_low
+from typing import NamedTuple
 
 from service.core import events
+from service.core.archive import Archive
 from service.core.errors import NotFoundError
 from service.core.estimates import Estimates
 from service.core.fleet import Fleet
@@ -17,6 +19,15 @@ from service.core.workflow import Workflow
 FINISHED_TASKS_KEPT = 200_000
 ARRIVALS_REMEMBERED = 32
 FREAK = 300
+
+
+class PastArrival(NamedTuple):
+    """What is remembered of an ended workflow's arrival, after a restart."""
+
+    id: str
+    arrival: float
+    critical_path: float
+    total_work: float
 
 
 class Pool:
@@ -35,19 +46,17 @@ class Pool:
         self.fleet = Fleet(self.estimates)
         # A workflow stays in `running` for as long as any of its tasks holds a machine.
         self.running: dict[str, Workflow] = {}
-        self.finished: dict[str, Workflow] = {}
+        self.finished = Archive(finished_tasks_kept)
         self.unplaced_work = 0.0
         self.assignment_count = 0
         self.finished_count = 0
         self.total_flowtime = 0.0
         self.total_lower_bound = 0.0
-        self._arrivals: deque[Workflow] = deque(maxlen=ARRIVALS_REMEMBERED)
+        self.arrivals: deque[Workflow | PastArrival] = deque(maxlen=ARRIVALS_REMEMBERED)
         # How far the mean of their spans is above the geometric mean, as a share of that.
         self.span_inequality = 0.0
         self._recent_work = 0.0
         self._recent_critical_path = 0.0
-        self._finished_tasks = 0
-        self._finished_tasks_kept = finished_tasks_kept
 
     def find(self, workflow_id: str) -> Workflow | None:
         return self.running.get(workflow_id) or self.finished.get(workflow_id)
@@ -74,8 +83,8 @@ class Pool:
     def arrival_rate(self, now: float) -> float:
         """Recently arriving workflows a second."""
         # The added span stands for the gap before the oldest arrival, and tames a first burst.
-        seconds = max(0.0, now - self._arrivals[0].arrival) + self.typical_span
-        return len(self._arrivals) / seconds
+        seconds = max(0.0, now - self.arrivals[0].arrival) + self.typical_span
+        return len(self.arrivals) / seconds
 
     def recent_load(self, now: float) -> float:
         """Recently arriving work over the pool's capacity."""
@@ -104,13 +113,14 @@ class Pool:
     def _submit(self, event: events.WorkflowSubmitted) -> None:
         # A journal written under a shorter retention may reuse an id that is still kept here.
         if event.workflow_id in self.finished:
-            self._forget(event.workflow_id)
+            self.finished.forget(event.workflow_id)
         workflow = Workflow(event.workflow_id, event.dag, event.time, event.open, self.estimates)
+        workflow.plan = event.plan
         self.running[workflow.id] = workflow
         self.unplaced_work += workflow.unplaced_work
         if self.first_arrival is None:
             self.first_arrival = event.time
-        self._arrivals.append(workflow)
+        self.arrivals.append(workflow)
         self._sum_arrivals()
 
     def _apply_to_workflow(
@@ -264,12 +274,9 @@ class Pool:
     def _retire_if_over(self, workflow: Workflow) -> Workflow | None:
         if workflow.on_machines or workflow.status == "running":
             return None
-        self.finished[workflow.id] = self.running.pop(workflow.id)
+        self.finished.add(workflow.id, self.running.pop(workflow.id))
         # With nothing running, this drops the rounding error of the sum.
         self.unplaced_work = self.unplaced_work - workflow.unplaced_work if self.running else 0.0
-        self._finished_tasks += len(workflow.tasks)
-        while self._finished_tasks > self._finished_tasks_kept and len(self.finished) > 1:
-            self._forget(next(iter(self.finished)))
         flowtime = workflow.flowtime
         if flowtime is None:
             return None
@@ -282,20 +289,17 @@ class Pool:
 
     def _revive(self, workflow_id: str) -> Workflow:
         workflow = self.running[workflow_id] = self.finished[workflow_id]
-        self._forget(workflow_id)
+        self.finished.forget(workflow_id)
         if workflow.ended == "abandoned":
             workflow.ended = None
         workflow.forget_projection()
         self.unplaced_work += workflow.unplaced_work
         return workflow
 
-    def _forget(self, workflow_id: str) -> None:
-        self._finished_tasks -= len(self.finished.pop(workflow_id).tasks)
-
     def _sum_arrivals(self) -> None:
         # One freak, such as a mistake of units, must not set the scale for all the others.
-        usual = median_low(workflow.critical_path for workflow in self._arrivals)
-        arrivals = [w for w in self._arrivals if not usual or w.critical_path <= FREAK * usual]
+        usual = median_low(workflow.critical_path for workflow in self.arrivals)
+        arrivals = [w for w in self.arrivals if not usual or w.critical_path <= FREAK * usual]
         paths = [workflow.critical_path for workflow in arrivals]
         self._recent_work = sum(workflow.total_work for workflow in arrivals) / len(arrivals)
         self._recent_critical_path = mean = sum(paths) / len(paths)

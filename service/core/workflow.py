@@ -26,6 +26,7 @@ class Workflow:
         self.arrival = self.last_finish = arrival
         self.open = is_open
         self.lapsed = False
+        self.plan: dict[str, str] | None = None
         self.ended: Literal["cancelled", "abandoned"] | None = None
         # Silence about this workflow is expected until then.
         self.quiet_until = arrival
@@ -34,7 +35,7 @@ class Workflow:
         self.tasks: list[Task] = []
         self.by_id: dict[str, Task] = {}
         self.on_machines: dict[int, Task] = {}
-        self.unfinished_tasks = self.cancelled_tasks = 0
+        self.unfinished_tasks = self.cancelled_tasks = self.edge_count = 0
         self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
         # The urgencies of the unplaced tasks whose parents are all placed, most urgent first.
         self.frontier: list[tuple[float, int]] = []
@@ -106,6 +107,7 @@ class Workflow:
         for task in added:
             for parent_id in dict.fromkeys(task.spec.parents):
                 parent = self.by_id[parent_id]
+                self.edge_count += 1
                 task.parents.append(parent)
                 parent.children.append(task)
                 task.unfinished_parents += not parent.done

@@ -34,11 +34,20 @@ def assign(ledger: Ledger, policy: Policy, ask: Ask, now: float) -> Placed:
     if assignment := commands.standing_assignment(task):
         return Placed(assignment)
     choice = Choice(pool, task, now)
-    narrow_to_a_trial(choice)
-    decision = policy.decide(choice)
+    decision = decide(choice, policy)
     result = placed(choice, decision)
     ledger.add_last(result.assignment, decision.transition)
     return result
+
+
+def decide(choice: Choice, policy: Policy) -> Decision:
+    """A workflow's own plan stands for as long as its machine can have the task."""
+    if plan := choice.task.workflow.plan:
+        for option in choice.options:
+            if option.machine.id == plan.get(choice.task.id):
+                return Decision(option, "plan")
+    narrow_to_a_trial(choice)
+    return policy.decide(choice)
 
 
 def placed(choice: Choice, decision: Decision) -> Placed:

@@ -12,9 +12,8 @@ from service.core.placement import Choice, NoMachineFitsError, Option
 from service.core.pool import Pool
 from service.core.task import Task
 from service.dispatch.asks import Ask, describing_events, revision, task_of
-from service.dispatch.assigning import Placed, placed
+from service.dispatch.assigning import Placed, decide, placed
 from service.dispatch.ledger import Ledger
-from service.dispatch.trials import narrow_to_a_trial
 from service.policies.base import Decision, Policy
 
 # A task is deferred for at most this many times as long as it was first expected to take in all.
@@ -91,8 +90,7 @@ def assign_batch(
         except NoMachineFitsError as refusal:
             batch.unplaceable.append((task, refusal))
             continue
-        narrow_to_a_trial(choice)
-        decision = (_DeferringRule() if defer else policy).decide(choice)
+        decision = decide(choice, _DeferringRule() if defer else policy)
         option, machine = decision.option, decision.option.machine
         if may_wait(task) and option.start > now + lookahead:
             if machine not in reserved:

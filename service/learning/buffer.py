@@ -41,8 +41,12 @@ def _within(cursor: int, newest: int) -> int:
 
 def has_full_window(store: Store, pool: str, cursor: int, window: int) -> bool:
     """A window needs one transition more than its size, whose value stands for the future."""
+    return unlearned(store, pool, cursor) > window
+
+
+def unlearned(store: Store, pool: str, cursor: int) -> int:
     buffered = store.transition_range(pool)
-    return buffered.stop - max(buffered.start, _within(cursor, buffered.stop - 1) + 1) > window
+    return max(0, buffered.stop - max(buffered.start, _within(cursor, buffered.stop - 1) + 1))
 
 
 def read_window(store: Store, pool: str, cursor: int, profile: Profile) -> Window | None:

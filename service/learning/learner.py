@@ -3,6 +3,9 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import torch
 
@@ -17,46 +20,84 @@ logger = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.25
 _SECONDS_AFTER_FAILURE = 5.0
+# One learner has a pool at a time. Another may take it after this long a silence.
+_RESERVED_SECONDS = 8.0
 # A pool that has gone quiet, as a replay's does, gives back its memory.
 _SECONDS_A_POOL_IS_KEPT = 2 * 86_400.0
 
 
 class Learner:
-    """Only reads the store. The server finds new versions in the model folders."""
+    """It writes only models and its records. Each server finds new versions for itself."""
 
-    def __init__(self, store: Store, models: PoolModels) -> None:
+    def __init__(
+        self, store: Store, models: PoolModels, show_life: Callable[[], None] = lambda: None
+    ) -> None:
         torch.set_num_threads(1)
         self._store = store
         self._models = models
+        self._show_life = show_life
         self._pools: dict[str, PoolLearner] = {}
         self._last_steps: dict[str, float] = {}
 
     def run(self, stop: threading.Event, cpu_share: float) -> None:
         """After each step, rest for long enough to keep to that share of one core."""
-        while not stop.is_set():
-            started = time.thread_time()
-            try:
-                pause = 0.0 if self.step(stop) else _IDLE_SECONDS
-            except (StoreError, ModelError, OSError) as error:
-                logger.warning("the learner waits: %s", error)
-                pause = _SECONDS_AFTER_FAILURE
-            stop.wait(max(pause, (time.thread_time() - started) * (1 / cpu_share - 1)))
+        has_ended = threading.Event()
+        threading.Thread(target=self._keep_pools, args=(has_ended,), daemon=True).start()
+        try:
+            while not stop.is_set():
+                started = time.thread_time()
+                try:
+                    pause = 0.0 if self.step(stop) else _IDLE_SECONDS
+                except (StoreError, ModelError, OSError) as error:
+                    logger.warning("the learner waits: %s", error)
+                    pause = _SECONDS_AFTER_FAILURE
+                self._rest(stop, max(pause, (time.thread_time() - started) * (1 / cpu_share - 1)))
+        finally:
+            has_ended.set()
 
     def step(self, stop: threading.Event | None = None) -> int:
         """Take one step for each pool that has one to take. Say how many that was."""
-        return sum(self._step(pool) for pool in self._store.pools() if not (stop and stop.is_set()))
+        pools = self._store.pools()
+        for deleted in self._pools.keys() - pools:
+            self._let_go(deleted)
+        return sum(self._step(pool) for pool in pools if not (stop and stop.is_set()))
+
+    def _rest(self, stop: threading.Event, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        self._show_life()
+        while (left := until - time.monotonic()) > 0 and not stop.wait(min(left, 1.0)):
+            self._show_life()
 
     def _step(self, pool: str) -> bool:
+        self._show_life()
         if pool not in self._pools:
             cursor = self._models.read(pool, Progress).cursor_in(self._store.id)
             window = self._models.base.profile.update.window
-            if not has_full_window(self._store, pool, cursor, window):
+            if not (has_full_window(self._store, pool, cursor, window) and self._reserve(pool)):
                 return False
-            self._pools[pool] = PoolLearner(self._store, self._models, pool)
+            is_ours = partial(self._is_ours, pool)
+            self._pools[pool] = PoolLearner(self._store, self._models, pool, is_ours)
             self._last_steps[pool] = time.monotonic()
         if self._pools[pool].step():
             self._last_steps[pool] = time.monotonic()
             return True
-        if time.monotonic() > self._last_steps[pool] + _SECONDS_A_POOL_IS_KEPT:
-            del self._pools[pool], self._last_steps[pool]
+        is_quiet = time.monotonic() > self._last_steps[pool] + _SECONDS_A_POOL_IS_KEPT
+        if is_quiet or not self._reserve(pool):
+            self._let_go(pool)
         return False
+
+    def _let_go(self, pool: str) -> None:
+        del self._pools[pool], self._last_steps[pool]
+
+    def _reserve(self, pool: str) -> bool:
+        return self._store.reserve(f"learn:{pool}", _RESERVED_SECONDS)
+
+    def _is_ours(self, pool: str) -> bool:
+        return self._reserve(pool) and bool(self._store.entries(pool, 0, 1))
+
+    def _keep_pools(self, has_ended: threading.Event) -> None:
+        """From another thread, since one step can take minutes."""
+        while not has_ended.wait(_RESERVED_SECONDS / 4):
+            with suppress(StoreError):
+                for pool in list(self._pools):
+                    self._reserve(pool)

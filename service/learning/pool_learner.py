@@ -6,21 +6,22 @@ a live window -> replays of recent work -> nominate the weights as they stand ->
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import isfinite
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
 
-from service.core.errors import InvalidInputError
 from service.learning import buffer, gate
-from service.learning.checkpoints import Checkpoint
 from service.learning.pool_models import PoolModels
 from service.learning.recent_work import RecentWork, Sample
 from service.learning.records import Orders, Progress, Verdict
 from service.learning.replay_update import ReplayUpdater
 from service.learning.window_update import WindowUpdater
+from service.logs import about
 from service.policies.arrays import Floats
 from service.policies.networks import EnsembleNetworks, load_weights, weights_of
 from service.storage.base import Store, StoreError
@@ -29,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _VERDICTS_KEPT = 50
 _CANDIDATE_FILE = "candidate.safetensors"
+_LINEAGE = "lineage"
 
 
 class _Nominee(NamedTuple):
@@ -38,7 +40,15 @@ class _Nominee(NamedTuple):
 
 
 class PoolLearner:
-    def __init__(self, store: Store, models: PoolModels, pool: str) -> None:
+    def __init__(
+        self,
+        store: Store,
+        models: PoolModels,
+        pool: str,
+        is_ours: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """`is_ours` turns false if the pool is deleted, or another learner takes it, in a step."""
+        self._is_ours = is_ours
         self._store = store
         self._models = models
         self._pool = pool
@@ -46,7 +56,6 @@ class PoolLearner:
         self._incumbent = models.incumbent(pool)
         self._progress = progress = models.read(pool, Progress)
         progress.cursor, progress.store_id = progress.cursor_in(store.id), store.id
-        self._candidate_path = models.store(pool).folder / _CANDIDATE_FILE
         self._start_from(self._saved_candidate() or self._incumbent.weights)
 
     def step(self) -> bool:
@@ -59,15 +68,22 @@ class PoolLearner:
             raise
         except Exception:
             # Trying it again would only keep the other pools waiting.
-            logger.exception("pool %r: learning failed, and starts from the incumbent", self._pool)
+            logger.exception(
+                "pool %r: learning failed, and starts from the incumbent",
+                self._pool,
+                extra=about("learning_failed", self._pool),
+            )
+            self._progress.failures += 1
             self._recent, worked = RecentWork(self._store, self._pool), True
             self._start_from(self._incumbent.weights)
-        if worked:
+        if worked and self._is_ours():
             self._models.write(self._pool, self._progress)
         return worked
 
     def _is_still_in_charge(self) -> bool:
         """An operator may have pinned a version, or rolled the incumbent back."""
+        if not self._is_ours():
+            return False
         incumbent = self._models.incumbent(self._pool, self._incumbent)
         if self._models.read(self._pool, Orders).pinned == incumbent.version:
             return False
@@ -173,6 +189,7 @@ class PoolLearner:
             verdict.outcome,
             verdict.candidate_over_incumbent,
             verdict.candidate_over_eft,
+            extra=about("gate_verdict", self._pool),
         )
         if verdict.outcome == "promoted":
             self._promote(weights, ratios)
@@ -193,20 +210,20 @@ class PoolLearner:
 
     def _save_candidate(self) -> None:
         """Gains too small for one verdict add up over rounds, and must survive a restart."""
-        self._candidate_path.parent.mkdir(parents=True, exist_ok=True)
-        Checkpoint({"weights": weights_of(self._networks)}, self._lineage()).save(
-            self._candidate_path
-        )
+        arrays: dict[str, NDArray[Any]] = {**weights_of(self._networks), _LINEAGE: self._lineage()}
+        self._models.store(self._pool).write(_CANDIDATE_FILE, safetensors.numpy.save(arrays))
 
     def _saved_candidate(self) -> dict[str, Floats] | None:
         try:
-            groups, notes = Checkpoint.load(self._candidate_path)
-        except (FileNotFoundError, InvalidInputError):
+            arrays = safetensors.numpy.load(
+                self._models.store(self._pool).read(_CANDIDATE_FILE) or b""
+            )
+        except safetensors.SafetensorError:
             return None
-        return groups["weights"] if notes == self._lineage() else None
+        return arrays if np.array_equal(arrays.pop(_LINEAGE, []), self._lineage()) else None
 
-    def _lineage(self) -> dict[str, object]:
-        return {
-            "incumbent": self._incumbent.manifest.weights_sha256,
-            "architecture": self._incumbent.profile.architecture.model_dump(),
-        }
+    def _lineage(self) -> NDArray[np.uint8]:
+        """What the candidate was trained from, as text in an array."""
+        architecture = self._incumbent.profile.architecture.model_dump_json()
+        text = self._incumbent.manifest.weights_sha256 + architecture
+        return np.frombuffer(text.encode(), np.uint8)

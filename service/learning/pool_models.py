@@ -1,20 +1,19 @@
-"""Each pool's folder of learned versions, and which of them is in force."""
+"""Each pool's learned versions, and which of them is in force."""
 
-import hashlib
 import json
 import logging
-import os
-import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from model_store import Manifest, ModelError, ModelStore, write_atomically
+from model_store import Manifest, ModelError
 from service.learning.models import Model
 from service.learning.records import RECORD_FORMAT, Orders, Record
+from service.logs import about
 from service.policies.arrays import Floats
 from service.settings import Settings
+from service.storage.base import Store
+from service.storage.shelves import Shelf, shelf_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,30 +23,31 @@ _AnyRecord = TypeVar("_AnyRecord", bound=Record)
 
 
 class PoolModels:
-    """Each pool starts from the base model, and keeps what it learns in a folder of its own."""
+    """Each pool starts from the base model, and keeps what it learns on a shelf of its own."""
 
-    def __init__(self, data_dir: Path, base: Model) -> None:
+    def __init__(self, data_dir: Path, base: Model, store: Store | None = None) -> None:
         self.base = base
-        self._folder = data_dir / "models" / base.policy
-        self._damage: dict[Path, str] = {}
+        self._data_dir = data_dir
+        self._store = store
+        # By pool, and by version or record.
+        self._damage: dict[tuple[str, int | str], str] = {}
 
     @classmethod
-    def of(cls, settings: Settings) -> "PoolModels":
+    def of(cls, settings: Settings, store: Store) -> "PoolModels":
         base = Model.load(settings.model, settings.policy, settings.all_changes)
-        return cls(settings.data_dir, base)
+        return cls(settings.data_dir, base, store)
 
-    def store(self, pool: str) -> ModelStore:
-        # A pool's name may hold anything, and a file system may ignore case.
-        readable = re.sub(r"[^A-Za-z0-9_-]+", "_", pool)[:48]
-        return ModelStore(
-            self._folder / f"{readable}-{hashlib.sha256(pool.encode()).hexdigest()[:12]}"
-        )
+    def store(self, pool: str) -> Shelf:
+        return shelf_of(self._data_dir, self._store, self.base.policy, pool)
 
-    def fingerprint(self, pool: str) -> set[tuple[str, int, int]]:
-        """Changes whenever anything in the pool's folder does, and is cheap to take."""
-        with suppress(FileNotFoundError), os.scandir(self.store(pool).folder) as entries:
-            return {(entry.name, entry.inode(), entry.stat().st_mtime_ns) for entry in entries}
-        return set()
+    def damaged_count(self, pool: str) -> int:
+        """Of the versions that are kept, those that were found not to open."""
+        return sum(name == pool and isinstance(what, int) for name, what in list(self._damage))
+
+    def forget_damage(self, pool: str, kept: Container[int] = ()) -> None:
+        for name, what in list(self._damage):
+            if name == pool and isinstance(what, int) and what not in kept:
+                self._damage.pop((name, what), None)
 
     def versions(self, pool: str) -> list[int]:
         """Oldest first, from the base model's. A learned version hides a base of its number."""
@@ -57,7 +57,7 @@ class PoolModels:
     def manifest(self, pool: str, version: int) -> Manifest:
         if self._is_base(pool, version):
             return self.base.manifest
-        if damage := self._damage.get(self.store(pool).path(version)):
+        if damage := self._damage.get((pool, version)):
             raise ModelError(damage)
         return self.store(pool).manifest(version)
 
@@ -65,11 +65,11 @@ class PoolModels:
         if self._is_base(pool, version):
             return self.base
         store = self.store(pool)
-        self._damage.pop(store.path(version), None)
+        self._damage.pop((pool, version), None)
         try:
             return Model.checked(store.load(version), self.base.policy, self.base.changes)
         except ModelError as error:
-            self._damage[store.path(version)] = str(error)
+            self._damage[pool, version] = str(error)
             raise
 
     def incumbent(self, pool: str, in_use: Model | None = None) -> Model:
@@ -78,15 +78,22 @@ class PoolModels:
         If that is `in_use`, it is returned without being read again.
         """
         orders = self.read(pool, Orders)
-        standing = [v for v in reversed(self.versions(pool)) if v not in orders.withdrawn]
+        versions = self.versions(pool)
+        self.forget_damage(pool, kept=versions)
+        standing = [v for v in reversed(versions) if v not in orders.withdrawn]
         for version in standing if orders.pinned is None else [orders.pinned, *standing]:
             if in_use and in_use is not self.base and version == in_use.version:
                 return in_use
-            if self.store(pool).path(version) not in self._damage:
+            if (pool, version) not in self._damage:
                 try:
                     return self.load(pool, version)
                 except ModelError as error:
-                    logger.warning("pool %r passes over a model: %s", pool, error)
+                    logger.warning(
+                        "pool %r passes over a model: %s",
+                        pool,
+                        error,
+                        extra=about("model_damaged", pool),
+                    )
         return self.base
 
     def publish(
@@ -105,24 +112,23 @@ class PoolModels:
 
     def read(self, pool: str, kind: type[_AnyRecord]) -> _AnyRecord:
         """A record that is missing or damaged reads as a new one."""
-        path = self.store(pool).folder / kind.file_name
+        data, place = (
+            self.store(pool).read(kind.file_name),
+            f"{kind.file_name} in {self.store(pool)}",
+        )
         try:
-            fields = json.loads(path.read_bytes())
+            fields = {"format_version": RECORD_FORMAT} if data is None else json.loads(data)
             if fields["format_version"] > RECORD_FORMAT:
-                raise ModelError(f"{path} is from a newer release; upgrade raise-scheduler")
+                raise ModelError(f"{place} is from a newer release; upgrade raise-scheduler")
             return kind.model_validate(fields)
-        except FileNotFoundError:
-            pass
         except (ValueError, KeyError, TypeError):
-            if path not in self._damage:
-                self._damage[path] = f"{path} is damaged, and is taken to be empty"
-                logger.warning("%s", self._damage[path])
+            if (pool, kind.file_name) not in self._damage:
+                self._damage[pool, kind.file_name] = place
+                logger.warning("%s is damaged, and is taken to be empty", place)
         return kind()
 
     def write(self, pool: str, record: Record) -> None:
-        folder = self.store(pool).folder
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / record.file_name, record.model_dump_json(indent=2).encode())
+        self.store(pool).write(record.file_name, record.model_dump_json(indent=2).encode())
 
     def _is_base(self, pool: str, version: int) -> bool:
-        return version == self.base.version and not self.store(pool).path(version).exists()
+        return version == self.base.version and version not in self.store(pool).versions()

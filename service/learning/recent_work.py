@@ -1,7 +1,8 @@
 """A pool's latest workflows, read from its journal, and streams drawn from them."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,21 +11,20 @@ from statistics import fmean
 import numpy as np
 
 from service.core.dag import Dag
-from service.core.events import TaskAssigned, WorkflowSubmitted
+from service.core.events import Event, TaskAssigned, WorkflowSubmitted
 from service.core.pool import Pool
 from service.core.specs import MachineSpec
 from service.core.workflow import Workflow
 from service.simulation.hindsight import all_tasks_fit, hinted_and_true, machines_as_estimated
 from service.simulation.scenario import Arrival, Asking, Scenario
-from service.storage.base import Store
-from service.storage.codec import decode_entry
+from service.storage.base import Store, UnreadableError
+from service.storage.recovery import Recovery
 
 # A sample is the latest workflows that hold about this many tasks.
 _SAMPLE_TASKS = 8192
 # A larger workflow would make a single stream take minutes.
 LARGEST_WORKFLOW = 2000
 _WORKFLOWS_REMEMBERED, _TASKS_REMEMBERED = 256, 100_000
-_ENTRIES_PER_READ = 256
 # Arrivals are drawn in runs of this many, which keeps their bursts.
 _RUN_LENGTH = 8
 # A few large workflows would never build up the pool's real queues, so their stream is longer.
@@ -82,20 +82,23 @@ class RecentWork:
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
         self._name = name
-        self._pool = Pool()
-        self._sequence = 0
+        self._state: Recovery | None = None
         self._entries: deque[_Entry] = deque()
         self._by_id: dict[str, _Entry] = {}
 
+    @property
+    def _pool(self) -> Pool:
+        return self._state.pool if self._state else Pool()
+
     def catch_up(self) -> bool:
         """Say whether the journal had anything new."""
-        before = self._sequence
-        while entries := self._store.entries(self._name, self._sequence, _ENTRIES_PER_READ):
-            for self._sequence, entry in entries:
-                self._apply(entry)
-            if len(entries) < _ENTRIES_PER_READ:
-                break
-        return self._sequence > before
+        if self._state:
+            # Snapshots do not wait for us, so the journal may have been trimmed past our place.
+            with suppress(UnreadableError):
+                return self._state.catch_up(self._note)
+        self._entries, self._by_id = deque(), {}
+        self._state = Recovery(self._store, self._name, from_oldest=True)
+        return self._state.catch_up(self._note)
 
     def before(self, decision: int, fewest: int) -> Sample:
         """The latest work that had arrived by that decision."""
@@ -109,19 +112,17 @@ class RecentWork:
             (e for e in reversed(self._entries) if e.decisions_before > decision), fewest
         )
 
-    def _apply(self, entry: bytes) -> None:
-        events = decode_entry(entry)
+    def _note(self, events: Sequence[Event], _: object) -> None:
         assigned = [event for event in events if isinstance(event, TaskAssigned)]
         for event in events:
-            self._pool.apply(event)
-            if isinstance(event, WorkflowSubmitted):
-                self._remember(self._pool.running[event.workflow_id])
+            if isinstance(event, WorkflowSubmitted) and (new := self._pool.find(event.workflow_id)):
+                self._remember(new, self._pool.assignment_count - len(assigned))
         for event in assigned if len(assigned) > 1 else ():
             if known := self._by_id.get(event.workflow_id):
                 known.batched = True
 
-    def _remember(self, workflow: Workflow) -> None:
-        self._by_id[workflow.id] = entry = _Entry(workflow, self._pool.assignment_count)
+    def _remember(self, workflow: Workflow, decisions_before: int) -> None:
+        self._by_id[workflow.id] = entry = _Entry(workflow, decisions_before)
         self._entries.append(entry)
         while (
             len(self._entries) > _WORKFLOWS_REMEMBERED

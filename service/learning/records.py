@@ -1,4 +1,4 @@
-"""Two small files in a pool's model folder. The learner writes one, and the server the other."""
+"""Two small files beside a pool's models. The learner writes one, and the server the other."""
 
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
@@ -44,6 +44,8 @@ class Progress(Record):
     live_decisions: int = 0
     replayed_decisions: int = 0
     dropped_gradients: int = 0
+    # Steps that raised, or gave weights that are not finite.
+    failures: int = 0
     last_window: dict[str, float] = {}
     last_replay: dict[str, float] = {}
     verdict_counts: dict[Outcome, int] = {}

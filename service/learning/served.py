@@ -10,6 +10,7 @@ from service.core.errors import ConflictError, NotFoundError
 from service.learning.models import Model
 from service.learning.pool_models import PoolModels
 from service.learning.records import Orders, Progress
+from service.logs import about
 from service.policies.ensemble import Ensemble
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class ServedModels:
     def __init__(self, models: PoolModels, is_learning: bool) -> None:
         self.models = models
         self._is_learning = is_learning
-        self._base = Served(models.base, models.base.ensemble(is_learning), Progress(), Orders())
+        self.base = Served(models.base, models.base.ensemble(is_learning), Progress(), Orders())
         self._served: dict[str, Served] = {}
         self._fingerprints: dict[str, object] = {}
         self._changing = threading.Lock()
@@ -43,19 +44,29 @@ class ServedModels:
     def __getitem__(self, pool: str) -> Served:
         served = self._served.get(pool)
         if served is None:
-            served = self._served.setdefault(pool, self._read(pool, self._base))
+            served = self._served.setdefault(pool, self._read(pool, self.base))
         return served
 
     def pools(self) -> list[str]:
         return list(self._served)
 
     def refresh(self, pool: str) -> None:
-        """Take in whatever has changed in the pool's folder."""
-        fingerprint = self.models.fingerprint(pool)
-        if fingerprint != self._fingerprints.get(pool):
-            with self._changing:
+        """Take in whatever has changed on the pool's shelf."""
+        fingerprint = self.models.store(pool).fingerprint()
+        with self._changing:
+            if pool in self._served and fingerprint != self._fingerprints.get(pool):
                 self._served[pool] = self._read(pool, self[pool])
                 self._fingerprints[pool] = fingerprint
+
+    def loaded(self, pool: str) -> Served:
+        """It never reads the store, which may be down."""
+        return self._served.get(pool, self.base)
+
+    def forget(self, pool: str) -> None:
+        with self._changing:
+            self._served.pop(pool, None)
+            self._fingerprints.pop(pool, None)
+        self.models.forget_damage(pool)
 
     def pin(self, pool: str, version: int | None) -> None:
         """Serve this version whatever the gate says. None lifts the pin."""
@@ -116,8 +127,18 @@ class ServedModels:
         if model is before.model and overruled == before.overruled:
             return before._replace(progress=progress, orders=orders)
         if overruled:
-            logger.warning("pool %r: version %d loses to eft, which answers", pool, model.version)
+            logger.warning(
+                "pool %r: version %d loses to eft, which answers",
+                pool,
+                model.version,
+                extra=about("model_falling_back", pool),
+            )
         else:
-            logger.info("pool %r: version %d answers", pool, model.version)
+            logger.info(
+                "pool %r: version %d answers",
+                pool,
+                model.version,
+                extra=about("model_swapped", pool),
+            )
         ensemble = model.ensemble(self._is_learning, overruled)
         return Served(model, ensemble, progress, orders, overruled)

@@ -49,15 +49,12 @@ class Hindsight:
 
     @classmethod
     def of(cls, pool: Pool) -> "Hindsight":
-        machines, room = machines_as_estimated(pool), _MOST_TASKS
-        workflows: list[Workflow] = []
-        for workflow in reversed(pool.finished.values()):
-            if len(workflow.tasks) > room and workflows:
-                break
-            is_whole = workflow.status == "finished" and not workflow.cancelled_tasks
-            if is_whole and len(workflow.tasks) <= room and all_tasks_fit(workflow, machines):
-                workflows.append(workflow)
-                room -= len(workflow.tasks)
+        machines = machines_as_estimated(pool)
+        workflows = [
+            w
+            for w in pool.finished.latest(_MOST_TASKS)
+            if w.status == "finished" and not w.cancelled_tasks and all_tasks_fit(w, machines)
+        ]
         if not workflows:
             raise ConflictError(
                 "no_finished_workflows",

@@ -8,6 +8,8 @@ from service.core.errors import UnavailableError
 
 FORMAT_VERSION = 1
 
+_PART_BYTES = 2**18
+
 
 class StoreError(UnavailableError):
     """The store did not do as asked. After a failed append, the entry may or may not be there."""
@@ -18,6 +20,14 @@ class StoreError(UnavailableError):
 
 class SequenceError(StoreError):
     """The journal does not end where the writer believed. Nothing was written."""
+
+
+class FencedError(StoreError):
+    """Another replica owns the pool now. Nothing was written."""
+
+
+class UnreadableError(StoreError):
+    """The store works, but what it holds is damaged, or newer than this release."""
 
 
 class Transitions(NamedTuple):
@@ -31,8 +41,20 @@ class Transitions(NamedTuple):
 NO_TRANSITIONS = Transitions((), 0)
 
 
+class Snapshot(NamedTuple):
+    data: bytes
+    sequence: int
+    last_entry: bytes
+    # The earlier snapshot that it was built on, or 0. That stays, in case this one is damaged.
+    base: int
+
+    def parts(self) -> list[bytes]:
+        """Each is written alone, so that no request waits behind a large write."""
+        return [self.data[at : at + _PART_BYTES] for at in range(0, len(self.data), _PART_BYTES)]
+
+
 class Store(ABC):
-    """For each pool, a journal numbered from 1 without gaps, and a buffer of transitions.
+    """For each pool: a journal numbered without gaps, its snapshots, and a buffer of transitions.
 
     Safe to share between threads.
     """
@@ -47,9 +69,14 @@ class Store(ABC):
 
     @abstractmethod
     def append(
-        self, pool: str, sequence: int, entry: bytes, transitions: Transitions = NO_TRANSITIONS
+        self,
+        pool: str,
+        sequence: int,
+        entry: bytes,
+        transitions: Transitions = NO_TRANSITIONS,
+        lease: str = "",
     ) -> None:
-        """Write both or neither, and only if `sequence` is the journal's next number."""
+        """Write both or neither, and only if `sequence` is next and `lease` is still the pool's."""
 
     @abstractmethod
     def entries(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:
@@ -64,8 +91,29 @@ class Store(ABC):
         """From the oldest buffered transition's number to the newest's."""
 
     @abstractmethod
-    def ping(self) -> None:
-        """Raise StoreError unless the store answers."""
+    def snapshots(self, pool: str) -> list[int]:
+        """The entries up to which there is a snapshot, in order."""
+
+    @abstractmethod
+    def snapshot(self, pool: str, sequence: int) -> bytes: ...
+
+    @abstractmethod
+    def save_snapshot(self, pool: str, snapshot: Snapshot) -> None:
+        """Keep only it and its base, and drop the entries before that base.
+
+        Nothing changes unless the journal still has its last entry.
+        """
+
+    @abstractmethod
+    def delete(self, pool: str, lease: str = "") -> None: ...
+
+    @abstractmethod
+    def probe(self, size: int = 0) -> None:
+        """Raise StoreError unless the store takes a write of that many bytes."""
+
+    def reserve(self, job: str, seconds: float) -> bool:
+        """Take a job for that long, or keep it, unless another user of the store has it."""
+        return True
 
     @abstractmethod
     def close(self) -> None: ...
@@ -73,7 +121,7 @@ class Store(ABC):
 
 def check_format(found: int, place: str) -> None:
     if found > FORMAT_VERSION:
-        raise StoreError(
+        raise UnreadableError(
             f"{place} has format {found}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade raise-scheduler"
         )

@@ -53,6 +53,14 @@ def plain_fields(value: Any) -> dict[str, Any]:
     return plain
 
 
+def machine_spec(stored: dict[str, Any]) -> MachineSpec:
+    return MachineSpec(**_tuples(stored))
+
+
+def task_spec(stored: dict[str, Any]) -> TaskSpec:
+    return TaskSpec(**_with_inputs(stored))
+
+
 @cache
 def _defaults(kind: Any) -> list[tuple[str, Any]]:
     return [(field.name, field.default) for field in fields(kind)]
@@ -61,9 +69,9 @@ def _defaults(kind: Any) -> list[tuple[str, Any]]:
 def _event(stored: dict[str, Any]) -> events.Event:
     kind = _TYPES[stored.pop("type")]
     if "machines" in stored:
-        stored["machines"] = tuple(MachineSpec(**_tuples(each)) for each in stored["machines"])
+        stored["machines"] = tuple(map(machine_spec, stored["machines"]))
     if "tasks" in stored:
-        specs = [TaskSpec(**_with_inputs(each)) for each in stored.pop("tasks")]
+        specs = [task_spec(each) for each in stored.pop("tasks")]
         earlier = {parent for spec in specs for parent in spec.parents}
         stored["dag"] = Dag(specs, earlier if kind is events.TasksAdded else ())
     return kind(**(_with_inputs(stored) if kind is events.TaskRevised else stored))

@@ -1,50 +1,84 @@
 """A pool whose every change is in the journal before anyone is told of it."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from service.core.errors import SchedulerError
 from service.core.events import Event
 from service.core.pool import Pool
 from service.core.workflow import Workflow
 from service.dispatch.ledger import Ledger
-from service.storage.base import NO_TRANSITIONS, SequenceError, Store, StoreError, Transitions
-from service.storage.codec import decode_entry, encode_entry
+from service.storage.activity import Activity
+from service.storage.base import (
+    NO_TRANSITIONS,
+    FencedError,
+    SequenceError,
+    Store,
+    StoreError,
+    Transitions,
+    UnreadableError,
+)
+from service.storage.codec import encode_entry
+from service.storage.recovery import Recovery
 
 logger = logging.getLogger(__name__)
-
-_ENTRIES_PER_READ = 1000
 
 # Told once of each event that lands from now on, with the workflow that it finished.
 Witness = Callable[[Event, Workflow | None], None]
 
 
 class JournaledPool:
-    """For one thread. Recovery replays decisions from the journal and never asks a model again."""
+    """For one thread at a time."""
 
-    def __init__(self, name: str, store: Store, witness: Witness = lambda *_: None) -> None:
+    def __init__(
+        self, name: str, store: Store, witness: Witness = lambda *_: None, lease: str = ""
+    ) -> None:
         self.name = name
+        self.lease = lease
         self._store = store
         self._witness: Witness = lambda *_: None
-        self._pool = Pool()
-        self._sequence = self._witnessed = 0
-        self._may_be_behind = True
+        self._witnessed = 0
+        # None when it must be read again from the start.
+        self._state: Recovery | None = None
+        self.may_be_behind = True
+        self.activity = Activity()
+        # By the pool's clock, when to look for abandoned workflows next.
+        self.next_sweep = 0.0
         self.current()
         self._witness = witness
+        self._last_write = time.monotonic()
 
     @property
     def is_empty(self) -> bool:
-        return self._sequence == 0
+        return self._witnessed == 0
+
+    @property
+    def state(self) -> Recovery:
+        """With whatever the journal has gained since a failed or foreign write."""
+        if self._state is None:
+            self._state, self.activity = Recovery(self._store, self.name), Activity()
+        state = self._state
+        if self.may_be_behind:
+            try:
+                state.catch_up(lambda events, finished: self._announce(state, events, finished))
+            except UnreadableError:
+                self._start_again()
+                raise
+            self.may_be_behind, self._witnessed = False, state.sequence
+        return state
 
     def current(self) -> Pool:
-        """The state, with whatever the journal has gained since a failed or foreign write."""
-        if self._may_be_behind:
-            while entries := self._store.entries(self.name, self._sequence, _ENTRIES_PER_READ):
-                for sequence, entry in entries:
-                    self._recover(sequence, entry)
-            self._may_be_behind, self._witnessed = False, self._sequence
-        return self._pool
+        return self.state.pool
+
+    def time_now(self) -> float:
+        """The engine's time, carried forward. Our own clock need not agree with it."""
+        pool = self.current()
+        return pool.now + (0.0 if pool.clock == "virtual" else time.monotonic() - self._last_write)
+
+    def note_snapshot(self, journal_bytes: int) -> None:
+        if self._state:
+            self._state.journal_bytes = max(0, self._state.journal_bytes - journal_bytes)
 
     @contextmanager
     def transaction(self, droppable: Callable[[int], int] = lambda newest: 0) -> Iterator[Ledger]:
@@ -52,7 +86,8 @@ class JournaledPool:
 
         `droppable` says, given the newest transition's number, up to which the buffer may drop.
         """
-        ledger = Ledger(self.current())
+        state = self.state
+        ledger = Ledger(state.pool)
         try:
             yield ledger
             if not ledger.events:
@@ -61,51 +96,41 @@ class JournaledPool:
             if ledger.transitions:
                 encoded = [(number, step.encode()) for number, step in ledger.transitions]
                 transitions = Transitions(encoded, droppable(encoded[-1][0]))
-            self._append(encode_entry(ledger.events), transitions)
+            entry = encode_entry(ledger.events)
+            self._append(state.sequence + 1, entry, transitions)
             ledger.apply_rest()
         except BaseException:
             if ledger.finished:
                 self._start_again()
             raise
-        self._advance(ledger.events, ledger.finished)
+        self._last_write = time.monotonic()
+        state.note_applied(entry)
+        self._announce(state, ledger.events, ledger.finished)
 
-    def _append(self, entry: bytes, transitions: Transitions) -> None:
-        sequence = self._sequence + 1
+    def _append(self, sequence: int, entry: bytes, transitions: Transitions) -> None:
         try:
-            self._store.append(self.name, sequence, entry, transitions)
-        except SequenceError as error:
+            self._store.append(self.name, sequence, entry, transitions, self.lease)
+        except (SequenceError, FencedError) as error:
             # The journal may even be shorter than ours, so only a fresh start is sure to match it.
-            logger.error("%s", error)
+            logger.warning("%s", error)
             self._start_again()
             raise
         except StoreError:
-            with suppress(StoreError):
-                if self._store.entries(self.name, sequence - 1, 1) == [(sequence, entry)]:
-                    return
-            self._may_be_behind = True
+            # It may yet land. The next request looks, and its sequence number bars a second copy.
+            self.may_be_behind = True
             raise
 
     def _start_again(self) -> None:
-        self._pool, self._sequence, self._may_be_behind = Pool(), 0, True
+        self._state, self.may_be_behind = None, True
 
-    def _advance(self, events: Sequence[Event], finished: Sequence[Workflow | None]) -> None:
-        self._sequence += 1
-        if self._sequence > self._witnessed:
-            self._witnessed = self._sequence
-            for event, workflow in zip(events, finished, strict=True):
+    def _announce(
+        self, state: Recovery, events: Sequence[Event], finished: Sequence[Workflow | None]
+    ) -> None:
+        is_news, self._witnessed = (
+            state.sequence > self._witnessed,
+            max(state.sequence, self._witnessed),
+        )
+        for event, workflow in zip(events, finished, strict=True):
+            self.activity.note(state.pool, event, workflow)
+            if is_news:
                 self._witness(event, workflow)
-
-    def _recover(self, sequence: int, entry: bytes) -> None:
-        try:
-            if sequence != self._sequence + 1:
-                raise ValueError("it is missing")
-            events = decode_entry(entry)
-            finished = [self._pool.apply(event) for event in events]
-        except (ValueError, KeyError, TypeError, SchedulerError) as error:
-            number = self._sequence + 1
-            self._start_again()
-            raise StoreError(
-                f"cannot read entry {number} in the journal of pool {self.name!r} "
-                f"({error}); restore the store from a backup"
-            ) from error
-        self._advance(events, finished)

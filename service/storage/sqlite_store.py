@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 from service.storage.base import (
     FORMAT_VERSION,
     NO_TRANSITIONS,
+    Snapshot,
     Store,
     StoreError,
     Transitions,
@@ -21,9 +23,19 @@ from service.storage.base import (
 _BUSY_SECONDS = 2.0
 # Dropping a whole window at once would hold up one request.
 _DROPPED_PER_TRANSITION = 4
+# Bulk work goes in small steps, with a pause for the server's writes to get in.
+_ROWS_A_STEP, _PARTS_A_STEP, _PAUSE_SECONDS = 1000, 4, 0.005
+_LARGEST_IDLE_LOG = 2**25
 
 _SCHEMA = (
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    "CREATE TABLE pools (pool TEXT PRIMARY KEY)",
+    """CREATE TABLE snapshots (
+        pool TEXT NOT NULL, sequence INTEGER NOT NULL, id TEXT NOT NULL,
+        PRIMARY KEY (pool, sequence))""",
+    """CREATE TABLE snapshot_parts (
+        pool TEXT NOT NULL, id TEXT NOT NULL, part INTEGER NOT NULL, data BLOB NOT NULL,
+        PRIMARY KEY (pool, id, part))""",
     """CREATE TABLE journal (
         pool TEXT NOT NULL, sequence INTEGER NOT NULL, entry BLOB NOT NULL,
         PRIMARY KEY (pool, sequence)) WITHOUT ROWID""",
@@ -51,10 +63,15 @@ class SqliteStore(Store):
             raise
 
     def pools(self) -> list[str]:
-        return [pool for (pool,) in self._read("SELECT pool FROM journal WHERE sequence = 1")]
+        return [pool for (pool,) in self._read("SELECT pool FROM pools ORDER BY pool")]
 
     def append(
-        self, pool: str, sequence: int, entry: bytes, transitions: Transitions = NO_TRANSITIONS
+        self,
+        pool: str,
+        sequence: int,
+        entry: bytes,
+        transitions: Transitions = NO_TRANSITIONS,
+        lease: str = "",
     ) -> None:
         with self._transaction() as db:
             (last,) = db.execute(
@@ -62,6 +79,8 @@ class SqliteStore(Store):
             ).fetchone()
             if (last or 0) != sequence - 1:
                 raise out_of_sequence(pool, sequence, last or 0)
+            if sequence == 1:
+                db.execute("INSERT INTO pools VALUES (?)", (pool,))
             db.execute("INSERT INTO journal VALUES (?, ?, ?)", (pool, sequence, entry))
             for number, data in transitions.numbered:
                 db.execute("INSERT INTO transitions VALUES (?, ?, ?)", (pool, number, data))
@@ -98,9 +117,61 @@ class SqliteStore(Store):
         )
         return range(0) if oldest is None else range(oldest, newest + 1)
 
-    def ping(self) -> None:
-        with self._transaction():
+    def snapshots(self, pool: str) -> list[int]:
+        rows = self._read("SELECT sequence FROM snapshots WHERE pool = ? ORDER BY sequence", pool)
+        return [sequence for (sequence,) in rows]
+
+    def snapshot(self, pool: str, sequence: int) -> bytes:
+        rows = self._read(
+            """SELECT data FROM snapshots JOIN snapshot_parts USING (pool, id)
+            WHERE pool = ? AND sequence = ? ORDER BY part""",
+            pool,
+            sequence,
+        )
+        return b"".join(data for (data,) in rows)
+
+    def save_snapshot(self, pool: str, snapshot: Snapshot) -> None:
+        name, parts = uuid.uuid4().hex, snapshot.parts()
+        for place, part in enumerate(parts):
+            self._step("INSERT INTO snapshot_parts VALUES (?, ?, ?, ?)", pool, name, place, part)
+        with self._transaction() as db:
+            is_sound = db.execute(
+                """SELECT (SELECT entry FROM journal WHERE pool = ?1 AND sequence = ?2),
+                (SELECT count(*) FROM snapshot_parts WHERE pool = ?1 AND id = ?3)""",
+                (pool, snapshot.sequence, name),
+            ).fetchone() == (snapshot.last_entry, len(parts))
+            if is_sound:
+                others = "DELETE FROM snapshots WHERE pool = ? AND sequence != ?"
+                db.execute(others, (pool, snapshot.base))
+                db.execute(
+                    "INSERT INTO snapshots VALUES (?, ?, ?)", (pool, snapshot.sequence, name)
+                )
+        while self._step(
+            """DELETE FROM snapshot_parts WHERE rowid IN (SELECT rowid FROM snapshot_parts
+            WHERE pool = ?1 AND id NOT IN (SELECT id FROM snapshots WHERE pool = ?1) LIMIT ?2)""",
+            pool,
+            _PARTS_A_STEP,
+        ):
             pass
+        # It goes by the snapshots that are there at each step, since the pool may be deleted.
+        while snapshot.base and self._step(
+            """DELETE FROM journal WHERE pool = ?1 AND sequence < min(
+            (SELECT min(sequence) FROM snapshots WHERE pool = ?1),
+            (SELECT min(sequence) FROM journal WHERE pool = ?1) + ?2)""",
+            pool,
+            _ROWS_A_STEP,
+        ):
+            pass
+
+    def delete(self, pool: str, lease: str = "") -> None:
+        with self._transaction() as db:
+            for table in ("pools", "journal", "transitions", "snapshots", "snapshot_parts"):
+                db.execute(f"DELETE FROM {table} WHERE pool = ?", (pool,))
+
+    def probe(self, size: int = 0) -> None:
+        with self._transaction() as db:
+            # Random, since SQLite does not write a row that stays the same.
+            db.execute("REPLACE INTO meta VALUES ('probe', randomblob(?))", (size,))
 
     def close(self) -> None:
         with self._write_lock, self._read_lock:
@@ -119,6 +190,7 @@ class SqliteStore(Store):
             self._writer.execute("PRAGMA journal_mode = WAL")
             # A commit then survives the process's death, and the file survives a power loss.
             self._writer.execute("PRAGMA synchronous = NORMAL")
+            self._writer.execute(f"PRAGMA journal_size_limit = {_LARGEST_IDLE_LOG}")
         if version == 0:
             with self._transaction() as db:
                 # Another process may have got here first.
@@ -133,6 +205,12 @@ class SqliteStore(Store):
     def _read(self, query: str, *parameters: object) -> list[Any]:
         with self._read_lock, self._translated_errors():
             return self._reader.execute(query, parameters).fetchall()
+
+    def _step(self, statement: str, *parameters: object) -> int:
+        with self._transaction() as db:
+            changed = db.execute(statement, parameters).rowcount
+        time.sleep(_PAUSE_SECONDS)
+        return changed
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -224,7 +224,7 @@ def test_a_failing_model_still_gets_an_answer_and_a_metric(client, monkeypatch):
 
 
 def test_an_api_key_guards_all_but_the_health_routes(open_client):
-    client = open_client(api_key="secret")
+    client = open_client(api_keys=("secret",))
     assert [client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
     for path in ("/status", "/metrics", "/docs", "/openapi.json"):
         assert client.get(path).status_code == 401

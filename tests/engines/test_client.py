@@ -101,6 +101,7 @@ def test_a_workflow_runs_through_every_method(connect, service, pool, name):
     assert client.sync([{"id": "m1", "speed": 1}], [])["changes"] == 1
     assert [machine["id"] for machine in client.status()["machines"]] == ["m1"]
     assert client.request("/models")["version"] == 1
+    assert [client.delete_pool()["deleted"] for _ in range(2)] == [True, False]
 
 
 def test_each_refusal_has_its_class(connect, service, pool):
@@ -196,7 +197,7 @@ def test_the_public_surface_is_small_and_alike_in_both_clients():
     assert methods(Client) == methods(AsyncClient)
     assert {*methods(Client)} == {
         *("declare_machines", "submit_workflow", "add_tasks", "assign", "assign_batch", "report"),
-        *("sync", "workflow", "status", "gain", "request", "close"),
+        *("sync", "workflow", "status", "gain", "delete_pool", "request", "close"),
     }
     errors = {getattr(raise_client, name) for name in raise_client.__all__} - {Client, AsyncClient}
     assert len(errors) == 9

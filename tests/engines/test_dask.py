@@ -30,6 +30,7 @@ pytestmark = pytest.mark.filterwarnings(
 WORKERS = 3
 # Long enough that a loaded machine is never taken for an outage.
 PATIENT = 60
+OVER = ("memory", "released", "waiting")
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +136,12 @@ def run_all(client, midway=lambda: None):
     was_unfinished = not all(future.done() for future, _ in started)
     midway()
     for workload, (future, is_right) in zip(WORKLOADS, started, strict=True):
-        assert is_right(future.result(timeout=120)), workload.__name__
+        try:
+            assert is_right(future.result(timeout=40)), workload.__name__
+        except TimeoutError:
+            tasks = client.cluster.scheduler.tasks.values()
+            stuck = [(ts, ts.worker_restrictions, ts.processing_on) for ts in tasks]
+            pytest.fail(f"stuck: {[each for each in stuck if each[0].state not in OVER]}")
     assert was_unfinished
 
 

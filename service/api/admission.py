@@ -1,0 +1,15 @@
+"""A route's `pool`, which is this server's own and in memory by the time that the route runs."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from service.api.requests import DEFAULT_POOL, PoolName
+
+
+async def _admitted(request: Request, pool: PoolName = DEFAULT_POOL) -> str:
+    await request.app.state.scheduler.pools.admit(pool)
+    return pool
+
+
+OwnPool = Annotated[str, Depends(_admitted)]

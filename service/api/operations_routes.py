@@ -1,0 +1,37 @@
+"""The routes for those who run the service: health, metrics, and deleting a pool."""
+
+import asyncio
+
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from service.api import answers
+from service.api.metrics import Metrics
+from service.api.requests import PoolName
+from service.api.scheduler import Scheduler
+
+
+def add_operations_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
+    @app.get("/healthz")
+    async def liveness() -> answers.Health:
+        """The process answers."""
+        return answers.Health()
+
+    @app.get("/readyz")
+    async def readiness() -> answers.Health:
+        """The store takes writes too."""
+        scheduler.watch.require_up()
+        await asyncio.to_thread(scheduler.watch.probe)
+        return answers.Health()
+
+    @app.get("/metrics", response_class=Response)
+    async def prometheus_metrics() -> Response:
+        """Prometheus's text format. Each replica has those of its own pools."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.delete("/pool")
+    async def delete_pool(pool: PoolName) -> answers.DeletedOut:
+        """Remove a pool for good, with its workflows, estimates and models."""
+        scheduler.watch.require_up()
+        await scheduler.pools.wait_until_unused(pool)
+        return answers.DeletedOut(deleted=scheduler.delete(pool))

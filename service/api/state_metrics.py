@@ -1,0 +1,53 @@
+"""The metrics that are read from the pools and the store at each scrape."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from service.api.scheduler import Scheduler
+
+_OF_A_POOL = {
+    "raise_machines": "Machines in the pool.",
+    "raise_workflows_running": "Workflows submitted and not finished.",
+    "raise_tasks_queued": "Tasks assigned and not finished.",
+    "raise_journal_bytes": "What a restart would replay after the pool's snapshot.",
+}
+
+
+class StateCollector(Collector):
+    """A scrape matters most when the store is down, so it reads only what is in memory."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def collect(self) -> Iterator[Metric]:
+        scheduler = self._scheduler
+        families = [GaugeMetricFamily(*each, labels=["pool"]) for each in _OF_A_POOL.items()]
+        for journal in scheduler.pools.at_hand():
+            pool = journal.current()
+            queued = sum(len(machine.queue) for machine in pool.fleet.machines)
+            values = (
+                len(pool.fleet.machines),
+                len(pool.running),
+                queued,
+                journal.state.journal_bytes,
+            )
+            for family, value in zip(families, values, strict=True):
+                family.add_metric([journal.name], value)
+        yield from families
+        for name, description, value in (
+            ("raise_store_up", "1 while the store takes writes.", scheduler.watch.is_up),
+            ("raise_replicas", "Servers that share the store.", scheduler.leases.replicas),
+            ("raise_pools", "Pools that this server has open.", len(scheduler.pools.names)),
+            (
+                "raise_pools_unreadable",
+                "Pools that it cannot open.",
+                len(scheduler.pools.unreadable),
+            ),
+        ):
+            yield GaugeMetricFamily(name, description, value)
+        snapshots = CounterMetricFamily("raise_snapshots_total", "By outcome.", labels=["outcome"])
+        for outcome, count in scheduler.compaction.outcomes.items():
+            snapshots.add_metric([outcome], count)
+        yield snapshots

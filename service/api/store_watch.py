@@ -1,0 +1,74 @@
+"""Whether the store takes writes. While it does not, requests are refused at once."""
+
+import logging
+import threading
+
+from service.logs import about
+from service.storage.base import Store, StoreError
+from service.storage.leases import Leases
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 1.0, 0.1
+# A store that has just filled up can still have room for a few bytes.
+_BYTES_TO_RECOVER = 2**18
+
+
+class StoreWatch:
+    """Its thread also keeps the leases, which must not lapse while a long request runs."""
+
+    def __init__(self, store: Store, leases: Leases) -> None:
+        self._store = store
+        self._leases = leases
+        self._failure: str | None = None
+        self._woken, self._is_stopping = threading.Event(), False
+        self._thread = threading.Thread(target=self._watch, name="store-watch", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_up(self) -> bool:
+        return self._failure is None
+
+    def require_up(self) -> None:
+        if failure := self._failure:
+            raise StoreError(failure)
+
+    def probe(self) -> None:
+        """Find out now. It may block."""
+        try:
+            self._store.probe(0 if self.is_up else _BYTES_TO_RECOVER)
+        except StoreError as error:
+            self.note(error)
+            raise
+
+    def note(self, error: StoreError) -> None:
+        # Its subclasses are about one pool, and come from a store that works.
+        if type(error) is StoreError:
+            was_up, self._failure = self.is_up, error.detail
+            if was_up:
+                logger.error("%s; answering 503 until it is back", error, extra=about("store_down"))
+                self._woken.set()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._woken.set()
+        self._thread.join()
+        self._leases.leave()
+
+    def _watch(self) -> None:
+        while True:
+            self._woken.wait(_SECONDS_WHILE_UP if self.is_up else _SECONDS_WHILE_DOWN)
+            self._woken.clear()
+            if self._is_stopping:
+                return
+            was_down = not self.is_up
+            try:
+                if was_down:
+                    self.probe()
+                self._leases.beat()
+            except StoreError as error:
+                self.note(error)
+                continue
+            if was_down:
+                self._failure = None
+                logger.info("the store is back", extra=about("store_up"))

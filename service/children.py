@@ -1,0 +1,79 @@
+"""The server's child processes, none of which outlives it."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from service.logs import configure_logging
+from service.settings import Settings
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Child:
+    """Start it from a thread that lasts, since on Linux it ends with that thread."""
+
+    def __init__(self, module: str, settings: Settings, **orders: object) -> None:
+        # -P keeps a `service` folder in the working directory from hiding ours.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            bufsize=0,
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+        os.set_blocking(self._output.fileno(), False)
+        # On standard input, where `ps` shows no password.
+        shared = settings.model_dump(mode="json", exclude={"api_keys", "read_keys"})
+        with suppress(BrokenPipeError):
+            self._input.write(json.dumps([shared, orders]).encode() + b"\n")
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def is_alive(self) -> bool:
+        return self.exit_code is None
+
+    def has_spoken(self) -> bool:
+        """Whether it has called `speak` since this was last asked."""
+        return bool(self._output.read(2**16))
+
+    def stop(self) -> None:
+        """A child's every write is atomic, so it needs no warning."""
+        self._process.kill()
+        self._process.wait()
+        self._input.close()
+        self._output.close()
+
+
+def begin(niceness: int) -> tuple[Settings, dict[str, Any]]:
+    """A child's first step. It gives what the child was started with."""
+    if sys.platform == "linux":
+        # This reaches even a child that is stopped, or stuck in compiled code.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.nice(niceness)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    shared, orders = json.loads(sys.stdin.readline() or sys.exit())
+    settings = Settings.model_validate(shared)
+    configure_logging(settings.log_format)
+
+    def end_with_server() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(0)
+
+    threading.Thread(target=end_with_server, daemon=True).start()
+    return settings, orders
+
+
+def speak() -> None:
+    os.write(sys.stdout.fileno(), b".")
