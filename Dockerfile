@@ -5,7 +5,8 @@ RUN micromamba create --yes --prefix /opt/raise --channel conda-forge \
     python=3.11 pip pytorch-cpu=2.13.0
 WORKDIR /source
 COPY . .
-RUN /opt/raise/bin/python -m pip install --no-cache-dir --constraint constraints.txt .
+RUN /opt/raise/bin/python -m pip install --no-cache-dir --constraint constraints.txt . \
+    && /opt/raise/bin/raise-scheduler plan montage:9 --json >/dev/null
 
 FROM debian:bookworm-slim
 RUN useradd --uid 10001 --create-home raise && install -d -o raise -g raise /data

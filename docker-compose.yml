@@ -5,10 +5,11 @@ services:
     build: .
     environment:
       RAISE_REDIS_URL: redis://redis:6379/0
+      RAISE_LOG_FORMAT: json
+      # The port is published on loopback only. Set RAISE_API_KEY before you publish it further.
+      RAISE_ALLOW_NO_KEY: "true"
     ports:
       - "127.0.0.1:8000:8000"
-    volumes:
-      - models:/data
     depends_on:
       redis:
         condition: service_healthy
@@ -35,10 +36,23 @@ services:
       - "127.0.0.1:9090:9090"
     volumes:
       - ./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/alerts.yml:/etc/prometheus/alerts.yml:ro
       - prometheus:/prometheus
     restart: unless-stopped
 
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/raise-scheduler.json
+    ports:
+      - "127.0.0.1:3000:3000"
+    volumes:
+      - ./deploy/grafana/datasources.yml:/etc/grafana/provisioning/datasources/raise.yml:ro
+      - ./deploy/grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/raise.yml:ro
+      - ./deploy/grafana/dashboard.json:/etc/grafana/dashboards/raise-scheduler.json:ro
+    restart: unless-stopped
+
 volumes:
-  models:
   prometheus:
   redis:

@@ -172,7 +172,7 @@ def _row(name: str, runs: list[Figures]) -> tuple[str, ...]:
 def main(words: list[str]) -> None:
     RESULTS.mkdir(parents=True, exist_ok=True)
     rows = []
-    with temporary_service() as url:
+    with temporary_service() as (url, _, _):
         for name, (_, seeds) in CASES.items():
             if not words or any(word in name for word in words):
                 at_once = 1 if name.startswith(("memory", "short")) else AT_ONCE

@@ -6,8 +6,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -40,7 +41,7 @@ def demo(
     ).scenario()
     # So that the folder is removed on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with temporary_service(port) as url:
+    with temporary_service(port) as (url, _, _):
         output.remark(f"The service is up at {url}")
         client = PoolClient(url, new_pool_name("demo"))
         with closing(client), output.progress() as show:
@@ -53,7 +54,8 @@ def demo(
 
 
 @contextmanager
-def temporary_service(port: int = 0) -> Iterator[str]:
+def temporary_service(port: int = 0, flags: Sequence[str] = ()) -> Iterator[tuple[str, int, Path]]:
+    """Its URL, process id and data folder."""
     # RAISE_ variables are left out, so that a demo never writes to a real Redis.
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("RAISE_")
@@ -63,7 +65,7 @@ def temporary_service(port: int = 0) -> Iterator[str]:
         subprocess.Popen(
             [
                 *(sys.executable, "-P", "-m", "raise_cli", "serve", "--end-with-stdin"),
-                *("--port", str(port), "--data-dir", data_dir),
+                *("--port", str(port), "--data-dir", data_dir, *flags),
             ],
             stdin=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -87,7 +89,7 @@ def temporary_service(port: int = 0) -> Iterator[str]:
         relay = threading.Thread(target=_relay_problems, args=(server.stderr,), daemon=True)
         relay.start()
         try:
-            yield line.partition(LISTENING)[2].strip()
+            yield line.partition(LISTENING)[2].strip(), server.pid, Path(data_dir)
         finally:
             server.stdin.close()
             relay.join()

@@ -1,5 +1,6 @@
 """`serve` and `learn`."""
 
+import gc
 import ipaddress
 import logging
 import os
@@ -145,6 +146,9 @@ def serve(
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
+        # A full collection would otherwise pause a request to walk every module's objects.
+        gc.collect()
+        gc.freeze()
         listener.listen(config.backlog)
         logger.info("%s%s", LISTENING, _url(host, port), extra=about("listening"))
         if end_with_stdin:

@@ -3,7 +3,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"  # Before NumPy loads, as the command line does.
 
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -11,7 +11,10 @@ from fastapi.testclient import TestClient
 from hypothesis import settings
 
 from service.api.app import create_app
+from service.learning.models import Model
+from service.learning.pool_models import PoolModels
 from service.settings import Settings
+from service.storage.opening import open_store
 from support.processes import RedisServer, Server, dask_cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -20,6 +23,19 @@ settings.load_profile("seeded")
 # A developer's own settings must not point a test at a real service or store.
 for name in [name for name in os.environ if name.startswith("RAISE_")]:
     del os.environ[name]
+
+
+def require(program):
+    """A test that needs a missing program skips, except in CI."""
+    if not shutil.which(program):
+        stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
+        stop(f"{program} is not installed")
+    return shutil.which(program)
+
+
+@pytest.fixture(scope="session")
+def program():
+    return require
 
 
 @pytest.fixture(scope="session")
@@ -32,9 +48,7 @@ def shared():
 
 @pytest.fixture
 def redis_server(tmp_path_factory):
-    if not shutil.which("redis-server"):
-        stop = pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip
-        stop("redis-server is not installed")
+    require("redis-server")
     server = RedisServer(tmp_path_factory.mktemp("redis"))
     yield server
     server.kill()
@@ -49,6 +63,18 @@ def redis_url(request):
 @pytest.fixture
 def store_flags(redis_url):
     return ["--redis-url", redis_url] if redis_url else []
+
+
+@pytest.fixture
+def store(tmp_path, redis_url):
+    """The one that this test's servers use."""
+    with closing(open_store(tmp_path / "data", redis_url)) as store:
+        yield store
+
+
+@pytest.fixture
+def pool_models(tmp_path, store):
+    return PoolModels(tmp_path / "data", Model.load(), store)
 
 
 @pytest.fixture

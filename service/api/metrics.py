@@ -88,6 +88,7 @@ class Metrics:
         # A series that starts at zero lets rate() see its first increase.
         self._assignments.labels(policy)
         self.errors.labels("internal_error")
+        self._dropped.labels("abandoned")
         self._flowtime.labels(DEFAULT_POOL)
         self._lower_bound.labels(DEFAULT_POOL)
 

@@ -63,10 +63,9 @@ class Learner:
         return sum(self._step(pool) for pool in pools if not (stop and stop.is_set()))
 
     def _rest(self, stop: threading.Event, seconds: float) -> None:
-        until = time.monotonic() + seconds
-        self._show_life()
-        while (left := until - time.monotonic()) > 0 and not stop.wait(min(left, 1.0)):
+        while seconds > 0 and not stop.wait(min(seconds, 1.0)):
             self._show_life()
+            seconds -= 1.0
 
     def _step(self, pool: str) -> bool:
         self._show_life()

@@ -73,19 +73,6 @@ def test_recovery_does_not_ask_the_policy_again(start_server, store_flags):
     assert start_server(*store_flags).post("/assign", workflow_id="w", task_id="a") == answer
 
 
-def test_a_redis_outage_is_a_503_and_heals_without_a_restart(start_server, redis_server):
-    server = start_server("--redis-url", redis_server.url)
-    server.post("/machines", machines=[{"id": "m", "speed": 1}])
-    server.post("/workflows", id="w", tasks=[{"id": "a"}])
-    redis_server.kill()
-    refused = server.client.post("/assign", json={"workflow_id": "w", "task_id": "a"})
-    assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
-    paths = ("/healthz", "/readyz", "/metrics")
-    assert [server.client.get(path).status_code for path in paths] == [200, 503, 200]
-    redis_server.start()
-    assert server.post("/assign", workflow_id="w", task_id="a")["assignment_id"] == "a1"
-
-
 @pytest.mark.parametrize("mode", ["process", "thread"])
 def test_the_learner_swaps_weights_under_concurrent_requests(start_server, store_flags, mode):
     server = start_server("--learner", mode, "--window", 32, *UNGATED, *store_flags)

@@ -80,9 +80,8 @@ def test_a_rule_has_no_models(open_client):
     assert open_client(policy="eft").get("/models").json()["code"] == "no_models"
 
 
-def test_a_server_falls_back_to_eft_and_shows_why(start_server, store_flags, tmp_path):
-    models = PoolModels(tmp_path / "data", Model.load())
-    models.publish("p", models.base, ruined(models.base.weights), {})
+def test_a_server_falls_back_to_eft_and_shows_why(start_server, store_flags, pool_models):
+    pool_models.publish("p", pool_models.base, ruined(pool_models.base.weights), {})
     changes = [f"--set={change}" for change in QUICK_LEARNING]
     server = start_server(*changes, "--learner", "thread", "--learner-cpu", 1, *store_flags)
     with closing(PoolClient(server.url, "p")) as client:

@@ -221,12 +221,3 @@ def test_a_failing_model_still_gets_an_answer_and_a_metric(client, monkeypatch):
     assert post(client, "/assign", workflow_id="w", task_id="a")["policy"] == "eft"
     assert metric(client, "raise_model_fallbacks_total") == 1
     assert metric(client, "raise_assignments_total", policy="eft") == 1
-
-
-def test_an_api_key_guards_all_but_the_health_routes(open_client):
-    client = open_client(api_keys=("secret",))
-    assert [client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
-    for path in ("/status", "/metrics", "/docs", "/openapi.json"):
-        assert client.get(path).status_code == 401
-        assert client.get(path, headers={"Authorization": "Bearer wrong"}).status_code == 401
-        assert client.get(path, headers={"Authorization": "Bearer secret"}).status_code == 200

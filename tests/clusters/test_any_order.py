@@ -13,6 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from service.api.app import create_app
 from service.settings import Settings
 from service.storage.journaled_pool import JournaledPool
+from service.storage.recovery import compact
+from service.storage.snapshots import decode_snapshot, encode_snapshot
 
 MACHINES, WORKFLOWS, TASKS = ["m0", "m1", "m2"], ["w0", "w1"], ["a", "b", "c", "d"]
 TASK_EVENTS = ["task_started", "task_finished", "task_failed", "task_cancelled", "task_reset"]
@@ -69,6 +71,16 @@ def picture(pool, now):
         ],
         "estimates": list(pool.estimates.types()),
     }
+
+
+def assert_same(restored, original, now):
+    """But for paths, which a restored workflow measures afresh."""
+    pictures = [picture(pool, now) for pool in (restored, original)]
+    for each in pictures:
+        each["workflows"] = [
+            (name, status, quiet) for name, status, _, quiet, _ in each["workflows"]
+        ]
+    assert pictures[0] == pictures[1]
 
 
 class Service(RuleBasedStateMachine):
@@ -276,10 +288,20 @@ class Service(RuleBasedStateMachine):
             if machine.busy_slots > machine.spec.slots == max(self.sizes[machine.id]):
                 assert all(task.start_reported for task in machine.queue[: machine.running])
 
+    @invariant()
+    def a_snapshot_holds_the_whole_state(self):
+        saved = encode_snapshot(self.pool)
+        assert encode_snapshot(decode_snapshot(saved)) == saved
+        assert_same(decode_snapshot(saved), self.pool, self.now)
+
     def teardown(self):
         try:
             replayed = JournaledPool("default", self.scheduler.store).current()
             assert picture(replayed, self.now) == picture(self.pool, self.now)
+            compact(self.scheduler.store, "default")
+            assert_same(
+                JournaledPool("default", self.scheduler.store).current(), self.pool, self.now
+            )
             cancellations = [{"type": "workflow_cancelled", "workflow_id": w} for w in WORKFLOWS]
             self.post("/events", {"events": cancellations})
             assert not self.pool.running

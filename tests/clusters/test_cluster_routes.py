@@ -343,6 +343,7 @@ def test_a_batch_that_the_store_refuses_leaves_nothing_behind(start_server, redi
     redis_server.kill()
     assert server.client.post("/assign/batch", json={"tasks": asks}).status_code == 503
     redis_server.start()
+    wait_for(lambda: server.client.get("/readyz").is_success, "readiness")
     assert server.status() == before
     assert len(server.post("/assign/batch", tasks=asks)["assignments"]) == 2
     assert metric(server.client, "raise_assignments_total") == 2

@@ -39,8 +39,12 @@ def cluster():
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         dask.config.set(settings),
-        LocalCluster(n_workers=WORKERS, threads_per_worker=1, resources={"GPU": 1}, **addresses) as local,
+        LocalCluster(
+            n_workers=WORKERS, threads_per_worker=1, resources={"GPU": 1}, **addresses
+        ) as local,
     ):
+        with Client(local) as client:
+            client.run(slowly, 0)  # Importing this module would make a first task very late.
         yield local
 
 
@@ -287,7 +291,7 @@ def test_the_service_is_killed_and_comes_back_empty_and_then_hangs(client, start
     blocker = client.submit(until, "outage")
     later = client.map(where, range(5), [blocker] * 5)
     server = start_server("--policy", "eft", "--data-dir", f"{server.log}.data", port=server.port)
-    wait_for(lambda: "is back" in caplog.text, "the plugin to resynchronise")
+    wait_for(lambda: "is back, and" in caplog.text, "the plugin to resynchronise")
     assert sum(machine["queued"] for machine in server.status("dask")["machines"]) == 1
     Event("outage").set()
     wait(later)
@@ -295,7 +299,7 @@ def test_the_service_is_killed_and_comes_back_empty_and_then_hangs(client, start
 
     run_all(client, midway=lambda: server.process.send_signal(signal.SIGSTOP))
     server.process.send_signal(signal.SIGCONT)
-    wait_for(lambda: caplog.text.count("is back") == 2, "the second return")
+    wait_for(lambda: caplog.text.count("is back, and") == 2, "the second return")
     assert len(logged(caplog)) == 2
     with raise_client.Client(server.url, pool="dask") as api:
         at_rest(api)

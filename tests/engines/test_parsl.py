@@ -96,7 +96,7 @@ def test_apps_go_on_without_the_service_which_then_catches_up(kernel, start_serv
         assert {app.result() for app in apps} == {"slow", "fast"}
         assert [fails_on_fast().result() for _ in range(2)] == ["done"] * 2
         server = start_server("--policy", "eft", port=server.port)
-        wait_for(lambda: "is back" in caplog.text, "the executor to resynchronise")
+        wait_for(lambda: "is back, and" in caplog.text, "the executor to resynchronise")
         before = server.status("parsl")["assignments"]
         where().result()
     assert server.status("parsl")["assignments"] == before + 1

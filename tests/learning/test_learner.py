@@ -4,11 +4,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from model_store import ModelError
 from service.learning import learner as learner_module
 from service.learning.buffer import BUFFERED_WINDOWS, droppable_through
-from service.learning.checkpoints import Checkpoint
 from service.learning.learner import Learner
 from service.learning.models import Model
 from service.learning.pool_models import PoolModels
@@ -153,15 +153,14 @@ def test_a_ruined_candidate_is_refused_and_learning_starts_again(sqlite, gated):
     pool.feed(stream(4, rate=1e6))
     learn(sqlite, gated)
     path = gated.store("p").folder / "candidate.safetensors"
-    groups, notes = Checkpoint.load(path)
-    Checkpoint({"weights": ruined(groups["weights"])}, notes).save(path)
+    save_file(ruined(load_file(path)), path)
 
     pool.feed(stream(10))
     first = learn(sqlite, gated).verdicts[0]
     assert first.outcome == "discarded"
     assert first.candidate_over_incumbent > 1.1
     name = "actors.0.head.3.weight"
-    for weights in (gated.incumbent("p").weights, Checkpoint.load(path).groups["weights"]):
+    for weights in (gated.incumbent("p").weights, load_file(path)):
         assert np.vdot(weights[name], gated.base.weights[name]) > 0
 
 
@@ -233,14 +232,17 @@ def test_learning_pauses_under_a_pin_and_follows_a_rollback(sqlite, models, tran
 
 def test_the_learner_rests_in_proportion_to_its_work(sqlite, models, transitions, monkeypatch):
     class Stop(threading.Event):
+        rested = 0
+
         def wait(self, timeout):
-            self.rested = timeout
-            self.set()
+            self.rested += timeout
+            if timeout < 1:
+                self.set()
 
     buffer(sqlite, transitions[:11])
-    monkeypatch.setattr(learner_module.time, "thread_time", iter([10.0, 13.0]).__next__)
+    monkeypatch.setattr(learner_module.time, "thread_time", iter([10.0, 13.5]).__next__)
     Learner(sqlite, models).run(stop := Stop(), cpu_share=0.25)
-    assert stop.rested == 9
+    assert stop.rested == 10.5
 
 
 def test_changed_settings_are_not_kept_in_a_published_version(tmp_path):

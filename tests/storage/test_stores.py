@@ -17,17 +17,11 @@ from support.builders import dag
 from support.processes import wait_for
 
 
-@pytest.fixture
-def store(tmp_path, redis_url):
-    with closing(open_store(tmp_path, redis_url)) as store:
-        yield store
-
-
 def test_each_pool_has_its_own_journal_which_outlasts_the_connection(store, tmp_path, redis_url):
     for sequence in range(1, 13):
         store.append("a/é", sequence, b"\0entry %d" % sequence)
     store.append("b", 1, b"other")
-    with closing(open_store(tmp_path, redis_url)) as reopened:
+    with closing(open_store(tmp_path / "data", redis_url)) as reopened:
         assert reopened.id == store.id
         assert sorted(reopened.pools()) == ["a/é", "b"]
         assert reopened.entries("a/é", after=8, limit=2) == [(9, b"\0entry 9"), (10, b"\0entry 10")]
@@ -56,10 +50,10 @@ def test_a_newer_format_is_refused(store, tmp_path, redis_url):
         with redis.Redis.from_url(redis_url) as client:
             client.hset("raise:meta", "format", 99)
     else:
-        with closing(sqlite3.connect(tmp_path / "journal.sqlite3")) as db:
+        with closing(sqlite3.connect(tmp_path / "data" / "journal.sqlite3")) as db:
             db.execute("PRAGMA user_version = 99")
     with pytest.raises(StoreError, match=r"format 99.*upgrade"):
-        open_store(tmp_path, redis_url)
+        open_store(tmp_path / "data", redis_url)
 
 
 def test_the_stored_form_of_events_is_fixed():
@@ -86,6 +80,9 @@ def test_the_stored_form_of_events_is_fixed():
         events.TaskFinished(2, "w", "a", "m", 1, timed=False),
         events.TaskStopped(2, "w", "a", "reset"),
         events.TaskStopped(2, "w", "a", "cancelled", "m", still_running=True),
+        events.TaskRevised(1, "w", "a", ("m",), (Input(6, None, "m"),)),
+        events.TaskFinished(2, "w", "a", run_time=0.5),
+        events.WorkflowSubmitted(1, "w", Dag([TaskSpec("a")]), plan={"a": "m"}),
     ]
     stored = Path(__file__).with_name("journal_format_1.jsonl").read_bytes().splitlines()
     assert [encode_entry([event]) for event in every_kind] == stored

@@ -87,6 +87,8 @@ class RedisServer:
         self.process = subprocess.Popen(
             ["redis-server", *options, "--appendonly", "yes", "--save", ""],
             stdout=subprocess.DEVNULL,
+            # It keeps ignoring SIGXFSZ, so that a limit on file size acts as a full disk.
+            restore_signals=False,
         )
         wait_for(self._answers, "Redis to start")
 
@@ -104,14 +106,18 @@ class Server:
         self.log = folder / f"server-{time.monotonic_ns()}.log"
         flags = ["--port", port, "--data-dir", folder / "data", *arguments]
         with self.log.open("w") as log:
-            self.process = subprocess.Popen([*COMMAND, "serve", *map(str, flags)], stderr=log)
+            self.process = subprocess.Popen(
+                [*COMMAND, "serve", "--end-with-stdin", *map(str, flags)],
+                stdin=subprocess.PIPE,
+                stderr=log,
+            )
         self.url = wait_for(self._address, "the server to start")
         self.port = int(self.url.rpartition(":")[2])
         self.client = httpx2.Client(base_url=self.url, timeout=60, trust_env=False)
 
     def _address(self):
         assert self.process.poll() is None, self.log.read_text()
-        match = re.search(r"listening on (\S+)\n", self.log.read_text())
+        match = re.search(r'listening on ([^\s"]+)["\n]', self.log.read_text())
         return match and match[1]
 
     def post(self, path, pool="default", **body):
@@ -124,3 +130,4 @@ class Server:
         self.client.close()
         self.process.kill()
         self.process.wait()
+        self.process.stdin.close()

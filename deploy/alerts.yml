@@ -1,0 +1,77 @@
+# docs/operations.md says what to do about each.
+groups:
+  - name: raise-scheduler
+    rules:
+      - alert: RaiseDown
+        expr: up{job="raise-scheduler"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A server does not answer
+      - alert: RaiseStoreDown
+        expr: raise_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The store takes no writes
+      - alert: RaisePoolUnreadable
+        expr: raise_pools_unreadable > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A pool cannot be read from the store
+      - alert: RaiseSlowAnswers
+        expr: >-
+          sum by (instance) (rate(raise_assign_duration_seconds_bucket{le="0.1"}[5m]))
+          < 0.99 * sum by (instance) (rate(raise_assign_duration_seconds_count[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of assignments take more than 0.1 s
+      - alert: RaiseInternalErrors
+        expr: increase(raise_errors_total{code="internal_error"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Requests have failed with 500
+      - alert: RaiseSnapshotsFailing
+        expr: increase(raise_snapshots_total{outcome="failed"}[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: Snapshots keep failing, so the journal grows
+      - alert: RaiseModelFailing
+        expr: increase(raise_model_fallbacks_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The model has failed, and eft answered
+      - alert: RaiseModelDamaged
+        expr: raise_models_damaged > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A stored model does not open
+      - alert: RaiseModelLosesToEft
+        expr: raise_model_falling_back == 1
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: The model loses to eft, which answers
+      - alert: RaiseLearnerFailing
+        expr: >-
+          increase(raise_learner_restarts_total[2h]) > 2
+          or sum without (pool) (increase(raise_learner_failures_total[2h])) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: The learner keeps ending, hanging or failing
+      - alert: RaiseLearnerStalled
+        expr: >-
+          raise_learner_windows_waiting > 1
+          and sum without (source) (increase(raise_learner_decisions_total[1h])) == 0
+          and raise_model_pinned == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Windows wait, and nothing is learned
+      - alert: RaiseWorkflowsAbandoned
+        expr: increase(raise_dropped_workflows_total{reason="abandoned"}[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: An engine has gone silent about a workflow

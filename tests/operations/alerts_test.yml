@@ -1,0 +1,157 @@
+# For `promtool test rules`. Each alert is quiet at first, and then fires.
+rule_files: [../../deploy/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - series: up{job="raise-scheduler"}
+        values: 1 1 0x5
+    alert_rule_test:
+      - {alertname: RaiseDown, eval_time: 2m}
+      - alertname: RaiseDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: raise-scheduler}
+            exp_annotations:
+              summary: A server does not answer
+  - interval: 1m
+    input_series:
+      - series: raise_store_up
+        values: 1 1 0x5
+    alert_rule_test:
+      - {alertname: RaiseStoreDown, eval_time: 2m}
+      - alertname: RaiseStoreDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The store takes no writes
+  - interval: 1m
+    input_series:
+      - series: raise_pools_unreadable
+        values: 0 0 1x5
+    alert_rule_test:
+      - {alertname: RaisePoolUnreadable, eval_time: 2m}
+      - alertname: RaisePoolUnreadable
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A pool cannot be read from the store
+  - interval: 1m
+    input_series:
+      - series: raise_assign_duration_seconds_bucket{instance="a", le="0.1"}
+        values: 0+995x20 20850+950x30
+      - series: raise_assign_duration_seconds_count{instance="a"}
+        values: 0+1000x51
+    alert_rule_test:
+      - {alertname: RaiseSlowAnswers, eval_time: 20m}
+      - alertname: RaiseSlowAnswers
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Over 1% of assignments take more than 0.1 s
+  - interval: 1m
+    input_series:
+      - series: raise_errors_total{code="internal_error"}
+        values: 0x5 1x5
+      - series: raise_errors_total{code="cycle"}
+        values: 0+1x10
+    alert_rule_test:
+      - {alertname: RaiseInternalErrors, eval_time: 4m}
+      - alertname: RaiseInternalErrors
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, code: internal_error}
+            exp_annotations:
+              summary: Requests have failed with 500
+  - interval: 1m
+    input_series:
+      - series: raise_snapshots_total{outcome="failed"}
+        values: 0x5 1x20 2+1x10
+    alert_rule_test:
+      - {alertname: RaiseSnapshotsFailing, eval_time: 20m}
+      - alertname: RaiseSnapshotsFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, outcome: failed}
+            exp_annotations:
+              summary: Snapshots keep failing, so the journal grows
+  - interval: 1m
+    input_series:
+      - series: raise_model_fallbacks_total
+        values: 0x5 1x5
+    alert_rule_test:
+      - {alertname: RaiseModelFailing, eval_time: 4m}
+      - alertname: RaiseModelFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The model has failed, and eft answered
+  - interval: 1m
+    input_series:
+      - series: raise_models_damaged{pool="p"}
+        values: 0 0 1 1
+    alert_rule_test:
+      - {alertname: RaiseModelDamaged, eval_time: 1m}
+      - alertname: RaiseModelDamaged
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: p}
+            exp_annotations:
+              summary: A stored model does not open
+  - interval: 1m
+    input_series:
+      - series: raise_model_falling_back{pool="p"}
+        values: 1x400
+    alert_rule_test:
+      - {alertname: RaiseModelLosesToEft, eval_time: 5h}
+      - alertname: RaiseModelLosesToEft
+        eval_time: 390m
+        exp_alerts:
+          - exp_labels: {severity: info, pool: p}
+            exp_annotations:
+              summary: The model loses to eft, which answers
+  - interval: 1m
+    input_series:
+      - series: raise_learner_restarts_total
+        values: 0x5 1x200
+      - series: raise_learner_failures_total{pool="p"}
+        values: 0x130 1+1x60
+    alert_rule_test:
+      - {alertname: RaiseLearnerFailing, eval_time: 125m}
+      - alertname: RaiseLearnerFailing
+        eval_time: 140m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The learner keeps ending, hanging or failing
+  - interval: 1m
+    input_series:
+      - series: raise_learner_windows_waiting{pool="p"}
+        values: 8x300
+      - series: raise_learner_decisions_total{pool="p", source="live"}
+        values: 0+9x100 900x200
+      - series: raise_model_pinned{pool="p"}
+        values: 0x300
+    alert_rule_test:
+      - {alertname: RaiseLearnerStalled, eval_time: 150m}
+      - alertname: RaiseLearnerStalled
+        eval_time: 230m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: p}
+            exp_annotations:
+              summary: Windows wait, and nothing is learned
+  - interval: 1m
+    input_series:
+      - series: raise_dropped_workflows_total{reason="abandoned"}
+        values: 0x5 1x5
+    alert_rule_test:
+      - {alertname: RaiseWorkflowsAbandoned, eval_time: 4m}
+      - alertname: RaiseWorkflowsAbandoned
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: info, reason: abandoned}
+            exp_annotations:
+              summary: An engine has gone silent about a workflow

@@ -1,0 +1,176 @@
+import sqlite3
+from collections import deque
+from contextlib import closing
+from dataclasses import is_dataclass, replace
+
+import pytest
+import redis
+
+from service.core import archive
+from service.core.archive import Packed
+from service.core.dag import Dag
+from service.core.events import TaskStopped
+from service.learning.models import Model
+from service.learning.recent_work import RecentWork
+from service.policies.rules import EFT
+from service.simulation import engine
+from service.simulation.in_process import InProcessScheduler, simulate
+from service.simulation.scenario import Cancellation, MachineIncident
+from service.storage.base import Snapshot, UnreadableError
+from service.storage.journaled_pool import JournaledPool
+from service.storage.recovery import Recovery, compact
+from service.storage.snapshots import decode_snapshot, empty_pool, encode_snapshot
+from simulator_client.distortions import with_noise
+from support.builders import stream
+from support.pools import FedPool
+
+# Caches, and what stands in for an ended workflow among the arrivals.
+NOT_KEPT = {
+    *("plan_since", "plan_until", "_queued_horizon", "_lightest_paths", "_parents_first"),
+    *("packer", "_unpacked", "_unpacked_tasks", "arrivals"),
+}
+
+
+def rough_stream(count):
+    scenario = with_noise(stream(count), 0.5, 1)
+    middle, late = (scenario.arrivals[count * share // 4] for share in (2, 3))
+    incidents = [
+        MachineIncident(middle.time, scenario.machines[-1].id, "lost"),
+        MachineIncident(middle.time, scenario.machines[-2].id, "draining"),
+        Cancellation(late.time + 1, late.workflow_id),
+    ]
+    return replace(scenario, incidents=incidents, failure_rate=0.05)
+
+
+def assert_deeply_equal(restored, original):
+    """Over every attribute, so that one which the format forgets is noticed."""
+    pending, seen = [(restored, original, "pool")], set()
+    while pending:
+        ours, theirs, place = pending.pop()
+        if (id(ours), id(theirs)) in seen:
+            continue
+        if isinstance(theirs, float):
+            assert ours == pytest.approx(theirs, rel=1e-9, abs=1e-6), place
+        elif isinstance(theirs, Dag):
+            assert ours.specs == theirs.specs, place
+        elif isinstance(theirs, set):
+            assert {getattr(x, "id", x) for x in ours} == {getattr(x, "id", x) for x in theirs}
+        elif isinstance(theirs, dict):
+            assert ours.keys() == theirs.keys(), place
+            pending += [(ours[key], theirs[key], f"{place}[{key}]") for key in theirs]
+        elif isinstance(theirs, list | tuple | deque):
+            pending += [(*pair, f"{place}[]") for pair in zip(ours, theirs, strict=True)]
+        elif hasattr(theirs, "free_at") and not hasattr(theirs, "queue"):
+            assert ours.free_at == theirs.free_at, place
+        elif hasattr(theirs, "__dict__") and not is_dataclass(theirs):
+            seen.add((id(ours), id(theirs)))
+            names = {*vars(ours), *vars(theirs)} - NOT_KEPT - {"displaced"}
+            pending += [(getattr(ours, n), getattr(theirs, n), f"{place}.{n}") for n in names]
+        else:
+            assert ours == theirs, place
+
+
+def test_a_pool_that_is_restored_at_every_turn_makes_the_same_decisions():
+    scenario, policy = rough_stream(16), Model.load().ensemble()
+    scheduler = InProcessScheduler(policy)
+
+    def restore():
+        original, restored = scheduler.pool, decode_snapshot(encode_snapshot(scheduler.pool))
+        dict(restored.finished), dict(original.finished)
+        for pool in (restored, original):
+            for machine in pool.fleet.by_id.values():
+                machine.replan(pool.now)
+        assert_deeply_equal(restored, original)
+        scheduler.pool = restored
+
+    scheduler.pool = empty_pool()
+    outcome, unbroken = engine.run(scenario, scheduler, restore), simulate(scenario, policy)
+    assert outcome.placements == unbroken.placements
+    assert scheduler.pool.estimates.revision > 10
+
+
+def test_an_ended_workflow_is_packed_and_can_still_run_again(store, monkeypatch):
+    monkeypatch.setattr(archive, "_UNPACKED_TASKS", 40)
+    fed = FedPool(store, policy=EFT)
+    fed.feed(stream(4))
+    name, entry = next(iter(fed.pool.finished.entries.items()))
+    assert isinstance(entry, Packed)
+    task = fed.pool.workflow(name).tasks[-1]
+    assert (task.status, task.assignment.machine_id) == ("finished", task.ran_on.id)
+    fed.pool.apply(TaskStopped(fed.pool.now, name, task.id, "reset"))
+    assert fed.pool.running[name].unfinished_tasks == 1
+
+
+@pytest.fixture
+def fed(store):
+    """It has two snapshots, and entries after them."""
+    fed = FedPool(store, policy=EFT)
+    for _ in range(3):
+        compact(store, "p")
+        fed.feed(stream(2))
+    return fed
+
+
+def test_the_journal_is_trimmed_behind_the_older_of_two_snapshots(store, fed):
+    older, newer = store.snapshots("p")
+    assert store.entries("p", 0, 1)[0][0] == older
+    assert Recovery(store, "p").sequence == newer
+    compact(store, "p")
+    assert store.entries("p", 0, 1)[0][0] == store.snapshots("p")[0] == newer
+    assert JournaledPool("p", store).current().total_flowtime == fed.pool.total_flowtime
+    assert store.pools() == ["p"]
+
+
+def overwrite_newest_snapshot(store, tmp_path, redis_url, change):
+    newest = store.snapshots("p")[-1]
+    data = change(store.snapshot("p", newest))
+    if redis_url:
+        with redis.Redis.from_url(redis_url) as client:
+            client.lset(client.hget("raise:snapshots:p", newest), 0, data)
+        return
+    with closing(sqlite3.connect(tmp_path / "data" / "journal.sqlite3")) as db, db:
+        its_id = "(SELECT id FROM snapshots WHERE sequence = ?)"
+        db.execute(f"UPDATE snapshot_parts SET data = ? WHERE id = {its_id}", (data, newest))
+
+
+def test_a_damaged_snapshot_falls_back_to_the_one_before(store, fed, tmp_path, redis_url, caplog):
+    overwrite_newest_snapshot(store, tmp_path, redis_url, lambda data: data[:-1] + b"?")
+    assert JournaledPool("p", store).current().total_flowtime == fed.pool.total_flowtime
+    assert "checksum" in caplog.text
+    sound, damaged = store.snapshots("p")
+    compact(store, "p")
+    assert store.snapshots("p")[0] == sound
+    assert damaged not in store.snapshots("p")
+
+
+def test_a_newer_snapshot_is_refused(store, fed, tmp_path, redis_url):
+    overwrite_newest_snapshot(store, tmp_path, redis_url, lambda d: d.replace(b" 1\n", b" 7\n", 1))
+    with pytest.raises(UnreadableError, match=r"format 7.*upgrade"):
+        JournaledPool("p", store)
+
+
+def test_a_snapshot_of_another_history_is_not_kept(store, fed):
+    before = store.snapshots("p"), store.entries("p", 0, 1)
+    store.save_snapshot("p", Snapshot(b"x", before[0][1] + 1, b"[]", before[0][1]))
+    assert (store.snapshots("p"), store.entries("p", 0, 1)) == before
+
+
+def test_a_large_snapshot_goes_in_parts_and_a_deleted_pool_leaves_nothing(store):
+    store.append("p", 1, b"entry")
+    data = bytes(range(256)) * 5000
+    store.save_snapshot("p", Snapshot(data, 1, b"entry", 0))
+    assert store.snapshot("p", 1) == data
+    store.delete("p")
+    assert store.pools() == store.snapshots("p") == store.entries("p", 0, 1) == []
+    assert store.snapshot("p", 1) == b""
+
+
+def test_the_learner_follows_a_journal_that_is_trimmed_past_it(store, fed):
+    recent = RecentWork(store, "p")
+    assert recent.catch_up()
+    assert len(recent.before(10**9, 1)) == 4
+    for _ in range(3):
+        fed.feed(stream(1))
+        compact(store, "p")
+    assert recent.catch_up()
+    assert len(recent.before(10**9, 1)) == 1
