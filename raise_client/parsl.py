@@ -107,6 +107,8 @@ class RaiseExecutor(ParslExecutor):
     ) -> Future[Any]:
         if self._engine is None:
             raise RuntimeError(f"the executor {self.label!r} is not running")
+        if not isinstance(resource_specification or {}, dict):
+            raise TypeError("parsl_resource_specification must be a dict")
         call = AppCall(func, resource_specification, args, kwargs)
         self._loop.call_soon_threadsafe(self._engine.take, call)
         return call.future

@@ -18,20 +18,26 @@ _HINTS = ("raise_type", "raise_workload")
 # Parsl sends a retry straight after the failure.
 _SECONDS_FOR_A_RETRY = 2.0
 
+_Identity = tuple[str | int, ...]
+
 
 @dataclass(eq=False)
 class AppCall:
     function: Callable[..., Any]
-    resources: dict[str, Any]
+    resources: dict[str, Any] | None
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     future: Future[Any] = field(default_factory=Future)
     failed_on: tuple[str, ...] = ()
 
     @property
-    def identity(self) -> tuple[int, ...]:
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", type(self.function).__name__))
+
+    @property
+    def identity(self) -> _Identity:
         """Parsl gives an executor no task id, but a retry has the very same objects."""
-        return tuple(map(id, (self.resources, *self.args, *self.kwargs.values())))
+        return self.name, *map(id, (self.resources, *self.args, *self.kwargs.values()))
 
 
 class ParslEngine:
@@ -53,7 +59,7 @@ class ParslEngine:
         self._busy = dict.fromkeys(children, 0)
         self._numbers = count()
         self._waiting: dict[Task[str], AppCall] = {}
-        self._failed: dict[tuple[int, ...], tuple[Task[str], AppCall]] = {}
+        self._failed: dict[_Identity, tuple[Task[str], AppCall]] = {}
         self.look_around()
 
     def take(self, call: AppCall) -> None:
@@ -63,12 +69,12 @@ class ParslEngine:
             self._mirror.fail(task, call.failed_on[-1])
         else:
             number = next(self._numbers)
-            name = getattr(call.function, "__name__", type(call.function).__name__)
+            hints = call.resources or {}
             task = self._mirror.add_task(
                 Workflow(self._mirror.now(), number),
-                f"{name}-{number}",
-                call.resources.get("raise_type", name),
-                call.resources.get("raise_workload"),
+                f"{call.name}-{number}",
+                hints.get("raise_type", call.name),
+                hints.get("raise_workload"),
             )
         self._waiting[task] = call
         if self.link.is_in_charge:
@@ -124,7 +130,7 @@ class ParslEngine:
             self.link.wake()
             return
         self._busy[label] += 1
-        resources = {name: value for name, value in call.resources.items() if name not in _HINTS}
+        resources = {k: value for k, value in (call.resources or {}).items() if k not in _HINTS}
         try:
             inner = self._children[label].submit(
                 call.function, resources, *call.args, **call.kwargs
@@ -162,7 +168,7 @@ class ParslEngine:
             self._mirror.finish(task, label)
         self.link.wake()
 
-    def _give_up(self, identity: tuple[int, ...], only: AppCall | None = None) -> None:
+    def _give_up(self, identity: _Identity, only: AppCall | None = None) -> None:
         task, call = self._failed.get(identity, (None, None))
         if task and only in (None, call):
             del self._failed[identity]

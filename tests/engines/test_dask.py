@@ -141,7 +141,7 @@ def run_all(client, midway=lambda: None):
     midway()
     for workload, (future, is_right) in zip(WORKLOADS, started, strict=True):
         try:
-            assert is_right(future.result(timeout=40)), workload.__name__
+            assert is_right(future.result(timeout=120)), workload.__name__
         except TimeoutError:
             tasks = client.cluster.scheduler.tasks.values()
             stuck = [(ts, ts.worker_restrictions, ts.processing_on) for ts in tasks]

@@ -75,8 +75,8 @@ def dask_cluster(folder):
 
 
 class RedisServer:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, appendonly="yes"):
+        self.folder, self.appendonly = folder, appendonly
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
@@ -85,7 +85,7 @@ class RedisServer:
     def start(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
         self.process = subprocess.Popen(
-            ["redis-server", *options, "--appendonly", "yes", "--save", ""],
+            ["redis-server", *options, "--appendonly", self.appendonly, "--save", ""],
             stdout=subprocess.DEVNULL,
             # It keeps ignoring SIGXFSZ, so that a limit on file size acts as a full disk.
             restore_signals=False,

@@ -99,8 +99,9 @@ function gantt({ machines, finished, queued, now }) {
   const present = queued.length ? now : Math.min(now, Math.max(...runs.map((run) => run.finish)));
   const recent = [...finished.slice(-Math.max(60, 12 * machines.length)), ...queued];
   const past = Math.max(present - Math.min(...recent.map((run) => run.start)), 1e-3);
-  const ahead = Math.max(...runs.map((run) => run.finish)) - present;
-  const future = Math.min(Math.max(ahead, past / 20), Math.max(past, ahead / 4));
+  // A long queue is cut off, or it would squeeze the present out of sight.
+  const ends = queued.map((run) => run.finish - present).sort((a, b) => a - b);
+  const future = Math.max(past / 20, ...ends.filter((end, place) => place < 24 || end < past));
   const x = (time) =>
     left + Math.min(1, Math.max(0, (time - present + past) / (past + future))) * (width - left - 20);
   const bottom = machines.length * rowHeight, step = stepFor(past + future, width / 90);

@@ -1,0 +1,106 @@
+"""Writes a small store of each kind: `python -m support.format_fixtures FOLDER`, from tests/."""
+
+import json
+import shutil
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import redis
+from fastapi.testclient import TestClient
+
+from service.api.app import create_app
+from service.learning.models import Model
+from service.learning.pool_models import PoolModels
+from service.learning.records import Progress
+from service.policies.architecture import Architecture
+from service.settings import Settings
+from service.storage.recovery import compact
+from support.builders import publish, scrambled_networks
+from support.processes import RedisServer, post
+
+POOL = "pool/é"
+WORKFLOWS = ("done", "cancelled", "growing", "late")
+
+
+def answers(client):
+    """All that a user can see of the pool."""
+    paths = ["/status", "/models", *(f"/workflows/{name}" for name in WORKFLOWS)]
+    seen = {path: client.get(path, params={"pool": POOL}).json() for path in paths}
+    del seen["/status"]["learner"]["mode"], seen["/models"]["versions"][0]
+    ask = {"workflow_id": "growing", "task_id": "b"}
+    return {**seen, "/assign": client.post("/assign", params={"pool": POOL}, json=ask).json()}
+
+
+def _fill(client, store):
+    def send(path, **body):
+        post(client, f"{path}?pool={POOL}", **body)
+
+    def report(kind, workflow, task, time, **more):
+        ids = {"workflow_id": workflow, "task_id": task}
+        send("/events", events=[{"type": f"task_{kind}", **ids, "time": time, **more}])
+
+    big = {"id": "big", "speed": 4, "slots": 2, "labels": ["gpu"], "bandwidth": 10}
+    machines = [big, {"id": "small", "available_until": 1e6}, {"id": "lost"}]
+    send("/machines", machines=machines, clock="virtual")
+    second = {"id": "b", "type": "y", "parents": ["a"], "inputs": [{"size": 5, "task_id": "a"}]}
+    tasks = [{"id": "a", "workload": 8, "type": "x", "labels": ["gpu"]}, second]
+    for name in WORKFLOWS[:3]:
+        plan = {"assignments": [{"task_id": "b", "machine_id": "small"}]}
+        send("/workflows", id=name, tasks=tasks, open=name == "growing", plan=plan)
+        send("/assign", workflow_id=name, task_id="a")
+    compact(store, POOL)
+    report("finished", "done", "a", 3)
+    report("finished", "done", "b", 9, machine_id="small", started_at=4, run_time=4)
+    report("failed", "growing", "a", 10)
+    report("finished", "growing", "a", 14, machine_id="big", started_at=11)
+    send("/tasks", workflow_id="growing", tasks=[{"id": "c", "parents": ["a"]}])
+    offers = [{"workflow_id": "growing", "task_id": name, "candidates": ["small"]} for name in "bc"]
+    send("/assign/batch", tasks=offers, defer=True)
+    ends = [
+        {"type": "workflow_cancelled", "workflow_id": "cancelled"},
+        {"type": "machine_lost", "machine_id": "lost"},
+    ]
+    send("/events", events=ends)
+    compact(store, POOL)
+    send("/assign", task_id="late", task={"type": "x"}, time=15)
+    report("started", "late", "late", 16)
+
+
+def _make(data_dir, redis_url):
+    tiny = Architecture(members=1, actor_hidden=4, critic_hidden=4)
+    publish(data_dir / "tiny", scrambled_networks(tiny))
+    learned = Model.load(data_dir / "tiny")
+    shutil.rmtree(data_dir / "tiny")
+    app = create_app(Settings(data_dir=data_dir, redis_url=redis_url, learner="external"))
+    with TestClient(app) as client:
+        store = app.state.scheduler.store
+        models = PoolModels(data_dir, Model.load(), store)
+        models.publish(POOL, learned, learned.weights, {"candidate_over_eft": 0.9})
+        models.write(POOL, Progress(store_id=store.id, cursor=1, windows=3))
+        _fill(client, store)
+        post(client, f"/models/pin?pool={POOL}", version=2)
+        return answers(client)
+
+
+def main(folder):
+    seen = {"sqlite": _make(folder / "sqlite", None)}
+    (folder / "sqlite" / "server.lock").unlink()
+    with closing(sqlite3.connect(folder / "sqlite" / "journal.sqlite3")) as db:
+        db.execute("VACUUM")
+    with tempfile.TemporaryDirectory() as scratch:
+        server = RedisServer(Path(scratch))
+        try:
+            seen["redis"] = _make(Path(scratch), server.url)
+            with redis.Redis.from_url(server.url) as client:
+                client.save()
+        finally:
+            server.kill()
+        shutil.copy(Path(scratch) / "dump.rdb", folder)
+    (folder / "answers.json").write_text(json.dumps(seen, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
