@@ -106,6 +106,7 @@ def test_apps_go_on_without_the_service_which_then_catches_up(kernel, start_serv
 
 def test_a_child_with_blocks_is_scaled_and_used(kernel, service, pool, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     blocks = HighThroughputExecutor(
         "blocks", LocalProvider(), address="127.0.0.1", max_workers_per_node=1, encrypted=False
     )

@@ -88,7 +88,7 @@ def test_a_replay_gives_data_for_every_dashboard_query(start_server, program, pr
     with (
         subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as prometheus,
         httpx2.Client(base_url=f"http://{address}/api/v1/", trust_env=False) as api,
-        closing(PoolClient(server.url, "default")) as client,
+        closing(PoolClient(server.url, "replay")) as client,
     ):
         try:
             wait_for(lambda: has_data("up == 1"), "the first scrape")
