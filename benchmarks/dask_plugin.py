@@ -70,14 +70,13 @@ def _flowtime(
     warm_up, stream = stream_of(WARM_UP_WORKFLOWS, 0.8, seed + 1000), stream_of(count, load, seed)
     figures, pool = {}, uuid.uuid4().hex
     with cluster(speeds) as client, raise_client.Client(url, pool=pool) as service:
-        if options.pop("shadow", False):
-            client.register_plugin(RaisePlugin(url, pool=pool, shadow=True))
-            figures["dask"] = fmean(flowtimes(client, stream))
-            time.sleep(0.5)
-            figures["predicted"] = service.gain()["predicted"]
-        else:
-            flowtimes(client, warm_up)
-            figures["dask"] = fmean(flowtimes(client, stream))
+        flowtimes(client, warm_up)
+        if is_shadowed := options.pop("shadow", False):
+            client.register_plugin(RaisePlugin(url, pool=f"{pool}-shadow", shadow=True))
+        figures["dask"] = fmean(flowtimes(client, stream))
+        if is_shadowed:
+            with raise_client.Client(url, pool=f"{pool}-shadow") as shadow:
+                figures["predicted"] = shadow.gain()["predicted"]
         client.register_plugin(RaisePlugin(url, pool=pool, **options))
         flowtimes(client, warm_up)
         before = service.status()["assignments"]

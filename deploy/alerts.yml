@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: Requests have failed with 500
       - alert: RaiseSnapshotsFailing
-        expr: increase(raise_snapshots_total{outcome="failed"}[15m]) > 2
+        expr: increase(raise_snapshots_total{outcome="failed"}[1h]) > 2
         labels: {severity: warning}
         annotations:
           summary: Snapshots keep failing, so the journal grows

@@ -119,11 +119,14 @@ def main(
     with raise_client.Client(url, retries=0) as service:
         service.status()  # Without the service, the plugin would quietly leave it all to Dask.
     stream = Stream.of(sources or DEFAULT_SHAPES, workflows, load, SPEEDS, mean_task, seed=0)
+    warm_up = Stream.of(
+        sources or DEFAULT_SHAPES, min(workflows, 8), 0.8, SPEEDS, mean_task, seed=1000
+    )
     with cluster(SPEEDS) as client:
-        # While Dask places the tasks, the service learns the speeds and workloads.
-        client.register_plugin(RaisePlugin(url, pool=pool, shadow=True))
+        flowtimes(client, warm_up)
         results = {"Dask": flowtimes(client, stream)}
         client.register_plugin(RaisePlugin(url, pool=pool))
+        flowtimes(client, warm_up)  # The service learns the speeds and workloads.
         results["RaisePlugin"] = flowtimes(client, stream)
     for name, seconds in results.items():
         print(f"{name}: mean flowtime {fmean(seconds):.2f} s")

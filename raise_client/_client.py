@@ -13,6 +13,7 @@ from raise_client._exchange import Exchange, Reply, Service
 
 _Arguments = ParamSpec("_Arguments")
 _CONNECTIONS_KEPT = 32
+_PIECE_BYTES = 2**16
 
 
 def _blocking(
@@ -81,12 +82,28 @@ class Client:
                 url,
                 body=call.body,
                 redirect=False,
+                preload_content=False,
                 timeout=urllib3.Timeout(total=seconds),
             )
+            body = _read(response, exchange)
         except HTTPError as error:
             # To urllib3, a refused connection is a kind of timeout.
             is_timeout = isinstance(error, urllib3.exceptions.TimeoutError)
             if is_timeout and not isinstance(error, NewConnectionError):
                 raise exchange.too_late() from error
             return exchange.pause_after_failure(error)
-        return exchange.pause_after_reply(Reply(response.status, response.headers, response.data))
+        return exchange.pause_after_reply(Reply(response.status, response.headers, body))
+
+
+def _read(response: urllib3.BaseHTTPResponse, exchange: Exchange[Answer]) -> bytes:
+    """In pieces, since a socket's timeout starts again with each one."""
+    pieces = []
+    try:
+        while piece := response.read1(_PIECE_BYTES):
+            pieces.append(piece)
+            if exchange.is_late and response.length_remaining != 0:
+                response.close()
+                raise exchange.too_late()
+    finally:
+        response.release_conn()
+    return b"".join(pieces)

@@ -55,7 +55,7 @@ class Service:
 
     def move_on_from(self, url: str) -> None:
         if url == self.url:  # Another thread may have moved on already.
-            self._turn += 1
+            self._turn = self.urls.index(url) + 1 if url in self.urls else self._turn + 1
             self.url = self.urls[self._turn % len(self.urls)]
 
 
@@ -79,6 +79,10 @@ class Exchange(Generic[Answer]):
         if not seconds > 0:
             raise self.too_late()
         return f"{self._url}{self._call.path}?{self._service.query}", seconds
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() >= self._deadline
 
     def too_late(self) -> errors.DeadlineError:
         self._service.move_on_from(self._url)

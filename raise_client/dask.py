@@ -46,7 +46,7 @@ class RaisePlugin(SchedulerPlugin):
     async def start(self, scheduler: Scheduler) -> None:
         require_a_known_dask(scheduler)
         for name, other in list(scheduler.plugins.items()):
-            if isinstance(other, RaisePlugin):
+            if isinstance(other, RaisePlugin) and other is not self:
                 await other.close()
                 scheduler.plugins.pop(name, None)
         self._engine = DaskEngine(

@@ -11,9 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from parsl.data_provider.staging import Staging
 from parsl.executors.base import ParslExecutor
 from parsl.executors.status_handling import BlockProviderExecutor
 from parsl.jobs.job_status_poller import JobStatusPoller
+from parsl.monitoring.radios.base import RadioConfig
 
 from raise_client import ConfigurationError, bodies
 from raise_client._adapters.link import LinkSettings, checked_speeds
@@ -31,7 +33,8 @@ class RaiseExecutor(ParslExecutor):
     """It starts, scales and stops its `executors`, so list only this one in the `Config`.
 
     `slots` and `speeds` go by their labels, and `strategy` is the one that scales their blocks.
-    The other arguments are `RaisePlugin`'s. Without the service, the least busy one gets an app.
+    The last three are any Parsl executor's, and the rest `RaisePlugin`'s.
+    Without the service, the least busy one gets an app.
     """
 
     def __init__(
@@ -49,10 +52,16 @@ class RaiseExecutor(ParslExecutor):
         slots: Mapping[str, int] | None = None,
         speeds: Mapping[str, float] | None = None,
         strategy: str = "simple",
+        working_dir: str | None = None,
+        storage_access: list[Staging] | None = None,
+        remote_monitoring_radio: RadioConfig | None = None,
     ) -> None:
         super().__init__()
         self.label = label
         self.executors = tuple(executors)
+        # Parsl reads these before a child is chosen, so they must suit every child.
+        self.working_dir, self.storage_access = working_dir, storage_access
+        self.remote_monitoring_radio = remote_monitoring_radio
         self._settings = LinkSettings(url, pool, api_key, timeout, shadow, defer, lookahead)
         self._strategy = strategy
         self._children = {as_id(child.label): child for child in executors}
@@ -135,7 +144,9 @@ def _slots_of(child: ParslExecutor, given: Mapping[str, int]) -> int:
     slots = given.get(child.label, getattr(child, "max_threads", None))
     if slots is None and isinstance(child, BlockProviderExecutor) and child.provider:
         nodes = child.provider.nodes_per_block * child.provider.max_blocks
-        slots = max(1, int(child.workers_per_node * nodes))
+        # With nothing to go by, Parsl says 1, and then starts a worker on every core.
+        is_a_guess = child.workers_per_node == 1 and getattr(child, "max_workers_per_node", 1) > 1
+        slots = None if is_a_guess else max(1, int(child.workers_per_node * nodes))
     if not isinstance(slots, int) or slots < 1:
         raise ConfigurationError(
             "invalid_setting",

@@ -140,7 +140,8 @@ class DaskEngine:
                 self._mirror.fail(task, task.machine_id)
             elif task.status != "pending":
                 self._mirror.reset(task)
-        if self.link.is_in_charge and may_be_held(ts):
+        # A task that raised Reschedule wants another worker, and the service would name the same.
+        if self.link.is_in_charge and may_be_held(ts) and not stimulus.startswith("reschedule"):
             self._holds.hold(ts)
 
     def _workflow_of(self, stimulus: str) -> Workflow[Key]:

@@ -26,6 +26,7 @@ NOWHERE = "raise://nowhere"
 
 _NEEDED = ("transitions", "valid_workers", "unrunnable", "running", "generation", "bandwidth")
 _NEEDED_STEPS = {("waiting", "no-worker"), ("no-worker", "processing"), ("no-worker", "released")}
+_SMALLEST_MEMORY = 2**24
 _BARRIER = "shuffle-barrier-"
 
 
@@ -46,10 +47,14 @@ def require_a_known_dask(scheduler: Scheduler) -> None:
 
 
 def may_be_held(ts: TaskState) -> bool:
-    """Only Dask counts resources and keeps actors. A shuffle sets restrictions of its own."""
+    """Only Dask counts resources, keeps actors and weighs a mere preference for some workers.
+
+    A shuffle sets restrictions of its own.
+    """
     return not (
         ts.actor
         or ts.resource_restrictions
+        or (ts.loose_restrictions and (ts.worker_restrictions or ts.host_restrictions))
         or any(str(each.key).startswith(_BARRIER) for each in (ts, *ts.dependencies))
     )
 
@@ -94,10 +99,16 @@ class Holds:
             own.put_on(ts)
 
     def allowed_workers(self, ts: TaskState) -> set[WorkerState] | None:
-        """For a held task, by the user's restrictions. None is any."""
+        """For a held task, by the user's restrictions and its inputs' size. None is any."""
         with self._own_restrictions(ts):
             valid = self._scheduler.valid_workers(ts)
-            return None if not valid and ts.loose_restrictions else valid
+        size = sum(parent.nbytes for parent in ts.dependencies)
+        if size < _SMALLEST_MEMORY:
+            return valid
+        # Dask fails a task at once on a worker that cannot hold its inputs.
+        workers = self._scheduler.running if valid is None else valid
+        roomy = {worker for worker in workers if not 0 < (worker.memory_limit or 0) < size}
+        return valid if roomy == workers else roomy
 
     def pin(self, ts: TaskState, worker: WorkerState, until: float) -> None:
         """Strictly, because work stealing undoes a loose restriction."""

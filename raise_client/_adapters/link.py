@@ -27,6 +27,7 @@ _TICK_SECONDS = 0.25
 _LOWEST_SPEED = 1e-9
 _SHORTEST_WAIT = 0.002
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
+_SECONDS_BETWEEN_CHECKS = 10.0
 # A round's deadline grows with what it sends.
 _SECONDS_A_LETTER, _SECONDS_AN_ITEM = 0.01, 0.0003
 
@@ -92,7 +93,8 @@ class Link(Generic[Key]):
         self._is_down = self._is_closing = False
         self._failure: Exception | None = None
         self._offer_again_by = inf
-        self._next_try, self._retry_seconds = 0.0, _FIRST_RETRY
+        self._next_try = self._next_check = 0.0
+        self._retry_seconds = _FIRST_RETRY
         self._running = asyncio.create_task(self._run())
 
     def wake(self) -> None:
@@ -148,6 +150,10 @@ class Link(Generic[Key]):
         is_due, is_in_step = time.time() >= self._offer_again_by, self.mirror.is_in_step
         if is_due:
             self._offer_again_by = inf
+        # An idle engine gets no refusal to show that the service has lost its machines.
+        needs_check = self.mirror.has_news or time.monotonic() >= self._next_check
+        if is_in_step and needs_check and self.mirror.is_idle and self.mirror.machines:
+            is_in_step = False
         try:
             if is_in_step:
                 await self._tell_and_ask(free_slots, is_due)
@@ -172,9 +178,15 @@ class Link(Generic[Key]):
             offers = [{**offer, "workflow_id": t.workflow.id} for t, offer in front.items()]
             how = {"defer": self._settings.defer, "lookahead": self._settings.lookahead}
             letters.append(("/assign/batch", {"tasks": offers, **how, "time": mirror.now()}))
-        has_more = len(self.line) > len(front)
+        has_more, machines = len(self.line) > len(front), {*mirror.machines}
         answer = await self._send(letters) if letters else None
         if answer and front:
+            for stranger in {each["machine_id"] for each in answer["assignments"]} - machines:
+                raise RaiseError(
+                    "unknown_machine",
+                    f"its pool has a machine {stranger!r} that is not ours; "
+                    "give each cluster a pool of its own",
+                )
             self._carry_out(answer, {(task.workflow.id, task.id): task for task in front})
             self._plan_next_offer(answer, free_slots, has_more)
         if answer:
@@ -245,7 +257,7 @@ class Link(Generic[Key]):
     def _come_back(self) -> None:
         if self._is_down:
             logger.info("the scheduling service is back, and has %s's state", self._engine.name)
-        self._is_down = False
+        self._is_down, self._next_check = False, time.monotonic() + _SECONDS_BETWEEN_CHECKS
         self._set_in_charge(not (self._settings.shadow or self._is_closing))
         self.wake()
 

@@ -102,6 +102,15 @@ class Mirror(Generic[Key]):
     def is_in_step(self) -> bool:
         return self._news is not None
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._news)
+
+    @property
+    def is_idle(self) -> bool:
+        """It has no work, and nothing to tell but new machines."""
+        return not self.tasks and all(path == "/machines" for path, _ in self._news or ())
+
     def now(self) -> float:
         """Each is later than the last, which is how the service tells news from a repeat."""
         self._last_time = max(self._last_time + 1e-6, time.time())

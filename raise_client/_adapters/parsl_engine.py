@@ -37,7 +37,11 @@ class AppCall:
     @property
     def identity(self) -> _Identity:
         """Parsl gives an executor no task id, but a retry has the very same objects."""
-        return self.name, *map(id, (self.resources, *self.args, *self.kwargs.values()))
+        named = {**self.kwargs}
+        inputs = (
+            named.pop("inputs") if isinstance(named.get("inputs"), list) else ()
+        )  # Only this list is made anew for each try.
+        return self.name, *map(id, (self.resources, *self.args, *named.values(), *inputs))
 
 
 class ParslEngine:

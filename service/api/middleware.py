@@ -37,7 +37,7 @@ class Guard:
         headers = Headers(scope=scope)
         if self._full_keys and (refusal := self._key_refusal(scope, headers)):
             return refusal
-        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        if float(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             detail = f"the body is over {MAX_BODY_BYTES // 2**20} MiB; send less in one request"
             return error_response(self._metrics, 413, "body_too_large", detail)
         # Ignoring `?pol=x` would send the request to the default pool.

@@ -41,8 +41,10 @@ class OpenPools:
         self._opening: dict[str, asyncio.Future[None]] = {}
         # Each one's error, and when to try it again.
         self.unreadable: dict[str, tuple[str, float]] = {}
+        self._outages_seen = 0
         for name, lease in leases.held().items():
-            self._open[name] = self._read(name, lease, None)
+            with suppress(UnreadableError):
+                self._open[name] = self._read(name, lease, None)
 
     def __contains__(self, name: str) -> bool:
         return name in self._open
@@ -59,6 +61,11 @@ class OpenPools:
         """Return once `get` can answer from memory, or raise what the caller should be told."""
         while True:
             self._watch.require_up()
+            if self._outages_seen != self._watch.outages:
+                # The store may have come back with less than it had.
+                self._outages_seen = self._watch.outages
+                for each in self._open.values():
+                    each.may_be_behind = True
             if name not in self._opening:
                 lease = self._claim(name)
                 journal = self._open.get(name)
@@ -68,6 +75,12 @@ class OpenPools:
                     return
                 self._opening[name] = asyncio.ensure_future(self._open_in_thread(name, lease))
             await asyncio.shield(self._opening[name])
+
+    async def check(self, name: str) -> None:
+        """Admit it again, once its end in the store has been compared with ours."""
+        if journal := self._open.get(name):
+            journal.may_be_behind = True
+        await self.admit(name)
 
     async def wait_until_unused(self, name: str) -> None:
         while opening := self._opening.get(name):
@@ -119,10 +132,6 @@ class OpenPools:
             behind = self._open.pop(name, None)
             try:
                 self._open[name] = await asyncio.to_thread(self._read, name, lease, behind)
-            except (UnreadableError, ModelError) as error:
-                self.unreadable[name] = str(error), time.monotonic() + _SECONDS_BETWEEN_READS
-                logger.error("%s", error, extra=about("pool_unreadable", name))
-                raise UnreadableError(str(error)) from error
             except StoreError as error:
                 self._watch.note(error)
                 raise
@@ -131,13 +140,18 @@ class OpenPools:
             del self._opening[name]
 
     def _read(self, name: str, lease: str, behind: JournaledPool | None) -> JournaledPool:
-        if behind and behind.lease == lease:
-            behind.current()
-            return behind
         started = time.monotonic()
-        journal = self._journal(name, lease)
-        if self._models:
-            self._models[name]
+        try:
+            if behind and behind.lease == lease:
+                behind.current()
+                return behind
+            journal = self._journal(name, lease)
+            if self._models:
+                self._models[name]
+        except (UnreadableError, ModelError) as error:
+            self.unreadable[name] = str(error), time.monotonic() + _SECONDS_BETWEEN_READS
+            logger.error("%s", error, extra=about("pool_unreadable", name))
+            raise UnreadableError(str(error)) from error
         logger.info(
             "pool %r is served here, after %.2f s of reading",
             name,

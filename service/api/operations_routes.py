@@ -32,6 +32,6 @@ def add_operations_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) 
     @app.delete("/pool")
     async def delete_pool(pool: PoolName) -> answers.DeletedOut:
         """Remove a pool for good, with its workflows, estimates and models."""
-        scheduler.watch.require_up()
+        # It is tried even while the store takes no writes, since it may be what makes room.
         await scheduler.pools.wait_until_unused(pool)
         return answers.DeletedOut(deleted=scheduler.delete(pool))

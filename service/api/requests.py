@@ -1,11 +1,12 @@
 """The bodies of requests, and the core's own forms of them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from service.core.commands import refuse_duplicates
+from service.core.errors import InvalidInputError
 from service.core.events import Clock
 from service.core.limits import MAX_EDGES, MAX_MACHINES, MAX_TASKS, require_at_most
 from service.core.reports import Report
@@ -15,6 +16,11 @@ from service.dispatch.syncing import EngineState, SyncedStatus, TaskState, Workf
 
 DEFAULT_POOL = "default"
 
+_MOST_FIELDS = 64
+
+_Item = TypeVar("_Item")
+# It stops at the first wrong item. An error for each of a million would take gigabytes.
+Items = Annotated[list[_Item], Field(fail_fast=True)]
 Id = Annotated[str, Field(min_length=1, max_length=4096)]
 Time = Annotated[
     float,
@@ -32,12 +38,22 @@ class _Request(BaseModel):
     # A typo must never become a silent default, nor `true` a speed of 1.
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, body: Any) -> Any:
+        if isinstance(body, dict) and len(body) > _MOST_FIELDS:
+            raise InvalidInputError(
+                "invalid_request",
+                f"an object has {len(body):,} fields, most of them unknown; see /docs",
+            )
+        return body
+
 
 class MachineIn(_Request):
     id: Id
     speed: float | None = Field(None, gt=0, description="Workload that one slot does in a second.")
     slots: Slots = 1
-    labels: list[Id] | None = None
+    labels: Items[Id] | None = None
     bandwidth: float | None = Field(None, gt=0, description="Bytes a second.")
     available_until: Time | None = None
 
@@ -48,7 +64,7 @@ class MachineIn(_Request):
         )
 
 
-class _Bulk(_Request):
+class Bulk(_Request):
     """Its lists are counted before they are read, so that too large a one is refused quickly."""
 
     @model_validator(mode="before")
@@ -63,9 +79,11 @@ class _Bulk(_Request):
             ("tasks", max(len(tasks), len(workflows)), MAX_TASKS),
         ):
             require_at_most(count, limit, f"{what} in one request", advice)
-        inline = (task.get("task") for task in tasks if isinstance(task, dict))
-        edges = sum(len(_listed(task, "parents")) for task in (*tasks, *inline))
-        require_at_most(edges, MAX_EDGES, "dependencies in one request", advice)
+        inline = (ask.get("task") for ask in (body, *tasks) if isinstance(ask, dict))
+        holders = [*tasks, *filter(None, inline), *_listed(body, "machines")]
+        for name in ("parents", "inputs", "labels", "candidates"):
+            count = sum(len(_listed(holder, name)) for holder in holders)
+            require_at_most(count, MAX_EDGES, f"{name} in one request", advice)
         return body
 
 
@@ -74,8 +92,8 @@ def _listed(holder: Any, name: str) -> list[Any]:
     return items if isinstance(items, list) else []
 
 
-class MachinesIn(_Bulk):
-    machines: list[MachineIn]
+class MachinesIn(Bulk):
+    machines: Items[MachineIn]
     clock: Clock | None = Field(None, description="Fixed by the pool's first request: `wall`.")
     time: Time | None = None
 
@@ -92,13 +110,13 @@ class InputIn(StoredInputIn):
 class TaskDescription(_Request):
     workload: float | None = Field(None, ge=0, le=MAX_WORKLOAD)
     type: Id | None = Field(None, description="Workloads are learned for each type.")
-    parents: list[Id] | None = None
+    parents: Items[Id] | None = None
     slots: Slots = 1
-    labels: list[Id] | None = Field(None, description="A machine must have all of them.")
-    candidates: list[Id] | None = Field(
+    labels: Items[Id] | None = Field(None, description="A machine must have all of them.")
+    candidates: Items[Id] | None = Field(
         None, min_length=1, description="The only machines allowed."
     )
-    inputs: list[InputIn] | None = None
+    inputs: Items[InputIn] | None = None
 
     def spec_for(self, task_id: str) -> TaskSpec:
         return TaskSpec(
@@ -130,7 +148,7 @@ class PlannedTaskIn(_Request):
 class ChosenPlanIn(_Request):
     """One of the plans that /plan gives. Only its machines count."""
 
-    assignments: list[PlannedTaskIn] = Field(max_length=MAX_TASKS)
+    assignments: Items[PlannedTaskIn] = Field(max_length=MAX_TASKS)
     makespan: float | None = None
     cost: float | None = None
     method: Id | None = None
@@ -140,17 +158,17 @@ class ChosenPlanIn(_Request):
         return {each.task_id: each.machine_id for each in self.assignments}
 
 
-class WorkflowIn(_Bulk):
+class WorkflowIn(Bulk):
     id: Id
-    tasks: list[TaskIn]
+    tasks: Items[TaskIn]
     open: bool = Field(False, description="It takes more tasks, until it is closed.")
     plan: ChosenPlanIn | None = None
     time: Time | None = None
 
 
-class TasksIn(_Bulk):
+class TasksIn(Bulk):
     workflow_id: Id
-    tasks: list[TaskIn]
+    tasks: Items[TaskIn]
     time: Time | None = None
 
 
@@ -165,15 +183,15 @@ class AskIn(_Request):
         )
 
 
-class AssignIn(AskIn):
+class AssignIn(AskIn, Bulk):
     time: Time | None = None
     explain: bool = False
 
 
 class OfferIn(AskIn):
     priority: float = Field(0, description="Higher ones choose their machines first.")
-    candidates: list[Id] | None = Field(None, min_length=1, description="Replaces the declared.")
-    inputs: list[StoredInputIn] | None = Field(None, description="Replaces the declared.")
+    candidates: Items[Id] | None = Field(None, min_length=1, description="Replaces the declared.")
+    inputs: Items[StoredInputIn] | None = Field(None, description="Replaces the declared.")
 
     def ask(self) -> Ask:
         inputs = tuple(Input(each.size, None, each.machine_id) for each in self.inputs or ())
@@ -185,8 +203,8 @@ class OfferIn(AskIn):
         )
 
 
-class BatchIn(_Bulk):
-    tasks: list[OfferIn]
+class BatchIn(Bulk):
+    tasks: Items[OfferIn]
     defer: bool = Field(False, description="Leave unplaced the tasks that would only queue.")
     lookahead: Seconds = Field(0, description="With `defer`, also place what starts this soon.")
     time: Time | None = None
@@ -269,8 +287,8 @@ EventIn = Annotated[
 ]
 
 
-class EventsIn(_Bulk):
-    events: list[EventIn]
+class EventsIn(Bulk):
+    events: Items[EventIn]
 
 
 class MachineStateIn(MachineIn):
@@ -291,14 +309,14 @@ class TaskStateIn(TaskIn):
 
 class WorkflowStateIn(_Request):
     id: Id
-    tasks: list[TaskStateIn]
+    tasks: Items[TaskStateIn]
     open: bool = False
     time: Time | None = Field(None, description="When it was submitted.")
 
 
-class SyncIn(_Bulk):
-    machines: list[MachineStateIn]
-    workflows: list[WorkflowStateIn]
+class SyncIn(Bulk):
+    machines: Items[MachineStateIn]
+    workflows: Items[WorkflowStateIn]
     clock: Clock | None = None
     time: Time | None = None
 

@@ -1,4 +1,4 @@
-"""The routes. Each is `async` and never awaits, so that it runs whole on the event loop."""
+"""The routes. None awaits once it has begun to read its pool, so each runs whole on the loop."""
 
 import time
 
@@ -109,6 +109,8 @@ def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
     @app.post("/sync")
     async def sync(body: requests.SyncIn, pool: OwnPool) -> answers.SyncOut:
         """Send the engine's whole state. Unlisted machines are lost, and other work cancelled."""
+        # It writes only what differs, so what is in memory must really be in the store.
+        await scheduler.pools.check(pool)
         with scheduler.transaction(pool) as ledger:
             now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
             ready = syncing.sync(ledger, body.state(), body.clock, max(now, ledger.pool.now))

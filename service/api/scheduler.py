@@ -123,16 +123,16 @@ class Scheduler:
         """Say whether there was such a pool."""
         with self._watching(name):
             lease = self.leases.claim(name)
-            if lease is None:
-                return False
-            self.compaction.stop(name)
-            self.pools.drop(name)
+            if lease is not None:
+                self.compaction.stop(name)
+                self.pools.drop(name)
+                self.store.delete(name, lease)
+                self.leases.note_deleted(name)
+                logger.info("pool %r is deleted", name, extra=about("pool_deleted", name))
+            # Last, and on a repeat too, so that a failure costs a standing pool nothing.
             for policy in ENSEMBLE_POLICIES:
                 shelf_of(self.settings.data_dir, self.store, policy, name).clear()
-            self.store.delete(name, lease)
-        self.leases.note_deleted(name)
-        logger.info("pool %r is deleted", name, extra=about("pool_deleted", name))
-        return True
+        return lease is not None
 
     def note(self, name: str, placed: Placed) -> None:
         """Count what the journal does not hold of a decision."""
@@ -151,8 +151,7 @@ class Scheduler:
     async def tend(self) -> None:
         """What no request brings about: takeovers, snapshots, and the end of abandoned work."""
         await self.pools.match_leases()
-        if self.watch.is_up:
-            self.compaction.tend(self.pools.at_hand())
+        self.compaction.tend(self.pools.at_hand() if self.watch.is_up else ())
         for journal in self.pools.at_hand():
             with suppress(StoreError), self._watching(journal.name):
                 self.watch.require_up()

@@ -18,7 +18,7 @@ from service.api.scheduler import Scheduler
 from service.storage.activity import Run
 from service.storage.base import StoreError
 
-_MACHINES_DRAWN, _QUEUED_DRAWN, _TYPES_SHOWN = 64, 64, 12
+_MACHINES_DRAWN, _QUEUED_DRAWN, _TYPES_SHOWN = 64, 64, 5
 
 
 def _page() -> tuple[str, dict[str, str]]:

@@ -21,6 +21,7 @@ class StoreWatch:
         self._store = store
         self._leases = leases
         self._failure: str | None = None
+        self.outages = 0
         self._woken, self._is_stopping = threading.Event(), False
         self._thread = threading.Thread(target=self._watch, name="store-watch", daemon=True)
         self._thread.start()
@@ -46,6 +47,7 @@ class StoreWatch:
         if type(error) is StoreError:
             was_up, self._failure = self.is_up, error.detail
             if was_up:
+                self.outages += 1
                 logger.error("%s; answering 503 until it is back", error, extra=about("store_down"))
                 self._woken.set()
 

@@ -13,7 +13,12 @@ from service.core.events import (
     WorkflowChanged,
     WorkflowSubmitted,
 )
-from service.core.limits import MAX_MACHINES, require_a_small_enough_workflow, require_at_most
+from service.core.limits import (
+    MAX_MACHINES,
+    MAX_POOL_SLOTS,
+    require_a_small_enough_workflow,
+    require_at_most,
+)
 from service.core.placement import Choice, Option
 from service.core.pool import Pool
 from service.core.specs import MachineSpec, TaskSpec
@@ -61,10 +66,10 @@ def declare_machines(
     if not machines:
         raise InvalidInputError("no_machines", "there are no machines; give at least one")
     refuse_duplicates((machine.id for machine in machines), "machine")
-    together = {machine.id for machine in pool.fleet.machines}.union(m.id for m in machines)
-    require_at_most(
-        len(together), MAX_MACHINES, "machines in one pool", "report those that are lost"
-    )
+    slots = {spec.id: spec.slots for spec in (*(m.spec for m in pool.fleet.machines), *machines)}
+    advice = "report the machines that are lost, or use several pools"
+    require_at_most(len(slots), MAX_MACHINES, "machines in one pool", advice)
+    require_at_most(sum(slots.values()), MAX_POOL_SLOTS, "slots in one pool", advice)
     if clock and pool.clock and clock != pool.clock:
         raise ConflictError(
             "clock_conflict",

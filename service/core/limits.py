@@ -5,6 +5,7 @@ from service.core.errors import InvalidInputError
 MAX_TASKS = 250_000
 MAX_EDGES = 2_000_000
 MAX_MACHINES = 10_000
+MAX_POOL_SLOTS = 1_000_000
 MAX_POOLS = 1000
 
 

@@ -61,7 +61,9 @@ def assign_batch(
     pool = ledger.pool
     for event in describing_events(pool, asks, now):
         ledger.add(event)
-    tasks = {task_of(pool, ask): ask for ask in asks}
+    # By id, since an ended workflow that is looked up twice may be unpacked twice.
+    once = {(ask.workflow_id or ask.task_id, ask.task_id): ask for ask in asks}
+    tasks = {task_of(pool, ask): ask for ask in once.values()}
     batch = Batch()
     for task, ask in tasks.items():
         if revised := revision(task, ask, now):

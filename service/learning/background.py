@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 
-from model_store import ModelError
 from service.children import Child
 from service.learning import worker
 from service.learning.buffer import droppable_through, unlearned
@@ -82,9 +81,8 @@ class BackgroundLearning:
                     self._keep_learner_running()
             except StoreError:
                 self._stopping.wait(1.0)  # The server has logged it.
-            except Exception as error:
-                is_expected = isinstance(error, ModelError | OSError)
-                logger.warning("learning is held up: %s", error, exc_info=not is_expected)
+            except Exception:
+                logger.exception("learning is held up")
                 self._stopping.wait(_SECONDS_BETWEEN_STARTS)
         if self._learner:
             self._learner.stop()

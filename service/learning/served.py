@@ -55,7 +55,10 @@ class ServedModels:
         fingerprint = self.models.store(pool).fingerprint()
         with self._changing:
             if pool in self._served and fingerprint != self._fingerprints.get(pool):
-                self._served[pool] = self._read(pool, self[pool])
+                try:
+                    self._served[pool] = self._read(pool, self[pool])
+                except (ModelError, OSError) as error:
+                    logger.warning("pool %r keeps its model: %s", pool, error)
                 self._fingerprints[pool] = fingerprint
 
     def loaded(self, pool: str) -> Served:

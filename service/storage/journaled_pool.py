@@ -9,11 +9,10 @@ from service.core.events import Event
 from service.core.pool import Pool
 from service.core.workflow import Workflow
 from service.dispatch.ledger import Ledger
+from service.logs import about
 from service.storage.activity import Activity
 from service.storage.base import (
     NO_TRANSITIONS,
-    FencedError,
-    SequenceError,
     Store,
     StoreError,
     Transitions,
@@ -56,6 +55,13 @@ class JournaledPool:
     @property
     def state(self) -> Recovery:
         """With whatever the journal has gained since a failed or foreign write."""
+        if self._state and self.may_be_behind and not self._state.is_still_stored():
+            logger.error(
+                "the store has lost the latest entries of pool %r; its engine should /sync",
+                self.name,
+                extra=about("entries_lost", self.name),
+            )
+            self._state = None
         if self._state is None:
             self._state, self.activity = Recovery(self._store, self.name), Activity()
         state = self._state
@@ -110,11 +116,6 @@ class JournaledPool:
     def _append(self, sequence: int, entry: bytes, transitions: Transitions) -> None:
         try:
             self._store.append(self.name, sequence, entry, transitions, self.lease)
-        except (SequenceError, FencedError) as error:
-            # The journal may even be shorter than ours, so only a fresh start is sure to match it.
-            logger.warning("%s", error)
-            self._start_again()
-            raise
         except StoreError:
             # It may yet land. The next request looks, and its sequence number bars a second copy.
             self.may_be_behind = True

@@ -61,6 +61,14 @@ class Recovery:
                 break
         return self.sequence > before
 
+    def is_still_stored(self) -> bool:
+        """False if the store has lost what we read from it, as Redis can in a power loss."""
+        if not self.sequence:
+            return True
+        rows = self._store.entries(self._name, self.sequence - 1, 1)
+        # Straight after a snapshot, only the entry's number is known.
+        return any(n == self.sequence and self.last_entry in (entry, b"") for n, entry in rows)
+
     def note_applied(self, entry: bytes) -> None:
         self.sequence += 1
         self.journal_bytes += len(entry)

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 1.0
 # A snapshot that is never finished goes by itself.
-_DRAFT_SECONDS = 3600
+_DRAFT_SECONDS = 60
 META = "raise:meta"
 # By pool: the number of its last journal entry, and its lease.
 HEADS, LEASES = "raise:pools", "raise:leases"
@@ -56,6 +56,10 @@ redis.call('UNLINK', KEYS[3], KEYS[4], KEYS[5])
 redis.call('HDEL', KEYS[1], ARGV[1])
 redis.call('HDEL', KEYS[2], ARGV[1])
 return 0
+"""
+_ADD_PART = """
+redis.call('RPUSH', KEYS[1], ARGV[1])
+return redis.call('EXPIRE', KEYS[1], ARGV[2])
 """
 _ADOPT_SNAPSHOT = """
 local journal, index, parts, sequence, base = KEYS[1], KEYS[2], KEYS[3], ARGV[1], ARGV[2]
@@ -151,9 +155,12 @@ class RedisStore(Store):
 
     def save_snapshot(self, pool: str, snapshot: Snapshot) -> None:
         key, parts = f"raise:snapshot-parts:{uuid.uuid4().hex}", snapshot.parts()
-        for part in parts:
-            with _translated_errors():
-                self._redis.pipeline().rpush(key, part).expire(key, _DRAFT_SECONDS).execute()
+        try:
+            for part in parts:
+                self.run(_ADD_PART, [key], [part, _DRAFT_SECONDS])
+        except StoreError:
+            self.call("UNLINK", key)  # It may hold the last of Redis's memory.
+            raise
         arguments = [snapshot.sequence, snapshot.base, snapshot.last_entry, len(parts)]
         self.run(_ADOPT_SNAPSHOT, [_journal_key(pool), _snapshots_key(pool), key], arguments)
 

@@ -131,28 +131,12 @@ class SqliteStore(Store):
         return b"".join(data for (data,) in rows)
 
     def save_snapshot(self, pool: str, snapshot: Snapshot) -> None:
-        name, parts = uuid.uuid4().hex, snapshot.parts()
-        for place, part in enumerate(parts):
-            self._step("INSERT INTO snapshot_parts VALUES (?, ?, ?, ?)", pool, name, place, part)
-        with self._transaction() as db:
-            is_sound = db.execute(
-                """SELECT (SELECT entry FROM journal WHERE pool = ?1 AND sequence = ?2),
-                (SELECT count(*) FROM snapshot_parts WHERE pool = ?1 AND id = ?3)""",
-                (pool, snapshot.sequence, name),
-            ).fetchone() == (snapshot.last_entry, len(parts))
-            if is_sound:
-                others = "DELETE FROM snapshots WHERE pool = ? AND sequence != ?"
-                db.execute(others, (pool, snapshot.base))
-                db.execute(
-                    "INSERT INTO snapshots VALUES (?, ?, ?)", (pool, snapshot.sequence, name)
-                )
-        while self._step(
-            """DELETE FROM snapshot_parts WHERE rowid IN (SELECT rowid FROM snapshot_parts
-            WHERE pool = ?1 AND id NOT IN (SELECT id FROM snapshots WHERE pool = ?1) LIMIT ?2)""",
-            pool,
-            _PARTS_A_STEP,
-        ):
-            pass
+        # What an earlier attempt left, or this one, may hold the last of the disk.
+        self._drop_stray_parts(pool)
+        try:
+            self._write_snapshot(pool, snapshot)
+        finally:
+            self._drop_stray_parts(pool)
         # It goes by the snapshots that are there at each step, since the pool may be deleted.
         while snapshot.base and self._step(
             """DELETE FROM journal WHERE pool = ?1 AND sequence < min(
@@ -177,6 +161,32 @@ class SqliteStore(Store):
         with self._write_lock, self._read_lock:
             self._reader.close()
             self._writer.close()
+
+    def _write_snapshot(self, pool: str, snapshot: Snapshot) -> None:
+        name, parts = uuid.uuid4().hex, snapshot.parts()
+        for place, part in enumerate(parts):
+            self._step("INSERT INTO snapshot_parts VALUES (?, ?, ?, ?)", pool, name, place, part)
+        with self._transaction() as db:
+            is_sound = db.execute(
+                """SELECT (SELECT entry FROM journal WHERE pool = ?1 AND sequence = ?2),
+                (SELECT count(*) FROM snapshot_parts WHERE pool = ?1 AND id = ?3)""",
+                (pool, snapshot.sequence, name),
+            ).fetchone() == (snapshot.last_entry, len(parts))
+            if is_sound:
+                others = "DELETE FROM snapshots WHERE pool = ? AND sequence != ?"
+                db.execute(others, (pool, snapshot.base))
+                db.execute(
+                    "INSERT INTO snapshots VALUES (?, ?, ?)", (pool, snapshot.sequence, name)
+                )
+
+    def _drop_stray_parts(self, pool: str) -> None:
+        while self._step(
+            """DELETE FROM snapshot_parts WHERE rowid IN (SELECT rowid FROM snapshot_parts
+            WHERE pool = ?1 AND id NOT IN (SELECT id FROM snapshots WHERE pool = ?1) LIMIT ?2)""",
+            pool,
+            _PARTS_A_STEP,
+        ):
+            pass
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import distributions
 from pathlib import Path
@@ -46,7 +46,7 @@ def connect(request):
 
 @contextmanager
 def scripted(*replies):
-    """A server that gives these replies in turn. "drop" closes, and "hang" stays silent."""
+    """A server that gives these replies in turn. "drop" closes; "hang" and "drip" never end."""
     seen, replies, over = [], list(replies), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -55,6 +55,12 @@ def scripted(*replies):
             reply = replies.pop(0)
             if reply == "hang":
                 over.wait()
+            elif reply == "drip":
+                self.send_response(200)
+                self.end_headers()
+                with suppress(ConnectionError):
+                    while not over.wait(0.01):
+                        self.wfile.write(b" ")
             elif reply != "drop":
                 status, body, *headers = reply
                 self.send_response(status)
@@ -143,8 +149,9 @@ def test_what_a_retry_cannot_mend_is_not_retried(connect, reply):
     assert len(seen) == 1
 
 
-def test_a_silent_replica_meets_the_deadline_and_the_next_call_tries_another(connect):
-    with scripted("hang") as (silent, _), scripted((200, {})) as (sound, _):
+@pytest.mark.parametrize("fault", ["hang", "drip"])
+def test_a_stuck_replica_meets_the_deadline_and_the_next_call_tries_another(connect, fault):
+    with scripted(fault) as (silent, _), scripted((200, {})) as (sound, _):
         client = connect([silent, sound], timeout=600)
         with pytest.raises(raise_client.DeadlineError):
             client.assign("w", "a", timeout=0.2)

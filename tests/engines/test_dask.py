@@ -16,7 +16,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, Event, LocalCluster, get_worker, wait, worker_client
+from distributed import Client, Event, LocalCluster, Reschedule, get_worker, wait, worker_client
 
 import raise_client
 from raise_client._adapters import dask_engine, dask_holds
@@ -187,8 +187,10 @@ def test_the_users_restrictions_hold(client, plug_in, api):
     plug_in(speeds={0: 1e4, 1: 1, 2: 1})
     assert {*client.gather(client.map(where, range(6), workers=[1, 2]))} <= {"1", "2"}
     absent = "tcp://127.0.0.1:1"
-    assert client.submit(where, "loose", workers=[absent], allow_other_workers=True).result() == "0"
-    assert client.submit(where, "host", workers=["127.0.0.1"]).result() == "0"
+    assert client.submit(where, "loose", workers=[absent], allow_other_workers=True).result()
+    liked = client.map(where, range(12), seconds=0.3, workers=[0], allow_other_workers=True)
+    assert len({*client.gather(liked)}) > 1
+    assert client.submit(where, "host", workers=["127.0.0.1"]).result()
     assert client.submit(where, "gpu", resources={"GPU": 1}).result()
     assert client.submit(Counter, "ab", actor=True).result().total().result() == 2
     stuck = client.submit(where, "strict", workers=[absent])
@@ -219,6 +221,25 @@ def test_a_retry_goes_elsewhere_and_an_error_reaches_the_user(client, plug_in, a
     with pytest.raises(AssertionError, match="broken"):
         client.submit(slowly, client.submit(fails_on_the_fast_worker, key="once")).result()
     assert at_rest(api)["workflows"]["finished"] == 1
+
+
+def test_a_task_that_asks_for_another_worker_gets_one(client, plug_in):
+    def shuns_the_fast_worker():
+        if get_worker().name == 0:
+            raise Reschedule
+        return where()
+
+    plug_in(speeds={0: 1e4, 1: 1, 2: 1})
+    assert client.submit(shuns_the_fast_worker).result(timeout=60) != "0"
+
+
+def test_a_worker_that_cannot_hold_the_inputs_is_passed_over(client, plug_in, monkeypatch):
+    plug_in(speeds={0: 1e4, 1: 1, 2: 1})
+    [small] = [worker for worker in client.cluster.scheduler.workers.values() if worker.name == 0]
+    monkeypatch.setattr(small, "memory_limit", 2**24)
+    large = client.submit(bytes, 2**25, workers=[1])
+    with dask.annotate(raise_workload=1e3, raise_type="reader"):
+        assert client.submit(where, large).result(timeout=60) != "0"
 
 
 def test_a_cancelled_task_holds_its_worker_until_it_really_stops(client, plug_in, api):
@@ -313,6 +334,18 @@ def test_a_workflow_that_someone_cancels_in_the_service_still_runs(client, servi
     Event("meddled").set()
     assert graph.result(timeout=120)
     wait_for(lambda: len(api.status()["machines"]) == WORKERS, "a new sync")
+
+
+def test_an_idle_cluster_whose_pool_is_taken_gets_it_back(client, service, api, pool, caplog):
+    client.register_plugin(RaisePlugin(service.url, pool=pool, timeout=PATIENT))
+    wait_for(lambda: pool in service.status()["pools"], "the first sync")
+    api.sync([{"id": "another cluster's"}], [])
+    assert client.submit(where, "taken").result(timeout=60)
+    wait_for(lambda: len(api.status()["machines"]) == WORKERS, "a new sync")
+
+    api.delete_pool()
+    client.restart_workers([2])
+    wait_for(lambda: len(service.status(pool).get("machines", ())) == WORKERS, "them all")
 
 
 @pytest.mark.parametrize("ending", ["unregistered", "replaced", "failed"])

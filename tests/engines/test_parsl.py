@@ -2,6 +2,7 @@ import logging
 import os
 import sys
 import threading
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def where(*after, parsl_resource_specification=None):
 
 
 @python_app
-def fails_on_fast():
+def fails_on_fast(inputs=()):
     assert not threading.current_thread().name.startswith("fast"), "broken"
     return "done"
 
@@ -70,9 +71,19 @@ def test_apps_run_where_they_are_assigned(kernel, service, api, pool, tmp_path):
     assert {estimate["type"] for estimate in status["estimates"]} == {"probe", "write"}
 
 
+def test_files_are_staged(kernel, service, pool, tmp_path):
+    @bash_app
+    def greet(outputs):
+        return f"mkdir -p $(dirname {outputs[0]}); echo hello > {outputs[0]}"
+
+    with kernel(service.url, pool=pool, working_dir=str(tmp_path)):
+        greet(outputs=[parsl.File(f"zip:{tmp_path}/out.zip/a.txt")]).outputs[0].result()
+    assert zipfile.Path(tmp_path / "out.zip", "a.txt").read_text() == "hello\n"
+
+
 def test_a_retry_avoids_the_executor_that_failed_it(kernel, service, api, pool):
     with kernel(service.url, pool=pool, retries=1, speeds={"slow": 1, "fast": 1e4}):
-        assert fails_on_fast().result() == "done"
+        assert fails_on_fast(inputs=[1]).result() == "done"
     machines = {machine["id"]: machine for machine in api.status()["machines"]}
     assert (machines["fast"]["failures_in_a_row"], machines["fast"]["observations"]) == (1, 0)
 
@@ -122,6 +133,7 @@ def test_a_child_with_blocks_is_scaled_and_used(kernel, service, pool, monkeypat
         ({"slots": {"typo": 2}}, "no executor has the label 'typo'"),
         ({"speeds": {"threads": 0}}, "speed of 'threads'"),
         ({"executors": [ThreadPoolExecutor(max_threads=None)]}, "how many apps"),
+        ({"executors": [HighThroughputExecutor(address="127.0.0.1")]}, "how many apps"),
     ],
 )
 def test_a_wrong_setting_is_refused_at_once(options, cause):

@@ -79,12 +79,19 @@ def test_each_limit_is_refused_by_name_and_changes_nothing(open_client, monkeypa
     assert "events in one" in refusal("/events", events=[0] * (limits.MAX_TASKS + 1))
     assert "4096 characters" in refusal("/assign", task_id="x" * 4097, task={})
     assert "256 characters" in refusal(f"/machines?pool={'x' * 257}", machines=[{"id": "m"}])
+    assert "slots in one pool" in refusal(
+        "/machines", machines=[{"id": str(n), "slots": 4096} for n in range(245)]
+    )
+    assert "more" not in refusal("/assign", task_id="t", task={"candidates": [0] * 1000})
+    assert "1,000 fields" in refusal(
+        "/assign", task_id="t", task=dict.fromkeys(map(str, range(1000)))
+    )
     too_long = {"Content-Length": str(MAX_BODY_BYTES + 1)}
     assert client.post("/workflows", headers=too_long).status_code == 413
 
     monkeypatch.setattr(requests, "MAX_EDGES", 3)
     inline = [{"task_id": "c", "task": {"parents": ["a"] * 4}}]
-    assert "4 dependencies in one request" in refusal("/assign/batch", tasks=inline)
+    assert "4 parents in one request" in refusal("/assign/batch", tasks=inline)
     monkeypatch.setattr(limits, "MAX_EDGES", 2)
     late = {"id": "c", "parents": ["a", "b"]}
     assert "3 dependencies in one workflow" in refusal("/tasks", workflow_id="w", tasks=[late])

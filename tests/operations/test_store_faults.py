@@ -8,8 +8,11 @@ from itertools import count
 import psutil
 import pytest
 import redis
+from fastapi.testclient import TestClient
 
-from support.processes import metric, wait_for
+from service.api.app import create_app
+from service.settings import Settings
+from support.processes import metric, post, wait_for
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs prlimit")
 
@@ -117,6 +120,41 @@ def test_a_redis_that_comes_back_empty_is_filled_again_by_sync(start_server, red
         wait_for(lambda: server.client.post("/sync", json=state).is_success, "a sync")
         assert [machine["id"] for machine in server.status()["machines"]] == ["new"]
         wait_for(lambda: client.hget("raise:meta", "format") == b"1", "the format's version")
+
+
+def test_sync_mends_a_redis_that_has_lost_its_latest_writes(start_server, redis_server):
+    server = start_server("--policy", "eft", "--redis-url", redis_server.url)
+    state = {"machines": [{"id": "m"}], "workflows": [{"id": "w", "tasks": [{"id": "a"}]}]}
+    server.post("/machines", machines=state["machines"])
+    server.post("/sync", **state)
+    with redis.Redis.from_url(redis_server.url) as client:
+        (_, first), _ = client.xrange("raise:journal:default")
+        client.delete("raise:journal:default")
+        client.xadd("raise:journal:default", first, "1-0")
+        client.hset("raise:pools", "default", 1)
+    assert server.post("/sync", **state)["changes"] == 1
+    assert server.post("/assign", workflow_id="w", task_id="a")["machine_id"] == "m"
+    assert "has lost the latest entries" in server.log.read_text()
+
+
+def test_a_pool_can_be_deleted_to_make_room(start_server, redis_server):
+    server = start_server("--policy", "eft", "--redis-url", redis_server.url)
+    server.post("/machines", machines=[{"id": "m"}])
+    with out_of_memory(redis_server, server, None):
+        assert server.client.get("/readyz").status_code == 503
+        assert server.client.delete("/pool?pool=default").json() == {"deleted": True}
+
+
+def test_a_damaged_pool_does_not_take_the_others_down(store, redis_url, tmp_path):
+    store.append("damaged", 1, b"not JSON")
+    settings = Settings(data_dir=tmp_path / "data", redis_url=redis_url, policy="eft")
+    with TestClient(create_app(settings)) as client:
+        post(client, "/machines", machines=[{"id": "m"}])
+        assert "entry 1" in client.get("/status?pool=damaged").json()["detail"]
+        assert metric(client, "raise_pools_unreadable") == metric(client, "raise_store_up") == 1
+        client.delete("/pool?pool=damaged")
+        post(client, "/machines?pool=damaged", machines=[{"id": "m"}])
+        assert metric(client, "raise_pools_unreadable") == 0
 
 
 def test_sigterm_lets_a_request_under_way_finish(start_server):

@@ -16,8 +16,9 @@ from service.policies.rules import EFT
 from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler, simulate
 from service.simulation.scenario import Cancellation, MachineIncident
-from service.storage.base import Snapshot, UnreadableError
+from service.storage.base import Snapshot, StoreError, UnreadableError
 from service.storage.journaled_pool import JournaledPool
+from service.storage.opening import open_store
 from service.storage.recovery import Recovery, compact
 from service.storage.snapshots import decode_snapshot, empty_pool, encode_snapshot
 from simulator_client.distortions import with_noise
@@ -163,6 +164,15 @@ def test_a_large_snapshot_goes_in_parts_and_a_deleted_pool_leaves_nothing(store)
     store.delete("p")
     assert store.pools() == store.snapshots("p") == store.entries("p", 0, 1) == []
     assert store.snapshot("p", 1) == b""
+
+
+def test_a_snapshot_that_does_not_fit_gives_its_room_back(redis_server, tmp_path):
+    with closing(open_store(tmp_path, redis_server.url)) as store:
+        store.append("p", 1, b"entry")
+        store.call("CONFIG", "SET", "maxmemory", 5 * 2**20)
+        with pytest.raises(StoreError, match="memory"):
+            store.save_snapshot("p", Snapshot(bytes(2**23), 1, b"entry", 0))
+        assert store.call("KEYS", "raise:snapshot*") == []
 
 
 def test_the_learner_follows_a_journal_that_is_trimmed_past_it(store, fed):

@@ -135,7 +135,7 @@ function figures({ flowtime, workflows, assignments, latency }) {
   const all = {
     "mean flowtime": duration(flowtime.mean),
     "over its lower bound": number(overBound),
-    "workflows running / finished": `${count(workflows.running)} / ${count(workflows.finished)}`,
+    "running / finished": `${count(workflows.running)} / ${count(workflows.finished)}`,
     assignments: count(assignments),
     "median answer": duration(latency.median),
     "99th percentile": duration(latency.p99),
