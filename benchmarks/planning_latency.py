@@ -1,5 +1,6 @@
 """How long `/plan` takes, and `/assign` meanwhile: `python -m benchmarks.planning_latency`."""
 
+import gc
 import json
 import multiprocessing
 import time
@@ -57,10 +58,11 @@ def send_plans(url: str, size: int, instances: int, at_once: int) -> list[tuple[
 
 
 def main() -> None:
+    gc.disable()  # A pause here would count against the service.
     rows, numbers = [], count()
     # The plans are sent from another process, so that writing them delays no `/assign` here.
     sender = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    with temporary_service() as url, sender:
+    with temporary_service() as (url, _, _), sender:
         timed_post(f"{url}/machines", {"machines": [{"id": "m", "speed": 1}]})
         for name, case in CASES.items():
             plans, waits = sender.submit(send_plans, url, *case), list[float]()

@@ -14,7 +14,7 @@ from service.api import answers
 from service.api.errors import error_response
 from service.api.metrics import Metrics
 from service.api.plan_queue import PlanQueue
-from service.api.requests import DEFAULT_POOL, Id, PoolName, TaskIn, _Request
+from service.api.requests import DEFAULT_POOL, Bulk, Id, Items, PoolName, TaskIn, _Request
 from service.core.specs import MAX_SPEED, MIN_SPEED, MachineSpec
 from service.planning import request as limits
 from service.planning.answer import PlanAnswer
@@ -31,16 +31,16 @@ class RentalIn(_Request):
     speed: float = Field(ge=MIN_SPEED, le=MAX_SPEED, description="Workload done in a second.")
     price_per_hour: float = Field(ge=0, le=limits.MAX_PRICE)
     bandwidth: float | None = Field(None, ge=MIN_SPEED, le=MAX_SPEED, description="Bytes a second.")
-    labels: list[Id] | None = None
+    labels: Items[Id] | None = None
 
     def rental(self) -> Rental:
         machine = MachineSpec(self.id, self.speed, 1, tuple(self.labels or ()), self.bandwidth)
         return Rental(machine, self.price_per_hour)
 
 
-class PlanIn(_Request):
-    tasks: list[TaskIn] = Field(min_length=1, max_length=limits.MAX_TASKS, fail_fast=True)
-    machines: list[RentalIn] = Field(
+class PlanIn(Bulk):
+    tasks: Items[TaskIn] = Field(min_length=1, max_length=limits.MAX_TASKS)
+    machines: Items[RentalIn] = Field(
         min_length=1,
         max_length=limits.MAX_MACHINES,
         description="Each is one machine. To offer several of a type, list each under its own id.",
@@ -57,7 +57,7 @@ class PlanIn(_Request):
     budget: float | None = Field(
         None, ge=0, le=limits.MAX_TARGET, description="In the currency of `price_per_hour`."
     )
-    methods: list[MethodName] = Field(list(limits.DEFAULT_METHODS), min_length=1, max_length=20)
+    methods: Items[MethodName] = Field(list(limits.DEFAULT_METHODS), min_length=1, max_length=20)
     time_limit: float = Field(
         limits.DEFAULT_TIME_LIMIT,
         ge=limits.MIN_TIME_LIMIT,

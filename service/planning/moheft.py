@@ -30,7 +30,9 @@ def moheft(search: Search) -> None:
     problem, width, last_width = search.problem, _FIRST_WIDTH, 0
     while not search.is_over:
         affordable = max(1, search.evaluations_left // problem.machine_count)
-        width = min(width, affordable, _MOST_CELLS // problem.task_count)
+        if affordable <= 2 * width:  # No wider pass could follow, so this one takes all.
+            width = affordable
+        width = min(width, _MOST_CELLS // problem.task_count)
         if width <= last_width:
             return
         started = time.monotonic()
