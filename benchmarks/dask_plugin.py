@@ -16,7 +16,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array.random
 from distributed import Client, Scheduler, SchedulerPlugin
@@ -35,8 +35,6 @@ SEEDS = (1, 2, 3, 4, 5)
 EQUAL = (1.0, 1.0, 1.0, 1.0)
 MEAN_TASK = 0.2
 WARM_UP_WORKFLOWS = 8
-# Two clusters of sleeping tasks leave two cores mostly idle.
-AT_ONCE = 2
 
 Figures = dict[str, float]
 
@@ -132,20 +130,27 @@ def _alike(
     return partial(_flowtime, speeds, partial(_all_alike, speeds, seconds), count, load)
 
 
-# Each one's run, and how many seeds it has.
-CASES: dict[str, tuple[Callable[[str, int], Figures], int]] = {
-    "unequal, load 0.3": (partial(_flowtime, SPEEDS, _pegasus, 10, 0.3), 5),
-    "unequal, load 0.8": (partial(_flowtime, SPEEDS, _pegasus, 24, 0.8), 5),
-    "equal, 100 ms, load 0.3": (_alike(EQUAL, 0.1, 8, 0.3), 5),
-    "equal, 100 ms, load 0.8": (_alike(EQUAL, 0.1, 16, 0.8), 5),
-    "memory, column sums": (partial(_memory, _column_sums), 5),
-    "memory, mean product": (partial(_memory, _mean_product), 5),
-    "no deferring, load 0.8": (partial(_flowtime, SPEEDS, _pegasus, 24, 0.8, defer=False), 2),
-    "shadow, load 0.8": (partial(_flowtime, SPEEDS, _pegasus, 24, 0.8, shadow=True), 2),
+class Case(NamedTuple):
+    run: Callable[[str, int], Figures]
+    seeds: int = 5
+    # Seeds that run side by side. More would saturate two cores, and measure that.
+    at_once: int = 1
+
+
+_BUSY = (SPEEDS, _pegasus, 24, 0.8)
+CASES = {
+    "unequal, load 0.3": Case(partial(_flowtime, SPEEDS, _pegasus, 10, 0.3), at_once=3),
+    "unequal, load 0.8": Case(partial(_flowtime, *_BUSY), at_once=2),
+    "equal, 100 ms, load 0.3": Case(_alike(EQUAL, 0.1, 8, 0.3), at_once=2),
+    "equal, 100 ms, load 0.8": Case(_alike(EQUAL, 0.1, 16, 0.8)),
+    "memory, column sums": Case(partial(_memory, _column_sums)),
+    "memory, mean product": Case(partial(_memory, _mean_product)),
+    "no deferring, load 0.8": Case(partial(_flowtime, *_BUSY, defer=False), 2, 2),
+    "shadow, load 0.8": Case(partial(_flowtime, *_BUSY, shadow=True), 2, 2),
     **{
-        f"short, {name}, {ms} ms": (_alike(speeds, ms / 1000, 12, 0.3), 2)
+        f"short, {name}, {ms} ms": Case(_alike(speeds, ms / 1000, 12, 0.3), seeds=1)
         for name, speeds in (("unequal", SPEEDS), ("alike", EQUAL))
-        for ms in (10, 20, 50)
+        for ms in (10, 25, 50)
     },
 }
 
@@ -154,7 +159,7 @@ def _kept_run(url: str, name: str, seed: int) -> Figures:
     path = RESULTS / f"{name}-{seed}.json"
     if not path.exists():
         logging.disable(logging.INFO)
-        figures = CASES[name][0](url, seed)
+        figures = CASES[name].run(url, seed)
         remark(f"{name}, seed {seed}: {figures}")
         write_atomically(path, json.dumps(figures).encode())
     return dict(json.loads(path.read_text()))
@@ -172,9 +177,8 @@ def main(words: list[str]) -> None:
     RESULTS.mkdir(parents=True, exist_ok=True)
     rows = []
     with temporary_service() as (url, _, _):
-        for name, (_, seeds) in CASES.items():
+        for name, (_, seeds, at_once) in CASES.items():
             if not words or any(word in name for word in words):
-                at_once = 1 if name.startswith(("memory", "short")) else AT_ONCE
                 with ProcessPoolExecutor(at_once, get_context("spawn")) as processes:
                     runs = processes.map(partial(_kept_run, url, name), SEEDS[:seeds])
                     rows.append(_row(name, list(runs)))

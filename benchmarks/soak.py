@@ -23,7 +23,7 @@ ASSIGNMENTS = 300_000
 ROWS = 10
 # A little below the default shapes' mean size.
 _TASKS_A_WORKFLOW = 28
-_POOL = "soak"
+POOL = "soak"
 _MIB = 2**20
 
 
@@ -42,7 +42,7 @@ def _sizes(server: psutil.Process, data_dir: Path, redis_url: str | None) -> dic
 
 
 def _oldest_entry(store: Store) -> int:
-    return store.entries(_POOL, 0, 1)[0][0]
+    return store.entries(POOL, 0, 1)[0][0]
 
 
 def soak(assignments: int, redis_url: str | None, *flags: str) -> list[dict[str, float]]:
@@ -54,7 +54,7 @@ def soak(assignments: int, redis_url: str | None, *flags: str) -> list[dict[str,
     peaks: dict[str, float] = {}
     with (
         temporary_service(flags=flags) as (url, pid, data_dir),
-        closing(PoolClient(url, _POOL)) as client,
+        closing(PoolClient(url, POOL)) as client,
         closing(open_store(data_dir, redis_url)) as store,
     ):
         scheduler, server = HttpScheduler(client), psutil.Process(pid)

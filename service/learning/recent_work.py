@@ -92,12 +92,17 @@ class RecentWork:
 
     def catch_up(self) -> bool:
         """Say whether the journal had anything new."""
+        # Snapshots do not wait, so the journal may be trimmed past our place, even as we read.
         if self._state:
-            # Snapshots do not wait for us, so the journal may have been trimmed past our place.
             with suppress(UnreadableError):
                 return self._state.catch_up(self._note)
+        with suppress(UnreadableError):
+            return self._start(from_oldest=True)
+        return self._start(from_oldest=False)
+
+    def _start(self, from_oldest: bool) -> bool:
         self._entries, self._by_id = deque(), {}
-        self._state = Recovery(self._store, self._name, from_oldest=True)
+        self._state = Recovery(self._store, self._name, from_oldest)
         return self._state.catch_up(self._note)
 
     def before(self, decision: int, fewest: int) -> Sample:
