@@ -16,18 +16,23 @@ from service.settings import Settings
 _PR_SET_PDEATHSIG = 1
 
 
+def start_module(module: str, bufsize: int = -1) -> "subprocess.Popen[bytes]":
+    """Call it from a thread that lasts, since on Linux the child ends with that thread."""
+    # -P keeps a `service` folder in the working directory from hiding ours.
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        bufsize=bufsize,
+    )
+
+
 class Child:
-    """Start it from a thread that lasts, since on Linux it ends with that thread."""
+    """One that works from the server's settings."""
 
     def __init__(self, module: str, settings: Settings, **orders: object) -> None:
-        # -P keeps a `service` folder in the working directory from hiding ours.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            bufsize=0,
-        )
+        self._process = start_module(module, bufsize=0)
         assert self._process.stdin
         assert self._process.stdout
         self._input, self._output = self._process.stdin, self._process.stdout
@@ -56,13 +61,18 @@ class Child:
         self._output.close()
 
 
-def begin(niceness: int) -> tuple[Settings, dict[str, Any]]:
-    """A child's first step. It gives what the child was started with."""
+def tie_to_server(niceness: int) -> None:
+    """A child's first step. It must also end when its input does, which is all that macOS has."""
     if sys.platform == "linux":
         # This reaches even a child that is stopped, or stuck in compiled code.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.nice(niceness)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def begin(niceness: int) -> tuple[Settings, dict[str, Any]]:
+    """For a `Child`. It gives what that was started with."""
+    tie_to_server(niceness)
     shared, orders = json.loads(sys.stdin.readline() or sys.exit())
     settings = Settings.model_validate(shared)
     configure_logging(settings.log_format)

@@ -4,8 +4,9 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from service.settings import LOG_FORMAT, LogFormat
+from service.settings import LogFormat
 
+_TEXT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 # What a call may add with `extra`.
 _FIELDS = ("event", "pool")
 
@@ -27,9 +28,7 @@ class _JsonFormatter(logging.Formatter):
 
 def configure_logging(log_format: LogFormat) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        _JsonFormatter() if log_format == "json" else logging.Formatter(LOG_FORMAT)
-    )
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else logging.Formatter(_TEXT))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.captureWarnings(True)
 

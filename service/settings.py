@@ -22,7 +22,6 @@ DEFAULT_LEARNER_TIMEOUT = 1800
 DEFAULT_SNAPSHOT_KIB = 4096
 MIN_LEARNER_CPU = 0.01
 MIN_WINDOW = 2
-LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
 
 class Settings(BaseModel):

@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-import os
-import subprocess
-import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from service.children import start_module
 from service.core.errors import UnavailableError
 from service.planning import worker
 from service.planning.request import PlanRequest
@@ -29,13 +27,7 @@ class _Child:
     """It ends when its standard input does, so it cannot outlive the server."""
 
     def __init__(self) -> None:
-        # -P keeps a `service` folder in the working directory from hiding ours.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", worker.__name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        )
+        self._process = start_module(worker.__name__)
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout

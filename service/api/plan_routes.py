@@ -126,7 +126,7 @@ def add_plan_routes(app: FastAPI, metrics: Metrics) -> PlanQueue:
 
 async def _read_at_most(request: Request, limit: int) -> Request | None:
     """The same request with its body at hand, or None if that is too long."""
-    if int(request.headers.get("content-length", 0)) > limit:
+    if float(request.headers.get("content-length", 0)) > limit:
         return None
     messages: list[Message] = []
     size = 0

@@ -1,14 +1,12 @@
 """The server's planning process. It reads a request from a line, and answers on a line."""
 
-import ctypes
 import os
 import queue
-import signal
-import sys
 import threading
 
 from pydantic import TypeAdapter
 
+from service.children import tie_to_server
 from service.planning.request import PlanRequest
 
 REQUEST_JSON = TypeAdapter(PlanRequest)
@@ -16,14 +14,10 @@ REQUEST_JSON = TypeAdapter(PlanRequest)
 SEARCHING = b"searching\n"
 
 _NICENESS = 10
-_PR_SET_PDEATHSIG = 1
 
 
 def _serve() -> None:
-    if sys.platform == "linux":  # Elsewhere only the end of its input ends it.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    os.nice(_NICENESS)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tie_to_server(_NICENESS)
     # What a library prints must not get in among the answers.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
