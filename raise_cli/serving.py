@@ -188,10 +188,10 @@ def learn(
 
 def _check_keys(api_keys: list[str], read_keys: list[str]) -> None:
     for flag, keys in (("--api-key", api_keys), ("--read-key", read_keys)):
-        if not all(key and key.isascii() and key.isprintable() and " " not in key for key in keys):
+        if not all(key and key.isprintable() and " " not in key for key in keys):
             raise InvalidInputError(
                 "invalid_api_key",
-                f"{flag} is empty, or not ASCII without spaces; mend or remove it",
+                f"{flag} is empty, or has a space or a line break; mend or remove it",
             )
     if read_keys and not api_keys:
         raise InvalidInputError("no_api_key", "--read-key guards nothing alone; add an --api-key")

@@ -42,9 +42,9 @@ class Client:
         retries: int = 10,
     ) -> None:
         self._service = Service(url, pool, api_key, timeout, retries)
-        self._http = urllib3.PoolManager(
-            headers=self._service.headers, maxsize=_CONNECTIONS_KEPT, retries=False
-        )
+        # urllib3 writes headers in Latin-1, and a key is compared in UTF-8.
+        headers = {k: v.encode().decode("latin-1") for k, v in self._service.headers.items()}
+        self._http = urllib3.PoolManager(headers=headers, maxsize=_CONNECTIONS_KEPT, retries=False)
 
     declare_machines = _blocking(_calls.declare_machines)
     submit_workflow = _blocking(_calls.submit_workflow)

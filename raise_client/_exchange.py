@@ -42,9 +42,9 @@ class Service:
             )
         self.headers = {"Content-Type": "application/json"}
         if api_key:
-            if not (api_key.isascii() and api_key.isprintable()):
+            if not api_key.isprintable():
                 raise errors.ConfigurationError(
-                    "invalid_api_key", "the API key must be ASCII, with no line break in it"
+                    "invalid_api_key", "the API key has a line break in it"
                 )
             self.headers["Authorization"] = f"Bearer {api_key}"
         self.query = urlencode({"pool": pool}, errors="replace")

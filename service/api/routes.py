@@ -113,7 +113,8 @@ def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
         await scheduler.pools.check(pool)
         with scheduler.transaction(pool) as ledger:
             now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
-            ready = syncing.sync(ledger, body.state(), body.clock, max(now, ledger.pool.now))
+            now, patience = max(now, ledger.pool.now), scheduler.settings.abandon_after
+            ready = syncing.sync(ledger, body.state(), body.clock, now, patience)
         return answers.SyncOut(changes=len(ledger.events), ready=views.references(ready))
 
     @app.get("/workflows/{id:any_text}")

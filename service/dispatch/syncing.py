@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 from service.core import commands, events
@@ -39,8 +40,17 @@ class EngineState:
     draining: Sequence[str] = ()
 
 
-def sync(ledger: Ledger, state: EngineState, clock: events.Clock | None, now: float) -> list[Task]:
-    """What is not listed is lost or cancelled. Give the ready tasks that have no machine."""
+def sync(
+    ledger: Ledger,
+    state: EngineState,
+    clock: events.Clock | None,
+    now: float,
+    patience: float = inf,
+) -> list[Task]:
+    """What is not listed is lost or cancelled. Give the ready tasks that have no machine.
+
+    What is listed has been heard of, and is not to be abandoned for a silence of `patience`.
+    """
     pool = ledger.pool
     declared = None
     if state.machines or not pool.clock:
@@ -60,7 +70,7 @@ def sync(ledger: Ledger, state: EngineState, clock: events.Clock | None, now: fl
     for workflow_id in [key for key in ledger.pool.running if key not in listed_ids]:
         ledger.add(events.WorkflowChanged(now, workflow_id, "cancelled"))
     for listed in state.workflows:
-        _match_tasks(ledger, listed, now)
+        _match_tasks(ledger, listed, now, patience)
     machine_ids = {machine.id for machine in state.machines}
     for machine in list(ledger.pool.fleet.machines):
         if machine.id not in machine_ids:
@@ -116,7 +126,7 @@ def _check_tasks(state: EngineState, now: float) -> None:
                 )
 
 
-def _match_tasks(ledger: Ledger, listed: WorkflowState, now: float) -> None:
+def _match_tasks(ledger: Ledger, listed: WorkflowState, now: float, patience: float) -> None:
     states = {task.spec.id: task for task in listed.tasks}
     workflow = ledger.pool.find(listed.id)
     if workflow is None:  # It had ended, and the others' ends have made the pool forget it.
@@ -131,7 +141,9 @@ def _match_tasks(ledger: Ledger, listed: WorkflowState, now: float) -> None:
         if task.id not in states and (task.machine or not task.outcome):
             ledger.add(events.TaskStopped(now, listed.id, task.id, "cancelled"))
     # Either event also revives an abandoned workflow.
-    if workflow.ended == "abandoned" or (workflow.open != listed.open and not workflow.ended):
+    is_overdue = workflow.id in ledger.pool.running and now > workflow.quiet_until + patience
+    is_news = workflow.open != listed.open and not workflow.ended
+    if workflow.ended == "abandoned" or is_overdue or is_news:
         ledger.add(events.WorkflowChanged(now, listed.id, "opened" if listed.open else "closed"))
 
 

@@ -121,7 +121,10 @@ def _pool_of(body: bytes) -> Pool:
     for machine, saved in zip(pool.fleet.by_id.values(), header["machines"], strict=True):
         machine.queue = [pool.running[name].by_id[task] for name, task in saved["queue"]]
         machine.displaced = [pool.running[name].by_id[task] for name, task in saved["displaced"]]
+        # A queue is planned when it is next looked at, which a lost machine never is.
         machine.plan_since = inf
+        if machine.state == "lost":
+            machine.replan(pool.now)
     pool.arrivals.extend(
         pool.running[each] if isinstance(each, str) else PastArrival(*each)
         for each in header["arrivals"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from fastapi.testclient import TestClient
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -291,8 +291,9 @@ class Service(RuleBasedStateMachine):
     @invariant()
     def a_snapshot_holds_the_whole_state(self):
         saved = encode_snapshot(self.pool)
-        assert encode_snapshot(decode_snapshot(saved)) == saved
-        assert_same(decode_snapshot(saved), self.pool, self.now)
+        restored = decode_snapshot(saved)
+        assert encode_snapshot(restored) == saved
+        assert_same(restored, self.pool, self.now)
 
     def teardown(self):
         try:
@@ -312,4 +313,5 @@ class Service(RuleBasedStateMachine):
 
 
 TestAnyOrder = Service.TestCase
-TestAnyOrder.settings = settings(max_examples=80, stateful_step_count=50)
+# Shrinking a failure would take minutes.
+TestAnyOrder.settings = settings(max_examples=80, stateful_step_count=50, phases=[Phase.generate])

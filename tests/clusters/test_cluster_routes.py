@@ -409,3 +409,11 @@ def test_an_idle_session_and_an_abandoned_workflow_can_go_on(client):
     assert client.get("/workflows/session").json()["open"]
     workflow = {"id": "w", "tasks": [{"id": name, "workload": 40} for name in "abc"]}
     assert len(post(client, "/sync", machines=[], workflows=[workflow])["ready"]) == 3
+
+
+def test_a_workflow_that_sync_lists_is_not_abandoned_for_its_silence(open_client):
+    client = open_client(abandon_after=500)
+    state = {"machines": [{"id": "m"}], "workflows": [{"id": "w", "tasks": [{"id": "a"}]}]}
+    for time in (0, 700):
+        post(client, "/sync", **state, clock="virtual", time=time)
+    assert client.get("/workflows/w").json()["status"] == "running"

@@ -1,3 +1,5 @@
+import gc
+import warnings
 from itertools import count
 
 import pytest
@@ -6,6 +8,15 @@ import raise_client
 from support.processes import Server
 
 POOLS = count()
+
+
+@pytest.fixture(scope="package", autouse=True)
+def collect_the_engines_litter():
+    """Dask and Parsl leave some files unclosed, which must not fail a later test."""
+    yield
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        gc.collect()
 
 
 @pytest.fixture(scope="package")

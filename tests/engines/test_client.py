@@ -169,9 +169,9 @@ def test_the_owner_of_a_pool_is_remembered(connect):
 
 
 def test_the_api_key_is_sent(start_server):
-    server = start_server("--api-key", "s3cret", "--policy", "eft")
+    server = start_server("--api-key", "sécret", "--policy", "eft")
     for kind in (Client, Awaited):
-        stranger, member = kind(server.url), kind(server.url, api_key="s3cret")
+        stranger, member = kind(server.url), kind(server.url, api_key="sécret")
         with pytest.raises(raise_client.UnauthorizedError):
             stranger.status()
         assert member.status()["policy"] == "eft"

@@ -124,6 +124,7 @@ def test_a_child_with_blocks_is_scaled_and_used(kernel, service, pool, monkeypat
     speeds = {"slow": 1, "fast": 1, "blocks": 1e4}
     with kernel(service.url, [blocks], pool=pool, speeds=speeds):
         assert python_app(lambda: __import__("os").getpid())().result() != os.getpid()
+    blocks.interchange_proc.stdin.close()
 
 
 @pytest.mark.parametrize(
