@@ -24,10 +24,10 @@ from distributed import Client, Scheduler, SchedulerPlugin
 import raise_client
 from examples.dask_pegasus import SPEEDS, Stream, cluster, flowtimes
 from model_store import write_atomically
-from raise_cli.demo import temporary_service
 from raise_cli.output import print_table, remark
 from raise_client.dask import RaisePlugin
 from service.core.dag import Dag
+from simulator_client.local_service import temporary_service
 from simulator_client.sources import DEFAULT_SHAPES
 
 RESULTS = Path("build/dask")

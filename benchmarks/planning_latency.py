@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from raise_cli.demo import temporary_service
 from raise_cli.output import print_table
 from service.core.specs import Input
 from service.planning.request import MAX_MACHINES, MAX_TASKS
 from service.storage.codec import plain_fields
 from simulator_client.catalogue import paper_catalogue
+from simulator_client.local_service import temporary_service
 from simulator_client.shapes import generate
 
 # Each case's tasks, machines of each type, and requests sent at once.

@@ -10,13 +10,13 @@ from pathlib import Path
 import psutil
 import redis
 
-from raise_cli.demo import temporary_service
 from raise_cli.output import print_table, remark
 from raise_cli.scenario_flags import ScenarioFlags
 from service.simulation import engine
 from service.storage.base import Store
 from service.storage.opening import open_store
 from simulator_client.http_scheduler import HttpScheduler
+from simulator_client.local_service import temporary_service
 from simulator_client.pool_client import PoolClient
 
 ASSIGNMENTS = 300_000

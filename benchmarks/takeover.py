@@ -9,9 +9,9 @@ import time
 import psutil
 
 from benchmarks.soak import POOL
-from raise_cli.demo import temporary_service
 from raise_cli.output import print_table
 from raise_client import Client, UnavailableError
+from simulator_client.local_service import temporary_service
 
 KILLS = 5
 

@@ -1,14 +1,8 @@
 """`demo`."""
 
-import os
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, suppress
 from typing import Annotated
 
 import typer
@@ -16,8 +10,7 @@ import typer
 from raise_cli import options, output
 from raise_cli.scenario_flags import ScenarioFlags
 from raise_cli.scenarios import new_pool_name, present
-from raise_cli.serving import LISTENING
-from service.core.errors import UnavailableError
+from simulator_client.local_service import temporary_service
 
 _RATE_PER_HOUR = 36.0
 _STREAM_SEED = 1
@@ -51,51 +44,3 @@ def demo(
             output.remark(f"See {url}/?pool={client.pool} and {url}/docs. Ctrl-C ends it.")
             with suppress(KeyboardInterrupt):
                 threading.Event().wait()
-
-
-@contextmanager
-def temporary_service(port: int = 0, flags: Sequence[str] = ()) -> Iterator[tuple[str, int, Path]]:
-    """Its URL, process id and data folder."""
-    # RAISE_ variables are left out, so that a demo never writes to a real Redis.
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith("RAISE_")
-    }
-    with (
-        tempfile.TemporaryDirectory(prefix="raise-demo-") as data_dir,
-        subprocess.Popen(
-            [
-                *(sys.executable, "-P", "-m", "raise_cli", "serve", "--end-with-stdin"),
-                *("--port", str(port), "--data-dir", data_dir, *flags),
-            ],
-            stdin=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environment,
-            text=True,
-            # Ctrl-C reaches only us. Leaving this block then closes its input, which ends it.
-            start_new_session=True,
-        ) as server,
-    ):
-        assert server.stdin
-        assert server.stderr
-        log = []
-        for line in server.stderr:
-            if LISTENING in line:
-                break
-            log.append(line.removeprefix("error: "))
-        else:
-            raise UnavailableError(
-                "no_service", f"the service did not start: {''.join(log)}".strip()
-            )
-        relay = threading.Thread(target=_relay_problems, args=(server.stderr,), daemon=True)
-        relay.start()
-        try:
-            yield line.partition(LISTENING)[2].strip(), server.pid, Path(data_dir)
-        finally:
-            server.stdin.close()
-            relay.join()
-
-
-def _relay_problems(log: Iterator[str]) -> None:
-    for line in log:
-        if " INFO " not in line:
-            output.remark(line.rstrip())

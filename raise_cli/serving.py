@@ -25,6 +25,7 @@ from service.settings import (
     LearnerMode,
     Settings,
 )
+from simulator_client.local_service import LISTENING
 
 logger = logging.getLogger("raise_scheduler")
 
@@ -32,8 +33,6 @@ logger = logging.getLogger("raise_scheduler")
 _KEEP_ALIVE_SECONDS = 120
 # Only a client that has stalled halfway through a request takes this long.
 _SHUTDOWN_SECONDS = 3
-# `demo` reads the port from this line of the log.
-LISTENING = "listening on "
 
 
 def serve(
