@@ -1,5 +1,6 @@
 """Versioned weights: safetensors and a JSON manifest, written atomically and never unpickled."""
 
+from model_store.checks import checking
 from model_store.manifest import FORMAT_VERSION, Manifest
 from model_store.store import (
     SHIPPED_MODELS,
@@ -17,6 +18,7 @@ __all__ = [
     "ModelError",
     "ModelStore",
     "StoredModel",
+    "checking",
     "read_model",
     "write_atomically",
 ]

@@ -32,8 +32,8 @@ def prepare(
     rentals = load_rentals(Path(machines), 1, output.remark) if machines else []
     named = load_workflows(sources or [], runtimes, output.remark, with_inputs=True)
     dags = [dag for _, dag in named]
-    for tasks in [dag.specs for dag in dags]:
-        PlanRequest(tasks, tuple(rentals or paper_catalogue())).checked_dag()
+    for dag in dags:
+        PlanRequest(dag.specs, tuple(rentals or paper_catalogue())).checked_dag()
 
     from service.planning.a3c import PlannerRun
 

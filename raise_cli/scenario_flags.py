@@ -1,4 +1,4 @@
-"""The flags that describe a scenario, which `simulate` and `replay` share."""
+"""The flags that describe a scenario, which `simulate`, `replay` and `bench` share."""
 
 import inspect
 from collections.abc import Callable

@@ -30,11 +30,11 @@ def simulate(
     from service.learning.models import load_policy
     from simulator_client.runs import rivals_named, run_in_process
 
-    rules = rivals_named(compare or [])
+    rivals = rivals_named(compare or [])
     scenario = flags.scenario()
     deciding = load_policy(policy, model, changes or ())
     with output.progress() as show:
-        run = run_in_process(scenario, deciding, rules, show)
+        run = run_in_process(scenario, deciding, rivals, show)
     present(run, json, flowtimes)
 
 
@@ -60,11 +60,11 @@ def replay(
 
     if speedup is not None and not (isfinite(speedup) and speedup > 0):
         raise InvalidInputError("invalid_speedup", f"--speedup is {speedup}; it must be above 0")
-    rules = rivals_named(compare or [])
+    rivals = rivals_named(compare or [])
     scenario = flags.scenario()
     client = PoolClient(url, pool or new_pool_name("replay"), api_key)
     with closing(client), output.progress() as show:
-        run = run_over_http(scenario, client, rules, show, speedup)
+        run = run_over_http(scenario, client, rivals, show, speedup)
     present(run, json, flowtimes)
 
 
@@ -84,7 +84,7 @@ def present(run: "Run", json: bool, flowtimes: Path | None = None) -> None:
 def _print_report(report: dict[str, Any]) -> None:
     print("{workflows:,} workflows, {tasks:,} tasks, {machines:,} machines".format(**report))
     eft = report["eft_mean_flowtime"]
-    # The rules beside it are always run in process, and asked one task at a time.
+    # The policies beside it are always run in process, and asked one task at a time.
     how = ["served"] * ("pool" in report) + [report["asking"]] * (report["asking"] != "single")
     tested = report["policy"] + (f" ({', '.join(how)})" if how else "")
     means = {

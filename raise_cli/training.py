@@ -1,7 +1,9 @@
 """`train`."""
 
 import shlex
+from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -43,7 +45,10 @@ def train(
     changes: options.Changes = None,
     machines: Annotated[
         str | None,
-        typer.Option(metavar="AxB|FILE", help="Train for this pool alone, not for random ones."),
+        typer.Option(
+            metavar="AxB|FILE",
+            help="Train for this pool alone, not for random ones. A planner needs prices.",
+        ),
     ] = None,
     default_runtime: options.DefaultRuntime = None,
     reference_speed: options.ReferenceSpeed = REFERENCE_SPEED,
@@ -56,7 +61,6 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train an ensemble, one of its baselines, or a planning network. Resumable."""
-    from service.learning.training_run import Run
     from simulator_client.curriculum import Curriculum, papers_offline_scenario
     from simulator_client.machines import load_machines
     from simulator_client.sources import Runtimes, load_workflows
@@ -69,9 +73,9 @@ def train(
             raise InvalidInputError(
                 "conflicting_flags", f"{profile}'s workers share memory; use --workers, not --dask"
             )
-        run_of_planner = plan_training.prepare(profile, changes, sources, machines, runtimes, seed)
+        run = plan_training.prepare(profile, changes, sources, machines, runtimes, seed)
         out.mkdir(parents=True, exist_ok=True)
-        model = plan_training.train(profile, run_of_planner, local_workers, work_dir, command)
+        model = plan_training.train(profile, run, local_workers, work_dir, command)
         use = ["plan", "WORKFLOW", "--method", profile]
         _publish(model, out, json, "share of the hypervolume", use)
         return
@@ -88,26 +92,34 @@ def train(
     if profile != "default" and not (named or pool):
         source = papers_offline_scenario
 
-    if profile in PROFILES:
-        run = Run(with_changes(PROFILES[profile], changes or []), source, seed, work_dir)
-
-        def learn(executor: Executor, show: output.ShowProgress) -> "StoredModel":
-            from service.learning.pretraining import pretrain
-
-            return pretrain(run, command, executor, show)
-    else:
-        settings = with_changes(EVOLUTION_PROFILES[profile], changes or [])
-
-        def learn(executor: Executor, show: output.ShowProgress) -> "StoredModel":
-            from service.learning.evolution import evolve
-
-            return evolve(profile, Run(settings, source, seed, work_dir), command, executor, show)
-
+    trainer = _trainer(profile, changes or [], source, seed, work_dir, command)
     out.mkdir(parents=True, exist_ok=True)
     with workers.dask_executor(dask, local_workers) as executor, output.progress() as show:
-        model = learn(executor, show)
+        model = trainer(executor, show)
     use = ["serve", "--policy", _POLICY_FLAGS.get(profile, profile)]
     _publish(model, out, json, "mean flowtime over eft's", use)
+
+
+def _trainer(
+    profile: ProfileName,
+    changes: list[str],
+    source: "ScenarioSource",
+    seed: int,
+    work_dir: Path,
+    command: str,
+) -> Callable[[Executor, output.ShowProgress], "StoredModel"]:
+    """Refuses a wrong setting before anything heavy is loaded."""
+    from service.learning.training_run import Run
+
+    if profile in PROFILES:
+        settings = with_changes(PROFILES[profile], changes)
+        from service.learning.pretraining import pretrain
+
+        return partial(pretrain, Run(settings, source, seed, work_dir), command)
+    evolution = with_changes(EVOLUTION_PROFILES[profile], changes)
+    from service.learning.evolution import evolve
+
+    return partial(evolve, profile, Run(evolution, source, seed, work_dir), command)
 
 
 def _publish(model: "StoredModel", out: Path, json: bool, measure: str, use: list[str]) -> None:

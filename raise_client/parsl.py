@@ -19,12 +19,11 @@ from parsl.monitoring.radios.base import RadioConfig
 
 from raise_client import ConfigurationError, bodies
 from raise_client._adapters.link import LinkSettings, checked_speeds
-from raise_client._adapters.mirror import as_id
+from raise_client._adapters.mirror import MOST_SLOTS, as_id
 from raise_client._adapters.parsl_engine import AppCall, ParslEngine
 
 __all__ = ["RaiseExecutor"]
 
-_MOST_SLOTS = 4096
 # Parsl's own defaults.
 _IDLE_SECONDS, _STRATEGY_SECONDS = 120.0, 5.0
 
@@ -152,4 +151,4 @@ def _slots_of(child: ParslExecutor, given: Mapping[str, int]) -> int:
             "invalid_setting",
             f"say how many apps {child.label!r} runs at once, as in slots={{{child.label!r}: 4}}",
         )
-    return min(slots, _MOST_SLOTS)
+    return min(slots, MOST_SLOTS)

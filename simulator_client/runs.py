@@ -50,12 +50,12 @@ def rivals_named(names: Sequence[str]) -> list[Policy]:
 
 
 def run_in_process(
-    scenario: Scenario, policy: Policy, rules: Sequence[Policy], show: ShowProgress
+    scenario: Scenario, policy: Policy, rivals: Sequence[Policy], show: ShowProgress
 ) -> Run:
     scheduler = InProcessScheduler(policy)
     outcome = engine.run(scenario, scheduler, _counter("simulating", scenario, show))
     known = {policy: outcome} if scenario.asking == "single" else {}
-    means = _baselines(scenario, rules, known)
+    means = _rival_means(scenario, rivals, known)
     report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, means)
     return Run(scenario, outcome, report)
 
@@ -63,7 +63,7 @@ def run_in_process(
 def run_over_http(
     scenario: Scenario,
     client: PoolClient,
-    rules: Sequence[Policy],
+    rivals: Sequence[Policy],
     show: ShowProgress,
     speedup: float | None = None,
 ) -> Run:
@@ -71,7 +71,7 @@ def run_over_http(
     scheduler = HttpScheduler(client, speedup)
     outcome = engine.run(scenario, scheduler, _counter("replaying", scenario, show))
     status = client.call("/status")
-    means = _baselines(scenario, rules, {})
+    means = _rival_means(scenario, rivals, {})
     percentiles = np.percentile(scheduler.assign_seconds, (50, 90, 99, 100)).tolist()
     report = {
         **_report(scenario, outcome, status["policy"], scheduler.answers_by_policy, means),
@@ -84,12 +84,12 @@ def run_over_http(
     return Run(scenario, outcome, report)
 
 
-def _baselines(
-    scenario: Scenario, rules: Sequence[Policy], known: Mapping[Policy, Outcome]
+def _rival_means(
+    scenario: Scenario, rivals: Sequence[Policy], known: Mapping[Policy, Outcome]
 ) -> dict[str, float]:
-    """Each rule's mean flowtime, asked a task at a time and with the same learned estimates."""
+    """Each one's mean flowtime, asked a task at a time and with the same learned estimates."""
     plain = replace(scenario, asking="single")
-    outcomes = {rule.name: known.get(rule) or simulate(plain, rule) for rule in rules}
+    outcomes = {each.name: known.get(each) or simulate(plain, each) for each in rivals}
     if scenario.true_speeds or any(arrival.truth for arrival in scenario.arrivals):
         outcomes["eft-on-hints"] = simulate(plain, EFT, learns_estimates=False)
         outcomes["eft-on-truth"] = simulate(plain.with_true_hints(), EFT)
@@ -121,9 +121,9 @@ def _report(
     outcome: Outcome,
     policy: str,
     answers_by_policy: Mapping[str, int],
-    rule_means: dict[str, float],
+    rival_means: dict[str, float],
 ) -> dict[str, Any]:
-    eft = rule_means[EFT.name]
+    eft = rival_means[EFT.name]
     return {
         "policy": policy,
         "asking": scenario.asking,
@@ -134,7 +134,7 @@ def _report(
         "eft_mean_flowtime": eft,
         "ratio_to_eft": outcome.mean_flowtime / eft if eft else None,
         "lower_bound": scenario.lower_bound,
-        "rules": rule_means,
+        "rules": rival_means,
         "answers_by_policy": dict(answers_by_policy),
         "decisions_sha256": hashlib.sha256(json.dumps(outcome.placements).encode()).hexdigest(),
     }

@@ -6,9 +6,8 @@ from math import log2
 from distributed.scheduler import Scheduler, TaskState, WorkerState
 
 from raise_client import bodies
-from raise_client._adapters.mirror import Key, Mirror, as_id
+from raise_client._adapters.mirror import MOST_SLOTS, Key, Mirror, as_id
 
-_MOST_SLOTS = 4096
 # Smaller inputs move in about the time that a message takes.
 _SMALL_INPUTS = 2**16
 
@@ -75,7 +74,7 @@ class Workers:
         name = self._ids[worker.address]
         machine: bodies.Machine = {
             "id": name,
-            "slots": min(max(1, worker.nthreads), _MOST_SLOTS),
+            "slots": min(max(1, worker.nthreads), MOST_SLOTS),
             "speed": self._speeds.get(name),
             "bandwidth": self._bandwidth,
         }

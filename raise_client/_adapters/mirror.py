@@ -13,6 +13,7 @@ from raise_client import bodies
 # What the engine calls a task.
 Key = TypeVar("Key", bound=Hashable)
 
+MOST_SLOTS = 4096
 _LONGEST_ID = 200
 _LARGEST_HINT = 1e18
 _EVENTS_IN_A_LETTER = 1000

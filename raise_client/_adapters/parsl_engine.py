@@ -38,9 +38,8 @@ class AppCall:
     def identity(self) -> _Identity:
         """Parsl gives an executor no task id, but a retry has the very same objects."""
         named = {**self.kwargs}
-        inputs = (
-            named.pop("inputs") if isinstance(named.get("inputs"), list) else ()
-        )  # Only this list is made anew for each try.
+        # Only this list is made anew for each try.
+        inputs = named.pop("inputs") if isinstance(named.get("inputs"), list) else ()
         return self.name, *map(id, (self.resources, *self.args, *named.values(), *inputs))
 
 

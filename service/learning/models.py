@@ -1,13 +1,10 @@
 """Stored models, checked and made into policies."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from model_store import SHIPPED_MODELS, Manifest, ModelError, StoredModel, read_model
+from model_store import SHIPPED_MODELS, Manifest, StoredModel, checking, read_model
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec, TaskSpec
@@ -40,7 +37,7 @@ class Model:
     def checked(
         cls, stored: StoredModel, policy: str = ENSEMBLE_NAME, changes: Sequence[str] = ()
     ) -> "Model":
-        with _checking(stored, ENSEMBLE_NAME):
+        with checking(stored, ENSEMBLE_NAME, FEATURE_VERSION):
             profile = with_changes(Profile.model_validate(stored.manifest.settings), changes)
             model = cls(stored.manifest, profile, stored.weights, policy, changes)
             model.ensemble()
@@ -65,8 +62,12 @@ class Model:
 
 
 def stored_model(policy: str, folder: Path | None) -> StoredModel:
-    shipped = ENSEMBLE_NAME if policy == Teacher.name else policy
-    return read_model(folder or SHIPPED_MODELS / shipped)
+    return read_model(folder or SHIPPED_MODELS / _owner(policy))
+
+
+def _owner(policy: str) -> str:
+    """The policy whose model holds this one's weights. The teacher's are in the ensemble's."""
+    return ENSEMBLE_NAME if policy == Teacher.name else policy
 
 
 def load_policy(name: str, folder: Path | None = None, changes: Sequence[str] = ()) -> Policy:
@@ -82,7 +83,7 @@ def load_policy(name: str, folder: Path | None = None, changes: Sequence[str] = 
     if name in RULES:
         return RULES[name]
     stored = stored_model(name, folder)
-    with _checking(stored, ENSEMBLE_NAME if name == Teacher.name else name):
+    with checking(stored, _owner(name), FEATURE_VERSION):
         if name == Teacher.name:
             return Teacher(TeacherWeights.among(stored.weights), stored.manifest.version)
         return (Gphh if name == Gphh.name else ErlDws)(stored.weights, stored.manifest.version)
@@ -92,24 +93,3 @@ def warm_up(policy: Policy) -> None:
     """Have its loops compiled now, and not in the middle of a request."""
     machines = [MachineSpec("slow", 1.0), MachineSpec("fast", 2.0)]
     simulate(Scenario(machines, [Arrival(0.0, "w", Dag([TaskSpec("a", 1.0)]))]), policy)
-
-
-@contextmanager
-def _checking(stored: StoredModel, kind: str) -> Iterator[None]:
-    manifest, weights = stored
-    name = f"model version {manifest.version}"
-    if manifest.kind != kind:
-        raise ModelError(f"{name} is of the kind {manifest.kind!r}, and the policy needs {kind!r}")
-    if manifest.feature_version != FEATURE_VERSION:
-        raise ModelError(
-            f"{name} uses features of version {manifest.feature_version}, and this release "
-            f"has version {FEATURE_VERSION}; upgrade raise-scheduler"
-        )
-    if not all(np.isfinite(array).all() for array in weights.values()):
-        raise ModelError(f"{name} has weights that are not finite")
-    try:
-        yield
-    except KeyError as error:
-        raise ModelError(f"{name} does not fit the settings: it has no {error}") from error
-    except (ValueError, IndexError) as error:
-        raise ModelError(f"{name} does not fit the settings: {error}") from error

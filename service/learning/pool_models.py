@@ -64,10 +64,10 @@ class PoolModels:
     def load(self, pool: str, version: int) -> Model:
         if self._is_base(pool, version):
             return self.base
-        store = self.store(pool)
+        shelf = self.store(pool)
         self._damage.pop((pool, version), None)
         try:
-            return Model.checked(store.load(version), self.base.policy, self.base.changes)
+            return Model.checked(shelf.load(version), self.base.policy, self.base.changes)
         except ModelError as error:
             self._damage[pool, version] = str(error)
             raise
@@ -103,19 +103,17 @@ class PoolModels:
         architecture = parent.profile.architecture.model_dump()
         settings = {**parent.manifest.settings, "architecture": architecture}
         news = {"settings": settings, "scores": dict(scores), "learned_from": parent.version}
-        store = self.store(pool)
+        shelf = self.store(pool)
         # The teacher is not trained online, but stays with its ensemble.
         weights = {n: w for n, w in parent.weights.items() if n.startswith("teacher.")} | weights
-        manifest = store.publish(parent.manifest.model_copy(update=news), weights, parent.version)
-        store.prune(VERSIONS_KEPT, sparing=self.read(pool, Orders).pinned)
+        manifest = shelf.publish(parent.manifest.model_copy(update=news), weights, parent.version)
+        shelf.prune(VERSIONS_KEPT, sparing=self.read(pool, Orders).pinned)
         return Model(manifest, parent.profile, weights, parent.policy, parent.changes)
 
     def read(self, pool: str, kind: type[_AnyRecord]) -> _AnyRecord:
         """A record that is missing or damaged reads as a new one."""
-        data, place = (
-            self.store(pool).read(kind.file_name),
-            f"{kind.file_name} in {self.store(pool)}",
-        )
+        shelf = self.store(pool)
+        data, place = shelf.read(kind.file_name), f"{kind.file_name} in {shelf}"
         try:
             fields = {"format_version": RECORD_FORMAT} if data is None else json.loads(data)
             if fields["format_version"] > RECORD_FORMAT:

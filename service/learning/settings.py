@@ -11,11 +11,11 @@ from service.policies.architecture import Architecture, Voting
 ProfileName = Literal["default", "paper", "goodrl", "gphh", "erl-dws"]
 
 
-class _Settings(BaseModel):
+class StrictSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class UpdateSettings(_Settings):
+class UpdateSettings(StrictSettings):
     """Algorithm 1's settings. Table 8's symbols are in the comments."""
 
     reward: Literal["dense", "sparse"] = "dense"
@@ -40,7 +40,7 @@ class UpdateSettings(_Settings):
     max_gradient_norm: float | None = Field(None, gt=0)
 
 
-class ReplaySettings(_Settings):
+class ReplaySettings(StrictSettings):
     """Learning from the pool's recent work in the simulator, with sampled actions."""
 
     # After each live window, and as large as one.
@@ -54,7 +54,7 @@ class ReplaySettings(_Settings):
     critic_learning_rate: float = Field(2e-3, gt=0)
 
 
-class GateSettings(_Settings):
+class GateSettings(StrictSettings):
     """Without the gate, each round's weights are served at once, and `eft` never takes over."""
 
     enabled: bool = True
@@ -68,7 +68,7 @@ class GateSettings(_Settings):
     margin: float = Field(2.0, ge=0)
 
 
-class TrainingSettings(_Settings):
+class TrainingSettings(StrictSettings):
     """Pre-training: the teacher's search, then for each member imitation and PPO."""
 
     # With 0 generations there is no teacher, and the actors imitate `eft`.
@@ -90,7 +90,7 @@ class TrainingSettings(_Settings):
     ppo_rounds_per_validation: int = Field(4, ge=1)
 
 
-class Profile(_Settings):
+class Profile(StrictSettings):
     """Everything that an ensemble's manifest records under `settings`."""
 
     architecture: Architecture = Architecture()
@@ -101,14 +101,14 @@ class Profile(_Settings):
     training: TrainingSettings = TrainingSettings()
 
 
-class EvolutionSettings(_Settings):
+class EvolutionSettings(StrictSettings):
     population: int = Field(ge=2)
     generations: int = Field(ge=1)
     scenario_decisions: int = Field(850, ge=1)
     validation_scenarios: int = Field(8, ge=1)
 
 
-class EvolutionProfile(_Settings):
+class EvolutionProfile(StrictSettings):
     """The settings of a baseline that evolves: GPHH or ERL-DWS."""
 
     training: EvolutionSettings

@@ -71,11 +71,15 @@ class Run(Generic[_AnyProfile]):
             self.work_dir.mkdir(parents=True, exist_ok=True)
             write_atomically(path, json.dumps(identity).encode())
         elif path.read_text() != json.dumps(identity):
-            raise ConflictError(
-                "other_run",
-                f"{self.work_dir} holds a run with another seed, other settings or other "
-                "workflows; repeat that run's command to resume it, or choose another --work-dir",
-            )
+            raise holds_another_run(self.work_dir)
+
+
+def holds_another_run(work_dir: Path) -> ConflictError:
+    return ConflictError(
+        "other_run",
+        f"{work_dir} holds a run with another seed, other settings or other workflows; "
+        "repeat that run's command to resume it, or choose another --work-dir",
+    )
 
 
 TrainingRun = Run[Profile]

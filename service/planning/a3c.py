@@ -13,9 +13,9 @@ import numpy as np
 import torch
 import torch.multiprocessing
 
-from service.core.errors import ConflictError, UnavailableError
+from service.core.errors import UnavailableError
 from service.learning.checkpoints import Checkpoint
-from service.learning.training_run import ProgressReport
+from service.learning.training_run import ProgressReport, holds_another_run
 from service.planning import actor_critic
 from service.planning.networks import Agent
 from service.planning.problem import Problem
@@ -132,11 +132,7 @@ def _step_share(weight: torch.Tensor) -> float:
 def _restore(shared: GlobalAgent, path: Path, identity: str) -> int:
     groups, notes = Checkpoint.load(path)
     if notes.get("run") != identity:
-        raise ConflictError(
-            "other_run",
-            f"{path.parent} holds a run with another seed, other settings or other workflows; "
-            "repeat that run's command to resume it, or choose another --work-dir",
-        )
+        raise holds_another_run(path.parent)
     for group, members in shared.tensors().items():
         for name, tensor in members.items():
             tensor.copy_(torch.tensor(groups[group][name]))

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
 
-from model_store import SHIPPED_MODELS, ModelError, StoredModel, read_model
+from model_store import SHIPPED_MODELS, checking, read_model
 from service.planning.agents import Agents
 from service.planning.features import FEATURE_VERSION
 from service.planning.orders import jittered_orders
@@ -28,23 +27,10 @@ class Network:
     @classmethod
     def load(cls, name: NetworkName, folder: Path | None = None) -> "Network":
         """From a version's or a store's folder. By default, the shipped model."""
-        return cls.checked(read_model(folder or SHIPPED_MODELS / name), name)
-
-    @classmethod
-    def checked(cls, stored: StoredModel, name: NetworkName) -> "Network":
-        manifest, weights = stored
-        if (manifest.kind, manifest.feature_version) != (name, FEATURE_VERSION):
-            raise ModelError(
-                f"the model is {manifest.kind!r} with features of version "
-                f"{manifest.feature_version}, and the method needs {name!r} with {FEATURE_VERSION}"
-            )
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise ModelError(f"the {name} model has weights that are not finite")
-        try:
-            profile = PlannerProfile.model_validate(manifest.settings)
-            return cls(Agents(profile.architecture, weights), profile.screening)
-        except (KeyError, ValidationError) as error:
-            raise ModelError(f"the {name} model does not fit its settings: {error}") from error
+        stored = read_model(folder or SHIPPED_MODELS / name)
+        with checking(stored, name, FEATURE_VERSION):
+            profile = PlannerProfile.model_validate(stored.manifest.settings)
+            return cls(Agents(profile.architecture, stored.weights), profile.screening)
 
     def __call__(self, search: Search) -> None:
         """Larger batches are cheaper by the roll-out, but one that is cut short yields nothing."""

@@ -47,9 +47,9 @@ class Rental:
 
     def as_json(self) -> dict[str, object]:
         """As `POST /plan` takes it."""
-        fields = {"id": self.machine.id, "speed": self.machine.speed}
         return {
-            **fields,
+            "id": self.machine.id,
+            "speed": self.machine.speed,
             "price_per_hour": self.price_per_hour,
             "bandwidth": self.machine.bandwidth,
         }

@@ -25,7 +25,7 @@ class Step(NamedTuple):
     objectives: Doubles
 
 
-def non_dominated(shortlist: Shortlist) -> Bools:
+def pareto_selection(shortlist: Shortlist) -> Bools:
     """Definition 3: no other pair is at least as likely under both sub-agents, and more under one.
 
     The softmax keeps the order of scores, so they stand in for the probabilities.
@@ -58,7 +58,7 @@ class Rollouts:
             pairs = self._finder.find(tasks)
             features = describe(problem, drafts, pairs, self.preferences, projected, work_left)
             shortlist = agents.shortlist(by_sub_agent(features), pairs.counts, weights, memory)
-            allowed = shortlist.is_real if explore else non_dominated(shortlist)
+            allowed = shortlist.is_real if explore else pareto_selection(shortlist)
             # The largest sum of a score and Gumbel noise is a sample from the scores' softmax.
             noisy = (shortlist.scores * weights[..., None]).sum(0) + rng.gumbel(size=allowed.shape)
             action = np.where(allowed, noisy, -np.inf).argmax(1)

@@ -2,16 +2,13 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from service.learning.settings import StrictSettings
 from service.planning.request import NetworkName
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Architecture(_Settings):
+class Architecture(StrictSettings):
     pointer_hidden: int = Field(260, ge=1)
     attention_hidden: int = Field(64, ge=1)
     # 0 leaves out the top-n selection and the outer LSTM, which is RL-NP.
@@ -20,7 +17,7 @@ class Architecture(_Settings):
     critic_hidden: int = Field(64, ge=1)
 
 
-class Screening(_Settings):
+class Screening(StrictSettings):
     """Which pairs of ready task and machine the pointer reads. No weight depends on these."""
 
     ready_tasks: int = Field(3, ge=1)
@@ -29,7 +26,7 @@ class Screening(_Settings):
     drop_dominated: bool = True
 
 
-class Training(_Settings):
+class Training(StrictSettings):
     updates: int = Field(1000, ge=0)
     # An update draws one workflow and this many preferences, and plays each several times.
     preferences: int = Field(2, ge=1)
@@ -46,7 +43,7 @@ class Training(_Settings):
     validation_workflows: int = Field(12, ge=1)
 
 
-class PlannerProfile(_Settings):
+class PlannerProfile(StrictSettings):
     architecture: Architecture = Architecture()
     screening: Screening = Screening()
     training: Training = Training()

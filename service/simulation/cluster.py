@@ -16,7 +16,7 @@ from service.simulation.scenario import Arrival, Scenario
 _BROKEN_SHARE = 0.01
 
 
-class Progress:
+class WorkflowRun:
     """The engine's own record of a workflow. Tasks are known by position."""
 
     def __init__(self, number: int, arrival: Arrival) -> None:
@@ -35,7 +35,7 @@ class Progress:
 class Job:
     """One attempt at a task."""
 
-    workflow: Progress
+    workflow: WorkflowRun
     task: int
     node: Node
     assignment_id: str | None

@@ -9,13 +9,24 @@ from service.core.errors import InvalidInputError
 from service.core.placement import mismatch
 from service.core.reports import MACHINE_REPORT_TYPES, Report, TaskReportType
 from service.dispatch.asks import Ask
-from service.simulation import scenario as what
-from service.simulation.cluster import Cluster, Job, Node, Progress
+from service.simulation.cluster import Cluster, Job, Node, WorkflowRun
 from service.simulation.engine_state import describe
-from service.simulation.scenario import Arrival, Attempt, Outcome, Scenario
+from service.simulation.scenario import (
+    Arrival,
+    Attempt,
+    Cancellation,
+    Incident,
+    Join,
+    LostResult,
+    MachineIncident,
+    Outage,
+    Outcome,
+    Scenario,
+    SpeedChange,
+)
 from service.simulation.scheduler import Scheduler
 
-_Offer = tuple[Progress, int]
+_Offer = tuple[WorkflowRun, int]
 
 
 class _Reconnection(NamedTuple):
@@ -37,7 +48,7 @@ class _Engine:
         self._scheduler = scheduler
         self._on_workflow_done = on_workflow_done
         self._cluster = Cluster(scenario)
-        self._workflows: dict[str, Progress] = {}
+        self._workflows: dict[str, WorkflowRun] = {}
         # Ready tasks without a machine, by workflow and task id. All are offered after each step.
         self._ready: dict[tuple[str, str], _Offer] = {}
         self._offer_again_by = inf
@@ -50,10 +61,8 @@ class _Engine:
         arrivals, incidents = list(enumerate(self._scenario.arrivals))[::-1], self._incidents()
         while arrivals or self._workflows:
             next_arrival = arrivals[-1][1].time if arrivals else inf
-            next_end, next_incident = (
-                self._cluster.next_end,
-                incidents[-1].time if incidents else inf,
-            )
+            next_end = self._cluster.next_end
+            next_incident = incidents[-1].time if incidents else inf
             now = min(next_arrival, next_end, next_incident, self._offer_again_by)
             if now == inf:
                 workflow_id, task_id = next(iter(self._ready))
@@ -69,30 +78,30 @@ class _Engine:
             self._offer(now)
         return self._outcome
 
-    def _incidents(self) -> list[what.Incident | _Reconnection]:
+    def _incidents(self) -> list[Incident | _Reconnection]:
         """Latest first, with those that the listed ones imply."""
         listed = self._scenario.incidents
         machines = [
             *self._scenario.machines,
-            *(i.machine for i in listed if isinstance(i, what.Join)),
+            *(i.machine for i in listed if isinstance(i, Join)),
         ]
-        incidents: list[what.Incident | _Reconnection] = [*listed]
-        incidents += [_Reconnection(i.until) for i in listed if isinstance(i, what.Outage)]
+        incidents: list[Incident | _Reconnection] = [*listed]
+        incidents += [_Reconnection(i.until) for i in listed if isinstance(i, Outage)]
         incidents += [
-            what.MachineIncident(machine.available_until, machine.id, "lost")
+            MachineIncident(machine.available_until, machine.id, "lost")
             for machine in machines
             if machine.available_until is not None
         ]
         return sorted(incidents, key=lambda incident: incident.time)[::-1]
 
     def _arrive(self, number: int, arrival: Arrival) -> None:
-        workflow = self._workflows[arrival.workflow_id] = Progress(number, arrival)
+        workflow = self._workflows[arrival.workflow_id] = WorkflowRun(number, arrival)
         if self._connected and self._scenario.asking != "inline":
             self._scheduler.submit(arrival)
         for task in arrival.dag.roots:
             self._make_ready(workflow, task)
 
-    def _make_ready(self, workflow: Progress, task: int) -> None:
+    def _make_ready(self, workflow: WorkflowRun, task: int) -> None:
         is_wanted = task not in workflow.jobs and task not in workflow.results
         if is_wanted and not workflow.blockers[task] and not workflow.cancelled:
             self._ready[workflow.id, workflow.dag.specs[task].id] = (workflow, task)
@@ -158,7 +167,7 @@ class _Engine:
                 self._make_ready(workflow, child)
         self._retire_if_over(workflow, now)
 
-    def _retire_if_over(self, workflow: Progress, now: float) -> None:
+    def _retire_if_over(self, workflow: WorkflowRun, now: float) -> None:
         if workflow.jobs or not (workflow.cancelled or len(workflow.results) == len(workflow.dag)):
             return
         del self._workflows[workflow.id]
@@ -169,21 +178,21 @@ class _Engine:
         if self._on_workflow_done:
             self._on_workflow_done()
 
-    def _suffer(self, incident: what.Incident | _Reconnection, now: float) -> None:
+    def _suffer(self, incident: Incident | _Reconnection, now: float) -> None:
         match incident:
-            case what.Join():
+            case Join():
                 self._cluster.join(incident.machine)
                 if self._connected:
                     self._scheduler.declare([incident.machine], now)
-            case what.SpeedChange():
+            case SpeedChange():
                 self._cluster.nodes[incident.machine_id].speed = incident.speed
-            case what.MachineIncident():
+            case MachineIncident():
                 self._change_machine(self._cluster.nodes[incident.machine_id], incident, now)
-            case what.Cancellation() if incident.workflow_id in self._workflows:
+            case Cancellation() if incident.workflow_id in self._workflows:
                 self._cancel(self._workflows[incident.workflow_id], now)
-            case what.LostResult() if incident.workflow_id in self._workflows:
+            case LostResult() if incident.workflow_id in self._workflows:
                 self._lose_result(self._workflows[incident.workflow_id], incident.task_id, now)
-            case what.Outage():
+            case Outage():
                 self._connected = False
             case _Reconnection():
                 self._connected = True
@@ -192,7 +201,7 @@ class _Engine:
                     describe(self._cluster, self._workflows.values(), is_open), now
                 )
 
-    def _change_machine(self, node: Node, incident: what.MachineIncident, now: float) -> None:
+    def _change_machine(self, node: Node, incident: MachineIncident, now: float) -> None:
         if incident.kind == "broken" or incident.kind == "repaired":
             node.broken = incident.kind == "broken"
             return
@@ -208,7 +217,7 @@ class _Engine:
                 self._make_ready(job.workflow, job.task)
             self._retire_if_over(job.workflow, now)
 
-    def _cancel(self, workflow: Progress, now: float) -> None:
+    def _cancel(self, workflow: WorkflowRun, now: float) -> None:
         workflow.cancelled = True
         self._ready = {ids: offer for ids, offer in self._ready.items() if offer[0] is not workflow}
         unstarted = [job for job in workflow.jobs.values() if job.start is None]
@@ -219,7 +228,7 @@ class _Engine:
         self._tell(Report("workflow_cancelled", now, workflow.id, still_running=True))
         self._retire_if_over(workflow, now)
 
-    def _lose_result(self, workflow: Progress, task_id: str, now: float) -> None:
+    def _lose_result(self, workflow: WorkflowRun, task_id: str, now: float) -> None:
         task = workflow.dag.positions[task_id]
         result = workflow.results.pop(task, None)
         if result is None:

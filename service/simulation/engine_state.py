@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from service.dispatch.syncing import EngineState, TaskState, WorkflowState
-from service.simulation.cluster import Cluster, Progress
+from service.simulation.cluster import Cluster, WorkflowRun
 
 
-def describe(cluster: Cluster, workflows: Iterable[Progress], is_open: bool) -> EngineState:
+def describe(cluster: Cluster, workflows: Iterable[WorkflowRun], is_open: bool) -> EngineState:
     nodes = [node for node in cluster.nodes.values() if not node.lost]
     return EngineState(
         machines=[node.spec for node in nodes],
@@ -18,7 +18,7 @@ def describe(cluster: Cluster, workflows: Iterable[Progress], is_open: bool) -> 
     )
 
 
-def _task(workflow: Progress, task: int) -> TaskState:
+def _task(workflow: WorkflowRun, task: int) -> TaskState:
     spec = workflow.dag.specs[task]
     if result := workflow.results.get(task):
         return TaskState(spec, "finished", result.node.spec.id, result.start, result.end)

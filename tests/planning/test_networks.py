@@ -16,7 +16,7 @@ from service.planning.learned import Network
 from service.planning.networks import Agent
 from service.planning.preferences import Spectrum
 from service.planning.request import NETWORK_NAMES
-from service.planning.rollouts import Rollouts, non_dominated
+from service.planning.rollouts import Rollouts, pareto_selection
 from service.planning.search import Search
 from service.planning.settings import PLANNER_PROFILES, Screening
 from simulator_client.planning_curriculum import PlanningCurriculum
@@ -47,7 +47,7 @@ def test_pareto_selection_keeps_what_neither_sub_agent_can_better():
     time, cost = [3, 2, 1, 1, 2, 9], [1, 2, 3, 2, 2, 9]
     is_real = np.array([[True] * 5 + [False]])
     shortlist = Shortlist(np.arange(6)[None], is_real, np.array([[time], [cost]], np.float32))
-    assert non_dominated(shortlist).tolist() == [[True, True, True, False, True, False]]
+    assert pareto_selection(shortlist).tolist() == [[True, True, True, False, True, False]]
 
 
 def test_without_screening_the_pointer_reads_every_distinct_pair():
