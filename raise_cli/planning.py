@@ -185,17 +185,17 @@ def _print(answer: "PlanAnswer", rentals: list[Rental]) -> None:
 
 
 def _types(rentals: list[Rental]) -> dict[str, str]:
-    """Each machine's type: `big` for `big-1` and `big-2`, if they are alike."""
-    kinds: dict[tuple[object, ...], list[str]] = {}
+    """Each machine's type: `big` for `big-1` and `big-2`, if all of that name are alike."""
+    families: dict[str, list[Rental]] = {}
     for rental in rentals:
-        machine = rental.machine
-        key = (machine.id.rpartition("-")[0], machine.speed, rental.price_per_hour)
-        kinds.setdefault(key, []).append(machine.id)
-    return {
-        each: str(stem) if stem and len(ids) > 1 else each
-        for (stem, *_), ids in kinds.items()
-        for each in ids
+        families.setdefault(rental.machine.id.rpartition("-")[0], []).append(rental)
+    stems = {
+        rental.machine.id: stem
+        for stem, family in families.items()
+        if len(family) > 1 and len({(r.machine.speed, r.price_per_hour) for r in family}) == 1
+        for rental in family
     }
+    return {r.machine.id: stems.get(r.machine.id) or r.machine.id for r in rentals}
 
 
 def _fleet(chosen: "Plan", types: dict[str, str]) -> str:

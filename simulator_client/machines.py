@@ -54,9 +54,11 @@ def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
         raise InvalidInputError(
             "invalid_machines", f"--machines {source!r} is neither a file nor AxB, such as 6x4"
         )
+    machines: list[MachineSpec] = []
     with naming(path):
-        machines = machines_of(read_rows(path, MACHINE_COLUMNS, remark))
-        declare_machines(Pool(), machines, None, 0.0)  # Refuses what the service would.
+        for number, (place, row) in enumerate(read_rows(path, MACHINE_COLUMNS, remark), 1):
+            machines += machines_in(row, place, number, MAX_MACHINES - len(machines))
+        check_pool(machines)
     return machines
 
 
@@ -108,29 +110,36 @@ def _named(name: str, value: Any) -> dict[str, Any]:
     return {"id": name, **(value if isinstance(value, dict) else {"speed": value})}
 
 
-def machines_of(rows: _Rows) -> list[MachineSpec]:
-    machines: list[MachineSpec] = []
-    for row_number, (place, row) in enumerate(rows, 1):
-        name = values.optional_name(row.get("id"), f"{place}: the id") or f"m{row_number}"
-        if values.heading(name) in _TOTALS:
-            raise broken(f"{place}: {name!r} looks like a row of totals; remove it or rename it")
-        speed = values.number(row.get("speed"), f"{place}: the speed of {name!r}")
-        count = values.number(row.get("count"), f"{place}: the count of {name!r}")
-        count = 1.0 if count is None else count
-        if speed is None or speed <= 0:
-            raise broken(f"{place}: machine {name!r} needs a speed above 0")
-        if not (count.is_integer() and 0 <= count <= MAX_MACHINES - len(machines)):
-            raise broken(
-                f"{place}: the count of {name!r} is {count:g}; "
-                f"give a whole number, for at most {MAX_MACHINES:,} machines in all"
-            )
-        ids = [name] if count == 1 else [f"{name}-{n}" for n in range(1, int(count) + 1)]
-        slots = values.number(row.get("slots"), f"{place}: the slots of {name!r}")
-        if slots is not None and not slots.is_integer():
-            raise broken(f"{place}: the slots of {name!r} are {slots:g}; give a whole number")
-        bandwidth = values.number(row.get("bandwidth"), f"{place}: the bandwidth of {name!r}")
-        machines += [
-            MachineSpec(each, speed, 1 if slots is None else int(slots), bandwidth=bandwidth)
-            for each in ids
-        ]
-    return machines
+def machines_in(
+    row: dict[str, Any], place: str, row_number: int, room: int, default_count: int = 1
+) -> list[MachineSpec]:
+    """Those that one row stands for, of which there may be `room`."""
+    name = values.optional_name(row.get("id"), f"{place}: the id") or f"m{row_number}"
+    if values.heading(name) in _TOTALS:
+        raise broken(f"{place}: {name!r} looks like a row of totals; remove it or rename it")
+
+    def number(column: str) -> float | None:
+        return values.number(row.get(column), f"{place}: the {column} of {name!r}")
+
+    speed, count, slots = number("speed"), number("count"), number("slots")
+    count = float(default_count) if count is None else count
+    if speed is None or speed <= 0:
+        raise broken(f"{place}: machine {name!r} needs a speed above 0")
+    if not (count.is_integer() and 0 <= count <= room):
+        raise broken(
+            f"{place}: the count of {name!r} is {count:g}; "
+            f"give a whole number, for at most {room:,} more machines"
+        )
+    if slots is not None and not slots.is_integer():
+        raise broken(f"{place}: the slots of {name!r} are {slots:g}; give a whole number")
+    bandwidth = number("bandwidth")
+    ids = [name] if count == 1 else [f"{name}-{n}" for n in range(1, int(count) + 1)]
+    return [
+        MachineSpec(each, speed, 1 if slots is None else int(slots), bandwidth=bandwidth)
+        for each in ids
+    ]
+
+
+def check_pool(machines: list[MachineSpec]) -> None:
+    """Refuses what the service would."""
+    declare_machines(Pool(), machines, None, 0.0)

@@ -2,6 +2,7 @@ import pytest
 
 from service.core.errors import InvalidInputError
 from simulator_client.arrivals import NamedDag
+from simulator_client.catalogue import load_rentals
 from simulator_client.machines import load_machines
 from simulator_client.recorded_arrivals import recorded_arrivals
 from support.builders import dag
@@ -60,7 +61,7 @@ def test_a_column_that_is_not_read_is_named(file):
         ("id,speed\nm,nan", "finite"),
         ("id,speed\nm,1\nm,2", "duplicate machine id 'm'"),
         ("id,speed,count\nm,1,2.5", "whole number"),
-        ("id,speed,count\nm,1,1e9", "at most 100,000"),
+        ("id,speed,count\nm,1,1e9", "at most 100,000 more"),
         ("id,speed,Speed\nm,1,2", "both give the speed"),
         ("id,speed\nm,1\nTotal,1", "line 3: 'Total' looks like a row of totals"),
         ('[{"speed": NaN}]', "finite"),
@@ -73,6 +74,37 @@ def test_a_column_that_is_not_read_is_named(file):
 def test_bad_machines_are_refused_with_the_place(file, text, words):
     with pytest.raises(InvalidInputError, match=f"input.txt: .*{words}"):
         load_machines(str(file(text)), pytest.fail)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,speed,price_per_hour,count\nold,8,0.06,1\ngpu,96,2,\n",
+        "Name;Speed;Price ($/h);Count\r\nold;8;$0.06;1\r\ngpu;96;$ 2;\r\n",
+        "old: {speed: 8, price: 0.06 €, count: 1}\ngpu: {speed: 96, price: 2}\n",
+    ],
+)
+def test_prices_however_written(file, text):
+    rentals = load_rentals(file(text), 2, pytest.fail)
+    prices = [(each.machine.id, each.price_per_hour) for each in rentals]
+    assert prices == [("old", 0.06), ("gpu-1", 2), ("gpu-2", 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("id,speed,price\n", "no machines"),
+        ("id,speed,price\nm,1,1\nm,2,1", "duplicate machine id 'm'"),
+        ("id,speed,price,count\na,1,1,150\nb,1,1,51", "line 3: .* at most 50 more machines"),
+        ("id,speed,price\na,1,$1\nb,1,1 €", "line 3: .* one currency"),
+        ("id;speed;price\na;1;0,06 €", "decimal comma"),
+        ("id,speed,price\na,1,$", "line 2: the price_per_hour is '\\$'"),
+        ("id,speed,price\na,1,-1", "from 0"),
+    ],
+)
+def test_bad_prices_are_refused_with_the_file(file, text, words):
+    with pytest.raises(InvalidInputError, match=f"input.txt: .*{words}"):
+        load_rentals(file(text), 1, pytest.fail)
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,13 @@ def test_a_machines_file_gives_prices_and_counts(run_in_process, tmp_path):
         run_in_process("plan", "montage:12", *flags)
 
 
+def test_unlike_machines_of_one_name_are_not_listed_as_one_type(run_in_process, tmp_path):
+    path = tmp_path / "machines.csv"
+    path.write_text("id,speed,price\nn-1,16,0.1\nn-2,16,0.1\nn-3,64,0.5\nn-4,64,0.5\n")
+    rows = run_in_process("plan", "montage:12", "--machines", path, *QUICK).strip().splitlines()
+    assert rows[-1].split()[-2:] == ["1", "n-1"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
