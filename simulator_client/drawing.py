@@ -1,6 +1,9 @@
 """A picture of a workflow: stages from top to bottom, a colour for each type of task."""
 
+import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -56,6 +59,23 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
+@contextmanager
+def plain_text() -> Iterator[None]:
+    """Names from a file are text, never formulas, and the font may lack their letters."""
+    from matplotlib import rc_context
+
+    with rc_context({"text.parse_math": False, "svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        yield
+
+
+def type_colour(number: int) -> tuple[float, float, float, float]:
+    """The palette pairs each dark colour with a light one: the dark ones go first."""
+    from matplotlib import colormaps
+
+    return colormaps["tab20"](2 * number % 20 + number // 10)
+
+
 def _graphviz(dag: Dag, title: str, critical: list[int]) -> str:
     def quoted(text: str) -> str:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
@@ -74,7 +94,6 @@ def _graphviz(dag: Dag, title: str, critical: list[int]) -> str:
 
 def _plot(dag: Dag, title: str, critical: list[int], path: Path) -> None:
     try:
-        import matplotlib as mpl
         from matplotlib.collections import LineCollection
         from matplotlib.figure import Figure
     except ImportError:
@@ -91,8 +110,7 @@ def _plot(dag: Dag, title: str, critical: list[int], path: Path) -> None:
         kind = dag.specs[task].type
         by_type[kind if kind and kind in common else "other"].append(places[task])
 
-    # Names from a file are text, never formulas.
-    with mpl.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
+    with plain_text():
         figure = Figure(figsize=(10, min(14, 2.5 + 0.55 * len(widths))))
         axes = figure.subplots()
         edges = [(places[p], places[task]) for task in range(len(dag)) for p in dag.parents[task]]
@@ -100,10 +118,8 @@ def _plot(dag: Dag, title: str, critical: list[int], path: Path) -> None:
         handles: list[Any] = []
         labels = []
         for number, (kind, points) in enumerate(by_type.items()):
-            # The palette pairs each dark colour with a light one: use the dark ones first.
-            colour = mpl.colormaps["tab20"](2 * number % 20 + number // 10)
             across, down = zip(*points, strict=True)
-            handles.append(axes.scatter(across, down, s=size, color=colour, zorder=3))
+            handles.append(axes.scatter(across, down, s=size, color=type_colour(number), zorder=3))
             labels.append(f"{printable(kind[-40:])} ({len(points):,})")
         if len(critical) > 1:
             handles += axes.plot(*zip(*(places[t] for t in critical), strict=True), "k", zorder=2)

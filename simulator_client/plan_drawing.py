@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +13,7 @@ from service.core.errors import InvalidInputError
 from service.planning.answer import Plan, PlanAnswer
 from service.planning.front import balanced
 from service.planning.request import PlanRequest
-from simulator_client.drawing import IMAGE_ENDINGS, printable
+from simulator_client.drawing import IMAGE_ENDINGS, plain_text, printable, type_colour
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,7 +37,6 @@ def check_can_draw(path: Path) -> None:
 
 def draw_plans(request: PlanRequest, answer: PlanAnswer, title: str, path: Path) -> None:
     """Without a deadline or a budget, the chart is of the plan at the front's knee."""
-    import matplotlib as mpl
     from matplotlib.figure import Figure
 
     points = np.array([(plan.makespan, plan.cost) for plan in answer.plans])
@@ -46,12 +44,7 @@ def draw_plans(request: PlanRequest, answer: PlanAnswer, title: str, path: Path)
     chosen = answer.plans[index]
     lanes = len({assignment.machine_id for assignment in chosen.assignments})
     chart_height = min(14.0, max(2.6, 0.8 + 0.28 * lanes))
-    # Names from a file are text, never formulas, and the font may lack their letters.
-    with (
-        mpl.rc_context({"text.parse_math": False, "svg.fonttype": "none"}),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "Glyph")
+    with plain_text():
         figure = Figure(figsize=(11, 4.2 + chart_height), layout="constrained")
         above, below = figure.subplots(2, height_ratios=[4.2, chart_height])
         _front(above, request, answer.plans, index)
@@ -88,8 +81,6 @@ def _front(axes: Axes, request: PlanRequest, plans: list[Plan], chosen: int) -> 
 
 
 def _gantt(axes: Axes, request: PlanRequest, plan: Plan) -> None:
-    from matplotlib import colormaps
-
     used = {assignment.machine_id for assignment in plan.assignments}
     machine_ids = [each.machine.id for each in request.rentals if each.machine.id in used]
     common = dict(Counter(task.type for task in request.tasks).most_common(_TYPES_COLOURED))
@@ -101,7 +92,7 @@ def _gantt(axes: Axes, request: PlanRequest, plan: Plan) -> None:
             [machine_ids.index(each.machine_id) for each in its],
             [each.finish - each.start for each in its],
             left=[each.start for each in its],
-            color=colormaps["tab20"](2 * number % 20 + number // 10),
+            color=type_colour(number),
             edgecolor="white",
             linewidth=0.5 if len(plan.assignments) < 300 else 0,
         )

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -14,7 +15,8 @@ import psutil
 import pytest
 
 from service.core.reports import Report
-from simulator_client import http_scheduler
+from simulator_client import drawing, http_scheduler
+from support.builders import dag
 from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -159,14 +161,38 @@ def test_inspect_summarises_and_draws(tmp_path):
     assert (dot.count("->"), dot.count("penwidth")) == (4, 2)
 
 
-@pytest.mark.parametrize(
-    "arguments", [["--help"], ["inspect", "montage:25"], ["simulate", "-n", "1"]]
-)
-def test_light_commands_do_not_load_torch(arguments):
-    result = run_command(*arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
-    assert result.returncode == 0
-    assert " typer\n" in result.stderr
-    assert " torch\n" not in result.stderr
+def test_a_name_that_the_font_lacks_is_drawn_without_a_warning(tmp_path, recwarn):
+    drawing.draw(dag(a=1), "工作流", tmp_path / "dag.png", with_critical_path=True)
+    assert (tmp_path / "dag.png").stat().st_size
+    assert not [each for each in recwarn if "Glyph" in str(each.message)]
+
+
+def test_help_and_inspect_load_neither_torch_nor_numba_and_simulate_no_torch():
+    script = """
+import sys
+from raise_cli.main import app, main
+
+def run(*arguments, without=("torch", "numba")):
+    sys.argv[1:] = arguments
+    try:
+        main()
+    except SystemExit as end:
+        assert end.code == 0, arguments
+    assert not set(without) & set(sys.modules), arguments
+
+files = sys.argv[1:]
+run("--help")
+for command in app.registered_commands:
+    run(command.callback.__name__, "--help")
+for source in (*files, "montage:25"):
+    run("inspect", source)
+run("simulate", "-n", "1", without=["torch"])
+"""
+    command = [sys.executable, "-P", "-c", script, *SAMPLES.iterdir()]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "Usage: raise-scheduler bench" in result.stdout
+    assert result.stdout.count("4 tasks") == len([*SAMPLES.iterdir()])
 
 
 def test_a_killed_demo_takes_its_service_along(tmp_path):
@@ -186,6 +212,13 @@ def test_a_killed_demo_takes_its_service_along(tmp_path):
         demo.wait()
     assert "lower bound" in log.read_text()
     wait_for(lambda: has_ended(server), "the service to end")
+
+
+def test_the_image_is_built_from_every_package_of_the_wheel():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    packages = settings["tool"]["setuptools"]["packages"]["find"]["include"]
+    let_in = (ROOT / ".dockerignore").read_text().splitlines()
+    assert {f"!{name.rstrip('*')}" for name in packages} <= {*let_in}
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
