@@ -1,5 +1,4 @@
 import asyncio
-import inspect
 import json
 import os
 import pickle
@@ -195,20 +194,6 @@ def test_a_wrong_setting_is_refused_at_once(arguments):
     with pytest.raises(raise_client.ConfigurationError) as refusal:
         Client(**{"url": "http://127.0.0.1:1", **arguments})
     assert "secret" not in str(refusal.value)
-
-
-def test_the_public_surface_is_small_and_alike_in_both_clients():
-    def methods(kind):
-        return {n: inspect.signature(m) for n, m in vars(kind).items() if not n.startswith("_")}
-
-    assert methods(Client) == methods(AsyncClient)
-    assert {*methods(Client)} == {
-        *("declare_machines", "submit_workflow", "add_tasks", "assign", "assign_batch", "report"),
-        *("sync", "workflow", "status", "gain", "delete_pool", "request", "close"),
-    }
-    errors = {getattr(raise_client, name) for name in raise_client.__all__} - {Client, AsyncClient}
-    assert len(errors) == 9
-    assert all(issubclass(error, raise_client.RaiseError) for error in errors)
 
 
 def test_the_types_have_the_services_own_fields(service):

@@ -1,0 +1,78 @@
+"""The public Python API. A new name is added here, and none is ever taken out."""
+
+import inspect
+import pkgutil
+from typing import Literal, get_origin, is_typeddict
+
+import pytest
+
+import raise_client
+from raise_client import AsyncClient, Client, bodies, dask, parsl
+
+# Each is its positional parameters, and after `*` those that go by keyword only.
+METHODS = {
+    "declare_machines": "machines * clock time timeout",
+    "submit_workflow": "workflow_id tasks * open plan time timeout",
+    "add_tasks": "workflow_id tasks * time timeout",
+    "assign": "workflow_id task_id * task explain time timeout",
+    "assign_batch": "tasks * defer lookahead explain time timeout",
+    "report": "events * timeout",
+    "sync": "machines workflows * clock time timeout",
+    "workflow": "workflow_id * timeout",
+    "status": "* timeout",
+    "gain": "* timeout",
+    "delete_pool": "* timeout",
+    "request": "path body * timeout",
+    "close": "",
+}
+BASES_OF_ERRORS = {
+    "RaiseError": "Exception",
+    "ConfigurationError": "RaiseError",
+    "UnavailableError": "RaiseError",
+    "DeadlineError": "UnavailableError",
+    "RefusedError": "RaiseError",
+    "UnauthorizedError": "RefusedError",
+    "NotFoundError": "RefusedError",
+    "ConflictError": "RefusedError",
+    "InvalidRequestError": "RefusedError",
+}
+BODIES = """Clock SyncedStatus EventType Machine Input TaskDescription Task Offer Event MachineState
+    TaskState WorkflowState MachineView Machines TaskView Workflow AddedTasks TaskRef Assignment
+    Deferred Unplaceable Batch AppliedEvent IgnoredEvent Receipt Synced Deleted Gain Status"""
+
+
+def parameters(function):
+    taken = [*inspect.signature(function).parameters.values()][1:]
+    by_keyword = [each.name for each in taken if each.kind is each.KEYWORD_ONLY]
+    by_position = [each.name for each in taken if each.name not in by_keyword]
+    return " ".join(by_position + ["*"] * bool(by_keyword) + by_keyword)
+
+
+def test_the_public_modules_keep_their_names():
+    modules = {module.name for module in pkgutil.iter_modules(raise_client.__path__)}
+    assert {name for name in modules if not name.startswith("_")} == {"bodies", "dask", "parsl"}
+    assert {*raise_client.__all__} == {"Client", "AsyncClient", *BASES_OF_ERRORS}
+    assert (dask.__all__, parsl.__all__) == (["RaisePlugin"], ["RaiseExecutor"])
+    types = {n for n, t in vars(bodies).items() if is_typeddict(t) or get_origin(t) is Literal}
+    assert types == {*BODIES.split()}
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_both_clients_keep_their_methods_and_parameters(kind):
+    assert parameters(kind.__init__) == "url * pool api_key timeout retries"
+    assert {n: parameters(m) for n, m in vars(kind).items() if not n.startswith("_")} == METHODS
+
+
+def test_the_adapters_keep_their_parameters():
+    shared = "pool api_key timeout shadow defer lookahead"
+    assert parameters(dask.RaisePlugin.__init__) == f"url * {shared} speeds"
+    assert parameters(parsl.RaiseExecutor.__init__) == (
+        f"url executors * label {shared} slots speeds strategy working_dir storage_access "
+        "remote_monitoring_radio"
+    )
+
+
+def test_the_errors_keep_their_tree_and_attributes():
+    bases = {name: getattr(raise_client, name).__bases__[0].__name__ for name in BASES_OF_ERRORS}
+    assert bases == BASES_OF_ERRORS
+    assert {*vars(raise_client.RaiseError("", ""))} == {"code", "detail", "status", "reasons"}
