@@ -31,7 +31,8 @@ for command in (
     serving.learn,
     models.models,
 ):
-    app.command()(command)
+    # Without it, the list of commands cuts each summary short.
+    app.command(short_help=command.__doc__)(command)
 
 
 def _print_version(asked: bool) -> None:

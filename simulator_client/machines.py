@@ -6,6 +6,7 @@ from typing import Any
 
 from service.core.commands import declare_machines
 from service.core.errors import InvalidInputError
+from service.core.limits import MAX_MACHINES
 from service.core.pool import Pool
 from service.core.specs import MachineSpec
 from simulator_client.reading import values
@@ -15,7 +16,6 @@ from simulator_client.reading.tables import Columns, column_named, parse_table
 from simulator_client.reading.text import read_text
 
 PAPER_SPEEDS = (8.0, 16.0, 32.0, 48.0, 64.0, 96.0)
-MAX_MACHINES = 100_000
 
 MACHINE_COLUMNS = {
     "id": ("id", "machine id", "machine", "name", "machine name", "host", "hostname"),
@@ -24,6 +24,7 @@ MACHINE_COLUMNS = {
     "slots": ("slots",),
     "bandwidth": ("bandwidth",),
 }
+_MOST_PAPER_MACHINES = 100_000
 _TOTALS = ("total", "totals", "sum", "grand total")
 _JSON_START = re.compile(r'\s*(//|(\[\s*)?\{\s*"|\[\s*\])')
 _YAML_START = re.compile(r"^\s*-\s+(\{|\w+\s*:)", re.MULTILINE)
@@ -32,11 +33,11 @@ _Rows = list[tuple[str, dict[str, Any]]]
 
 def paper_machines(types: int, each: int) -> list[MachineSpec]:
     """`each` machines of each of the paper's first speeds, slowest first."""
-    if not (1 <= types <= len(PAPER_SPEEDS) and 1 <= types * each <= MAX_MACHINES):
+    if not (1 <= types <= len(PAPER_SPEEDS) and 1 <= types * each <= _MOST_PAPER_MACHINES):
         raise InvalidInputError(
             "invalid_machines",
             f"there is no pool {types}x{each}; AxB is B machines of each of A speeds, with A from "
-            f"1 to {len(PAPER_SPEEDS)} and 1 to {MAX_MACHINES:,} machines in all",
+            f"1 to {len(PAPER_SPEEDS)} and 1 to {_MOST_PAPER_MACHINES:,} machines in all",
         )
     return [
         MachineSpec(f"s{speed:g}-{number}", speed)

@@ -191,6 +191,8 @@ run("simulate", "-n", "1", without=["torch"])
     command = [sys.executable, "-P", "-c", script, *SAMPLES.iterdir()]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+    list_of_commands = result.stdout.partition("Commands:")[2].partition("Usage:")[0]
+    assert ("rented" in list_of_commands, "..." in list_of_commands) == (True, False)
     assert "Usage: raise-scheduler bench" in result.stdout
     assert result.stdout.count("4 tasks") == len([*SAMPLES.iterdir()])
 

@@ -61,7 +61,7 @@ def test_a_column_that_is_not_read_is_named(file):
         ("id,speed\nm,nan", "finite"),
         ("id,speed\nm,1\nm,2", "duplicate machine id 'm'"),
         ("id,speed,count\nm,1,2.5", "whole number"),
-        ("id,speed,count\nm,1,1e9", "at most 100,000 more"),
+        ("id,speed,count\nm,1,10001", "line 2: .* at most 10,000 more"),
         ("id,speed,Speed\nm,1,2", "both give the speed"),
         ("id,speed\nm,1\nTotal,1", "line 3: 'Total' looks like a row of totals"),
         ('[{"speed": NaN}]', "finite"),
