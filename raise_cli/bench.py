@@ -28,8 +28,8 @@ def bench(
         typer.Option(
             "--suite",
             metavar="SUITE",
-            help="paper, loaded, held-out, baselines, ablations or learning. Repeatable. "
-            "Without any, the scenario that the other flags describe.",
+            help="paper, loaded, held-out, baselines, ablations, learning or speed. "
+            "Repeatable. Without any, the scenario that the other flags describe.",
         ),
     ] = None,
     files: Annotated[
@@ -65,13 +65,23 @@ def bench(
 ) -> None:
     """Compare policies with eft, on the suites or on your own workflows and machines."""
     workers.require_extra()
+    if suite_names == ["speed"] and (files or policies or model or flags != ScenarioFlags()):
+        raise InvalidInputError(
+            "conflicting_flags",
+            "the speed suite has its own workloads and the shipped model; give only --only",
+        )
     from model_store import write_atomically
+    from service.learning.models import Model
     from simulator_client.bench import learning_suite, report, tables
     from simulator_client.bench.close_up import close_up
     from simulator_client.bench.comparison import compare
     from simulator_client.bench.entrants import Entrant, learning_model, model_folders
+    from simulator_client.bench.speed.suite import measure
+    from simulator_client.bench.speed.workloads import Sizes, Workloads
 
-    suites, experiments = _chosen(flags, suite_names or [], files, only, learning_budget)
+    suites, experiments, speed_parts = _chosen(
+        flags, suite_names or [], files, only, learning_budget
+    )
     labels = [list(dict.fromkeys(["eft", *(policies or suite.policies)])) for suite in suites]
     folders = model_folders(policies or ["raise"], model)
     entrants = {label: Entrant.named(label, folders) for each in labels for label in each}
@@ -83,29 +93,34 @@ def bench(
         "command": options.command_line(),
         "release": version("raise-scheduler"),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "stand_ins": bool(suite_names and not files),
+        "stand_ins": bool(suite_names and not files and (suites or experiments)),
+        **{"suites": [], "learning": [], "close_up": None, "speed": None},
     }
     kept = out / "runs"
     kept.mkdir(parents=True, exist_ok=True)
-    with workers.dask_executor(dask, local_workers) as executor, output.progress() as show:
-        results["suites"] = [
-            compare(suite, [entrants[label] for label in its_labels], kept, executor, show)
-            for suite, its_labels in zip(suites, labels, strict=True)
-        ]
-        results["learning"] = learning_suite.run_experiments(
-            experiments, learners, kept, executor, show
-        )
-    results["close_up"] = None
+    if suites or experiments:
+        with workers.dask_executor(dask, local_workers) as executor, output.progress() as show:
+            results["suites"] = [
+                compare(suite, [entrants[label] for label in its_labels], kept, executor, show)
+                for suite, its_labels in zip(suites, labels, strict=True)
+            ]
+            results["learning"] = learning_suite.run_experiments(
+                experiments, learners, kept, executor, show
+            )
     if suites:
         cases = suites[0].cases
         results["close_up"] = close_up(cases[len(cases) // 2], list(entrants.values()))
+    if speed_parts:
+        # Last, once the workers have gone and the machine is quiet.
+        results["speed"] = measure(speed_parts, Workloads(Model.load(), Sizes()), output.remark)
 
     write_atomically(out / "results.json", json_text.dumps(results, indent=1).encode())
     write_atomically(out / "report.html", report.render(results).encode(errors="replace"))
     if json:
         output.print_json(results)
     else:
-        print("Mean flowtime over eft's, with 95% intervals:")
+        if suites or experiments:
+            print("Mean flowtime over eft's, with 95% intervals:")
         for table in tables.main_tables(results):
             output.print_table(*table)
     output.remark(f"The report is {out / 'report.html'}")
@@ -113,8 +128,9 @@ def bench(
 
 def _chosen(
     flags: ScenarioFlags, names: list[str], files: Path | None, only: str, budget: int | None
-) -> tuple[list["Suite"], list["Experiment"]]:
+) -> tuple[list["Suite"], list["Experiment"], list[str]]:
     from simulator_client.bench import learning_suite
+    from simulator_client.bench.speed.suite import PARTS
     from simulator_client.bench.suites import Inputs, SuiteName, build_suite, own_suite
 
     known: dict[str, SuiteName] = {name: name for name in get_args(SuiteName)}
@@ -134,14 +150,22 @@ def _chosen(
 
     inputs = Inputs(files, flags.workflows, flags.seed, output.remark)
     suites = [
-        build_suite(known[name], inputs) for name in dict.fromkeys(names) if name != "learning"
+        build_suite(known[name], inputs)
+        for name in dict.fromkeys(names)
+        if name not in ("learning", "speed")
     ]
     experiments = learning_suite.experiments(inputs, budget) if "learning" in names else []
     if not names:
         suites = [own_suite(flags.scenario())]
     titles = [case.name for suite in suites for case in suite.cases] + [e.name for e in experiments]
+    parts = [*PARTS] if "speed" in names else []
+    titles += parts
     if not any(only in title for title in titles):
         listed = "; ".join(dict.fromkeys(titles))
         raise InvalidInputError("unknown_case", f"no case has {only!r} in its name: {listed}")
     suites = [s._replace(cases=[case for case in s.cases if only in case.name]) for s in suites]
-    return [s for s in suites if s.cases], [e for e in experiments if only in e.name]
+    return (
+        [s for s in suites if s.cases],
+        [e for e in experiments if only in e.name],
+        [part for part in parts if only in part],
+    )

@@ -1,6 +1,5 @@
 """`serve` and `learn`."""
 
-import gc
 import ipaddress
 import logging
 import os
@@ -28,11 +27,6 @@ from service.settings import (
 from simulator_client.local_service import LISTENING
 
 logger = logging.getLogger("raise_scheduler")
-
-# An engine's connection may sit idle for as long as a task runs.
-_KEEP_ALIVE_SECONDS = 120
-# Only a client that has stalled halfway through a request takes this long.
-_SHUTDOWN_SECONDS = 3
 
 
 def serve(
@@ -104,9 +98,7 @@ def serve(
     end_with_stdin: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run the scheduling service."""
-    import uvicorn
-
-    from service.api.app import create_app
+    from service.api.server import Server
 
     _check_keys(api_key or [], read_key or [])
     configure_logging(log_format)
@@ -137,22 +129,12 @@ def serve(
             read_keys=tuple(read_key or ()),
             log_format=log_format,
         )
-        config = uvicorn.Config(
-            create_app(settings),
-            access_log=False,
-            log_config=None,
-            log_level="warning",
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        )
-        # A full collection would otherwise pause a request to walk every module's objects.
-        gc.collect()
-        gc.freeze()
-        listener.listen(config.backlog)
+        server = Server(settings)
+        listener.listen(server.config.backlog)
         logger.info("%s%s", LISTENING, _url(host, port), extra=about("listening"))
         if end_with_stdin:
             threading.Thread(target=_terminate_when_stdin_ends, daemon=True).start()
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
 
 
 def learn(

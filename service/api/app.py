@@ -66,8 +66,7 @@ def create_app(settings: Settings) -> FastAPI:
         },
     )
     app.state.scheduler = scheduler
-    routes.add_placement_routes(app, scheduler, metrics)
-    routes.add_state_routes(app, scheduler)
+    routes.add_routes(app, scheduler, metrics)
     add_model_routes(app, scheduler)
     add_gain_route(app, scheduler)
     planner = add_plan_routes(app, metrics)

@@ -33,4 +33,5 @@ def add_gain_route(app: FastAPI, scheduler: Scheduler) -> None:
             await scheduler.pools.admit(pool)  # We may have waited for the lock.
             state = scheduler.pool(pool)
             scheduler.require_pool(pool)
-            return await asyncio.to_thread(compare, Hindsight.of(state), pool)
+            with scheduler.freezer.paused():
+                return await asyncio.to_thread(compare, Hindsight.of(state), pool)

@@ -1,7 +1,9 @@
 """Prometheus metrics. No label holds a task's, a workflow's or a machine's id."""
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from prometheus_client import (
     CollectorRegistry,
@@ -33,6 +35,10 @@ class Metrics:
         def counter(name: str, description: str, *labels: str) -> Counter:
             return Counter(name, description, labels, registry=registry)
 
+        def by_label(name: str, description: str, label: str) -> Callable[[str | int], Counter]:
+            """For those of every decision, where `labels` would cost more than the counting."""
+            return cache(counter(name, description, label).labels)
+
         self.assign_duration = Histogram(
             "raise_assign_duration_seconds",
             "Time to answer POST /assign, the journal's write included.",
@@ -59,7 +65,7 @@ class Metrics:
             "Summed lower bounds on the flowtime of finished workflows.",
             "pool",
         )
-        self._assignments = counter(
+        self._assignments = by_label(
             "raise_assignments_total", "Tasks placed, by the policy that decided.", "policy"
         )
         self._early = counter(
@@ -76,7 +82,7 @@ class Metrics:
             "raise_trials_total", "Tasks given to a slow or failing machine to test it."
         )
         self._votes = counter("raise_votes_total", "Decisions that the actors voted on.")
-        self._followed = counter(
+        self._followed = by_label(
             "raise_votes_followed_total", "Votes in which this actor's pick was taken.", "actor"
         )
         self._ties = counter("raise_vote_ties_total", "Votes that the critics had to settle.")
@@ -86,7 +92,7 @@ class Metrics:
         self.events = counter("raise_events_total", "Events received, by outcome.", "outcome")
         self.errors = counter("raise_errors_total", "Requests refused, by error code.", "code")
         # A series that starts at zero lets rate() see its first increase.
-        self._assignments.labels(policy)
+        self._assignments(policy)
         self.errors.labels("internal_error")
         self._dropped.labels("abandoned")
         self._flowtime.labels(DEFAULT_POOL)
@@ -100,7 +106,7 @@ class Metrics:
     def count_event(self, pool: str, event: Event, finished: Workflow | None) -> None:
         """Fed from the journal, so that a write which lands after its timeout counts too."""
         if isinstance(event, TaskAssigned):
-            self._assignments.labels(event.policy).inc()
+            self._assignments(event.policy).inc()
         elif isinstance(event, TaskDeferred):
             self._deferred.inc()
         elif isinstance(event, TaskStopped):
@@ -120,7 +126,7 @@ class Metrics:
         if decision.votes:
             self._votes.inc()
         for actor, vote in enumerate(decision.votes):
-            self._followed.labels(actor).inc(vote is decision.option)
+            self._followed(actor).inc(vote == decision.option)
         if decision.tie_break:
             self._ties.inc()
         if decision.failure:

@@ -4,6 +4,7 @@ import base64
 import hmac
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 
 from starlette.datastructures import Headers, QueryParams
 from starlette.responses import Response
@@ -41,11 +42,9 @@ class Guard:
             detail = f"the body is over {MAX_BODY_BYTES // 2**20} MiB; send less in one request"
             return error_response(self._metrics, 413, "body_too_large", detail)
         # Ignoring `?pol=x` would send the request to the default pool.
-        if scope["query_string"]:
-            for name in QueryParams(scope["query_string"]):
-                if name != "pool":
-                    detail = f"unknown query parameter {name[:200]!r}; the only one is 'pool'"
-                    return error_response(self._metrics, 422, "invalid_request", detail)
+        if (name := _unknown_parameter(scope["query_string"])) is not None:
+            detail = f"unknown query parameter {name[:200]!r}; the only one is 'pool'"
+            return error_response(self._metrics, 422, "invalid_request", detail)
         return None
 
     def _key_refusal(self, scope: Scope, headers: Headers) -> Response | None:
@@ -65,6 +64,11 @@ class Guard:
             return None
         detail = "this key may only read; send an --api-key in 'Authorization: Bearer KEY'"
         return error_response(self._metrics, 403, "read_only", detail)
+
+
+@lru_cache(maxsize=1024)
+def _unknown_parameter(query: bytes) -> str | None:
+    return next((name for name in QueryParams(query) if name != "pool"), None)
 
 
 def _password(credentials: str) -> bytes:

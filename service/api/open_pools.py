@@ -3,10 +3,13 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any, TypeVar, cast
 
 from model_store import ModelError
+from service.api.garbage import Scrap
 from service.api.metrics import Metrics
 from service.api.store_watch import StoreWatch
 from service.core.errors import SchedulerError
@@ -18,11 +21,13 @@ from service.storage.leases import Leases, PoolElsewhereError
 
 logger = logging.getLogger(__name__)
 
+_Result = TypeVar("_Result")
+
 _SECONDS_BETWEEN_READS = 10.0
 
 
 class OpenPools:
-    """Reading a pool takes up to seconds, and is done off the event loop for the others' sake."""
+    """What takes up to seconds is done in a thread, and only that pool's requests wait for it."""
 
     def __init__(
         self,
@@ -31,14 +36,16 @@ class OpenPools:
         watch: StoreWatch,
         models: ServedModels | None,
         metrics: Metrics,
+        scrap: Scrap,
     ) -> None:
+        self._scrap = scrap
         self._store = store
         self._leases = leases
         self._watch = watch
         self._models = models
         self._metrics = metrics
         self._open: dict[str, JournaledPool] = {}
-        self._opening: dict[str, asyncio.Future[None]] = {}
+        self._in_threads: dict[str, asyncio.Future[Any]] = {}
         # Each one's error, and when to try it again.
         self.unreadable: dict[str, tuple[str, float]] = {}
         self._outages_seen = 0
@@ -54,8 +61,12 @@ class OpenPools:
         return sorted(self._open)
 
     def at_hand(self) -> list[JournaledPool]:
-        """Those that can be looked at without the store."""
-        return [journal for journal in self._open.values() if not journal.may_be_behind]
+        """Those that can be looked at without the store, and that no thread has."""
+        return [
+            journal
+            for journal in list(self._open.values())
+            if not (journal.may_be_behind or journal.name in self._in_threads)
+        ]
 
     async def admit(self, name: str) -> None:
         """Return once `get` can answer from memory, or raise what the caller should be told."""
@@ -64,27 +75,29 @@ class OpenPools:
             if self._outages_seen != self._watch.outages:
                 # The store may have come back with less than it had.
                 self._outages_seen = self._watch.outages
-                for each in self._open.values():
+                for each in list(self._open.values()):
                     each.may_be_behind = True
-            if name not in self._opening:
-                lease = self._claim(name)
-                journal = self._open.get(name)
-                if lease is None or (
-                    journal and journal.lease == lease and not journal.may_be_behind
-                ):
-                    return
-                self._opening[name] = asyncio.ensure_future(self._open_in_thread(name, lease))
-            await asyncio.shield(self._opening[name])
+            if name in self._in_threads:
+                await self.wait_until_unused(name)
+                continue
+            lease, journal = self._claim(name), self._open.get(name)
+            if lease is None or (journal and journal.lease == lease and not journal.may_be_behind):
+                return
+            await self._hold(name, self._open_in_thread(name, lease))
 
-    async def check(self, name: str) -> None:
-        """Admit it again, once its end in the store has been compared with ours."""
+    def doubt(self, name: str) -> None:
+        """Have its end in the store compared with ours when it is next admitted."""
         if journal := self._open.get(name):
             journal.may_be_behind = True
+
+    async def work_apart(self, name: str, work: Callable[[], _Result]) -> _Result:
+        """Admit it, and let a thread have it for that work."""
         await self.admit(name)
+        return await self._hold(name, asyncio.to_thread(work))
 
     async def wait_until_unused(self, name: str) -> None:
-        while opening := self._opening.get(name):
-            await asyncio.wait([opening])
+        while work := self._in_threads.get(name):
+            await asyncio.wait([work])
 
     def get(self, name: str) -> JournaledPool:
         """After `admit`. An unknown pool reads as an empty one."""
@@ -107,8 +120,21 @@ class OpenPools:
     async def match_leases(self) -> None:
         """Take over the pools that were given to us, and let go of those that were taken."""
         for name in {*self._open, *self.unreadable, *self._leases.held()}:
-            with suppress(SchedulerError):
-                await self.admit(name)
+            if name not in self._in_threads:
+                with suppress(SchedulerError):
+                    await self.admit(name)
+
+    async def _hold(self, name: str, work: Awaitable[_Result]) -> _Result:
+        """Until the work ends, even if our caller is cancelled first."""
+
+        async def work_and_let_go() -> _Result:
+            try:
+                return await work
+            finally:
+                del self._in_threads[name]
+
+        self._in_threads[name] = asyncio.ensure_future(work_and_let_go())
+        return cast(_Result, await asyncio.shield(self._in_threads[name]))
 
     def _claim(self, name: str) -> str | None:
         try:
@@ -124,20 +150,16 @@ class OpenPools:
         return lease
 
     async def _open_in_thread(self, name: str, lease: str) -> None:
+        detail, next_try = self.unreadable.get(name, ("", 0.0))
+        if time.monotonic() < next_try:
+            raise UnreadableError(detail)
+        behind = self._open.pop(name, None)
         try:
-            detail, next_try = self.unreadable.get(name, ("", 0.0))
-            if time.monotonic() < next_try:
-                raise UnreadableError(detail)
-            # Nothing else may touch it meanwhile.
-            behind = self._open.pop(name, None)
-            try:
-                self._open[name] = await asyncio.to_thread(self._read, name, lease, behind)
-            except StoreError as error:
-                self._watch.note(error)
-                raise
-            self.unreadable.pop(name, None)
-        finally:
-            del self._opening[name]
+            self._open[name] = await asyncio.to_thread(self._read, name, lease, behind)
+        except StoreError as error:
+            self._watch.note(error)
+            raise
+        self.unreadable.pop(name, None)
 
     def _read(self, name: str, lease: str, behind: JournaledPool | None) -> JournaledPool:
         started = time.monotonic()
@@ -161,4 +183,5 @@ class OpenPools:
         return journal
 
     def _journal(self, name: str, lease: str) -> JournaledPool:
-        return JournaledPool(name, self._store, partial(self._metrics.count_event, name), lease)
+        witness = partial(self._metrics.count_event, name)
+        return JournaledPool(name, self._store, witness, lease, self._scrap.watch)

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Query
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from service.core.commands import refuse_duplicates
 from service.core.errors import InvalidInputError
@@ -15,6 +15,9 @@ from service.dispatch.asks import Ask
 from service.dispatch.syncing import EngineState, SyncedStatus, TaskState, WorkflowState
 
 DEFAULT_POOL = "default"
+
+# A context to validate in, for a body of so few bytes that it can pass no limit.
+TOO_SMALL_TO_COUNT = object()
 
 _MOST_FIELDS = 64
 
@@ -69,7 +72,9 @@ class Bulk(_Request):
 
     @model_validator(mode="before")
     @classmethod
-    def _count(cls, body: Any) -> Any:
+    def _count(cls, body: Any, info: ValidationInfo) -> Any:
+        if info.context is TOO_SMALL_TO_COUNT:
+            return body
         workflows = _listed(body, "workflows")
         tasks = [task for holder in (body, *workflows) for task in _listed(holder, "tasks")]
         advice = "send fewer at a time"
@@ -194,13 +199,11 @@ class OfferIn(AskIn):
     inputs: Items[StoredInputIn] | None = Field(None, description="Replaces the declared.")
 
     def ask(self) -> Ask:
-        inputs = tuple(Input(each.size, None, each.machine_id) for each in self.inputs or ())
-        ask = super().ask()
-        return ask._replace(
-            priority=self.priority,
-            candidates=None if self.candidates is None else tuple(self.candidates),
-            inputs=None if self.inputs is None else inputs,
-        )
+        candidates = None if self.candidates is None else tuple(self.candidates)
+        inputs = None
+        if self.inputs is not None:
+            inputs = tuple(Input(each.size, None, each.machine_id) for each in self.inputs)
+        return Ask(*super().ask()[:3], self.priority, candidates, inputs)
 
 
 class BatchIn(Bulk):

@@ -1,16 +1,16 @@
-"""The routes. None awaits once it has begun to read its pool, so each runs whole on the loop."""
+"""The routes that an engine calls."""
 
 import time
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from service.api import answers, requests, views
+from service.api import answers, requests, submitting, task_lists, views
 from service.api.admission import OwnPool
 from service.api.metrics import Metrics
+from service.api.pool_route import PoolRoute
 from service.api.scheduler import Scheduler
 from service.core import commands
-from service.core.dag import Dag
 from service.core.pool import Pool
 from service.dispatch import assigning, batching, reporting, syncing
 
@@ -33,9 +33,18 @@ def _decision_time(pool: Pool, given: float | None) -> float:
     return max(pool.now, _time(pool, given))
 
 
-def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
-    @app.post("/assign")
-    async def assign(body: requests.AssignIn, pool: OwnPool) -> answers.AssignmentOut:
+def add_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
+    usual = app.router.route_class
+    app.router.route_class = PoolRoute
+    _add_placement_routes(app.router, scheduler, metrics)
+    _add_state_routes(app.router, scheduler)
+    app.router.route_class = usual
+    _add_reading_routes(app.router, scheduler)
+
+
+def _add_placement_routes(router: APIRouter, scheduler: Scheduler, metrics: Metrics) -> None:
+    @router.post("/assign")
+    def assign(body: requests.AssignIn, pool: OwnPool) -> answers.AssignmentOut:
         """Get a machine for a ready task. Asking again gives the same assignment."""
         with scheduler.transaction(pool) as ledger:
             now = _decision_time(ledger.pool, body.time)
@@ -43,8 +52,8 @@ def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -
         scheduler.note(pool, placed)
         return views.assignment(placed, body.explain)
 
-    @app.post("/assign/batch")
-    async def assign_batch(body: requests.BatchIn, pool: OwnPool) -> answers.BatchOut:
+    @router.post("/assign/batch")
+    def assign_batch(body: requests.BatchIn, pool: OwnPool) -> answers.BatchOut:
         """Place tasks that became ready together, in the best order."""
         asks = [task.ask() for task in body.tasks]
         with scheduler.transaction(pool) as ledger:
@@ -56,8 +65,8 @@ def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -
             scheduler.note(pool, placed)
         return views.batch(batch, body.explain)
 
-    @app.post("/events")
-    async def report_events(body: requests.EventsIn, pool: OwnPool) -> answers.EventsOut:
+    @router.post("/events")
+    def report_events(body: requests.EventsIn, pool: OwnPool) -> answers.EventsOut:
         """Report what happened. A repeated or stale event changes nothing."""
         reports = [event.report() for event in body.events]
         with scheduler.transaction(pool) as ledger:
@@ -67,9 +76,9 @@ def add_placement_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -
         return views.receipt(reports, receipt)
 
 
-def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
-    @app.post("/machines")
-    async def declare_machines(body: requests.MachinesIn, pool: OwnPool) -> answers.MachinesOut:
+def _add_state_routes(router: APIRouter, scheduler: Scheduler) -> None:
+    @router.post("/machines")
+    def declare_machines(body: requests.MachinesIn, pool: OwnPool) -> answers.MachinesOut:
         """Add machines or describe them anew, which makes them active. The others stay."""
         machines = [machine.spec() for machine in body.machines]
         with scheduler.transaction(pool) as ledger:
@@ -82,20 +91,14 @@ def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
         assert state.clock
         return answers.MachinesOut(clock=state.clock, machines=views.machines(state))
 
-    @app.post("/workflows")
-    async def submit_workflow(body: requests.WorkflowIn, pool: OwnPool) -> answers.WorkflowOut:
+    @router.post("/workflows", response_model=answers.WorkflowOut)
+    async def submit_workflow(body: requests.WorkflowIn, pool: OwnPool) -> Response:
         """Submit a workflow. Sending the same one again changes nothing."""
-        dag = Dag(task.spec() for task in body.tasks)
-        plan = body.plan.machines() if body.plan else None
-        with scheduler.transaction(pool) as ledger:
-            now = _time(ledger.pool, body.time)
-            if event := commands.submit_workflow(ledger.pool, body.id, dag, now, body.open, plan):
-                ledger.add_last(event)
-        ledger.pool.fleet.look_at(ledger.pool.now)
-        return views.workflow(ledger.pool, ledger.pool.workflow(body.id))
+        workflow = await submitting.submit(scheduler, pool, body)
+        return task_lists.of_workflow(scheduler.pool(pool), workflow)
 
-    @app.post("/tasks")
-    async def add_tasks(body: requests.TasksIn, pool: OwnPool) -> answers.TasksOut:
+    @router.post("/tasks", response_model=answers.TasksOut)
+    def add_tasks(body: requests.TasksIn, pool: OwnPool) -> Response:
         """Add tasks to an open workflow. Their parents may be old or new."""
         specs = [task.spec() for task in body.tasks]
         with scheduler.transaction(pool) as ledger:
@@ -103,27 +106,32 @@ def add_state_routes(app: FastAPI, scheduler: Scheduler) -> None:
             if event := commands.add_tasks(workflow, specs, _time(ledger.pool, body.time)):
                 ledger.add_last(event)
         ledger.pool.fleet.look_at(ledger.pool.now)
-        tasks = [views.task(workflow.task(spec.id)) for spec in specs]
-        return answers.TasksOut(workflow_id=workflow.id, tasks=tasks)
+        return task_lists.of_tasks(workflow, [workflow.task(spec.id) for spec in specs])
 
-    @app.post("/sync")
+    @router.post("/sync")
     async def sync(body: requests.SyncIn, pool: OwnPool) -> answers.SyncOut:
         """Send the engine's whole state. Unlisted machines are lost, and other work cancelled."""
-        # It writes only what differs, so what is in memory must really be in the store.
-        await scheduler.pools.check(pool)
-        with scheduler.transaction(pool) as ledger:
-            now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
-            now, patience = max(now, ledger.pool.now), scheduler.settings.abandon_after
-            ready = syncing.sync(ledger, body.state(), body.clock, now, patience)
-        return answers.SyncOut(changes=len(ledger.events), ready=views.references(ready))
 
-    @app.get("/workflows/{id:any_text}")
-    async def get_workflow(id: str, pool: OwnPool) -> answers.WorkflowOut:
+        def work() -> answers.SyncOut:
+            with scheduler.transaction(pool) as ledger:
+                now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
+                now, patience = max(now, ledger.pool.now), scheduler.settings.abandon_after
+                ready = syncing.sync(ledger, body.state(), body.clock, now, patience)
+            return answers.SyncOut(changes=len(ledger.events), ready=views.references(ready))
+
+        # It writes only what differs, so what is in memory must really be in the store.
+        scheduler.pools.doubt(pool)
+        return await scheduler.pools.work_apart(pool, work)
+
+
+def _add_reading_routes(router: APIRouter, scheduler: Scheduler) -> None:
+    @router.get("/workflows/{id:any_text}", response_model=answers.WorkflowOut)
+    async def get_workflow(id: str, pool: OwnPool) -> Response:
         """A running or recently ended workflow. Percent-encode the id."""
         state = scheduler.pool(pool)
-        return views.workflow(state, state.workflow(id))
+        return task_lists.of_workflow(state, state.workflow(id))
 
-    @app.get("/status")
+    @router.get("/status")
     async def get_status(pool: OwnPool) -> answers.StatusOut:
         """The pool's machines, queues, flowtime, estimates, model and learner."""
         return views.status(scheduler, pool)

@@ -1,6 +1,6 @@
 """The server's pools, with their store and models.
 
-Once its pool is admitted, a request runs to its end on the event loop, so none interleave.
+Once its pool is admitted, a request has the pool to itself until it has its answer.
 """
 
 import logging
@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 from service.api.compaction import Compaction
+from service.api.garbage import Freezer, Scrap
 from service.api.metrics import Metrics
 from service.api.open_pools import OpenPools
 from service.api.requests import DEFAULT_POOL
@@ -45,6 +46,7 @@ class Scheduler:
         self.settings = settings
         self._metrics = metrics
         self._next_failure_log = 0.0
+        self.freezer, self.scrap = Freezer(), Scrap()
         self.compaction = Compaction(settings)
         self.learning: BackgroundLearning | None = None
         with ExitStack() as stack:
@@ -63,7 +65,7 @@ class Scheduler:
             self.watch = StoreWatch(self.store, self.leases)
             stack.callback(self.watch.stop)
             models = self.learning.served if self.learning else None
-            self.pools = OpenPools(self.store, self.leases, self.watch, models, metrics)
+            self.pools = OpenPools(self.store, self.leases, self.watch, models, metrics, self.scrap)
             stack.callback(self.compaction.stop)
             if self.learning:
                 self.learning.start()
@@ -149,13 +151,14 @@ class Scheduler:
                 )
 
     async def tend(self) -> None:
-        """What no request brings about: takeovers, snapshots, and the end of abandoned work."""
+        """What no request brings about: takeovers, snapshots, and letting go of old work."""
         await self.pools.match_leases()
         self.compaction.tend(self.pools.at_hand() if self.watch.is_up else ())
         for journal in self.pools.at_hand():
             with suppress(StoreError), self._watching(journal.name):
                 self.watch.require_up()
                 self._drop_abandoned(journal)
+        await self.scrap.take_apart(journal.current() for journal in self.pools.at_hand())
 
     @contextmanager
     def _watching(self, written_pool: str | None = None) -> Iterator[None]:

@@ -47,6 +47,11 @@ class StateCollector(Collector):
             ),
         ):
             yield GaugeMetricFamily(name, description, value)
+        yield CounterMetricFamily(
+            "raise_full_collections_total",
+            "Times that the garbage collector walked all that was not frozen.",
+            scheduler.freezer.full_collections,
+        )
         snapshots = CounterMetricFamily("raise_snapshots_total", "By outcome.", labels=["outcome"])
         for outcome, count in scheduler.compaction.outcomes.items():
             snapshots.add_metric([outcome], count)

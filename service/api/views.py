@@ -9,7 +9,6 @@ from service.core.placement import Choice, NoMachineFitsError
 from service.core.pool import Pool
 from service.core.reports import Report
 from service.core.task import Task
-from service.core.workflow import Workflow
 from service.dispatch.assigning import Placed
 from service.dispatch.batching import Batch
 from service.dispatch.reporting import Receipt
@@ -27,7 +26,7 @@ def assignment(placed: Placed, explain: bool) -> answers.AssignmentOut:
 
 
 def _explanation(choice: Choice, decision: Decision) -> answers.Explanation:
-    options = sorted(choice.options, key=lambda option: option.finish)
+    options = sorted(choice.options(), key=lambda option: option.finish)
     tie = decision.tie_break
     return answers.Explanation(
         estimated_workload=choice.task.workload,
@@ -40,7 +39,7 @@ def _explanation(choice: Choice, decision: Decision) -> answers.Explanation:
             )
             for option in options
         ],
-        ruled_out={machine.id: reason for machine, reason in choice.ruled_out.items()},
+        ruled_out={machine.id: reason for machine, reason in choice.ruled_out().items()},
         votes=[option.machine.id for option in decision.votes],
         tie_break=answers.TieBreakOut(
             critics=tie.critics,
@@ -111,35 +110,6 @@ def machines(pool: Pool, most: int | None = None) -> list[answers.MachineOut]:
         )
         for machine in pool.fleet.machines[:most]
     ]
-
-
-def workflow(pool: Pool, state: Workflow) -> answers.WorkflowOut:
-    return answers.WorkflowOut(
-        id=state.id,
-        status=state.status,
-        open=state.open,
-        submitted_at=state.arrival,
-        flowtime=state.flowtime,
-        lower_bound=pool.lower_bound(state),
-        tasks=[task(each) for each in state.tasks],
-    )
-
-
-def task(state: Task) -> answers.TaskOut:
-    machine = state.machine or state.ran_on
-    return answers.TaskOut(
-        id=state.id,
-        workload=state.spec.workload,
-        estimated_workload=state.workload,
-        type=state.spec.type,
-        parents=list(state.spec.parents),
-        status=state.status,
-        assignment_id=state.assignment.assignment_id if state.assignment and state.placed else None,
-        machine_id=machine.id if machine else None,
-        expected_finish=state.finish if state.machine else None,
-        finished_at=state.finish if state.outcome == "finished" else None,
-        failures=len(state.failed_on),
-    )
 
 
 def status(

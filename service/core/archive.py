@@ -28,6 +28,8 @@ class Archive(Mapping[str, Workflow]):
 
     def __init__(self, tasks_kept: int) -> None:
         self.packer: Packer | None = None
+        # If it is a list, it gets each workflow that is forgotten, or replaced by its bytes.
+        self.discarded: list[Workflow] | None = None
         self.entries: OrderedDict[str, Workflow | Packed] = OrderedDict()
         self._tasks_kept = tasks_kept
         self._tasks = self._unpacked_tasks = 0
@@ -56,13 +58,15 @@ class Archive(Mapping[str, Workflow]):
         if isinstance(entry, Workflow):
             self._note_unpacked(entry)
         while self._tasks > self._tasks_kept and len(self.entries) > 1:
-            self.forget(next(iter(self.entries)))
+            self.discard(next(iter(self.entries)))
 
-    def forget(self, workflow_id: str) -> None:
-        count = _task_count(self.entries.pop(workflow_id))
-        self._tasks -= count
-        if self._unpacked.pop(workflow_id, None):
-            self._unpacked_tasks -= count
+    def take(self, workflow_id: str) -> Workflow:
+        workflow = self[workflow_id]
+        self._remove(workflow_id)
+        return workflow
+
+    def discard(self, workflow_id: str) -> None:
+        self._note_discarded(self._remove(workflow_id))
 
     def latest(self, tasks: int) -> list[Workflow]:
         """Newest first, up to that many tasks in all. One that has more is passed over."""
@@ -75,6 +79,17 @@ class Archive(Mapping[str, Workflow]):
                 ids.append(workflow_id)
         return [self[workflow_id] for workflow_id in ids]
 
+    def _remove(self, workflow_id: str) -> Workflow | Packed:
+        entry = self.entries.pop(workflow_id)
+        self._tasks -= _task_count(entry)
+        if self._unpacked.pop(workflow_id, None):
+            self._unpacked_tasks -= _task_count(entry)
+        return entry
+
+    def _note_discarded(self, entry: Workflow | Packed) -> None:
+        if self.discarded is not None and isinstance(entry, Workflow):
+            self.discarded.append(entry)
+
     def _note_unpacked(self, workflow: Workflow) -> None:
         if self.packer is None or len(workflow.tasks) > _LARGEST_PACKED:
             return
@@ -84,6 +99,7 @@ class Archive(Mapping[str, Workflow]):
             _, oldest = self._unpacked.popitem(last=False)
             self._unpacked_tasks -= len(oldest.tasks)
             self.entries[oldest.id] = self.packer.pack(oldest)
+            self._note_discarded(oldest)
 
 
 def _task_count(entry: Workflow | Packed) -> int:

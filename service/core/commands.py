@@ -96,30 +96,25 @@ def declare_machines(
     return MachinesDeclared(pool.clock or clock or "wall", changed, since) if changed else None
 
 
-def submit_workflow(
-    pool: Pool,
-    workflow_id: str,
-    dag: Dag,
-    time: float,
-    is_open: bool = False,
-    plan: dict[str, str] | None = None,
-) -> WorkflowSubmitted | None:
-    """Return None when the pool already has this very workflow."""
-    for task_id in (plan or {}).keys() - dag.positions.keys():
+def submission(
+    workflow_id: str, dag: Dag, time: float, is_open: bool, plan: dict[str, str] | None
+) -> WorkflowSubmitted:
+    for task_id in plan.keys() - dag.positions.keys() if plan else ():
         raise InvalidInputError(
             "invalid_plan",
             f"the plan has a task {task_id!r} that the workflow lacks; plan it again",
         )
-    known = pool.find(workflow_id)
-    if known is None:
-        return WorkflowSubmitted(time, workflow_id, dag, is_open, plan)
-    if known.plan == plan and known.first_dag.declares_same_tasks(dag):
-        return None
-    raise ConflictError(
-        "workflow_conflict",
-        f"workflow {workflow_id!r} already exists with other tasks or another plan; use a new id, "
-        "or POST /tasks to add to an open workflow",
-    )
+    return WorkflowSubmitted(time, workflow_id, dag, is_open, plan)
+
+
+def require_a_repeat(known: Workflow, event: WorkflowSubmitted) -> None:
+    """It reads only what never changes, so another thread may call it."""
+    if known.plan != event.plan or not known.first_dag.declares_same_tasks(event.dag):
+        raise ConflictError(
+            "workflow_conflict",
+            f"workflow {known.id!r} already exists with other tasks or another plan; use a new id, "
+            "or POST /tasks to add to an open workflow",
+        )
 
 
 def new_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> TasksAdded | None:

@@ -158,13 +158,17 @@ class Estimates:
                 self._show_speed(spec.id)
 
     def forget(self, machine_id: str) -> None:
-        del self.speed_terms[machine_id]
+        self.speed_terms.pop(machine_id).streak_partner = None
         self.in_doubt.discard(machine_id)
 
-    def observe(self, spec: TaskSpec, machine_id: str, seconds: float) -> bool:
-        """Learn from a task that ran to its end. Say whether any machine's speed changed."""
+    def take_apart(self) -> None:
+        for term in self.speed_terms.values():
+            term.streak_partner = None
+
+    def observe(self, spec: TaskSpec, machine_id: str, seconds: float) -> list[str]:
+        """Learn from a task that ran to its end. Give the machines whose speeds changed."""
         if not (self._learning and seconds > 0 and spec.workload != 0):
-            return False
+            return []
         machine, hinted = self.speed_terms[machine_id], spec.workload is not None
         if not machine.count:
             machine.mean = self._level
@@ -185,7 +189,7 @@ class Estimates:
         self.revision += changed or (kind.count == 1 and not hinted)
         self._observations += 1
         machine.needs_check &= machine.streak != 0
-        speeds_changed = self._keep_level() | self._show_speed(machine_id)
+        speeds_changed = self._keep_level() + [machine_id] * self._show_speed(machine_id)
         if machine.shown > machine.checked_at + _SLOWDOWN:
             self._doubt_all_but(machine)
         return speeds_changed
@@ -221,18 +225,18 @@ class Estimates:
             self.in_doubt.discard(machine_id)
         return changed
 
-    def _keep_level(self) -> bool:
+    def _keep_level(self) -> list[str]:
         if self._observations % len(self.speed_terms):
-            return False
+            return []
         declared = [
             m.mean if m.count else self._level for m in self.speed_terms.values() if m.has_hint
         ]
         if not declared or abs(median_high(declared) - self._level) <= _LEAST_MOVE:
-            return False
+            return []
         self._level = median_high(declared)
         for term in (*self.type_terms.values(), *self.overall_terms.values()):
             self.revision += term.count > 0 and term.show(self._level)
-        return any([self._show_speed(machine_id) for machine_id in self.speed_terms])  # noqa: C419
+        return [machine_id for machine_id in self.speed_terms if self._show_speed(machine_id)]
 
 
 def _update(kind: Term, machine: SpeedTerm, surprise: float) -> None:

@@ -1,10 +1,13 @@
 """The facts that change a pool. The journal stores them, and recovery applies them again."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec
+
+if TYPE_CHECKING:
+    from service.core.workflow import Workflow
 
 Clock = Literal["wall", "virtual"]
 MachineChange = Literal["draining", "restarted", "lost"]
@@ -37,6 +40,8 @@ class WorkflowSubmitted:
     open: bool = False
     # The machine that was planned for each task.
     plan: dict[str, str] | None = None
+    # The slow part of applying it, if that was done ahead. The pool takes it, and it is not stored.
+    built: "Workflow | None" = field(default=None, compare=False, repr=False)
 
 
 @dataclass(slots=True)

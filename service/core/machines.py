@@ -1,6 +1,6 @@
 """One machine: its slots, its first-in, first-out queue, and when each slot should be free."""
 
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from math import ceil, inf, log
 from typing import Literal
 
@@ -42,7 +42,9 @@ class Machine:
     Without a report of its start, a task is taken to start as soon as its turn and slots come.
     """
 
-    def __init__(self, spec: MachineSpec, position: int) -> None:
+    def __init__(self, spec: MachineSpec, position: int, changed: set["Machine"]) -> None:
+        """It joins `changed` whenever its plan changes, or must."""
+        self._changed = changed
         self.id = spec.id
         self.spec = spec
         self.position = position
@@ -67,13 +69,8 @@ class Machine:
         self._last_release = 0.0
 
     @property
-    def free_at(self) -> float:
-        """When a slot is next free. That is in the past while one is idle."""
-        return self.plan.free_at[0]
-
-    @property
     def busy_slots(self) -> int:
-        return sum(map(self._slots_of, self.queue[: self.running]))
+        return sum(map(self._slots_of, self.queue[: self.running])) if self.running else 0
 
     def is_running(self, task: Task) -> bool:
         return task in self.queue[: self.running]
@@ -84,7 +81,8 @@ class Machine:
         if self.running == len(self.queue) - 1 or not self.plan_since <= now <= self.plan_until:
             self.replan(now)
         else:
-            self._book_waiting(task, self.queue[-2])
+            self._book_waiting([task], self.queue[-2])
+            self._changed.add(self)
 
     def mark_started(self, task: Task, start: float, now: float) -> None:
         """Tasks that were only taken to have started make room, the latest first."""
@@ -109,31 +107,32 @@ class Machine:
                 max(0.0, time - task.start) * self._slots_of(task) / self.spec.slots
             )
         if time != task.finish:
-            task.workflow.forget_projection()
+            task.workflow.horizon.forget(self)
         task.machine = task.ahead = task.behind = None
         task.finish = time
         self._last_release = max(self._last_release, time)
         self._start_next()
         # Planned again when next looked at, so that clearing a long queue costs one pass.
         self.plan_since = inf
+        self._changed.add(self)
 
     def replan(self, now: float) -> None:
         self._start_next()
         self.plan = SlotPlan([self._last_release] * self.spec.slots)
         since, until, ahead = -inf, inf, None
-        for place, task in enumerate(self.queue):
-            if place < self.running:
-                finish = holds_until = task.start + self._seconds_for(task)
-                if finish < now:
-                    seconds = _overrun(self._seconds_for(task), now - task.start)
-                    since, finish = now, task.start + seconds
-                    holds_until = task.start + seconds / _OVERRUN_FACTOR
-                until = min(until, holds_until)
-                self._book(task, ahead, task.start, finish)
-            else:
-                self._book_waiting(task, ahead)
+        for task in self.queue[: self.running]:
+            finish = holds_until = task.start + self._seconds_for(task)
+            if finish < now:
+                seconds = _overrun(self._seconds_for(task), now - task.start)
+                since, finish = now, task.start + seconds
+                holds_until = task.start + seconds / _OVERRUN_FACTOR
+            until = min(until, holds_until)
+            self._book(task, ahead, task.start, finish)
             ahead = task
+        if ahead and self.running < len(self.queue):
+            self._book_waiting(self.queue[self.running :], ahead)
         self.plan_since, self.plan_until = since, until
+        self._changed.add(self)
 
     def _start_next(self) -> None:
         if self.running == len(self.queue):
@@ -147,13 +146,29 @@ class Machine:
             task.start = max(self._last_release, task.queued_at)
             self.running += 1
 
-    def _book_waiting(self, task: Task, ahead: Task | None) -> None:
-        start = max(self.plan.free_at[self._slots_of(task) - 1], task.queued_at)
-        self._book(task, ahead, start, start + self._seconds_for(task))
+    def _book_waiting(self, tasks: list[Task], ahead: Task) -> None:
+        free_at, speed, told = self.plan.free_at, self.speed, None
+        for task in tasks:
+            start, seconds = free_at[0], task.transfer_seconds + task.workload / speed
+            if task.spec.slots > 1 or start < task.queued_at:
+                start = max(free_at[self._slots_of(task) - 1], task.queued_at)
+                self._book(task, ahead, start, start + seconds)
+            else:
+                # `_book` for the usual case, since every completion re-times a whole queue.
+                finish = start + seconds
+                if task.workflow is not told and finish != task.finish and task.placed:
+                    told = task.workflow
+                    told.horizon.forget(self)
+                task.start, task.finish = start, finish
+                task.ahead, ahead.behind = ahead, task
+                del free_at[0]
+                insort(free_at, finish)
+            ahead = task
+        ahead.behind = None
 
     def _book(self, task: Task, ahead: Task | None, start: float, finish: float) -> None:
         if finish != task.finish and task.placed:
-            task.workflow.forget_projection()
+            task.workflow.horizon.forget(self)
         task.start, task.finish, task.ahead, task.behind = start, finish, ahead, None
         if ahead:
             ahead.behind = task
@@ -164,7 +179,7 @@ class Machine:
 
     def _slots_of(self, task: Task) -> int:
         # The engine may put a task on a machine that is too small for it.
-        return min(task.spec.slots, self.spec.slots)
+        return task.spec.slots if task.spec.slots < self.spec.slots else self.spec.slots
 
 
 def _overrun(estimate: float, elapsed: float) -> float:

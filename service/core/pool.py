@@ -107,15 +107,14 @@ class Pool:
                 finished = self._apply_to_workflow(event)
         if self.fleet.fastest != fastest:
             for workflow in self.running.values():
-                workflow.forget_projection()
+                workflow.horizon.forget()
         return finished
 
     def _submit(self, event: events.WorkflowSubmitted) -> None:
         # A journal written under a shorter retention may reuse an id that is still kept here.
         if event.workflow_id in self.finished:
-            self.finished.forget(event.workflow_id)
-        workflow = Workflow(event.workflow_id, event.dag, event.time, event.open, self.estimates)
-        workflow.plan = event.plan
+            self.finished.discard(event.workflow_id)
+        workflow, event.built = event.built or Workflow.of(event, self.estimates), None
         self.running[workflow.id] = workflow
         self.unplaced_work += workflow.unplaced_work
         if self.first_arrival is None:
@@ -138,9 +137,10 @@ class Pool:
         else:
             self._apply_to_task(workflow.by_id[event.task_id], event)
         # Not after a decision, whose expected finish has just been promised.
-        if not isinstance(event, events.TaskAssigned) and workflow.keep_measured(self.estimates):
+        is_decision = isinstance(event, events.TaskAssigned)
+        if not is_decision and (measured := workflow.keep_measured(self.estimates)):
             self._sum_arrivals()
-            for machine in {task.machine for task in workflow.on_machines.values() if task.machine}:
+            for machine in {task.machine for task in measured if task.machine}:
                 machine.replan(self.now)
         self.unplaced_work = max(0.0, self.unplaced_work + workflow.unplaced_work - unplaced_work)
         return self._retire_if_over(workflow)
@@ -179,7 +179,7 @@ class Pool:
             self._enqueue(task, machine)
         if event.started:
             machine.mark_started(task, event.time, self.now)
-        task.workflow.forget_projection()
+        task.workflow.horizon.forget()
         task.workflow.quiet_until = max(task.workflow.quiet_until, task.finish)
 
     def _finish(self, task: Task, event: events.TaskFinished) -> None:
@@ -203,8 +203,8 @@ class Pool:
                 seconds = event.time - start - transfer
         if seconds:
             task.measured_workload = seconds * machine.speed
-            if self.estimates.observe(task.spec, machine.id, seconds):
-                self.fleet.update(self.now)
+            if changed := self.estimates.observe(task.spec, machine.id, seconds):
+                self.fleet.follow_speeds(changed, self.now)
 
     def _stop(self, task: Task, event: events.TaskStopped) -> None:
         machine = self.fleet.by_id[event.machine_id] if event.machine_id else task.machine
@@ -215,7 +215,7 @@ class Pool:
             return
         if task.machine:
             task.machine.release(task, event.time)
-        task.workflow.forget_projection()
+        task.workflow.horizon.forget()
         if event.reason == "withdrawn":
             task.withdrawn_at = max(task.withdrawn_at, event.time)
             return
@@ -234,7 +234,7 @@ class Pool:
             task.workflow.cancelled_tasks += 1
             task.workflow.last_finish = max(task.workflow.last_finish, time)
         task.outcome = "cancelled"
-        task.workflow.forget_projection()
+        task.workflow.horizon.forget()
 
     def _change_workflow(self, workflow: Workflow, event: events.WorkflowChanged) -> None:
         if event.change != "cancelled" and event.change != "abandoned":
@@ -250,7 +250,7 @@ class Pool:
             elif task.machine:
                 task.machine.release(task, event.time)
             workflow.settle(task, self.fleet.fastest)
-        workflow.forget_projection()
+        workflow.horizon.forget()
 
     def _change_machine(self, event: events.MachineChanged) -> None:
         machine = self.fleet.by_id[event.machine_id]
@@ -288,11 +288,10 @@ class Pool:
         return None if earlier else workflow
 
     def _revive(self, workflow_id: str) -> Workflow:
-        workflow = self.running[workflow_id] = self.finished[workflow_id]
-        self.finished.forget(workflow_id)
+        workflow = self.running[workflow_id] = self.finished.take(workflow_id)
         if workflow.ended == "abandoned":
             workflow.ended = None
-        workflow.forget_projection()
+        workflow.horizon.forget()
         self.unplaced_work += workflow.unplaced_work
         return workflow
 

@@ -8,6 +8,7 @@ waiting -> ready -> assigned -> running -> finished or cancelled
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, Literal
 
@@ -21,19 +22,38 @@ if TYPE_CHECKING:
 TaskStatus = Literal["waiting", "ready", "assigned", "running", "finished", "cancelled"]
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Task:
+    workflow: Workflow
+    position: int
+    id: str
+    # They differ once an ask has revised the task.
+    spec: TaskSpec
+    declared: TaskSpec
+    # The workload to assume while nothing has been learned.
+    guess: float
+    # When the parents placed so far were expected to finish.
+    release: float
+    # Both have the most urgent first, so that a prefix holds the neighbours that matter most.
+    parents: list[Task] = field(default_factory=list)
+    children: list[Task] = field(default_factory=list)
+
     # Its place on a machine, which `Machine` keeps. Times are expectations until it has finished.
     machine: Machine | None = None
     ahead: Task | None = None
     behind: Task | None = None
-    queued_at = start = finish = transfer_seconds = 0.0
-    start_reported = False
+    queued_at: float = 0.0
+    start: float = 0.0
+    finish: float = 0.0
+    transfer_seconds: float = 0.0
+    start_reported: bool = False
 
     outcome: Literal["finished", "cancelled"] | None = None
     # The latest decision, until a failure or a reset voids it. Reports must name this one.
     assignment: TaskAssigned | None = None
-    # Reports from before this time are about an attempt that is over.
-    voided_at = withdrawn_at = -inf
+    # Reports from before these times are about an attempt that is over.
+    voided_at: float = -inf
+    withdrawn_at: float = -inf
     # The machines that failed it, once for each failure.
     failed_on: tuple[str, ...] = ()
     ran_on: Machine | None = None
@@ -42,27 +62,16 @@ class Task:
     defer_deadline: float | None = None
 
     # Its place in the workflow, which `Workflow` keeps. A task is placed once it needs no machine.
-    placed = done = False
-    unfinished_parents = unplaced_parents = 0
-    workload = path_after = 0.0
+    placed: bool = False
+    done: bool = False
+    unfinished_parents: int = 0
+    unplaced_parents: int = 0
+    workload: float = 0.0
+    path_after: float = 0.0
     # The work that follows it. A task with several parents counts for a share of each.
-    work_after = 0.0
+    work_after: float = 0.0
     # A sort key that puts the longest path to the exit first.
-    urgency = (0.0, 0)
-
-    def __init__(self, workflow: Workflow, position: int, spec: TaskSpec, guess: float) -> None:
-        self.workflow = workflow
-        self.position = position
-        # They differ once an ask has revised the task.
-        self.spec = self.declared = spec
-        self.id = spec.id
-        # The workload to assume while nothing has been learned.
-        self.guess = guess
-        # Both have the most urgent first, so that a prefix holds the neighbours that matter most.
-        self.parents: list[Task] = []
-        self.children: list[Task] = []
-        # When the parents placed so far were expected to finish.
-        self.release = workflow.arrival
+    urgency: tuple[float, int] = (0.0, 0)
 
     @property
     def status(self) -> TaskStatus:

@@ -1,20 +1,33 @@
 """One workflow's graph and progress, and the sums over them that policies read."""
 
 from bisect import bisect_left, insort
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
 
 from service.core.dag import Dag
 from service.core.errors import NotFoundError
 from service.core.estimates import Estimates
+from service.core.events import WorkflowSubmitted
+from service.core.horizon import Horizon
 from service.core.task import Task
 
 WorkflowStatus = Literal["running", "finished", "cancelled", "abandoned"]
 
 # Paths are measured again after one change for this many tasks, so a change costs a constant.
 _TASKS_PER_CHANGE = 32
+# A larger workflow is measured again in parts, so that no request waits for the whole.
+_TASKS_AT_ONCE = 2000
 _URGENCY = attrgetter("urgency")
+
+
+@dataclass(slots=True)
+class _Sweep:
+    tasks_left: int
+    # Of the estimates when it began. None if the graph has grown since.
+    revision: int | None
+    longest_path: float = 0.0
 
 
 class Workflow:
@@ -40,12 +53,21 @@ class Workflow:
         # The urgencies of the unplaced tasks whose parents are all placed, most urgent first.
         self.frontier: list[tuple[float, int]] = []
         self._parents_first: list[Task] = []
-        self._queued_horizon: float | None = arrival
+        self.horizon = Horizon(arrival)
+        self._sweep: _Sweep | None = None
         self._lightest_paths: list[float] = []
         self._changes = 0
+        revision = estimates.revision
         self.add(dag, estimates)
         # The estimates that the paths were measured with. None once the graph has outgrown them.
-        self._measured_with: int | None = estimates.revision
+        self._measured_with: int | None = revision
+
+    @classmethod
+    def of(cls, event: WorkflowSubmitted, estimates: Estimates) -> "Workflow":
+        """It only reads the estimates, so another thread may call it."""
+        workflow = cls(event.workflow_id, event.dag, event.time, event.open, estimates)
+        workflow.plan = event.plan
+        return workflow
 
     @property
     def status(self) -> WorkflowStatus:
@@ -70,21 +92,11 @@ class Workflow:
 
     def projected_finish(self, now: float, fastest: float) -> float:
         """The longest path, with placed tasks as expected and the rest at the fastest speed."""
-        if self._queued_horizon is None:
-            self._queued_horizon = max(
-                (
-                    t.finish + t.path_after / fastest
-                    for t in self.on_machines.values()
-                    if not t.done
-                ),
-                default=self.arrival,
-            )
-        longest_unplaced = -self.frontier[0][0] if self.frontier else 0.0
-        return max(self._queued_horizon, now + longest_unplaced / fastest)
-
-    def forget_projection(self) -> None:
-        """Call when an expected finish or the fastest speed has changed."""
-        self._queued_horizon = None
+        placed = self.horizon.time
+        if placed is None:
+            placed = self.horizon.work_out(self.on_machines.values(), fastest)
+        unplaced = now - self.frontier[0][0] / fastest if self.frontier else now
+        return placed if placed > unplaced else unplaced
 
     def lightest_path_after(self, task: Task) -> float:
         """The lightest path from one of the task's children to an exit."""
@@ -99,7 +111,7 @@ class Workflow:
         """Earlier tasks' paths do not count the new ones until `keep_measured` gets to them."""
         first = len(self.tasks)
         added = [
-            Task(self, first + position, spec, dag.workloads[position])
+            Task(self, first + position, spec.id, spec, spec, dag.workloads[position], self.arrival)
             for position, spec in enumerate(dag.specs)
         ]
         self.tasks += added
@@ -120,21 +132,26 @@ class Workflow:
         self.unfinished_tasks += len(added)
         self._measure(in_order, estimates)
         self._measured_with = None
+        if self._sweep:
+            self._sweep.revision = None
         self._changes += len(added)
 
-    def keep_measured(self, estimates: Estimates) -> bool:
-        """Count one change, and catch up with growth and estimates if due. Say whether it did."""
+    def keep_measured(self, estimates: Estimates) -> Sequence[Task]:
+        """Count one change, and catch up with growth and estimates if due. Give those measured."""
         self._changes += 1
         if self._measured_with == estimates.revision:
-            return False
-        if self._changes * _TASKS_PER_CHANGE < len(self.tasks):
-            return False
+            return ()
+        if self._changes * _TASKS_PER_CHANGE < min(len(self.tasks), _TASKS_AT_ONCE):
+            return ()
+        self._changes = 0
+        self.horizon.forget()
+        if len(self.tasks) > _TASKS_AT_ONCE:
+            return self._sweep_on(estimates)
         self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
         self.frontier = []
         self._measure(self._parents_first, estimates)
-        self.forget_projection()
-        self._measured_with, self._changes = estimates.revision, 0
-        return True
+        self._measured_with = estimates.revision
+        return self.tasks
 
     def settle(self, task: Task, fastest: float) -> None:
         """Bring the sums up to date after the task's machine or outcome has changed."""
@@ -151,9 +168,22 @@ class Workflow:
             self.on_machines.pop(task.position, None)
             return
         self.on_machines[task.position] = task
-        if self._queued_horizon is not None and not done:
-            horizon = task.finish + task.path_after / fastest
-            self._queued_horizon = max(self._queued_horizon, horizon)
+        if not done:
+            self.horizon.note(task, task.machine, fastest)
+
+    def take_apart(self) -> Iterator[None]:
+        """Break its cycles, a task at each step, so that it is freed without the collector."""
+        self.on_machines.clear()
+        self.horizon.forget()
+        while self.tasks:
+            task = self.tasks.pop()
+            del self.by_id[task.id]
+            task.parents, task.children = [], []
+            task.ahead = task.behind = None
+            yield
+        while self._parents_first:
+            self._parents_first.pop()
+            yield
 
     def _flip_placed(self, task: Task) -> None:
         task.placed = placed = not task.placed
@@ -178,22 +208,55 @@ class Workflow:
     def _measure(self, parents_first: Sequence[Task], estimates: Estimates) -> None:
         """Estimate these tasks, which include all of their own descendants, and add them up."""
         for task in reversed(parents_first):
-            task.workload = workload = estimates.workload(task.spec, task.guess)
-            task.children.sort(key=_URGENCY)
-            task.path_after = -task.children[0].urgency[0] if task.children else 0.0
-            task.work_after = 0.0
-            for child in task.children:
-                task.work_after += (child.workload + child.work_after) / len(child.parents)
-            task.urgency = (-(workload + task.path_after), task.position)
+            _estimate(task, estimates)
         for task in parents_first:
-            task.parents.sort(key=_URGENCY)
-            self.critical_path = max(self.critical_path, -task.urgency[0])
-            self.total_work += task.workload
-            if not task.done:
-                self.unfinished_work += task.workload
-            if not task.placed:
-                self.unplaced_work += task.workload
-                if task.unplaced_parents == 0:
-                    self.frontier.append(task.urgency)
+            if len(task.parents) > 1:
+                task.parents.sort(key=_URGENCY)
+            if -task.urgency[0] > self.critical_path:
+                self.critical_path = -task.urgency[0]
+            self._add_work(task, task.workload)
+            if not (task.placed or task.unplaced_parents):
+                self.frontier.append(task.urgency)
         self.frontier.sort()
         self._lightest_paths = []
+
+    def _sweep_on(self, estimates: Estimates) -> Sequence[Task]:
+        """Measure the next part of a large workflow, going from its exits to its entries."""
+        sweep = self._sweep = self._sweep or _Sweep(len(self.tasks), estimates.revision)
+        part = self._parents_first[max(0, sweep.tasks_left - _TASKS_AT_ONCE) : sweep.tasks_left]
+        for task in reversed(part):
+            workload, is_next = task.workload, not (task.placed or task.unplaced_parents)
+            if is_next:
+                self._move_frontier(task, enters=False)
+            _estimate(task, estimates)
+            task.parents.sort(key=_URGENCY)
+            if is_next:
+                self._move_frontier(task, enters=True)
+            self._add_work(task, task.workload - workload)
+            sweep.longest_path = max(sweep.longest_path, -task.urgency[0])
+        self.unplaced_work = max(0.0, self.unplaced_work)
+        self._lightest_paths = []
+        sweep.tasks_left -= len(part)
+        if not sweep.tasks_left:
+            self.critical_path, self._measured_with = sweep.longest_path, sweep.revision
+            self._sweep = None
+        return part
+
+    def _add_work(self, task: Task, work: float) -> None:
+        self.total_work += work
+        if not task.done:
+            self.unfinished_work += work
+        if not task.placed:
+            self.unplaced_work += work
+
+
+def _estimate(task: Task, estimates: Estimates) -> None:
+    """From its children, which have been estimated already."""
+    task.workload = estimates.workload(task.spec, task.guess)
+    if len(task.children) > 1:
+        task.children.sort(key=_URGENCY)
+    task.path_after = -task.children[0].urgency[0] if task.children else 0.0
+    task.work_after = 0.0
+    for child in task.children:
+        task.work_after += (child.workload + child.work_after) / len(child.parents)
+    task.urgency = (-(task.workload + task.path_after), task.position)

@@ -27,9 +27,10 @@ def assign(ledger: Ledger, policy: Policy, ask: Ask, now: float) -> Placed:
     pool = ledger.pool
     if not pool.fleet.by_id:
         raise ConflictError("no_machines", "this pool has no machines; POST /machines first")
-    for event in describing_events(pool, [ask], now):
-        _require_a_fit(pool, event, now)
-        ledger.add(event)
+    if ask.spec or ask.workflow_id is None:
+        for event in describing_events(pool, [ask], now):
+            _require_a_fit(pool, event, now)
+            ledger.add(event)
     task = task_of(pool, ask)
     if assignment := commands.standing_assignment(task):
         return Placed(assignment)
@@ -42,10 +43,9 @@ def assign(ledger: Ledger, policy: Policy, ask: Ask, now: float) -> Placed:
 
 def decide(choice: Choice, policy: Policy) -> Decision:
     """A workflow's own plan stands for as long as its machine can have the task."""
-    if plan := choice.task.workflow.plan:
-        for option in choice.options:
-            if option.machine.id == plan.get(choice.task.id):
-                return Decision(option, "plan")
+    plan = choice.task.workflow.plan
+    if plan and (option := choice.option_on(plan.get(choice.task.id, ""))):
+        return Decision(option, "plan")
     narrow_to_a_trial(choice)
     return policy.decide(choice)
 

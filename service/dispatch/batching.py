@@ -45,8 +45,8 @@ class _DeferringRule(Policy):
     def decide(self, choice: Choice) -> Decision:
         load = min(1.0, choice.pool.recent_load(choice.now))
         penalty = _WAIT_PENALTY + load * (_WAIT_PENALTY_AT_FULL_LOAD - _WAIT_PENALTY)
-        costs = [o.finish + penalty * (o.start - choice.now) for o in choice.options]
-        return Decision(choice.options[costs.index(min(costs))], self.name)
+        costs = choice.finishes + penalty * (choice.starts - choice.now)
+        return Decision(choice.cheapest(costs), self.name)
 
 
 def assign_batch(

@@ -15,6 +15,8 @@ class Ledger:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.events: list[Event] = []
+        # Their stored form, if the request has made it ahead of time.
+        self.entry: bytes | None = None
         # Each under its decision's number in the pool.
         self.transitions: list[tuple[int, Transition]] = []
         # For each event applied so far, the workflow that it finished.

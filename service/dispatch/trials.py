@@ -1,7 +1,11 @@
 """Gives a machine that we doubt a task now and then, since only a task can clear its name."""
 
+from operator import attrgetter
+
 from service.core.fleet import FAILURES_TO_AVOID
+from service.core.machines import Machine
 from service.core.placement import Choice, Option
+from service.core.pool import Pool
 
 # Counted in the pool's assignments since the machine's last one.
 _WAIT_IF_SLOW = 200
@@ -16,23 +20,29 @@ def narrow_to_a_trial(choice: Choice) -> None:
     pool = choice.pool
     if choice.task.failed_on or not (pool.estimates.in_doubt or pool.fleet.failing):
         return
-    for option in choice.trial_options:
-        if not option.machine.queue and option.start <= choice.now and _is_due(choice, option):
-            choice.make_trial(option)
-            return
+    doubted = [*map(pool.fleet.by_id.__getitem__, pool.estimates.in_doubt), *pool.fleet.failing]
+    for machine in sorted([m for m in doubted if not m.queue], key=attrgetter("position")):
+        if _is_due(pool, machine):
+            option = choice.option_on(machine.id, as_trial=True)
+            if option and option.start <= choice.now and _is_worth_it(choice, option):
+                choice.make_trial(option)
+                return
 
 
-def _is_due(choice: Choice, option: Option) -> bool:
-    pool, task, machine = choice.pool, choice.task, option.machine
+def _is_due(pool: Pool, machine: Machine) -> bool:
     waited = pool.assignment_count - machine.last_tried
     if machine in pool.fleet.failing:
         doublings = min(machine.failures_in_a_row - FAILURES_TO_AVOID, _MOST_DOUBLINGS)
         return waited >= _WAIT_IF_FAILING << doublings
-    if machine.id not in pool.estimates.in_doubt:
-        return False
     # One fast run could be chance, so the next follows at once.
-    if waited >= _PATIENCE * _WAIT_IF_SLOW or pool.estimates.has_just_sped_up(machine.id):
+    return waited >= _WAIT_IF_SLOW or pool.estimates.has_just_sped_up(machine.id)
+
+
+def _is_worth_it(choice: Choice, option: Option) -> bool:
+    pool, task, machine = choice.pool, choice.task, option.machine
+    is_overdue = pool.assignment_count - machine.last_tried >= _PATIENCE * _WAIT_IF_SLOW
+    if is_overdue or machine in pool.fleet.failing or pool.estimates.has_just_sped_up(machine.id):
         return True
     fastest = pool.fleet.fastest
     projected = task.workflow.projected_finish(choice.now, fastest)
-    return waited >= _WAIT_IF_SLOW and option.finish + task.path_after / fastest <= projected
+    return option.finish + task.path_after / fastest <= projected

@@ -106,5 +106,5 @@ def transition_of(
         votes=tuple(votes),
         delay=situation.delay(situation.candidates[action]),
         total_flowtime=situation.pool.total_flowtime,
-        typical_span=situation.pool.typical_span,
+        typical_span=situation.typical_span,
     )

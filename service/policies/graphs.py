@@ -5,12 +5,14 @@ GAT layers read only two hops around the task, so one `TaskField` holds those ho
 candidates. Critics read a `SystemGraph`, in which the task is tied to every candidate's queue.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from service.core.fleet import MAX_SPEED_BANDS
 from service.core.task import Task
-from service.policies.arrays import Bools, Floats, Ints, squash
+from service.policies.arrays import Bools, Floats, Ints
 from service.policies.feature_sets import FeatureSet
 from service.policies.situation import Situation
 
@@ -18,6 +20,9 @@ from service.policies.situation import Situation
 MAX_NEIGHBOURS = 4
 # The critics' self-attention is quadratic in this.
 MAX_SYSTEM_NODES = 32
+# A node and all that it attends to.
+_MOST_LINKS = 2 * MAX_NEIGHBOURS + 3
+_MAX_FIELD_NODES = (_MOST_LINKS + MAX_SPEED_BANDS) * _MOST_LINKS
 
 
 class TaskField(NamedTuple):
@@ -53,72 +58,87 @@ class SystemGraph(NamedTuple):
     links: Bools
 
 
-def neighbours(task: Task) -> list[Task]:
-    """The tasks that this one attends to, itself first."""
-    near = [task]
-    for relatives in (task.children, task.parents):
-        near += [other for other in relatives[:MAX_NEIGHBOURS] if other.machine or not other.done]
-    if task.ahead:
-        near.append(task.ahead)
-    if task.behind:
-        near.append(task.behind)
-    return near
-
-
 def task_field(situation: Situation, features: FeatureSet) -> TaskField:
-    numbers: dict[Task, int] = {}
-    for task in neighbours(situation.task):
-        numbers.setdefault(task, len(numbers))
-    tails = _number_tails(situation, numbers)
-    one_hop = list(numbers)
-    linked = [
-        (row, numbers.setdefault(neighbour, len(numbers)))
-        for row, task in enumerate(one_hop)
-        for neighbour in neighbours(task)
-    ]
-    earliest = min([candidate.finish for candidate in situation.candidates])
-    lateness = [(option.finish - earliest) / situation.unit for option in situation.candidates]
+    graph = _Graph(situation.task, _MAX_FIELD_NODES)
+    graph.link_neighbours(until=1)
+    tails = graph.add_tails(situation)
+    one_hop = len(graph.tasks)
+    graph.link_neighbours(until=one_hop)
+    count = len(graph.tasks)
+    rows = features.nodes(situation, graph.tasks, situation.unit, situation.candidates)
     return TaskField(
-        nodes=features.nodes(situation, numbers, situation.unit),
-        links=_links(len(one_hop), len(numbers), linked),
-        focus_rows=features.focus_rows(situation),
+        nodes=rows[:count],
+        links=graph.links(),
+        focus_rows=rows[count:],
         tails=np.array(tails),
         candidates=features.candidates(situation),
-        prior=-squash(np.array(lateness)),
+        prior=situation.prior(),
     )
 
 
 def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
     """Keeps the task, the candidates' queue ends, the running tasks, then the nearest to those."""
-    numbers = {situation.task: 0}
-    tails = _number_tails(situation, numbers)
-    for band in situation.pool.fleet.bands:
-        for machine in band:
-            if machine.queue and len(numbers) < MAX_SYSTEM_NODES // 2:
-                numbers.setdefault(machine.queue[0], len(numbers))
-    kept = list(numbers)
-    linked = [pair for tail in tails for pair in ((0, tail), (tail, 0))]
-    for row, task in enumerate(kept):
-        for neighbour in neighbours(task):
-            if neighbour not in numbers:
-                if len(kept) == MAX_SYSTEM_NODES:
-                    continue
-                numbers[neighbour] = len(kept)
-                kept.append(neighbour)
-            linked.append((row, numbers[neighbour]))
-    links = _links(len(kept), len(kept), linked)
-    return SystemGraph(features.nodes(situation, kept, situation.pool.typical_span), links)
+    graph = _Graph(situation.task, MAX_SYSTEM_NODES)
+    for tail in graph.add_tails(situation):
+        graph.link_to_task(tail)
+    for machine in chain.from_iterable(situation.pool.fleet.bands):
+        if machine.queue:
+            if len(graph.tasks) >= MAX_SYSTEM_NODES // 2:
+                break
+            graph.add(machine.queue[0])
+    graph.link_neighbours(until=MAX_SYSTEM_NODES)
+    nodes = features.nodes(situation, graph.tasks, situation.typical_span)
+    return SystemGraph(nodes, graph.links())
 
 
-def _links(rows: int, columns: int, linked: list[tuple[int, int]]) -> Bools:
-    flags = bytearray(rows * columns)
-    for row, column in linked:
-        flags[row * columns + column] = 1
-    return np.ndarray((rows, columns), np.bool_, flags)
+class _Graph:
+    """It grows outwards from one task, which is node 0, up to `room` nodes."""
 
+    __slots__ = ("_flags", "_linked", "_numbers", "_room", "tasks")
 
-def _number_tails(situation: Situation, numbers: dict[Task, int]) -> list[int]:
-    return [
-        numbers.setdefault((candidate.machine.queue or [situation.task])[-1], len(numbers))
-        for candidate in situation.candidates
-    ]
+    def __init__(self, task: Task, room: int) -> None:
+        self.tasks = [task]
+        self._numbers = {task: 0}
+        self._room = room
+        self._flags = bytearray(room * min(room, MAX_SYSTEM_NODES))
+        # How many of the first nodes have been linked to their neighbours.
+        self._linked = 0
+
+    def add(self, task: Task) -> int:
+        number = self._numbers.setdefault(task, len(self.tasks))
+        if number == len(self.tasks):
+            self.tasks.append(task)
+        return number
+
+    def add_tails(self, situation: Situation) -> list[int]:
+        queues = [candidate.machine.queue for candidate in situation.candidates]
+        return [self.add(queue[-1]) if queue else 0 for queue in queues]
+
+    def link_to_task(self, number: int) -> None:
+        self._flags[number] = self._flags[number * self._room] = 1
+
+    def link_neighbours(self, until: int) -> None:
+        """A task attends to itself, its most urgent relatives, and those beside it in its queue."""
+        tasks, numbers, flags, room = self.tasks, self._numbers, self._flags, self._room
+        row, count = self._linked, len(tasks)
+        while row < until and row < count:
+            task, first = tasks[row], row * room
+            flags[first + row] = 1
+            near = task.children[:MAX_NEIGHBOURS] + task.parents[:MAX_NEIGHBOURS]
+            if task.ahead:
+                near.append(task.ahead)
+            if task.behind:
+                near.append(task.behind)
+            for other in near:
+                if other in numbers:
+                    flags[first + numbers[other]] = 1
+                elif count < room and (not other.done or other.machine):
+                    numbers[other], flags[first + count] = count, 1
+                    tasks.append(other)
+                    count += 1
+            row += 1
+        self._linked = row
+
+    def links(self) -> Bools:
+        shape = self._linked, len(self.tasks)
+        return np.ndarray(shape, np.bool_, self._flags, 0, (self._room, 1)).copy()

@@ -23,7 +23,7 @@ _MOST_MACHINES = 64
 
 def machine_features(choice: Choice) -> tuple[list[Option], Doubles]:
     """The options to score, and a row for each."""
-    options, task, pool, now = choice.options, choice.task, choice.pool, choice.now
+    options, task, pool, now = choice.options(), choice.task, choice.pool, choice.now
     if len(options) > _MOST_MACHINES:
         options = sorted(options, key=lambda option: option.finish)[:_MOST_MACHINES]
     span, fastest = pool.typical_span, pool.fleet.fastest

@@ -2,17 +2,17 @@
 
 from abc import abstractmethod
 
+from service.core.fleet_table import Column
 from service.core.placement import Choice, Option
 from service.policies.base import Decision, Policy
 
 
 class Rule(Policy):
     @abstractmethod
-    def values(self, choice: Choice) -> list[float]: ...
+    def values(self, choice: Choice) -> Column: ...
 
     def best(self, choice: Choice) -> Option:
-        values = self.values(choice)
-        return choice.options[values.index(min(values))]
+        return choice.cheapest(self.values(choice))
 
     def decide(self, choice: Choice) -> Decision:
         return Decision(self.best(choice), self.name)
@@ -23,8 +23,8 @@ class EarliestFinish(Rule):
 
     name = "eft"
 
-    def values(self, choice: Choice) -> list[float]:
-        return [option.finish for option in choice.options]
+    def values(self, choice: Choice) -> Column:
+        return choice.finishes
 
 
 class RankedEarliestFinish(EarliestFinish):
@@ -39,9 +39,9 @@ class RankedEarliestFinish(EarliestFinish):
 class PublishedHeft(Rule):
     name = "heft"
 
-    def values(self, choice: Choice) -> list[float]:
-        work = self._work(choice)
-        return [o.machine.free_at + work / o.machine.speed for o in choice.options]
+    def values(self, choice: Choice) -> Column:
+        finishes: Column = choice.table.free_at() + self._work(choice) / choice.table.speeds
+        return finishes
 
     def _work(self, choice: Choice) -> float:
         return choice.task.workload

@@ -1,29 +1,36 @@
 """One decision laid out in seconds: the machines worth scoring, and what each would lead to."""
 
 from bisect import bisect_left
+from struct import Struct
 
 import numpy as np
 
+from service.core.fleet import MAX_SPEED_BANDS
 from service.core.placement import Choice, Option
-from service.policies.arrays import Floats
+from service.policies.arrays import Doubles, Floats, Ints, squash
 from service.policies.candidate_features import LOOKAHEAD_TASKS, Context, describe_candidates
+from service.policies.compiled import compiled
 
 # The share of the workflow's and the pool's spans in a decision's unit of time. It keeps a tiny
 # task's differences from looking large.
 SPAN_SHARE = 0.002
 
+_pack_three = Struct("3d").pack
+
 
 class Situation:
     def __init__(self, choice: Choice) -> None:
-        self._options = choice.options
+        self._choice = choice
         self.pool = pool = choice.pool
         self.task = task = choice.task
         self.now = now = choice.now
         self.fastest = fastest = pool.fleet.fastest
-        self.candidates = _candidates(choice)
+        self._rows = _first_of_each_band(choice.finishes, choice.table.bands)
+        self.candidates = [*map(choice.option, self._rows.tolist())]
         self.projected_finish = task.workflow.projected_finish(now, fastest)
         # Times are scored against this, so that the pool's units do not matter.
-        spans = task.workflow.critical_path / fastest + pool.typical_span
+        self.typical_span = pool.typical_span
+        spans = task.workflow.critical_path / fastest + self.typical_span
         self.unit = task.workload / fastest + SPAN_SHARE * spans
         self._means: tuple[float, float] | None = None
 
@@ -42,25 +49,26 @@ class Situation:
         return max(0.0, own_path - self.projected_finish)
 
     def candidate_features(self) -> Floats:
-        now, workflow = self.now, self.task.workflow
-        row_of_band = [0.0] * len(self.pool.fleet.bands)
-        candidates: list[float] = []
-        for row, option in enumerate(self.candidates):
-            row_of_band[option.machine.band] = float(row)
-            candidates += (option.machine.speed, option.start - now, option.finish - now)
-        slots: list[float] = []
-        for option in self._options:
-            machine = option.machine
-            for free_at in machine.plan.free_at:
-                slots += (row_of_band[machine.band], machine.speed, free_at - now)
-        upcoming: list[float] = []
-        for _, position in workflow.frontier[:LOOKAHEAD_TASKS]:
-            task = workflow.tasks[position]
+        now, tasks, table = self.now, self.task.workflow.tasks, self._choice.table
+        upcoming = []
+        for _, position in self.task.workflow.frontier[:LOOKAHEAD_TASKS]:
+            task = tasks[position]
             if task is not self.task:
-                upcoming += (task.earliest_start(now) - now, task.workload, task.path_after)
-        rows = np.array(candidates + slots + upcoming, float).reshape(-1, 3)
-        first, second = len(candidates) // 3, (len(candidates) + len(slots)) // 3
-        return describe_candidates(rows[:first], rows[first:second], rows[second:], self._context())
+                wait = task.release - now if task.unfinished_parents and task.release > now else 0.0
+                upcoming.append(_pack_three(wait, task.workload, task.path_after))
+        return _describe(
+            self._rows,
+            self._choice.starts,
+            self._choice.finishes,
+            (table.speeds, table.bands, table.first_slots, table.slot_free_at),
+            float(now),
+            np.frombuffer(b"".join(upcoming)),
+            self._context(),
+        )
+
+    def prior(self) -> Floats:
+        """Zero for the candidate that finishes first, and lower the later the others do."""
+        return _prior(self._rows, self._choice.finishes, self.unit)
 
     def _context(self) -> Context:
         pool, task, workflow = self.pool, self.task, self.task.workflow
@@ -76,7 +84,7 @@ class Situation:
             more_urgent_tasks=float(bisect_left(workflow.frontier, task.urgency)),
             other_unplaced_work=pool.unplaced_work - workflow.unplaced_work,
             other_workflows=len(pool.running) - 1.0,
-            typical_span=pool.typical_span,
+            typical_span=self.typical_span,
             span_inequality=pool.span_inequality,
             arrival_rate=pool.arrival_rate(self.now),
             recent_load=pool.recent_load(self.now),
@@ -84,11 +92,42 @@ class Situation:
         )
 
 
-def _candidates(choice: Choice) -> list[Option]:
-    """Each speed band's first to finish, in the pool's order, so that ties fall as in `eft`."""
-    best: list[Option | None] = [None] * len(choice.pool.fleet.bands)
-    for option in choice.options:
-        rival = best[option.machine.band]
-        if rival is None or option.finish < rival.finish:
-            best[option.machine.band] = option
-    return sorted([option for option in best if option], key=lambda option: option.machine.position)
+@compiled
+def _first_of_each_band(finishes: Doubles, bands: Ints) -> Ints:
+    """Their rows in order, so that ties fall as in `eft`."""
+    rows, earliest = np.full(MAX_SPEED_BANDS, -1), np.full(MAX_SPEED_BANDS, np.inf)
+    for row in range(len(finishes)):
+        if finishes[row] < earliest[bands[row]]:
+            rows[bands[row]], earliest[bands[row]] = row, finishes[row]
+    return np.sort(rows[rows >= 0])
+
+
+@compiled
+def _prior(rows: Ints, finishes: Doubles, unit: float) -> Floats:
+    return -squash((finishes[rows] - finishes[rows].min()) / unit)
+
+
+@compiled
+def _describe(
+    rows: Ints,
+    starts: Doubles,
+    finishes: Doubles,
+    table: tuple[Doubles, Ints, Ints, Doubles],
+    now: float,
+    upcoming: Doubles,
+    context: Context,
+) -> Floats:
+    speeds, bands, first_slots, slot_free_at = table
+    candidates, candidate_of_band = np.empty((len(rows), 3)), np.zeros(MAX_SPEED_BANDS)
+    for place in range(len(rows)):
+        row = rows[place]
+        candidate_of_band[bands[row]], candidates[place, 0] = place, speeds[row]
+        candidates[place, 1], candidates[place, 2] = starts[row] - now, finishes[row] - now
+    slots, count = np.empty((len(slot_free_at), 3)), 0
+    for row in range(len(finishes)):
+        if finishes[row] < np.inf:
+            for slot in range(first_slots[row], first_slots[row + 1]):
+                slots[count, 0], slots[count, 1] = candidate_of_band[bands[row]], speeds[row]
+                slots[count, 2] = slot_free_at[slot] - now
+                count += 1
+    return describe_candidates(candidates, slots[:count], upcoming.copy().reshape(-1, 3), context)

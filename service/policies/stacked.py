@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from service.policies.actor_kernel import ActorWeights, learned_scores
+from service.policies.actor_kernel import ActorWeights, actor_scores
 from service.policies.architecture import ATTENTION_HEADS, LEAKY_SLOPE, MLP_LAYERS, Architecture
 from service.policies.arrays import Bools, Floats
 from service.policies.feature_sets import FEATURE_SETS
@@ -87,7 +87,6 @@ class _Head:
 class StackedActors:
     def __init__(self, architecture: Architecture, weights: Mapping[str, Floats]) -> None:
         members = _Members(weights, "actors", architecture.members)
-        self._prior_weight = architecture.prior_weight
         features, hidden = FEATURE_SETS[architecture.features], architecture.actor_hidden
 
         def head(layer: int, inputs: int, outputs: int) -> Floats:
@@ -101,15 +100,12 @@ class StackedActors:
             head(0, hidden + features.candidate_width, hidden),
             np.stack([head(layer, hidden, hidden) for layer in range(1, MLP_LAYERS - 1)], axis=1),
             head(MLP_LAYERS - 1, hidden, 1),
+            np.float32(architecture.prior_weight),
         )
 
     def scores(self, field: TaskField) -> Floats:
         """[actor, candidate]"""
-        scores = learned_scores(
-            self._weights, field.nodes, field.links, field.focus_rows, field.tails, field.candidates
-        )
-        scores += self._prior_weight * field.prior
-        return scores
+        return actor_scores(self._weights, *field)
 
 
 class StackedCritics:

@@ -1,11 +1,15 @@
 """What the learner needs to know of one decision, and its stored form."""
 
-from typing import NamedTuple
+from functools import lru_cache
+from math import prod
+from struct import pack
+from typing import Any, NamedTuple
 
-import numpy as np
 import safetensors.numpy
 
 from service.policies.graphs import SystemGraph, TaskField
+
+_BYTES = {"I64": 8, "F64": 8, "F32": 4, "BOOL": 1, "U8": 1}
 
 
 class Transition(NamedTuple):
@@ -24,16 +28,18 @@ class Transition(NamedTuple):
     typical_span: float
 
     def encode(self) -> bytes:
-        return safetensors.numpy.save(
-            {
-                **self.field._asdict(),
-                "system_nodes": self.system.nodes,
-                "system_links": self.system.links,
-                "feature_set": np.frombuffer(self.feature_set.encode(), np.uint8),
-                "action_and_votes": np.array([self.action, *self.votes]),
-                "seconds": np.array([self.delay, self.total_flowtime, self.typical_span]),
-            }
+        """As safetensors. The library's writer takes longer than the actors do."""
+        field, system, name = self.field, self.system, self.feature_set.encode()
+        count, (one_hop, nodes) = len(field.tails), field.links.shape
+        widths = field.nodes.shape[1], field.candidates.shape[1]
+        sizes = len(self.votes), count, nodes, one_hop, len(system.nodes), len(name)
+        parts: tuple[Any, ...] = (
+            _header(*sizes, *widths),
+            pack(f"<{1 + len(self.votes)}q3d", self.action, *self.votes, *self[5:]),
+            *(field.tails, field.nodes, field.focus_rows, field.candidates, field.prior),
+            *(system.nodes, field.links, system.links, name),
         )
+        return b"".join(parts)
 
     @classmethod
     def decode(cls, data: bytes) -> "Transition":
@@ -47,3 +53,38 @@ class Transition(NamedTuple):
             tuple(votes),
             *arrays["seconds"].tolist(),
         )
+
+
+@lru_cache(maxsize=2048)
+def _header(
+    votes: int,
+    count: int,
+    nodes: int,
+    one_hop: int,
+    system_nodes: int,
+    letters: int,
+    node_width: int,
+    candidate_width: int,
+) -> bytes:
+    """For the arrays in the order of `encode`: the widest types first, so that all are aligned."""
+    entries, end = [], 0
+    for name, kind, shape in (
+        ("action_and_votes", "I64", [1 + votes]),
+        ("seconds", "F64", [3]),
+        ("tails", "I64", [count]),
+        ("nodes", "F32", [nodes, node_width]),
+        ("focus_rows", "F32", [count, node_width]),
+        ("candidates", "F32", [count, candidate_width]),
+        ("prior", "F32", [count]),
+        ("system_nodes", "F32", [system_nodes, node_width]),
+        ("links", "BOOL", [one_hop, nodes]),
+        ("system_links", "BOOL", [system_nodes, system_nodes]),
+        ("feature_set", "U8", [letters]),
+    ):
+        start, end = end, end + _BYTES[kind] * prod(shape)
+        entries.append(
+            f'"{name}":{{"dtype":"{kind}","shape":{shape},"data_offsets":[{start},{end}]}}'
+        )
+    text = f"{{{','.join(entries)}}}".encode()
+    text += b" " * (-len(text) % 8)
+    return pack("<Q", len(text)) + text

@@ -11,6 +11,8 @@ from service.policies.arrays import Floats
 
 def most_voted(votes: Sequence[int]) -> list[int]:
     """The actions that share the highest number of votes, in ascending order."""
+    if 2 * votes.count(votes[0]) > len(votes):
+        return [votes[0]]
     counts = Counter(votes)
     highest = max(counts.values())
     return sorted(action for action, count in counts.items() if count == highest)

@@ -32,9 +32,7 @@ _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 def encode_entry(entry: Sequence[events.Event]) -> bytes:
     objects = [{"type": _NAMES[type(event)], **plain_fields(event)} for event in entry]
-    return json.dumps(
-        objects, separators=(",", ":"), allow_nan=False, default=plain_fields
-    ).encode()
+    return _ENCODER.encode(objects).encode()
 
 
 def decode_entry(entry: bytes) -> list[events.Event]:
@@ -53,6 +51,9 @@ def plain_fields(value: Any) -> dict[str, Any]:
     return plain
 
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=plain_fields)
+
+
 def machine_spec(stored: dict[str, Any]) -> MachineSpec:
     return MachineSpec(**_tuples(stored))
 
@@ -63,7 +64,7 @@ def task_spec(stored: dict[str, Any]) -> TaskSpec:
 
 @cache
 def _defaults(kind: Any) -> list[tuple[str, Any]]:
-    return [(field.name, field.default) for field in fields(kind)]
+    return [(field.name, field.default) for field in fields(kind) if field.compare]
 
 
 def _event(stored: dict[str, Any]) -> events.Event:

@@ -31,8 +31,14 @@ class JournaledPool:
     """For one thread at a time."""
 
     def __init__(
-        self, name: str, store: Store, witness: Witness = lambda *_: None, lease: str = ""
+        self,
+        name: str,
+        store: Store,
+        witness: Witness = lambda *_: None,
+        lease: str = "",
+        on_new_state: Callable[[Pool], None] = lambda _: None,
     ) -> None:
+        self._on_new_state = on_new_state
         self.name = name
         self.lease = lease
         self._store = store
@@ -64,6 +70,7 @@ class JournaledPool:
             self._state = None
         if self._state is None:
             self._state, self.activity = Recovery(self._store, self.name), Activity()
+            self._on_new_state(self._state.pool)
         state = self._state
         if self.may_be_behind:
             try:
@@ -102,7 +109,7 @@ class JournaledPool:
             if ledger.transitions:
                 encoded = [(number, step.encode()) for number, step in ledger.transitions]
                 transitions = Transitions(encoded, droppable(encoded[-1][0]))
-            entry = encode_entry(ledger.events)
+            entry = ledger.entry or encode_entry(ledger.events)
             self._append(state.sequence + 1, entry, transitions)
             ledger.apply_rest()
         except BaseException:

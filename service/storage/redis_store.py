@@ -1,13 +1,17 @@
 """The production store: for each pool, two Redis streams and its snapshots."""
 
+import hashlib
 import logging
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
+from threading import Lock
 from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
 from service.storage.base import (
@@ -39,7 +43,9 @@ local lease = redis.call('HGET', KEYS[2], ARGV[1])
 if ARGV[2] ~= '' and lease and lease ~= ARGV[2] then return -1 end
 """
 # It returns the previous head.
-_APPEND = """
+_APPEND = (
+    _FENCE
+    + """
 local last = tonumber(redis.call('HGET', KEYS[1], ARGV[1]) or 0)
 if last ~= ARGV[3] - 1 then return last end
 redis.call('XADD', KEYS[3], ARGV[3] .. '-0', 'data', ARGV[4])
@@ -50,13 +56,17 @@ for i = 6, #ARGV, 2 do
 end
 return last
 """
-_DELETE = """
+)
+_DELETE = (
+    _FENCE
+    + """
 for _, parts in ipairs(redis.call('HVALS', KEYS[5])) do redis.call('UNLINK', parts) end
 redis.call('UNLINK', KEYS[3], KEYS[4], KEYS[5])
 redis.call('HDEL', KEYS[1], ARGV[1])
 redis.call('HDEL', KEYS[2], ARGV[1])
 return 0
 """
+)
 _ADD_PART = """
 redis.call('RPUSH', KEYS[1], ARGV[1])
 return redis.call('EXPIRE', KEYS[1], ARGV[2])
@@ -105,6 +115,9 @@ class RedisStore(Store):
                 "rediss:// or unix://, and percent-encode the password"
             ) from None
         self._scripts: dict[str, Any] = {}
+        # For writes to the journal. Through the client and its pool, one takes twice as long.
+        self._writer: Any = self._redis.connection_pool.make_connection()
+        self._writing = Lock()
         self._user = uuid.uuid4().hex
         try:
             self.id = self._prepare()
@@ -184,6 +197,7 @@ class RedisStore(Store):
             return self._scripts[script](keys, arguments)
 
     def close(self) -> None:
+        self._writer.disconnect()
         self._redis.close()
 
     def _prepare(self) -> str:
@@ -203,15 +217,37 @@ class RedisStore(Store):
 
     def _run_fenced(self, script: str, pool: str, lease: str, arguments: Sequence[object]) -> int:
         keys = [HEADS, LEASES, _journal_key(pool), _transitions_key(pool), _snapshots_key(pool)]
-        result = self.run(_FENCE + script, keys, [pool, lease, *arguments])
+        with self._writing, _translated_errors():
+            result = self._evaluate(script, len(keys), *keys, pool, lease, *arguments)
         if result == _FENCED:
             raise FencedError(f"another replica has taken over pool {pool!r}; send it again")
         return int(result)
+
+    def _evaluate(self, script: str, *arguments: object) -> Any:
+        writer = self._writer
+        # An idle connection has something to read only if Redis has closed it.
+        try:
+            is_closed = writer.is_connected and writer.can_read()
+        except redis.ConnectionError:
+            is_closed = True
+        if is_closed:
+            writer.disconnect()
+        try:
+            writer.send_command("EVALSHA", _digest(script), *arguments)
+            return writer.read_response()
+        except NoScriptError:
+            writer.send_command("EVAL", script, *arguments)
+            return writer.read_response()
 
     def _read(self, key: str, after: int, limit: int) -> list[tuple[int, bytes]]:
         with _translated_errors():
             rows = self._redis.xrange(key, min=after + 1, count=limit)
         return [(_number(entry_id), fields[b"data"]) for entry_id, fields in rows]
+
+
+@cache
+def _digest(script: str) -> str:
+    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
 def _journal_key(pool: str) -> str:

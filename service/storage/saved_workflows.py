@@ -7,7 +7,7 @@ equals its class's default is left out.
 import json
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from service.core.archive import Packed
@@ -30,6 +30,7 @@ _TASK = (
     *("queued_at", "start", "finish", "transfer_seconds", "start_reported", "outcome"),
     *("voided_at", "withdrawn_at", "measured_workload", "defer_deadline"),
 )
+_TASK_DEFAULTS = {f.name: f.default for f in fields(Task) if f.name in (*_TASK, "failed_on")}
 _ASSIGNMENT = (
     *("time", "assignment_id", "machine_id", "expected_start", "expected_finish"),
     *("policy", "model_version"),
@@ -93,7 +94,7 @@ class WorkflowPacker:
             task.release = rows[task.id].get("release", workflow.arrival)
         set_attributes(workflow, ("plan", *_WORKFLOW), saved)
         workflow.counted = saved["counted"] and tuple(saved["counted"])
-        workflow.forget_projection()
+        workflow.horizon.forget()
         return workflow
 
     def _restore(self, task: Task, row: Saved) -> None:
@@ -112,8 +113,8 @@ class WorkflowPacker:
 
 def _saved_task(task: Task) -> Saved:
     row: Saved = {"declared": task.declared}
-    for name in (*_TASK, "failed_on"):
-        if (value := getattr(task, name)) != getattr(Task, name):
+    for name, default in _TASK_DEFAULTS.items():
+        if (value := getattr(task, name)) != default:
             row[name] = value
     for name, usual in (
         ("workload", task.spec.workload),

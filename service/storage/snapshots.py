@@ -110,9 +110,8 @@ def _pool_of(body: bytes) -> Pool:
     _restore_estimates(pool.estimates, header["estimates"])
     set_attributes(pool.fleet, _FLEET, header["fleet"])
     for saved in header["machines"]:
-        machine = Machine(machine_spec(saved["spec"]), saved["position"])
+        machine = pool.fleet.add(machine_spec(saved["spec"]), saved["position"])
         set_attributes(machine, _MACHINE, saved)
-        pool.fleet.by_id[machine.id] = machine
         pool.fleet.set_failures(machine, machine.failures_in_a_row)
     packer = WorkflowPacker(pool.fleet)
     pool.running = {name: packer.unpack(packed) for name, packed in workflows("running")}

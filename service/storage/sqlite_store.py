@@ -82,12 +82,12 @@ class SqliteStore(Store):
             if sequence == 1:
                 db.execute("INSERT INTO pools VALUES (?)", (pool,))
             db.execute("INSERT INTO journal VALUES (?, ?, ?)", (pool, sequence, entry))
-            for number, data in transitions.numbered:
-                db.execute("INSERT INTO transitions VALUES (?, ?, ?)", (pool, number, data))
+            if rows := [(pool, *numbered) for numbered in transitions.numbered]:
+                db.executemany("INSERT INTO transitions VALUES (?, ?, ?)", rows)
                 db.execute(
                     """DELETE FROM transitions WHERE rowid IN (SELECT rowid FROM transitions
                     WHERE pool = ? AND number <= ? ORDER BY number LIMIT ?)""",
-                    (pool, transitions.drop_through, _DROPPED_PER_TRANSITION),
+                    (pool, transitions.drop_through, _DROPPED_PER_TRANSITION * len(rows)),
                 )
 
     def entries(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:

@@ -14,7 +14,7 @@ from simulator_client.machines import paper_machines
 from simulator_client.reading.errors import Remark
 from simulator_client.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
-SuiteName = Literal["paper", "loaded", "held-out", "baselines", "ablations", "learning"]
+SuiteName = Literal["paper", "loaded", "held-out", "baselines", "ablations", "learning", "speed"]
 
 OURS = ("raise", "teacher", "eft-ranked")
 _BASELINES = (*OURS, "raise-paper", "goodrl", "gphh", "erl-dws", "heft", "peft", "est")

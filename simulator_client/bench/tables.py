@@ -67,10 +67,28 @@ def learning_table(runs: list[Result]) -> Table:
     return Table(headings, rows)
 
 
+def speed_table(speed: Result) -> Table:
+    rows = []
+    for figure in speed["figures"]:
+        value, beside = (
+            "" if number is None else f"{number:,.{3 if number < 1 else 2 * (number < 100)}f}"
+            for number in (figure["value"], figure["beside"])
+        )
+        ratio = "" if figure["ratio"] is None else f"{figure['ratio']:.2f}x {figure['times']}"
+        verdict = "met" if figure["met"] else "MISSED"
+        target = "" if figure["target"] is None else f"{figure['target']:g}: {verdict}"
+        rows.append(
+            [figure["name"], f"{value} {figure['unit']}", beside, ratio, target, figure["note"]]
+        )
+    return Table(["speed", "measured", "beside", "ratio", "target", "note"], rows)
+
+
 def main_tables(results: Result) -> Iterator[Table]:
     yield from map(suite_table, results["suites"])
     if results["learning"]:
         yield learning_table(results["learning"])
+    if results["speed"]:
+        yield speed_table(results["speed"])
 
 
 def _ratio(comparison: Result | None) -> str:

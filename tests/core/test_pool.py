@@ -21,7 +21,7 @@ def times(*tasks):
 def test_tasks_queue_first_in_first_out(queue_of_three):
     pool, tasks = queue_of_three
     assert times(*tasks) == [(0, 5), (5, 15), (15, 30)]
-    assert pool.fleet.by_id["m"].free_at == 30
+    assert pool.fleet.by_id["m"].plan.free_at == [30]
 
 
 @pytest.mark.parametrize("reported", [1, 9])

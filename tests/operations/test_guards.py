@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from service.api import requests, scheduler
+from service.api import scheduler
 from service.api.middleware import MAX_BODY_BYTES
 from service.core import commands, limits
 from support.processes import metric, post, run_command
@@ -89,9 +89,8 @@ def test_each_limit_is_refused_by_name_and_changes_nothing(open_client, monkeypa
     too_long = {"Content-Length": str(MAX_BODY_BYTES + 1)}
     assert client.post("/workflows", headers=too_long).status_code == 413
 
-    monkeypatch.setattr(requests, "MAX_EDGES", 3)
-    inline = [{"task_id": "c", "task": {"parents": ["a"] * 4}}]
-    assert "4 parents in one request" in refusal("/assign/batch", tasks=inline)
+    inline = [{"task_id": "c", "task": {"parents": [0] * (limits.MAX_EDGES + 1)}}]
+    assert "2,000,001 parents in one request" in refusal("/assign/batch", tasks=inline)
     monkeypatch.setattr(limits, "MAX_EDGES", 2)
     late = {"id": "c", "parents": ["a", "b"]}
     assert "3 dependencies in one workflow" in refusal("/tasks", workflow_id="w", tasks=[late])

@@ -33,8 +33,9 @@ def whole_graph(situation, features, number):
         if machine is situation.candidates[number].machine:
             queue.append(node[focus])
         edges |= {*pairwise(queue), *pairwise(reversed(queue))}
-    nodes = features.nodes(situation, tasks, situation.unit)
-    nodes[node[focus]] = features.focus_rows(situation)[number]
+    rows = features.nodes(situation, tasks, situation.unit, situation.candidates)
+    nodes = rows[: len(tasks)]
+    nodes[node[focus]] = rows[len(tasks) + number]
     return torch.tensor(nodes), torch.tensor(sorted(edges)).T, node[focus]
 
 

@@ -10,6 +10,7 @@ from service.core import archive
 from service.core.archive import Packed
 from service.core.dag import Dag
 from service.core.events import TaskStopped
+from service.core.task import Task
 from service.learning.models import Model
 from service.learning.recent_work import RecentWork
 from service.policies.rules import EFT
@@ -27,8 +28,9 @@ from support.pools import FedPool
 
 # Caches, and what stands in for an ended workflow among the arrivals.
 NOT_KEPT = {
-    *("plan_since", "plan_until", "_queued_horizon", "_lightest_paths", "_parents_first"),
+    *("plan_since", "plan_until", "horizon", "_lightest_paths", "_parents_first"),
     *("packer", "_unpacked", "_unpacked_tasks", "arrivals"),
+    *("_table", "_changed", "_plan_ends", "_plans_since"),
 }
 
 
@@ -63,9 +65,10 @@ def assert_deeply_equal(restored, original):
             pending += [(*pair, f"{place}[]") for pair in zip(ours, theirs, strict=True)]
         elif hasattr(theirs, "free_at") and not hasattr(theirs, "queue"):
             assert ours.free_at == theirs.free_at, place
-        elif hasattr(theirs, "__dict__") and not is_dataclass(theirs):
+        elif isinstance(theirs, Task) or (hasattr(theirs, "__dict__") and not is_dataclass(theirs)):
             seen.add((id(ours), id(theirs)))
-            names = {*vars(ours), *vars(theirs)} - NOT_KEPT - {"displaced"}
+            names = Task.__slots__ if isinstance(theirs, Task) else [*vars(ours), *vars(theirs)]
+            names = {*names} - NOT_KEPT - {"displaced"}
             pending += [(getattr(ours, n), getattr(theirs, n), f"{place}.{n}") for n in names]
         else:
             assert ours == theirs, place

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from service.core import commands, events
+from service.core import events
 from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.storage.base import SequenceError, StoreError, Transitions
@@ -92,8 +92,8 @@ def test_the_stored_form_of_events_is_fixed():
 
 def submit(journal, name):
     with journal.transaction() as ledger:
-        if event := commands.submit_workflow(ledger.pool, name, dag(a=1), 0.0):
-            ledger.add_last(event)
+        if not ledger.pool.find(name):
+            ledger.add_last(events.WorkflowSubmitted(0.0, name, dag(a=1)))
 
 
 def test_a_second_writer_is_stopped_and_then_sees_the_first_ones_work(store):

@@ -47,10 +47,9 @@ def choice_for(pool, task_id, now=0.0):
 
 
 def place(pool, task_id, machine_id, now=0.0):
-    task, machine = pool.workflow("w").task(task_id), pool.fleet.by_id[machine_id]
+    task = pool.workflow("w").task(task_id)
     choice = Choice(pool, task, now)
-    [option] = [option for option in choice.options if option.machine is machine]
-    pool.apply(commands.assign_task(choice, option, "test", None))
+    pool.apply(commands.assign_task(choice, choice.option_on(machine_id), "test", None))
     return task
 
 

@@ -1,0 +1,42 @@
+"""The app under Uvicorn, in a process that is tuned for short pauses."""
+
+import sys
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from service.api.app import create_app
+from service.settings import Settings
+
+# An engine's connection may sit idle for as long as a task runs.
+_KEEP_ALIVE_SECONDS = 120
+# Only a client that has stalled halfway through a request takes this long.
+_SHUTDOWN_SECONDS = 3
+# After each of its dozens of calls to the system, a request waits this long behind a busy thread.
+_SWITCH_SECONDS = 0.0002
+
+
+class _Connection(HttpToolsProtocol):
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # It and its last request refer to each other. See `garbage`.
+        self.cycle = None  # type: ignore[assignment]
+
+
+class Server(uvicorn.Server):
+    def __init__(self, settings: Settings) -> None:
+        app = create_app(settings)
+        config = uvicorn.Config(
+            app,
+            http=_Connection,
+            ws="none",
+            access_log=False,
+            log_config=None,
+            log_level="warning",
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        super().__init__(config)
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        # A learner in this process leaves its cycles to the collector.
+        app.state.scheduler.freezer.start(keep_freezing=settings.learner != "thread")

@@ -1,0 +1,81 @@
+"""The paper's way to run the actors: PyG modules, on a copy of the whole graph for each machine."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from service.core.machines import Machine
+from service.core.placement import Choice
+from service.core.task import Task
+from service.learning.models import Model
+from service.policies.arrays import Floats
+from service.policies.base import Decision, Policy
+from service.policies.feature_sets import FEATURE_SETS
+from service.policies.graphs import MAX_NEIGHBOURS, task_field
+from service.policies.networks import EnsembleNetworks, load_weights
+from service.policies.situation import Situation
+
+
+class PlainNetworks(Policy):
+    """A yardstick of cost, which gets every favour: the features are the service's own, made once
+    for each band; the copies run as one batch; and no critic is ever asked.
+    """
+
+    name = "plain"
+
+    def __init__(self, model: Model) -> None:
+        torch.set_num_threads(1)
+        self._features = FEATURE_SETS[model.profile.architecture.features]
+        self._networks = networks = EnsembleNetworks(model.profile.architecture)
+        load_weights(networks, {name: model.weights[name] for name in networks.state_dict()})
+
+    def decide(self, choice: Choice) -> Decision:
+        situation = Situation(choice)
+        places = [choice.pool.fleet.machines.index(each.machine) for each in situation.candidates]
+        votes = self.scores(situation)[:, places].argmax(axis=1)
+        return Decision(situation.candidates[np.bincount(votes).argmax()], self.name)
+
+    @torch.inference_mode()
+    def scores(self, situation: Situation) -> Floats:
+        """[actor, machine]"""
+        pool, field = situation.pool, task_field(situation, self._features)
+        machines = pool.fleet.machines
+        tasks = [t for workflow in pool.running.values() for t in workflow.tasks if not t.done]
+        numbers = {task: number for number, task in enumerate(tasks)}
+        row_of_band = {each.machine.band: row for row, each in enumerate(situation.candidates)}
+        rows = [row_of_band[machine.band] for machine in machines]
+
+        own = numbers[situation.task]
+        copies = np.tile(self._features.nodes(situation, tasks, situation.unit), (len(rows), 1, 1))
+        copies[:, own] = field.focus_rows[rows]
+        nodes = torch.from_numpy(copies).flatten(0, 1)
+        edges = _edges_of_copies(numbers, machines, own)
+        focus = torch.arange(len(rows)) * len(tasks) + own
+        candidates, prior = torch.tensor(field.candidates[rows]), torch.tensor(field.prior[rows])
+        scores = []
+        for actor in self._networks.actors:
+            gat1, gat2, head = map(actor.get_submodule, ("gat1", "gat2", "head"))
+            embedded = gat2(gat1(nodes, edges).relu(), edges).relu()[focus]
+            scores.append(head(torch.cat([embedded, candidates], dim=1)))
+        return (torch.stack(scores) + self._networks.architecture.prior_weight * prior).numpy()
+
+
+def _edges_of_copies(numbers: dict[Task, int], machines: list[Machine], own: int) -> Tensor:
+    shared = {(number, number) for number in numbers.values()}
+    for task, number in numbers.items():
+        relatives = task.parents[:MAX_NEIGHBOURS] + task.children[:MAX_NEIGHBOURS]
+        shared |= {(numbers[other], number) for other in relatives if other in numbers}
+    queues = [[numbers[task] for task in machine.queue] for machine in machines]
+    for queue in queues:
+        shared |= {*pairwise(queue), *pairwise(reversed(queue))}
+    offsets = len(numbers) * np.arange(len(machines))
+    copied = (np.array(list(shared)) + offsets[:, None, None]).reshape(-1, 2)
+    joined = [
+        (source + offset, target + offset)
+        for queue, offset in zip(queues, offsets, strict=True)
+        for source, target in ([(queue[-1], own), (own, queue[-1])] if queue else ())
+        if (source, target) not in shared
+    ]
+    return torch.from_numpy(np.concatenate([copied, np.array(joined, int).reshape(-1, 2)]).T.copy())
