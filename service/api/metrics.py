@@ -1,7 +1,7 @@
 """Prometheus metrics. No label holds a task's, a workflow's or a machine's id."""
 
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -118,16 +118,21 @@ class Metrics:
             self._flowtime.labels(pool).observe(flowtime)
             self._lower_bound.labels(pool).inc(lower_bound)
 
-    def count_decision(self, choice: Choice, decision: Decision) -> None:
-        if choice.is_trial:
-            self._trials.inc()
-        if choice.task.unfinished_parents:
-            self._early.inc()
-        if decision.votes:
-            self._votes.inc()
-        for actor, vote in enumerate(decision.votes):
-            self._followed(actor).inc(vote == decision.option)
-        if decision.tie_break:
-            self._ties.inc()
-        if decision.failure:
-            self._fallbacks.inc()
+    def count_decisions(self, decided: Iterable[tuple[Choice, Decision]]) -> None:
+        """A request's, together, since each increment takes a lock."""
+        counts: defaultdict[Counter, int] = defaultdict(int)
+        for choice, decision in decided:
+            if choice.is_trial:
+                counts[self._trials] += 1
+            if choice.task.unfinished_parents:
+                counts[self._early] += 1
+            if decision.votes:
+                counts[self._votes] += 1
+            for actor, vote in enumerate(decision.votes):
+                counts[self._followed(actor)] += vote == decision.option
+            if decision.tie_break:
+                counts[self._ties] += 1
+            if decision.failure:
+                counts[self._fallbacks] += 1
+        for counter, count in counts.items():
+            counter.inc(count)

@@ -49,7 +49,7 @@ def _add_placement_routes(router: APIRouter, scheduler: Scheduler, metrics: Metr
         with scheduler.transaction(pool) as ledger:
             now = _decision_time(ledger.pool, body.time)
             placed = assigning.assign(ledger, scheduler.policy(pool), body.ask(), now)
-        scheduler.note(pool, placed)
+        scheduler.note(pool, [placed])
         return views.assignment(placed, body.explain)
 
     @router.post("/assign/batch")
@@ -61,8 +61,7 @@ def _add_placement_routes(router: APIRouter, scheduler: Scheduler, metrics: Metr
             batch = batching.assign_batch(
                 ledger, scheduler.policy(pool), asks, now, body.defer, body.lookahead
             )
-        for placed in batch.placed:
-            scheduler.note(pool, placed)
+        scheduler.note(pool, batch.placed)
         return views.batch(batch, body.explain)
 
     @router.post("/events")

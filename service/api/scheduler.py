@@ -6,7 +6,7 @@ Once its pool is admitted, a request has the pool to itself until it has its ans
 import logging
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
@@ -136,11 +136,11 @@ class Scheduler:
                 shelf_of(self.settings.data_dir, self.store, policy, name).clear()
         return lease is not None
 
-    def note(self, name: str, placed: Placed) -> None:
-        """Count what the journal does not hold of a decision."""
-        decision, choice = placed.decision, placed.choice
-        if decision and choice:
-            self._metrics.count_decision(choice, decision)
+    def note(self, name: str, placed: Iterable[Placed]) -> None:
+        """Count what the journal does not hold of decisions."""
+        decided = [(choice, decision) for _, choice, decision in placed if choice and decision]
+        self._metrics.count_decisions(decided)
+        for _, decision in decided:
             if decision.failure and time.monotonic() >= self._next_failure_log:
                 self._next_failure_log = time.monotonic() + _SECONDS_BETWEEN_FAILURE_LOGS
                 logger.error(

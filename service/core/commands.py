@@ -162,16 +162,10 @@ def standing_assignment(task: Task) -> TaskAssigned | None:
 def assign_task(
     choice: Choice, option: Option, policy: str, model_version: int | None
 ) -> TaskAssigned:
+    number, task = choice.pool.assignment_count + 1, choice.task
+    where_and_when = option.machine.id, option.start, option.finish
     return TaskAssigned(
-        time=choice.now,
-        assignment_id=f"a{choice.pool.assignment_count + 1}",
-        workflow_id=choice.task.workflow.id,
-        task_id=choice.task.id,
-        machine_id=option.machine.id,
-        expected_start=option.start,
-        expected_finish=option.finish,
-        policy=policy,
-        model_version=model_version,
+        choice.now, f"a{number}", task.workflow.id, task.id, *where_and_when, policy, model_version
     )
 
 

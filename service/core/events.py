@@ -130,7 +130,13 @@ class TaskStopped:
     still_running: bool = False
 
 
-TaskEvent = TaskAssigned | TaskDeferred | TaskRevised | TaskSeen | TaskFinished | TaskStopped
+TaskNews = TaskDeferred | TaskRevised | TaskSeen | TaskFinished | TaskStopped
 Event = (
-    MachinesDeclared | MachineChanged | WorkflowSubmitted | TasksAdded | WorkflowChanged | TaskEvent
+    MachinesDeclared
+    | MachineChanged
+    | WorkflowSubmitted
+    | TasksAdded
+    | WorkflowChanged
+    | TaskAssigned
+    | TaskNews
 )

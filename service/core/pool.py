@@ -93,7 +93,9 @@ class Pool:
     def apply(self, event: events.Event) -> Workflow | None:
         """Change the state. Return the workflow that this event finished for the first time."""
         fastest, finished = self.fleet.fastest, None
-        if isinstance(event, events.MachinesDeclared):
+        if isinstance(event, events.TaskAssigned):
+            self._assign(event)
+        elif isinstance(event, events.MachinesDeclared):
             # Its time does not count: an engine that gives times may leave this one out.
             self.clock = event.clock
             self.fleet.declare(event.machines, event.time, self.now)
@@ -122,8 +124,22 @@ class Pool:
         self.arrivals.append(workflow)
         self._sum_arrivals()
 
+    def _assign(self, event: events.TaskAssigned) -> None:
+        """Nothing is measured again here, since the expected finish has just been promised."""
+        self.now = max(self.now, event.time)
+        workflow = self.running.get(event.workflow_id) or self._revive(event.workflow_id)
+        workflow.quiet_until = max(workflow.quiet_until, event.time, event.expected_finish)
+        task, machine = workflow.by_id[event.task_id], self.fleet.by_id[event.machine_id]
+        task.assignment, task.defer_deadline = event, None
+        self._enqueue(task, machine)
+        self.assignment_count += 1
+        machine.last_tried = self.assignment_count
+        unplaced_work = workflow.unplaced_work
+        workflow.settle(task, self.fleet.fastest)
+        self.unplaced_work = max(0.0, self.unplaced_work + workflow.unplaced_work - unplaced_work)
+
     def _apply_to_workflow(
-        self, event: events.TasksAdded | events.WorkflowChanged | events.TaskEvent
+        self, event: events.TasksAdded | events.WorkflowChanged | events.TaskNews
     ) -> Workflow | None:
         workflow = self.running.get(event.workflow_id) or self._revive(event.workflow_id)
         workflow.quiet_until = max(workflow.quiet_until, event.time)
@@ -136,25 +152,16 @@ class Pool:
             self._change_workflow(workflow, event)
         else:
             self._apply_to_task(workflow.by_id[event.task_id], event)
-        # Not after a decision, whose expected finish has just been promised.
-        is_decision = isinstance(event, events.TaskAssigned)
-        if not is_decision and (measured := workflow.keep_measured(self.estimates)):
+        if measured := workflow.keep_measured(self.estimates):
             self._sum_arrivals()
             for machine in {task.machine for task in measured if task.machine}:
                 machine.replan(self.now)
         self.unplaced_work = max(0.0, self.unplaced_work + workflow.unplaced_work - unplaced_work)
         return self._retire_if_over(workflow)
 
-    def _apply_to_task(self, task: Task, event: events.TaskEvent) -> None:
+    def _apply_to_task(self, task: Task, event: events.TaskNews) -> None:
         workflow = task.workflow
-        if isinstance(event, events.TaskAssigned):
-            machine = self.fleet.by_id[event.machine_id]
-            task.assignment, task.defer_deadline = event, None
-            self._enqueue(task, machine)
-            self.assignment_count += 1
-            machine.last_tried = self.assignment_count
-            workflow.quiet_until = max(workflow.quiet_until, event.expected_finish)
-        elif isinstance(event, events.TaskFinished):
+        if isinstance(event, events.TaskFinished):
             self._finish(task, event)
         elif isinstance(event, events.TaskStopped):
             self._stop(task, event)

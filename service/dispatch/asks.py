@@ -42,10 +42,10 @@ def describing_events(
     pool: Pool, asks: Sequence[Ask], now: float
 ) -> list[WorkflowSubmitted | TasksAdded]:
     """Check every ask, and give the events that make the described tasks known."""
-    described: defaultdict[str, list[Ask]] = defaultdict(list)
-    for ask in dict.fromkeys(asks):
+    described: defaultdict[str, dict[Ask, None]] = defaultdict(dict)
+    for ask in asks:
         if ask.spec:
-            described[ask.workflow_id or ask.task_id].append(ask)
+            described[ask.workflow_id or ask.task_id][ask] = None
         elif ask.workflow_id is None:
             raise InvalidInputError(
                 "invalid_request",

@@ -24,21 +24,21 @@ def dense_layer(x: Floats, weight: Floats, used: Ints, y: Floats) -> None:
     for row in range(inputs):
         used[count] = row
         count += x[row] != 0
-    for column in range(outputs):
-        y[column] = weight[inputs, column]
     for first in range(0, outputs - _BLOCK + 1, _BLOCK):
-        _add_rows(x, weight, used, count, first, y)
+        _fill_block(x, weight, used, count, first, y)
     for column in range(outputs - outputs % _BLOCK, outputs):
+        total = weight[inputs, column]
         for place in range(count):
-            y[column] += x[used[place]] * weight[used[place], column]
-    for column in range(outputs):
-        y[column] = 0 if y[column] < 0 else y[column]
+            total += x[used[place]] * weight[used[place], column]
+        y[column] = 0 if total < 0 else total
 
 
-def _typed_add_rows(_: Any, x: Any, weight: Any, used: Any, count: Any, first: Any, y: Any) -> Any:
-    """`y[block] += x[rows] @ weight[rows, block]`, for `used[:count]` and the block from `first`.
+def _typed_fill_block(
+    _: Any, x: Any, weight: Any, used: Any, count: Any, first: Any, y: Any
+) -> Any:
+    """What the last loop above does, for a block of columns at once.
 
-    It is written as one vector, since a plain loop is compiled to store every sum at every step.
+    It is written as one vector, since plain loops are compiled to store every sum at every step.
     """
     if not all(array.layout == "C" for array in (x, weight, used, y)):
         return None
@@ -51,22 +51,27 @@ def _typed_add_rows(_: Any, x: Any, weight: Any, used: Any, count: Any, first: A
         count, first = arguments[3:5]
         vector, lanes = (ir.VectorType(kind, _BLOCK) for kind in (ir.FloatType(), ir.IntType(32)))
 
-        def block(array: Any, offset: Any) -> Any:
-            return build.bitcast(build.gep(array.data, [offset]), vector.as_pointer())
+        rows, columns = cgutils.unpack_tuple(build, weight.shape)
 
-        sums = cgutils.alloca_once_value(build, build.load(block(y, first), align=4))
+        def block(array: Any, row: Any) -> Any:
+            place = build.add(build.mul(row, columns), first)
+            return build.bitcast(build.gep(array.data, [place]), vector.as_pointer())
+
+        bias = build.load(block(weight, build.sub(rows, rows.type(1))), align=4)
+        sums, zeros = cgutils.alloca_once_value(build, bias), vector(None)
         with cgutils.for_range(build, count) as loop:
             row = build.load(build.gep(used.data, [loop.index]))
             value = build.load(build.gep(x.data, [row]))
-            values = build.insert_element(vector(None), value, lanes.element(0))
+            values = build.insert_element(zeros, value, lanes.element(0))
             values = build.shuffle_vector(values, values, lanes([0] * _BLOCK))
-            offset = build.add(build.mul(row, build.extract_value(weight.shape, 1)), first)
-            weights = build.load(block(weight, offset), align=4)
+            weights = build.load(block(weight, row), align=4)
             products = build.fmul(values, weights, flags=["contract"])
             build.store(build.fadd(build.load(sums), products, flags=["contract"]), sums)
-        build.store(build.load(sums), block(y, first), align=4)
+        totals = build.load(sums)
+        totals = build.select(build.fcmp_ordered("<", totals, zeros), zeros, totals)
+        build.store(totals, block(y, rows.type(0)), align=4)
 
     return types.void(x, weight, used, types.intp, types.intp, y), emit
 
 
-_add_rows: Any = intrinsic(_typed_add_rows)
+_fill_block: Any = intrinsic(_typed_fill_block)

@@ -5,7 +5,9 @@ GAT layers read only two hops around the task, so one `TaskField` holds those ho
 candidates. Critics read a `SystemGraph`, in which the task is tied to every candidate's queue.
 """
 
+from collections.abc import Iterable
 from itertools import chain
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +74,7 @@ def task_field(situation: Situation, features: FeatureSet) -> TaskField:
         focus_rows=rows[count:],
         tails=np.array(tails),
         candidates=features.candidates(situation),
-        prior=situation.prior(),
+        prior=situation.prior,
     )
 
 
@@ -81,11 +83,8 @@ def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
     graph = _Graph(situation.task, MAX_SYSTEM_NODES)
     for tail in graph.add_tails(situation):
         graph.link_to_task(tail)
-    for machine in chain.from_iterable(situation.pool.fleet.bands):
-        if machine.queue:
-            if len(graph.tasks) >= MAX_SYSTEM_NODES // 2:
-                break
-            graph.add(machine.queue[0])
+    busy = filter(None, map(attrgetter("queue"), chain.from_iterable(situation.pool.fleet.bands)))
+    graph.add(map(itemgetter(0), busy), until=MAX_SYSTEM_NODES // 2)
     graph.link_neighbours(until=MAX_SYSTEM_NODES)
     nodes = features.nodes(situation, graph.tasks, situation.typical_span)
     return SystemGraph(nodes, graph.links())
@@ -104,15 +103,20 @@ class _Graph:
         # How many of the first nodes have been linked to their neighbours.
         self._linked = 0
 
-    def add(self, task: Task) -> int:
-        number = self._numbers.setdefault(task, len(self.tasks))
-        if number == len(self.tasks):
-            self.tasks.append(task)
-        return number
+    def add(self, more: Iterable[Task], until: int) -> None:
+        tasks, numbers = self.tasks, self._numbers
+        for task in more:
+            if len(tasks) >= until:
+                return
+            if task not in numbers:
+                numbers[task] = len(tasks)
+                tasks.append(task)
 
     def add_tails(self, situation: Situation) -> list[int]:
-        queues = [candidate.machine.queue for candidate in situation.candidates]
-        return [self.add(queue[-1]) if queue else 0 for queue in queues]
+        """The last task in each candidate's queue, by number. Node 0 stands for none."""
+        tails = [(option.machine.queue or self.tasks[:1])[-1] for option in situation.candidates]
+        self.add(tails, self._room)
+        return [self._numbers[tail] for tail in tails]
 
     def link_to_task(self, number: int) -> None:
         self._flags[number] = self._flags[number * self._room] = 1

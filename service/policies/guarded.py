@@ -1,6 +1,7 @@
 """What every learned policy shares: an answer always comes."""
 
 from abc import abstractmethod
+from math import isfinite
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,6 +30,6 @@ class GuardedPolicy(Policy):
 
 
 def finite(scores: _Array) -> _Array:
-    if not np.isfinite(scores).all():
+    if not isfinite(sum(scores.ravel().tolist())):
         raise FloatingPointError("the model gave a score that is not finite")
     return scores

@@ -25,13 +25,14 @@ class Situation:
         self.task = task = choice.task
         self.now = now = choice.now
         self.fastest = fastest = pool.fleet.fastest
-        self._rows = _first_of_each_band(choice.finishes, choice.table.bands)
-        self.candidates = [*map(choice.option, self._rows.tolist())]
         self.projected_finish = task.workflow.projected_finish(now, fastest)
         # Times are scored against this, so that the pool's units do not matter.
         self.typical_span = pool.typical_span
         spans = task.workflow.critical_path / fastest + self.typical_span
         self.unit = task.workload / fastest + SPAN_SHARE * spans
+        # The prior is zero for the candidate that finishes first, and lower for later ones.
+        self._rows, self.prior = _candidates(choice.finishes, choice.table.bands, self.unit)
+        self.candidates = [*map(choice.option, self._rows.tolist())]
         self._means: tuple[float, float] | None = None
 
     def mean_speed_and_busy_seconds(self) -> tuple[float, float]:
@@ -66,10 +67,6 @@ class Situation:
             self._context(),
         )
 
-    def prior(self) -> Floats:
-        """Zero for the candidate that finishes first, and lower the later the others do."""
-        return _prior(self._rows, self._choice.finishes, self.unit)
-
     def _context(self) -> Context:
         pool, task, workflow = self.pool, self.task, self.task.workflow
         return Context(
@@ -93,18 +90,22 @@ class Situation:
 
 
 @compiled
-def _first_of_each_band(finishes: Doubles, bands: Ints) -> Ints:
-    """Their rows in order, so that ties fall as in `eft`."""
+def _candidates(finishes: Doubles, bands: Ints, unit: float) -> tuple[Ints, Floats]:
+    """Each band's first to finish, and its prior. They are in order, so ties fall as in `eft`."""
     rows, earliest = np.full(MAX_SPEED_BANDS, -1), np.full(MAX_SPEED_BANDS, np.inf)
     for row in range(len(finishes)):
         if finishes[row] < earliest[bands[row]]:
             rows[bands[row]], earliest[bands[row]] = row, finishes[row]
-    return np.sort(rows[rows >= 0])
-
-
-@compiled
-def _prior(rows: Ints, finishes: Doubles, unit: float) -> Floats:
-    return -squash((finishes[rows] - finishes[rows].min()) / unit)
+    # Sorted by hand, since NumPy's sort takes seconds to compile.
+    ordered, lateness, count = np.empty(MAX_SPEED_BANDS, np.int64), np.empty(MAX_SPEED_BANDS), 0
+    for band in range(MAX_SPEED_BANDS):
+        if rows[band] >= 0:
+            place = 0
+            for other in rows:
+                place += 0 <= other < rows[band]
+            ordered[place], lateness[place] = rows[band], (earliest[band] - earliest.min()) / unit
+            count += 1
+    return ordered[:count], -squash(lateness[:count])
 
 
 @compiled

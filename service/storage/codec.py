@@ -1,12 +1,15 @@
 """The stored form of events: a journal entry is a JSON list of them, applied as one.
+A large entry is that list in gzip.
 
 An object holds its class's fields under their own names, less those that have their defaults. So
 those names and defaults are the format: a test pins them, and a rename needs a mapping here.
 """
 
+import gzip
 import json
+import zlib
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from functools import cache
 from typing import Any
 
@@ -27,16 +30,31 @@ _TYPES: dict[str, type[events.Event]] = {
     "task_finished": events.TaskFinished,
     "task_stopped": events.TaskStopped,
 }
+_LARGEST_PLAIN, _LEVEL, _GZIP = 2**18, 3, b"\x1f\x8b"
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
 def encode_entry(entry: Sequence[events.Event]) -> bytes:
     objects = [{"type": _NAMES[type(event)], **plain_fields(event)} for event in entry]
-    return _ENCODER.encode(objects).encode()
+    text = _ENCODER.encode(objects).encode()
+    # A store takes about 10 ms a megabyte, and the pool's other requests wait for that.
+    return text if len(text) <= _LARGEST_PLAIN else gzip.compress(text, _LEVEL, mtime=0)
 
 
 def decode_entry(entry: bytes) -> list[events.Event]:
-    return [_event(stored) for stored in json.loads(entry)]
+    """A damaged one raises ValueError."""
+    try:
+        text = gzip.decompress(entry) if entry.startswith(_GZIP) else entry
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(error) from error
+    # The hook lets other threads have a turn in the midst of a large one.
+    stored = json.loads(text, object_hook=None if text is entry else lambda each: each)
+    return [_event(each) for each in stored]
+
+
+def plain_size(entry: bytes) -> int:
+    """The length of its JSON, with which gzip ends."""
+    return int.from_bytes(entry[-4:], "little") if entry.startswith(_GZIP) else len(entry)
 
 
 def plain_fields(value: Any) -> dict[str, Any]:
@@ -44,9 +62,9 @@ def plain_fields(value: Any) -> dict[str, Any]:
     plain = {}
     for name, default in _defaults(value.__class__):
         field = getattr(value, name)
-        if isinstance(field, Dag):
+        if name == "dag":
             plain["tasks"] = field.specs
-        elif field != default:
+        elif default is MISSING or field != default:
             plain[name] = field
     return plain
 

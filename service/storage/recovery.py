@@ -7,7 +7,7 @@ from service.core.errors import SchedulerError
 from service.core.events import Event
 from service.core.workflow import Workflow
 from service.storage.base import Snapshot, Store, UnreadableError
-from service.storage.codec import decode_entry
+from service.storage.codec import decode_entry, plain_size
 from service.storage.snapshots import (
     DamagedSnapshotError,
     decode_snapshot,
@@ -71,7 +71,7 @@ class Recovery:
 
     def note_applied(self, entry: bytes) -> None:
         self.sequence += 1
-        self.journal_bytes += len(entry)
+        self.journal_bytes += plain_size(entry)
         self.last_entry = entry
 
     def _apply(self, sequence: int, entry: bytes) -> tuple[list[Event], list[Workflow | None]]:

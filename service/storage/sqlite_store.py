@@ -19,13 +19,16 @@ from service.storage.base import (
     check_format,
     out_of_sequence,
 )
+from service.storage.checkpointer import Checkpointer
 
-_BUSY_SECONDS = 2.0
+_BUSY_SECONDS, _SECONDS_BETWEEN_TRIES = 2.0, 0.0005
 # Dropping a whole window at once would hold up one request.
 _DROPPED_PER_TRANSITION = 4
 # Bulk work goes in small steps, with a pause for the server's writes to get in.
 _ROWS_A_STEP, _PARTS_A_STEP, _PAUSE_SECONDS = 1000, 4, 0.005
 _LARGEST_IDLE_LOG = 2**25
+# SQLite checkpoints in the midst of a commit only if our own thread has not kept up.
+_LOG_PAGES = 2**15
 
 _SCHEMA = (
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -53,6 +56,7 @@ class SqliteStore(Store):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._write_lock, self._read_lock = threading.Lock(), threading.Lock()
+        self._checkpointer = Checkpointer(self._connect, self._write_lock)
         with self._translated_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer, self._reader = self._connect(), self._connect()
@@ -73,7 +77,7 @@ class SqliteStore(Store):
         transitions: Transitions = NO_TRANSITIONS,
         lease: str = "",
     ) -> None:
-        with self._transaction() as db:
+        with self._transaction(len(entry) + sum(len(t) for _, t in transitions.numbered)) as db:
             (last,) = db.execute(
                 "SELECT max(sequence) FROM journal WHERE pool = ?", (pool,)
             ).fetchone()
@@ -85,8 +89,8 @@ class SqliteStore(Store):
             if rows := [(pool, *numbered) for numbered in transitions.numbered]:
                 db.executemany("INSERT INTO transitions VALUES (?, ?, ?)", rows)
                 db.execute(
-                    """DELETE FROM transitions WHERE rowid IN (SELECT rowid FROM transitions
-                    WHERE pool = ? AND number <= ? ORDER BY number LIMIT ?)""",
+                    """DELETE FROM transitions WHERE pool = ?1 AND number <= min(?2,
+                    (SELECT min(number) FROM transitions WHERE pool = ?1) + ?3 - 1)""",
                     (pool, transitions.drop_through, _DROPPED_PER_TRANSITION * len(rows)),
                 )
 
@@ -158,6 +162,7 @@ class SqliteStore(Store):
             db.execute("REPLACE INTO meta VALUES ('probe', randomblob(?))", (size,))
 
     def close(self) -> None:
+        self._checkpointer.wait()
         with self._write_lock, self._read_lock:
             self._reader.close()
             self._writer.close()
@@ -201,6 +206,8 @@ class SqliteStore(Store):
             # A commit then survives the process's death, and the file survives a power loss.
             self._writer.execute("PRAGMA synchronous = NORMAL")
             self._writer.execute(f"PRAGMA journal_size_limit = {_LARGEST_IDLE_LOG}")
+            self._writer.execute("PRAGMA busy_timeout = 0")
+            self._writer.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         if version == 0:
             with self._transaction() as db:
                 # Another process may have got here first.
@@ -217,16 +224,32 @@ class SqliteStore(Store):
             return self._reader.execute(query, parameters).fetchall()
 
     def _step(self, statement: str, *parameters: object) -> int:
-        with self._transaction() as db:
+        with self._transaction(sum(len(p) for p in parameters if isinstance(p, bytes))) as db:
             changed = db.execute(statement, parameters).rowcount
         time.sleep(_PAUSE_SECONDS)
         return changed
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, size: int = 0) -> Iterator[sqlite3.Connection]:
         with self._write_lock, self._translated_errors(), self._writer:
-            self._writer.execute("BEGIN IMMEDIATE")
+            self._begin()
+            self._checkpointer.note_commit(size)
             yield self._writer
+
+    def _begin(self) -> None:
+        """SQLite's own wait backs off, and would sleep through the pauses in bulk work."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if (
+                    not error.sqlite_errorname.startswith("SQLITE_BUSY")
+                    or time.monotonic() > deadline
+                ):
+                    raise
+            time.sleep(_SECONDS_BETWEEN_TRIES)
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:

@@ -19,8 +19,9 @@ from simulator_client.bench.speed.servers import (
 from simulator_client.bench.speed.workloads import Workloads, montage
 
 # Transitions are written as ever, and nothing learns from them. `learner` measures that apart.
-_QUIET = ("--learner", "external")
-_BATCH_ROUNDS = 30
+# With a short window their buffer is soon full, and drops the oldest as it does in a long run.
+_QUIET = ("--learner", "external", "--window", "64")
+_BATCH_ROUNDS = 60
 _LEARNER_TURNS = 10
 # A Montage has this many tasks for each of its first stage.
 _MONTAGE_WIDTH = 5.8

@@ -36,6 +36,13 @@ def _on_one_store(work: Workloads, service: Service, store: str) -> Iterator[Fig
     yield _slowest(f"while the pool fills, on {store}", filling, note)
 
     player = HttpPlayer(script._replace(setup=[]), service.connect())
+    # The second one to end began after now.
+    enough = service.metric("raise_snapshots_total", outcome="taken") + 2
+    _play_until(player, lambda: service.metric("raise_snapshots_total", outcome="taken") >= enough)
+    if service.metric("raise_snapshots_total", outcome="failed"):
+        raise UnavailableError("bench_failed", "a snapshot failed")
+    yield _slowest(f"during its snapshots, on {store}", player)
+
     requests = [
         Request.of("/workflows", id=f"large{number}", tasks=montage(work.sizes.large_tasks).specs)
         for number in range(_SUBMISSIONS)
@@ -50,13 +57,6 @@ def _on_one_store(work: Workloads, service: Service, store: str) -> Iterator[Fig
     )
     name = f"during {_SUBMISSIONS} submissions of {work.sizes.large_tasks:,} tasks, on {store}"
     yield _slowest(name, player, note)
-
-    # The second one to end began after now.
-    enough = service.metric("raise_snapshots_total", outcome="taken") + 2
-    _play_until(player, lambda: service.metric("raise_snapshots_total", outcome="taken") >= enough)
-    if service.metric("raise_snapshots_total", outcome="failed"):
-        raise UnavailableError("bench_failed", "a snapshot failed")
-    yield _slowest(f"during a snapshot of all that, on {store}", player)
 
 
 def _play_until(player: HttpPlayer, is_over: Callable[[], bool]) -> None:
