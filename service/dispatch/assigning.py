@@ -58,4 +58,8 @@ def placed(choice: Choice, decision: Decision) -> Placed:
 def _require_a_fit(pool: Pool, event: WorkflowSubmitted | TasksAdded, now: float) -> None:
     """Try a stand-in, so that a task which is refused is not left behind in its workflow."""
     spec = replace(event.dag.specs[0], parents=(), inputs=())
-    Choice(pool, Workflow(event.workflow_id, Dag([spec]), now, False, pool.estimates).tasks[0], now)
+    stand_in = Workflow(event.workflow_id, Dag([spec]), now, False, pool.estimates)
+    try:
+        Choice(pool, stand_in.tasks[0], now)
+    finally:
+        list(stand_in.take_apart())

@@ -21,7 +21,7 @@ from service.policies.arrays import Bools, Doubles, Ints
 from service.policies.compiled import compiled
 
 _FIRST_WIDTH = 10
-# Of drafts times tasks, which bounds the memory.
+# Of drafts times tasks or machines, which bounds the memory.
 _MOST_CELLS = 2_000_000
 
 
@@ -32,7 +32,7 @@ def moheft(search: Search) -> None:
         affordable = max(1, search.evaluations_left // problem.machine_count)
         if affordable <= 2 * width:  # No wider pass could follow, so this one takes all.
             width = affordable
-        width = min(width, _MOST_CELLS // problem.task_count)
+        width = min(width, _MOST_CELLS // max(problem.task_count, problem.machine_count))
         if width <= last_width:
             return
         started = time.monotonic()

@@ -46,7 +46,7 @@ def decode_entry(entry: bytes) -> list[events.Event]:
     try:
         text = gzip.decompress(entry) if entry.startswith(_GZIP) else entry
     except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(error) from error
+        raise ValueError(f"its gzip is damaged: {error}") from error
     # The hook lets other threads have a turn in the midst of a large one.
     stored = json.loads(text, object_hook=None if text is entry else lambda each: each)
     return [_event(each) for each in stored]

@@ -103,6 +103,5 @@ def test_a_replay_gives_data_for_every_dashboard_query(start_server, program, pr
     metrics = server.client.get("/metrics").text
     promtool("check", "metrics", input=metrics)
     documented = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "planning.md"))
-    assert [
-        n for n in re.findall(r"# TYPE (raise_\w+)", metrics) if f"`{n}`" not in documented
-    ] == []
+    served = {*re.findall(r"# TYPE (raise_\w+)", metrics)}
+    assert served == {*re.findall(r"`(raise_\w+)`", documented)} - {"raise_client"}

@@ -8,12 +8,14 @@ import torch
 
 from service.learning.settings import PROFILES
 from service.policies.batches import ActorBatch, ActorGraphs, CriticBatch, CriticGraph
+from service.policies.dense_layer import dense_layer
 from service.policies.feature_sets import FEATURE_SETS
 from service.policies.graphs import MAX_NEIGHBOURS, MAX_SYSTEM_NODES, system_graph, task_field
 from service.policies.networks import weights_of
 from service.policies.rules import EFT
 from service.policies.situation import Situation
 from service.policies.stacked import StackedActors, StackedCritics
+from service.policies.transition import Transition
 from service.simulation.in_process import simulate
 from simulator_client.machines import paper_machines
 from support.builders import Spy, choice_for, dag, pool_with, scrambled_networks, stream
@@ -104,3 +106,24 @@ def test_graphs_stay_small_beside_thousands_of_neighbours():
     situation = Situation(choice_for(pool, "hub"))
     assert len(task_field(situation, FEATURE_SETS["default"]).nodes) == 1 + 2 * MAX_NEIGHBOURS
     assert len(system_graph(situation, FEATURE_SETS["default"]).nodes) <= MAX_SYSTEM_NODES
+
+
+@pytest.mark.parametrize("outputs", [1, 63, 64, 70, 128])
+def test_a_dense_layer_of_any_width_is_a_product_and_a_relu(outputs):
+    rng = np.random.default_rng(outputs)
+    weight, x = rng.normal(size=(12, outputs)).astype("f"), rng.normal(size=11).astype("f").clip(0)
+    y = np.full(outputs + 1, -7, "f")
+    dense_layer(x, weight, np.empty(11, np.int64), y)
+    np.testing.assert_allclose(y, [*(x @ weight[:-1] + weight[-1]).clip(0), -7], atol=1e-5)
+    x[3] = np.nan
+    dense_layer(x, weight, np.empty(11, np.int64), y)
+    assert np.isnan(y[:-1]).all()
+
+
+def test_the_library_reads_a_transition_as_it_was(case):
+    for field, system, _ in case[1]:
+        written = Transition("a set/1", field, system, 1, (1, 0, 2), 0.5, 9.0, 3.0)
+        read = Transition.decode(written.encode())
+        assert (read.feature_set, *read[3:]) == (written.feature_set, *written[3:])
+        for ours, theirs in zip((*field, *system), (*read.field, *read.system), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -1,3 +1,4 @@
+import gzip
 import signal
 import sqlite3
 from contextlib import closing
@@ -10,7 +11,7 @@ from service.core import events
 from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.storage.base import SequenceError, StoreError, Transitions
-from service.storage.codec import decode_entry, encode_entry
+from service.storage.codec import decode_entry, encode_entry, plain_size
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
 from support.builders import dag
@@ -126,3 +127,42 @@ def test_a_write_that_lands_after_its_timeout_counts_once(tmp_path, redis_server
         submit(journal, "three")
         assert list(journal.current().running) == witnessed == ["one", "two", "three"]
         assert len(store.entries("p", 0, 9)) == 3
+
+
+def test_redis_is_written_to_after_it_has_closed_our_connection_and_forgotten_our_scripts(
+    redis_server, tmp_path
+):
+    with (
+        closing(open_store(tmp_path, redis_server.url)) as store,
+        redis.Redis.from_url(redis_server.url) as client,
+    ):
+        store.append("p", 1, b"first")
+        client.script_flush()
+        assert client.client_kill_filter(_type="normal", skipme=True) == 2
+        store.append("p", 2, b"second")
+        assert store.entries("p", 0, 9) == [(1, b"first"), (2, b"second")]
+
+
+def test_sqlites_log_is_copied_and_starts_again_while_writes_go_on(tmp_path):
+    path, mebibyte = tmp_path / "journal.sqlite3", bytes(2**20)
+    with closing(open_store(tmp_path, None)) as store:
+        for sequence in range(1, 20):
+            store.append("p", sequence, b"e", Transitions([(sequence, mebibyte)], 0))
+        wait_for(lambda: path.stat().st_size > 2**24 - 2**20, "the checkpoint")
+        store._checkpointer.wait()
+        log_size = path.with_name("journal.sqlite3-wal").stat().st_size
+        for sequence in range(20, 28):
+            store.append("p", sequence, b"e", Transitions([(sequence, mebibyte)], 0))
+        assert path.with_name("journal.sqlite3-wal").stat().st_size == log_size
+        assert store.transition_range("p") == range(1, 28)
+
+
+def test_a_large_entry_is_in_gzip_and_damage_to_it_shows():
+    tasks = Dag(TaskSpec(f"task {number}", 1.0) for number in range(10_000))
+    entry = encode_entry([events.WorkflowSubmitted(0.0, "w", tasks)])
+    text = gzip.decompress(entry)
+    assert plain_size(entry) == plain_size(text) == len(text)
+    assert decode_entry(entry)[0].dag.specs == decode_entry(text)[0].dag.specs == tasks.specs
+    for damaged in (entry[:-9], entry[:99] + bytes(9) + entry[108:]):
+        with pytest.raises(ValueError, match="gzip"):
+            decode_entry(damaged)

@@ -138,7 +138,6 @@ def large_workflows(work: Workloads) -> Iterator[Figure]:
     scripts = {
         f"a task in a workflow of {size}": work.long_workflow,
         f"a task with {size} parents": work.joins(with_inputs=False),
-        "the same, with a file from each": work.joins(with_inputs=True),
     }
     for where, player in _places(work):
         short, large = player(work.short_workflows), [*map(player, scripts.values())]
@@ -147,6 +146,9 @@ def large_workflows(work: Workloads) -> Iterator[Figure]:
             note = f"beside a workflow of 30; slowest {ms(each.seconds, 100):.1f} ms"
             beside = ms(short.seconds)
             yield Figure(f"{name}, {where}, median", ms(each.seconds), "ms", beside, 3, note=note)
+    reader = LocalPlayer(work.joins(with_inputs=True), work.model.ensemble())
+    take_turns([reader])
+    yield Figure(f"a task with {size} inputs, in process, median", ms(reader.seconds), "ms")
 
 
 def _places(work: Workloads) -> Iterator[tuple[str, Callable[[Script], Player]]]:

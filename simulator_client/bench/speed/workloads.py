@@ -23,7 +23,7 @@ from simulator_client.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
 _SEED, _NOISE = 1, 0.3
 # This keeps about 100 tasks unfinished on the usual pool.
-_USUAL_RATE = 40
+_USUAL_RATE = 44
 _SMALL_WORKFLOW, _JOINS = 30, 30
 # Workflows this far apart never meet.
 _SECONDS_APART = 1e5
