@@ -1,6 +1,6 @@
 """Wrong hints and deferring: `python -m benchmarks.clusters FOLDER [CASE ...]`.
 
-FOLDER holds `workflows/synthetic/`. Each finished run is kept in `build/clusters/`, so that a
+FOLDER holds the public workflow files. Each finished run is kept in `build/clusters/`, so that a
 stopped benchmark resumes; delete that folder to start again.
 """
 

@@ -1,7 +1,7 @@
 """The rules against the reference figures: `python -m benchmarks.reference FOLDER [RULE ...]`.
 
-FOLDER holds `workflows/synthetic/` and `reference/`. Each finished run is kept in
-`build/reference/`, so that a stopped benchmark resumes; delete that folder to start again.
+FOLDER holds the workflow files and the reference figures, at any depth. Each finished run is kept
+in `build/reference/`, so that a stopped benchmark resumes; delete that folder to start again.
 """
 
 import csv
@@ -28,8 +28,12 @@ COLUMNS = {
 }
 
 
+def _find(folder: Path, name: str) -> Path:
+    return min(folder.rglob(name), default=None) or sys.exit(f"{folder} has no {name}")
+
+
 def synthetic(folder: Path, names: Sequence[str]) -> list[str]:
-    return [str(folder / "workflows" / "synthetic" / f"{name}.xml") for name in names]
+    return [str(_find(folder, f"{name}.xml")) for name in names]
 
 
 def scenario(folder: Path, machines: str, rates: str, count: int) -> Scenario:
@@ -38,7 +42,7 @@ def scenario(folder: Path, machines: str, rates: str, count: int) -> Scenario:
 
 
 def read_rows(folder: Path, name: str) -> list[dict[str, str]]:
-    return list(csv.DictReader((folder / "reference" / name).read_text().splitlines()))
+    return list(csv.DictReader(_find(folder, name).read_text().splitlines()))
 
 
 def main(folder: Path, rules: list[str]) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
@@ -26,6 +27,8 @@ from service.settings import Settings
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHORES = 0.5
+# Enough that no pool is held while its work waits for a thread, behind the work of others.
+_THREADS = 64
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -45,6 +48,7 @@ def create_app(settings: Settings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         tending = asyncio.create_task(tend())
         try:
             yield

@@ -60,8 +60,9 @@ class Scrap:
     def __init__(self) -> None:
         self._workflows: deque[Workflow] = deque()
 
-    def add(self, workflow: Workflow) -> None:
-        self._workflows.append(workflow)
+    def add(self, workflow: Workflow | None) -> None:
+        if workflow:
+            self._workflows.append(workflow)
 
     def watch(self, pool: Pool) -> None:
         pool.finished.discarded = []

@@ -6,6 +6,7 @@ size on the event loop. It still describes these routes in /docs.
 
 import asyncio
 import json
+import re
 from collections.abc import Callable, Coroutine, Iterable
 from functools import lru_cache
 from inspect import iscoroutinefunction
@@ -16,6 +17,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.datastructures import QueryParams
+from starlette.requests import ClientDisconnect
 
 from service.api.open_pools import OpenPools
 from service.api.requests import DEFAULT_POOL, TOO_SMALL_TO_COUNT, PoolName
@@ -24,6 +26,7 @@ from service.core.errors import InvalidInputError
 # The work on a larger body could take tens of milliseconds, and so goes to a thread.
 _LARGEST_ON_THE_LOOP = 2**14
 _FREED_AT_ONCE = 500
+_JSON_TYPE = re.compile(r"application/([^/]*\+)?json")
 _POOL_NAME: TypeAdapter[str] = TypeAdapter(PoolName)
 
 
@@ -42,17 +45,24 @@ class PoolRoute(APIRoute):
 
         async def handle(request: Request) -> Response:
             pools, pool = request.app.state.scheduler.pools, _pool_in(request.scope["query_string"])
-            data = await request.body()
+            try:
+                data = await request.body()
+            except ClientDisconnect:
+                raise InvalidInputError("invalid_request", "the body was cut short") from None
             if not (data and _is_json(request.headers.get("content-type", ""))):
                 raise RequestValidationError([{"type": "missing", "loc": ("body",)}])
             if len(data) <= _LARGEST_ON_THE_LOOP:
                 body = _checked(model, _parsed(data), TOO_SMALL_TO_COUNT)
                 return await answer(pools, pool, body, is_large=False)
             body = await asyncio.to_thread(_read_large, model, data)
+            # It is not freed after a cancellation, when a thread may still be reading it.
             try:
-                return await answer(pools, pool, body, is_large=True)
-            finally:
+                response = await answer(pools, pool, body, is_large=True)
+            except Exception:
                 await asyncio.to_thread(_free_in_steps, vars(body).values())
+                raise
+            await asyncio.to_thread(_free_in_steps, vars(body).values())
+            return response
 
         return handle
 
@@ -67,8 +77,7 @@ def _pool_in(query: bytes) -> str:
 
 def _is_json(content_type: str) -> bool:
     """A browser lets any site's page send the other types without asking."""
-    kind, _, subtype = content_type.partition(";")[0].strip().lower().partition("/")
-    return kind == "application" and (subtype == "json" or subtype.endswith("+json"))
+    return bool(_JSON_TYPE.fullmatch(content_type.partition(";")[0].strip().lower()))
 
 
 def _parsed(data: bytes, object_hook: Callable[[Any], Any] | None = None) -> Any:
@@ -83,7 +92,7 @@ def _parsed(data: bytes, object_hook: Callable[[Any], Any] | None = None) -> Any
 
 def _checked(model: type[BaseModel], plain: Any, context: object = None) -> BaseModel:
     try:
-        return model.model_validate(plain, context=context)
+        return model.model_validate(plain, from_attributes=True, context=context)
     except ValidationError as error:
         raise _refusal(error, plain, "body") from None
 

@@ -94,7 +94,7 @@ def _add_state_routes(router: APIRouter, scheduler: Scheduler) -> None:
     async def submit_workflow(body: requests.WorkflowIn, pool: OwnPool) -> Response:
         """Submit a workflow. Sending the same one again changes nothing."""
         workflow = await submitting.submit(scheduler, pool, body)
-        return task_lists.of_workflow(scheduler.pool(pool), workflow)
+        return task_lists.of_workflow(scheduler, pool, workflow)
 
     @router.post("/tasks", response_model=answers.TasksOut)
     def add_tasks(body: requests.TasksIn, pool: OwnPool) -> Response:
@@ -105,7 +105,8 @@ def _add_state_routes(router: APIRouter, scheduler: Scheduler) -> None:
             if event := commands.add_tasks(workflow, specs, _time(ledger.pool, body.time)):
                 ledger.add_last(event)
         ledger.pool.fleet.look_at(ledger.pool.now)
-        return task_lists.of_tasks(workflow, [workflow.task(spec.id) for spec in specs])
+        tasks = [workflow.task(spec.id) for spec in specs]
+        return task_lists.of_tasks(scheduler, pool, workflow, tasks)
 
     @router.post("/sync")
     async def sync(body: requests.SyncIn, pool: OwnPool) -> answers.SyncOut:
@@ -127,8 +128,7 @@ def _add_reading_routes(router: APIRouter, scheduler: Scheduler) -> None:
     @router.get("/workflows/{id:any_text}", response_model=answers.WorkflowOut)
     async def get_workflow(id: str, pool: OwnPool) -> Response:
         """A running or recently ended workflow. Percent-encode the id."""
-        state = scheduler.pool(pool)
-        return task_lists.of_workflow(state, state.workflow(id))
+        return task_lists.of_workflow(scheduler, pool, scheduler.pool(pool).workflow(id))
 
     @router.get("/status")
     async def get_status(pool: OwnPool) -> answers.StatusOut:

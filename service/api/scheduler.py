@@ -140,15 +140,17 @@ class Scheduler:
         """Count what the journal does not hold of decisions."""
         decided = [(choice, decision) for _, choice, decision in placed if choice and decision]
         self._metrics.count_decisions(decided)
-        for _, decision in decided:
-            if decision.failure and time.monotonic() >= self._next_failure_log:
+        for failure in (decision.failure for _, decision in decided if decision.failure):
+            if time.monotonic() >= self._next_failure_log:
                 self._next_failure_log = time.monotonic() + _SECONDS_BETWEEN_FAILURE_LOGS
                 logger.error(
                     "pool %r: the model failed; eft answers",
                     name,
-                    exc_info=decision.failure,
+                    exc_info=failure,
                     extra=about("model_failed", name),
                 )
+            # Its traceback would tie the whole pool into a cycle with the decision.
+            failure.__traceback__ = None
 
     async def tend(self) -> None:
         """What no request brings about: takeovers, snapshots, and letting go of old work."""

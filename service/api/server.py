@@ -3,7 +3,6 @@
 import sys
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from service.api.app import create_app
 from service.settings import Settings
@@ -16,20 +15,11 @@ _SHUTDOWN_SECONDS = 3
 _SWITCH_SECONDS = 0.0002
 
 
-class _Connection(HttpToolsProtocol):
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        # It and its last request refer to each other. See `garbage`.
-        self.cycle = None  # type: ignore[assignment]
-
-
 class Server(uvicorn.Server):
     def __init__(self, settings: Settings) -> None:
         app = create_app(settings)
         config = uvicorn.Config(
             app,
-            http=_Connection,
-            ws="none",
             access_log=False,
             log_config=None,
             log_level="warning",

@@ -11,7 +11,7 @@ from service.api.scheduler import Scheduler
 from service.core import commands
 from service.core.dag import Dag
 from service.core.estimates import Estimates
-from service.core.events import WorkflowSubmitted
+from service.core.events import Clock, WorkflowSubmitted
 from service.core.workflow import Workflow
 from service.storage.codec import encode_entry
 
@@ -36,12 +36,19 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
         await scheduler.pools.admit(pool)
         return result
 
-    now = commands.event_time(scheduler.pool(pool), body.time, time.time())
-    event = await run(lambda: _event(body, now))
+    def dated() -> tuple[Clock | None, float]:
+        state = scheduler.pool(pool)
+        return state.clock, commands.event_time(state, body.time, time.time())
+
+    clock, now = dated()
+    event = await run(partial(_event, body, now))
     try:
         entry = None
         while True:
             state = scheduler.pool(pool)
+            if state.clock != clock:  # The pool's first machines have come meanwhile.
+                scheduler.scrap.add(event.built)
+                (clock, event.time), event.built, entry = dated(), None, None
             if known := state.find(body.id):
                 await run(partial(commands.require_a_repeat, known, event))
                 if scheduler.pool(pool).find(body.id) is known:
@@ -54,8 +61,7 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
                     ledger.entry = entry
                 return ledger.pool.workflow(body.id)
     finally:
-        if event.built:
-            scheduler.scrap.add(event.built)
+        scheduler.scrap.add(event.built)
 
 
 def _event(body: WorkflowIn, now: float) -> WorkflowSubmitted:

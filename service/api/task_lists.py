@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter
+from starlette.background import BackgroundTask
 
 from service.api import answers
-from service.core.pool import Pool
+from service.api.scheduler import Scheduler
 from service.core.task import Task
 from service.core.workflow import Workflow
 
@@ -16,7 +17,8 @@ _TASKS_A_PART = 200
 _TASKS = TypeAdapter(list[answers.TaskOut])
 
 
-def of_workflow(pool: Pool, workflow: Workflow) -> Response:
+def of_workflow(scheduler: Scheduler, name: str, workflow: Workflow) -> Response:
+    pool = scheduler.pool(name)
     rest = answers.WorkflowOut(
         id=workflow.id,
         status=workflow.status,
@@ -26,14 +28,16 @@ def of_workflow(pool: Pool, workflow: Workflow) -> Response:
         lower_bound=pool.lower_bound(workflow),
         tasks=[],
     )
-    return _response(rest, list(workflow.tasks))
+    return _response(scheduler, name, rest, list(workflow.tasks))
 
 
-def of_tasks(workflow: Workflow, tasks: list[Task]) -> Response:
-    return _response(answers.TasksOut(workflow_id=workflow.id, tasks=[]), tasks)
+def of_tasks(scheduler: Scheduler, name: str, workflow: Workflow, tasks: list[Task]) -> Response:
+    return _response(scheduler, name, answers.TasksOut(workflow_id=workflow.id, tasks=[]), tasks)
 
 
-def _response(rest: answers.WorkflowOut | answers.TasksOut, tasks: list[Task]) -> Response:
+def _response(
+    scheduler: Scheduler, name: str, rest: answers.WorkflowOut | answers.TasksOut, tasks: list[Task]
+) -> Response:
     """`tasks` is the last field of either."""
     head = rest.model_dump_json().encode().removesuffix(b"]}")
     if len(tasks) <= _TASKS_A_PART:
@@ -41,11 +45,18 @@ def _response(rest: answers.WorkflowOut | answers.TasksOut, tasks: list[Task]) -
 
     async def parts() -> AsyncIterator[bytes]:
         for first in range(0, len(tasks), _TASKS_A_PART):
-            yield (b"," if first else head) + _listed(tasks[first : first + _TASKS_A_PART])
             await asyncio.sleep(0)
+            await scheduler.pools.wait_until_unused(name)
+            yield (b"," if first else head) + _listed(tasks[first : first + _TASKS_A_PART])
         yield b"]}"
 
-    return StreamingResponse(parts(), media_type="application/json")
+    async def let_go() -> None:
+        """A client that leaves halfway leaves `parts` in a cycle."""
+        tasks.clear()
+
+    return StreamingResponse(
+        parts(), media_type="application/json", background=BackgroundTask(let_go)
+    )
 
 
 def _listed(tasks: list[Task]) -> bytes:

@@ -152,7 +152,8 @@ class Pool:
             self._change_workflow(workflow, event)
         else:
             self._apply_to_task(workflow.by_id[event.task_id], event)
-        if measured := workflow.keep_measured(self.estimates):
+        added = len(event.dag) if isinstance(event, events.TasksAdded) else 0
+        if measured := workflow.keep_measured(self.estimates, added):
             self._sum_arrivals()
             for machine in {task.machine for task in measured if task.machine}:
                 machine.replan(self.now)

@@ -24,7 +24,10 @@ _URGENCY = attrgetter("urgency")
 
 @dataclass(slots=True)
 class _Sweep:
-    tasks_left: int
+    """From the exits to the entries. Each task's parents are then sorted by their new paths."""
+
+    to_measure: int
+    to_sort: int
     # Of the estimates when it began. None if the graph has grown since.
     revision: int | None
     longest_path: float = 0.0
@@ -136,8 +139,11 @@ class Workflow:
             self._sweep.revision = None
         self._changes += len(added)
 
-    def keep_measured(self, estimates: Estimates) -> Sequence[Task]:
-        """Count one change, and catch up with growth and estimates if due. Give those measured."""
+    def keep_measured(self, estimates: Estimates, added: int = 0) -> Sequence[Task]:
+        """Count one change, and catch up with growth and estimates if due. Give those measured.
+
+        A change that has `added` tasks pays for as many more.
+        """
         self._changes += 1
         if self._measured_with == estimates.revision:
             return ()
@@ -146,7 +152,11 @@ class Workflow:
         self._changes = 0
         self.horizon.forget()
         if len(self.tasks) > _TASKS_AT_ONCE:
-            return self._sweep_on(estimates)
+            measured: list[Task] = []
+            for _ in range(1 + added * _TASKS_PER_CHANGE // _TASKS_AT_ONCE):
+                if self._measured_with != estimates.revision:
+                    measured += self._sweep_on(estimates)
+            return measured
         self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
         self.frontier = []
         self._measure(self._parents_first, estimates)
@@ -221,26 +231,35 @@ class Workflow:
         self._lightest_paths = []
 
     def _sweep_on(self, estimates: Estimates) -> Sequence[Task]:
-        """Measure the next part of a large workflow, going from its exits to its entries."""
-        sweep = self._sweep = self._sweep or _Sweep(len(self.tasks), estimates.revision)
-        part = self._parents_first[max(0, sweep.tasks_left - _TASKS_AT_ONCE) : sweep.tasks_left]
+        """Do the next part of a large workflow."""
+        count = len(self.tasks)
+        sweep = self._sweep = self._sweep or _Sweep(count, count, estimates.revision)
+        if not sweep.to_measure:
+            for task in self._part_before(sweep.to_sort):
+                task.parents.sort(key=_URGENCY)
+                sweep.to_sort -= 1
+            if not sweep.to_sort:
+                self._measured_with, self._sweep = sweep.revision, None
+            return ()
+        part = self._part_before(sweep.to_measure)
         for task in reversed(part):
             workload, is_next = task.workload, not (task.placed or task.unplaced_parents)
             if is_next:
                 self._move_frontier(task, enters=False)
             _estimate(task, estimates)
-            task.parents.sort(key=_URGENCY)
             if is_next:
                 self._move_frontier(task, enters=True)
             self._add_work(task, task.workload - workload)
             sweep.longest_path = max(sweep.longest_path, -task.urgency[0])
         self.unplaced_work = max(0.0, self.unplaced_work)
         self._lightest_paths = []
-        sweep.tasks_left -= len(part)
-        if not sweep.tasks_left:
-            self.critical_path, self._measured_with = sweep.longest_path, sweep.revision
-            self._sweep = None
+        sweep.to_measure -= len(part)
+        if not sweep.to_measure:
+            self.critical_path = sweep.longest_path
         return part
+
+    def _part_before(self, end: int) -> list[Task]:
+        return self._parents_first[max(0, end - _TASKS_AT_ONCE) : end]
 
     def _add_work(self, task: Task, work: float) -> None:
         self.total_work += work

@@ -36,6 +36,10 @@ class Batch:
     deferred: list[Deferred] = field(default_factory=list)
     unplaceable: list[tuple[Task, ConflictError]] = field(default_factory=list)
 
+    def refuse(self, task: Task, refusal: ConflictError) -> None:
+        # Its traceback would tie the whole pool into a cycle with this batch.
+        self.unplaceable.append((task, refusal.with_traceback(None)))
+
 
 class _DeferringRule(Policy):
     """Earliest finish, with waiting counted extra: a busy pool cannot afford idle machines."""
@@ -73,7 +77,7 @@ def assign_batch(
                 batch.placed.append(Placed(answer))
         except ConflictError as refusal:
             # A task that was cancelled while it was on offer must not hold up the others.
-            batch.unplaceable.append((task, refusal))
+            batch.refuse(task, refusal)
     batch.placed.sort(key=lambda repeat: _decision_number(repeat.assignment))
 
     def may_wait(task: Task) -> bool:
@@ -90,7 +94,7 @@ def assign_batch(
         try:
             choice = Choice(pool, task, now, reserved)
         except NoMachineFitsError as refusal:
-            batch.unplaceable.append((task, refusal))
+            batch.refuse(task, refusal)
             continue
         decision = decide(choice, _DeferringRule() if defer else policy)
         option, machine = decision.option, decision.option.machine

@@ -1,5 +1,7 @@
 """A linear layer and its ReLU, for compiled code. This is where the actors spend their time."""
 
+import os
+import sys
 from typing import Any
 
 from llvmlite import ir
@@ -10,8 +12,8 @@ from numba.extending import intrinsic
 from service.policies.arrays import Floats, Ints
 from service.policies.compiled import compiled
 
-# This many sums fit the registers of a recent processor.
-_BLOCK = 64
+# This many sums fit the registers of a recent processor. Plain Python has no blocks.
+_BLOCK = sys.maxsize if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0" else 64
 
 
 @compiled

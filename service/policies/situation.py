@@ -55,7 +55,7 @@ class Situation:
         for _, position in self.task.workflow.frontier[:LOOKAHEAD_TASKS]:
             task = tasks[position]
             if task is not self.task:
-                wait = task.release - now if task.unfinished_parents and task.release > now else 0.0
+                wait = task.earliest_start(now) - now
                 upcoming.append(_pack_three(wait, task.workload, task.path_after))
         return _describe(
             self._rows,

@@ -117,7 +117,7 @@ class RedisStore(Store):
         self._scripts: dict[str, Any] = {}
         # For writes to the journal. Through the client and its pool, one takes twice as long.
         self._writer: Any = self._redis.connection_pool.make_connection()
-        self._writing = Lock()
+        self._writing, self._is_closed = Lock(), False
         self._user = uuid.uuid4().hex
         try:
             self.id = self._prepare()
@@ -197,7 +197,9 @@ class RedisStore(Store):
             return self._scripts[script](keys, arguments)
 
     def close(self) -> None:
-        self._writer.disconnect()
+        with self._writing:
+            self._is_closed = True
+            self._writer.disconnect()
         self._redis.close()
 
     def _prepare(self) -> str:
@@ -225,12 +227,14 @@ class RedisStore(Store):
 
     def _evaluate(self, script: str, *arguments: object) -> Any:
         writer = self._writer
+        if self._is_closed:  # A request's thread can outlast the server's stop.
+            raise StoreError("the server is stopping; send it again")
         # An idle connection has something to read only if Redis has closed it.
         try:
-            is_closed = writer.is_connected and writer.can_read()
+            is_stale = writer.is_connected and writer.can_read()
         except redis.ConnectionError:
-            is_closed = True
-        if is_closed:
+            is_stale = True
+        if is_stale:
             writer.disconnect()
         try:
             writer.send_command("EVALSHA", _digest(script), *arguments)

@@ -52,9 +52,14 @@ def test_packed_repeated_and_deleted_workflows_are_freed_by_counting(open_client
             run(client, f"w{number}")
         run(client, "unfinished", finishing="a")
         post(client, "/assign", task_id="described", task={"workload": 1})
+        unfit = (
+            {"workflow_id": "unfinished", "task_id": "a"},
+            {"task_id": "unfit", "task": {"slots": 9}},
+        )
+        assert post(client, "/assign/batch", tasks=unfit)["unplaceable"]
         assert client.get("/workflows/w0").json()["status"] == "finished"
         assert client.post("/workflows", json={"id": "w1", "tasks": DIAMOND[:1]}).status_code == 409
-        wait_for(lambda: count()[Task] == 8 + 4 + 1, "the packed workflows to go", 20)
+        wait_for(lambda: count()[Task] == 8 + 4 + 2, "the packed workflows to go", 20)
 
         # What was taken apart is still there to ask about.
         assert post(client, "/assign", workflow_id="w3", task_id="d")["assignment_id"] == "a16"

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from service.api import submitting
+from service.core import commands
 from service.dispatch import batching
 from service.storage.codec import plain_size
 from service.storage.recovery import Recovery
@@ -121,3 +122,62 @@ def test_a_bad_body_is_refused_alike_at_any_size(open_client, padding, body, det
     assert response.status_code == 422
     assert detail in response.json()["detail"]
     assert client.get("/status").json()["pools"] == []
+
+
+def test_a_clock_that_is_fixed_meanwhile_dates_the_workflow(open_client, monkeypatch):
+    client = open_client(policy="eft")
+
+    def submit():
+        return post(client, "/workflows", id="w", tasks=CHAIN)
+
+    with held_in(monkeypatch, submitting, "_prepare", submit) as answer:
+        post(client, "/machines", machines=[{"id": "m"}], clock="virtual")
+    assert answer.result()["submitted_at"] == client.get("/status").json()["time"] == 0
+
+
+def call(client, path, *messages):
+    """Straight to the app, so that the caller can leave. The future gives the answer's status."""
+    headers = [(b"content-type", b"application/json")]
+    scope = {
+        "type": "http",
+        "method": "POST",
+        "path": path,
+        "query_string": b"",
+        "headers": headers,
+    }
+    to_send, statuses = list(messages), []
+
+    async def receive():
+        return to_send.pop(0)
+
+    async def send(message):
+        statuses.append(message.get("status"))
+
+    async def run():
+        await client.app(scope, receive, send)
+        return statuses[0]
+
+    return client.portal.start_task_soon(run)
+
+
+def test_a_body_that_is_cut_short_is_no_fault_of_the_service(open_client):
+    part = {"type": "http.request", "body": b"{", "more_body": True}
+    answer = call(open_client(policy="eft"), "/assign", part, {"type": "http.disconnect"})
+    assert answer.result() == 422
+
+
+def test_a_sync_that_is_cancelled_still_goes_by_its_whole_body(open_client, monkeypatch):
+    client = open_client(policy="eft")
+    workflows = [{"id": f"workflow {n}", "tasks": [{"id": "a"}]} for n in range(600)]
+    body = json.dumps({"machines": [{"id": "m"}], "workflows": workflows}).encode()
+    calls = []
+
+    def sync():
+        calls.append(call(client, "/sync", {"type": "http.request", "body": body}))
+
+    with held_in(monkeypatch, commands, "event_time", sync):
+        wait_for(lambda: calls, "the call")
+        calls[0].cancel()
+        for _ in range(5):
+            client.get("/readyz")
+    assert client.get("/status").json()["workflows"]["running"] == 600

@@ -98,10 +98,10 @@ def test_a_large_workflow_is_measured_in_parts_and_ends_up_as_if_at_once(monkeyp
     dag, pool = montage(400), pool_with(Dag([TaskSpec("a")]), m=1)
     pool.apply(WorkflowSubmitted(0.0, "big", dag, open=True))
     big, late = pool.workflow("big"), TaskSpec("late", 5e4, parents=(dag.specs[0].id,))
-    monkeypatch.setattr(pool.estimates, "workload", lambda spec, guess: 3 * guess)
+    monkeypatch.setattr(pool.estimates, "workload", lambda spec, guess: 1e6 / guess)
     pool.estimates.revision += 1
     counts = []
-    for change in range(60):
+    for change in range(70):
         before = [task.workload for task in big.tasks]
         pool.apply(TaskDeferred(0.0, "big", dag.specs[0].id, 1.0))
         counts.append(sum(a != task.workload for a, task in zip(before, big.tasks, strict=True)))
@@ -113,6 +113,18 @@ def test_a_large_workflow_is_measured_in_parts_and_ends_up_as_if_at_once(monkeyp
     fresh = Workflow("big", Dag([*dag.specs, late]), 0.0, True, pool.estimates)
     assert big.frontier == fresh.frontier
     assert [t.work_after for t in big.tasks] == [t.work_after for t in fresh.tasks]
+    assert [[p.id for p in t.parents] for t in big.tasks] == [
+        [p.id for p in t.parents] for t in fresh.tasks
+    ]
     for name in ("critical_path", "total_work", "unplaced_work", "unfinished_work"):
         assert getattr(big, name) == pytest.approx(getattr(fresh, name)), name
     assert pool.unplaced_work == pytest.approx(1 + fresh.unplaced_work)
+
+
+def test_many_added_tasks_lengthen_their_parents_paths_at_once():
+    pool = pool_with(Dag([TaskSpec("a")]), m=1)
+    pool.apply(WorkflowSubmitted(0.0, "open", Dag([TaskSpec("root", 50.0)]), open=True))
+    workflow = pool.workflow("open")
+    children = (TaskSpec(str(number), 100.0, parents=("root",)) for number in range(5000))
+    pool.apply(TasksAdded(0.0, "open", Dag(children, workflow.by_id)))
+    assert (workflow.task("root").path_after, workflow.critical_path) == (100, 150)

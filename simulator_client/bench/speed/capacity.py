@@ -5,92 +5,99 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from math import ceil
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from simulator_client.bench.speed.figures import LIMIT_MS, Figure, ms
-from simulator_client.bench.speed.players import HttpPlayer, take_turns
-from simulator_client.bench.speed.scripts import ASSIGN, Script
-from simulator_client.bench.speed.servers import Service, cpu_seconds, store_names
+from simulator_client.bench.speed.players import Connection, HttpPlayer
+from simulator_client.bench.speed.scripts import ASSIGN, Request
+from simulator_client.bench.speed.servers import NOT_LEARNING, Service, cpu_seconds, store_names
 from simulator_client.bench.speed.workloads import Workloads
 
 # The first trial is at this many times what one client gets, and each next one at this share.
-_FIRST_TRIAL, _NEXT_TRIAL, _MOST_TRIALS = 1.3, 0.9, 20
+_FIRST_TRIAL, _NEXT_TRIAL, _MOST_TRIALS = 1.3, 0.93, 15
 _STARTS = 3
 
 
-class _Trial(NamedTuple):
-    # From when each /assign was due, however late it could be sent.
-    seconds: list[float]
-    cores: float
-    redis_cores: float
+class _Client(NamedTuple):
+    connection: Connection
+    requests: Iterator[Request]
 
 
 def rate(work: Workloads) -> Iterator[Figure]:
-    """Each client has a pool, and sends its events and workflows too. The learner is on."""
-    sizes = work.sizes
-    script = work.usual(sizes.decisions // 4)
+    """Each client has a pool, and sends its events and workflows too."""
     for store in store_names():
-        with Service(store) as service:
-            alone = HttpPlayer(script, service.connect("alone"))
-            take_turns([alone])
-            offered = _FIRST_TRIAL * len(alone.seconds) / sum(alone.seconds + alone.other_seconds)
-            each = int(offered * sizes.trial_seconds / sizes.clients) + 1
-            its_script, memory = work.usual(2 * each), service.process.memory_info().rss
-            for number in range(_MOST_TRIALS):
-                trial = _trial(work, service, its_script, offered, number)
-                if number == 0:
-                    grown = (service.process.memory_info().rss - memory) / sizes.clients / 1e6
-                if trial.seconds and ms(trial.seconds, 100) < LIMIT_MS:
-                    break
-                offered *= _NEXT_TRIAL
-            else:
-                yield Figure(f"highest rate on {store}", 0, "/s", note="none was sustained")
-                continue
-        note = (
-            f"{sizes.clients} open-loop clients for {sizes.trial_seconds:g} s; p99 "
-            f"{ms(trial.seconds, 99):.0f} ms, slowest {ms(trial.seconds, 100):.0f} ms; the server "
-            f"used {trial.cores:.0%} of a core"
-        )
-        note += f", and Redis {trial.redis_cores:.0%}" if service.redis else ""
-        sustained = len(trial.seconds) / sizes.trial_seconds
-        yield Figure(f"highest rate on {store}", sustained, "/s", note=note)
-        yield Figure(f"memory for such a pool, on {store}", grown, "MB")
+        with Service(store, NOT_LEARNING) as service:
+            yield from _on_one_store(work, service, store)
 
 
-def _trial(work: Workloads, service: Service, script: Script, offered: float, seed: int) -> _Trial:
-    """A client that falls behind the limit gives up, and leaves that wait to fail the trial."""
-    clients, duration = work.sizes.clients, work.sizes.trial_seconds
-    connections = [service.connect(f"client{number}") for number in range(clients)]
-    for connection in connections:
-        for step in script.setup:
-            connection.call(*step.request())
-    requests = [step.request() for step in script.steps]
-    gap = clients / offered * sum(request.path == ASSIGN for request in requests) / len(requests)
-    times = np.random.default_rng(seed).exponential(gap, (clients, len(requests))).cumsum(axis=1)
-    processes = [service.process, service.redis]
-    before, start = [*map(cpu_seconds, processes)], time.perf_counter() + 0.1
+def _on_one_store(work: Workloads, service: Service, store: str) -> Iterator[Figure]:
+    sizes, processes = work.sizes, [service.process, service.redis]
+    alone = HttpPlayer(work.usual(sizes.decisions // 4), service.connect("alone"))
+    started = time.perf_counter()
+    alone.advance(alone.length)
+    offered = _FIRST_TRIAL * len(alone.seconds) / (time.perf_counter() - started)
 
-    def send(client: int) -> list[float]:
+    script = work.usual(ceil(_MOST_TRIALS * offered * sizes.trial_seconds / sizes.clients))
+    requests, memory = [step.request() for step in script.steps], service.process.memory_info().rss
+    requests_a_decision = len(requests) / sum(request.path == ASSIGN for request in requests)
+    clients = [_Client(service.connect(f"client{n}"), iter(requests)) for n in range(sizes.clients)]
+    for step in script.setup:
+        for client in clients:
+            client.connection.call(*step.request())
+    grown = (service.process.memory_info().rss - memory) / sizes.clients / 1e6
+    yield Figure(f"memory for a new pool of 40 machines, on {store}", grown, "MB")
+
+    for seed in range(_MOST_TRIALS):
+        before = [*map(cpu_seconds, processes)]
+        seconds = _trial(clients, offered * requests_a_decision, sizes.trial_seconds, seed)
+        if seconds and ms(seconds, 100) < LIMIT_MS:
+            break
+        offered *= _NEXT_TRIAL
+    else:
+        yield Figure(f"highest rate on {store}", 0, "/s", note=f"not even {offered:.0f} held")
+        return
+    server, redis = (
+        (cpu_seconds(process) - used) / sizes.trial_seconds
+        for process, used in zip(processes, before, strict=True)
+    )
+    note = (
+        f"{sizes.clients} open-loop clients for {sizes.trial_seconds:g} s; "
+        f"p99 {ms(seconds, 99):.0f} ms, slowest {ms(seconds, 100):.0f} ms; "
+        f"the server used {server:.0%} of a core"
+    )
+    note += f", and Redis {redis:.0%}" if service.redis else ""
+    yield Figure(f"highest rate on {store}", len(seconds) / sizes.trial_seconds, "/s", note=note)
+
+
+def _trial(clients: list[_Client], rate: float, duration: float, seed: int) -> list[float]:
+    """Each `/assign`'s wait from when it was due, however late it could be sent.
+
+    A client gives up once it has waited past the limit, which fails the trial.
+    """
+    start = time.perf_counter() + 0.1
+
+    def send(number: int) -> list[float]:
+        (connection, requests), rng = clients[number], np.random.default_rng([seed, number])
         waits: list[float] = []
-        for request, due in zip(requests, (start + times[client]).tolist(), strict=True):
-            if due > start + duration or (waits and 1000 * waits[-1] > LIMIT_MS):
+        due = start
+        while (due := due + rng.exponential(len(clients) / rate)) < start + duration:
+            request = next(requests, None)
+            if request is None:
                 break
             time.sleep(max(0.0, due - time.perf_counter()))
-            connections[client].call(*request)
+            connection.call(*request)
             if request.path == ASSIGN:
                 waits.append(time.perf_counter() - due)
+                if 1000 * waits[-1] > LIMIT_MS:
+                    break
         return waits
 
-    with ThreadPoolExecutor(clients) as threads:
-        seconds = [wait for waits in threads.map(send, range(clients)) for wait in waits]
-    cores = [(cpu_seconds(p) - used) / duration for p, used in zip(processes, before, strict=True)]
-    for connection in connections:
-        connection.call("/pool", method="DELETE")
-        connection.close()
-    return _Trial(seconds, *cores)
+    with ThreadPoolExecutor(len(clients)) as threads:
+        return [wait for waits in threads.map(send, range(len(clients))) for wait in waits]
 
 
 def start_up(_: Workloads) -> Iterator[Figure]:

@@ -10,6 +10,7 @@ from simulator_client.bench.speed.figures import LIMIT_MS, Figure, mean_ms, ms
 from simulator_client.bench.speed.players import HttpPlayer, LocalPlayer, Player, take_turns
 from simulator_client.bench.speed.scripts import ASSIGN, Request, Script, Step
 from simulator_client.bench.speed.servers import (
+    NOT_LEARNING,
     Service,
     cpu_seconds,
     empty_routes,
@@ -18,9 +19,6 @@ from simulator_client.bench.speed.servers import (
 )
 from simulator_client.bench.speed.workloads import Workloads, montage
 
-# Transitions are written as ever, and nothing learns from them. `learner` measures that apart.
-# With a short window their buffer is soon full, and drops the oldest as it does in a long run.
-_QUIET = ("--learner", "external", "--window", "64")
 _BATCH_ROUNDS = 60
 _LEARNER_TURNS = 10
 # A Montage has this many tasks for each of its first stage.
@@ -57,7 +55,7 @@ def decision(work: Workloads) -> Iterator[Figure]:
 def http(work: Workloads) -> Iterator[Figure]:
     script = work.usual(work.sizes.decisions)
     for store in store_names():
-        with Service(store, _QUIET) as service, empty_routes() as connection:
+        with Service(store, NOT_LEARNING) as service, empty_routes() as connection:
             ours, empty = HttpPlayer(script, service.connect()), HttpPlayer(script, connection)
             take_turns([ours, empty])
         note = f"beside an empty route; p99 {ms(ours.seconds, 99):.2f} ms"
@@ -101,7 +99,7 @@ def batch(work: Workloads) -> Iterator[Figure]:
     dag = montage(round(work.sizes.batch * _MONTAGE_WIDTH) + 6)
     for store in store_names():
         together, apart = [], []
-        with Service(store, _QUIET) as service:
+        with Service(store, NOT_LEARNING) as service:
             pools = service.connect("together"), service.connect("apart")
             for pool in pools:
                 pool.call(*Step(0.0, work.machines).request())
@@ -154,7 +152,7 @@ def large_workflows(work: Workloads) -> Iterator[Figure]:
 def _places(work: Workloads) -> Iterator[tuple[str, Callable[[Script], Player]]]:
     policy = work.model.ensemble()
     yield "in process", lambda script: LocalPlayer(script, policy)
-    with Service(store_names()[-1], _QUIET) as service:
+    with Service(store_names()[-1], NOT_LEARNING) as service:
         yield "over HTTP", lambda script: HttpPlayer(script, service.connect(str(id(script))))
 
 

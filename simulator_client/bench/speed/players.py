@@ -24,7 +24,8 @@ class Connection:
         self._http = HTTPConnection(urlsplit(url).netloc, timeout=_TIMEOUT_SECONDS)
         self._query = f"?pool={pool}"
 
-    def call(self, path: str, body: bytes | None = None, method: str = "POST") -> bytes:
+    def call(self, path: str, body: bytes | None = None) -> bytes:
+        method = "GET" if body is None else "POST"
         self._http.request(method, path + self._query, body, {"Content-Type": "application/json"})
         response = self._http.getresponse()
         answer = response.read()
@@ -82,15 +83,14 @@ class HttpPlayer(Player):
         super().__init__(script)
         self._requests = [step.request() for step in script.steps]
         self._connection = connection
-        # Of the script's other requests.
-        self.other_seconds: list[float] = []
         for step in script.setup:
             connection.call(*step.request())
 
     def _play(self, place: int) -> None:
         request = self._requests[place]
-        times = self.seconds if request.path == ASSIGN else self.other_seconds
-        times.append(self._connection.seconds(request))
+        seconds = self._connection.seconds(request)
+        if request.path == ASSIGN:
+            self.seconds.append(seconds)
 
 
 def take_turns(players: Sequence[Player], share: float = 1.0) -> None:

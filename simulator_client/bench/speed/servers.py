@@ -19,6 +19,10 @@ from service.core.errors import UnavailableError
 from simulator_client.bench.speed.players import Connection
 from simulator_client.local_service import temporary_service
 
+# Transitions are written as ever, and nothing learns from them. With a short window their buffer
+# is soon full, and drops the oldest as it does in a long run.
+NOT_LEARNING = ("--learner", "external", "--window", "64")
+
 _PATIENCE_SECONDS = 300
 
 
@@ -59,11 +63,11 @@ class Service(ExitStack):
 
     def status(self) -> Any:
         with closing(Connection(self.url)) as connection:
-            return json.loads(connection.call("/status", method="GET"))
+            return json.loads(connection.call("/status"))
 
     def metric(self, name: str, **labels: str) -> float:
         with closing(Connection(self.url)) as connection:
-            text = connection.call("/metrics", method="GET").decode()
+            text = connection.call("/metrics").decode()
         families = text_string_to_metric_families(text)
         samples = (sample for family in families for sample in family.samples)
         return sum(
