@@ -13,6 +13,8 @@ from typing import Any
 from service.logs import configure_logging
 from service.settings import Settings
 
+LOWEST_PRIORITY = 19
+
 _PR_SET_PDEATHSIG = 1
 
 
@@ -67,6 +69,10 @@ def tie_to_server(niceness: int) -> None:
         # This reaches even a child that is stopped, or stuck in compiled code.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.nice(niceness)
+    if sys.platform == "linux" and niceness == LOWEST_PRIORITY:
+        # A request that wakes then takes the core at once, and not when this one's turn is over.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 

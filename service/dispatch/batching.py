@@ -103,7 +103,8 @@ def assign_batch(
                 reserved[machine] = SlotPlan(list(machine.plan.free_at))
             batch.deferred.append(_defer(ledger, task, now, option, lookahead))
         else:
-            batch.placed.append(placed(choice, decision))
+            # Without its arrays, so that the next decision reuses their memory while it is cached.
+            batch.placed.append(placed(choice, decision._replace(transition=None)))
             ledger.add(batch.placed[-1].assignment, decision.transition)
         if machine in reserved:
             reserved[machine].book(task.spec.slots, option.start, option.finish)

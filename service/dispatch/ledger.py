@@ -17,8 +17,8 @@ class Ledger:
         self.events: list[Event] = []
         # Their stored form, if the request has made it ahead of time.
         self.entry: bytes | None = None
-        # Each under its decision's number in the pool.
-        self.transitions: list[tuple[int, Transition]] = []
+        # Encoded, each under its decision's number in the pool.
+        self.transitions: list[tuple[int, bytes]] = []
         # For each event applied so far, the workflow that it finished.
         self.finished: list[Workflow | None] = []
 
@@ -39,7 +39,7 @@ class Ledger:
         """Leave it to `apply_rest`. If the journal then fails, there is nothing to undo."""
         self.events.append(event)
         if transition:
-            self.transitions.append((self.pool.assignment_count + 1, transition))
+            self.transitions.append((self.pool.assignment_count + 1, transition.encode()))
 
     def apply_rest(self) -> None:
         for event in self.events[len(self.finished) :]:

@@ -12,8 +12,6 @@ from service.storage.opening import open_store
 
 logger = logging.getLogger("service.learning.worker")
 
-_NICENESS = 19
-
 
 def learn_until(
     stop: threading.Event, settings: Settings, show_life: Callable[[], None] = lambda: None
@@ -29,4 +27,4 @@ def learn_until(
 
 
 if __name__ == "__main__":
-    learn_until(threading.Event(), children.begin(_NICENESS)[0], children.speak)
+    learn_until(threading.Event(), children.begin(children.LOWEST_PRIORITY)[0], children.speak)

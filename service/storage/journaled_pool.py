@@ -107,8 +107,7 @@ class JournaledPool:
                 return
             transitions = NO_TRANSITIONS
             if ledger.transitions:
-                encoded = [(number, step.encode()) for number, step in ledger.transitions]
-                transitions = Transitions(encoded, droppable(encoded[-1][0]))
+                transitions = Transitions(ledger.transitions, droppable(ledger.transitions[-1][0]))
             entry = ledger.entry or encode_entry(ledger.events)
             self._append(state.sequence + 1, entry, transitions)
             ledger.apply_rest()

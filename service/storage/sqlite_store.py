@@ -206,6 +206,8 @@ class SqliteStore(Store):
             # A commit then survives the process's death, and the file survives a power loss.
             self._writer.execute("PRAGMA synchronous = NORMAL")
             self._writer.execute(f"PRAGMA journal_size_limit = {_LARGEST_IDLE_LOG}")
+            # Some builds would write zeros over every transition that is dropped.
+            self._writer.execute("PRAGMA secure_delete = FAST")
             self._writer.execute("PRAGMA busy_timeout = 0")
             self._writer.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         if version == 0:

@@ -45,7 +45,8 @@ class PlainNetworks(Policy):
         tasks = [t for workflow in pool.running.values() for t in workflow.tasks if not t.done]
         numbers = {task: number for number, task in enumerate(tasks)}
         row_of_band = {each.machine.band: row for row, each in enumerate(situation.candidates)}
-        rows = [row_of_band[machine.band] for machine in machines]
+        # A trial leaves one candidate.
+        rows = [row_of_band.get(machine.band, 0) for machine in machines]
 
         own = numbers[situation.task]
         copies = np.tile(self._features.nodes(situation, tasks, situation.unit), (len(rows), 1, 1))
