@@ -182,10 +182,11 @@ class AskIn(_Request):
     task_id: Id
     task: TaskDescription | None = Field(None, description="For a task that was not submitted.")
 
+    def spec(self) -> TaskSpec | None:
+        return self.task.spec_for(self.task_id) if self.task else None
+
     def ask(self) -> Ask:
-        return Ask(
-            self.workflow_id, self.task_id, self.task.spec_for(self.task_id) if self.task else None
-        )
+        return Ask(self.workflow_id, self.task_id, self.spec())
 
 
 class AssignIn(AskIn, Bulk):
@@ -203,7 +204,7 @@ class OfferIn(AskIn):
         inputs = None
         if self.inputs is not None:
             inputs = tuple(Input(each.size, None, each.machine_id) for each in self.inputs)
-        return Ask(*super().ask()[:3], self.priority, candidates, inputs)
+        return Ask(self.workflow_id, self.task_id, self.spec(), self.priority, candidates, inputs)
 
 
 class BatchIn(Bulk):

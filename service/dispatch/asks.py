@@ -31,6 +31,8 @@ def task_of(pool: Pool, ask: Ask) -> Task:
 
 
 def revision(task: Task, ask: Ask, now: float) -> TaskRevised | None:
+    if ask.candidates is None and ask.inputs is None:
+        return None
     candidates = ask.candidates or task.spec.candidates
     inputs = task.spec.inputs if ask.inputs is None else ask.inputs
     if task.placed or (candidates, inputs) == (task.spec.candidates, task.spec.inputs):

@@ -41,7 +41,7 @@ def actor_scores(
     """[actor, candidate], for the arrays of a `TaskField`."""
     count, members, hidden = len(tails), len(weights.first_gat), weights.first_gat.shape[2]
     widest = hidden + max(candidates.shape[1], nodes.shape[1])
-    nodes, links = nodes.copy(), links.copy()
+    nodes, sources = nodes.copy(), _sources(links, tails)
     scores = np.empty((members, count), np.float32)
     embedded = np.empty((len(links), hidden), np.float32)
     inputs, outputs = np.empty((count, widest), np.float32), np.empty((count, widest), np.float32)
@@ -56,19 +56,16 @@ def actor_scores(
         for node in range(1, len(nodes)):
             _weigh(nodes, node, first_attention, first_ends)
         for candidate in range(count):
-            tail, mixed = tails[candidate], inputs[candidate]
-            were_linked = links[0, tail], links[tail, 0]
-            links[0, tail] = links[tail, 0] = True
+            its_sources, mixed = sources[candidate], inputs[candidate]
             for column in range(nodes.shape[1]):
                 nodes[0, column] = focus_rows[candidate, column]
             _weigh(nodes, 0, first_attention, first_ends)
-            for node in range(len(links)):
-                if links[0, node]:
-                    _attend(nodes, links, node, first_ends, mixed)
-                    dense_layer(mixed, first_gat, used, embedded[node])
-                    _weigh(embedded, node, second_attention, second_ends)
-            _attend(embedded, links, 0, second_ends, mixed)
-            links[0, tail], links[tail, 0] = were_linked
+            for place in range(its_sources[0, -1]):
+                node = its_sources[0, place]
+                _attend(nodes, its_sources, node, first_ends, mixed)
+                dense_layer(mixed, first_gat, used, embedded[node])
+                _weigh(embedded, node, second_attention, second_ends)
+            _attend(embedded, its_sources, 0, second_ends, mixed)
 
         # A layer at a time for all the candidates, while its weights are in the nearest cache.
         _each_row(inputs, weights.second_gat[member], used, outputs)
@@ -88,6 +85,20 @@ def actor_scores(
 
 
 @compiled
+def _sources(links: Bools, tails: Ints) -> Ints:
+    """[candidate, target]: the nodes that it attends to, and in the last place their number."""
+    sources = np.empty((len(tails), len(links), links.shape[1] + 1), np.int64)
+    for candidate, tail in enumerate(tails):
+        for target in range(len(links)):
+            count, joined = 0, tail if target == 0 else 0 if target == tail else -1
+            for source in range(links.shape[1]):
+                sources[candidate, target, count] = source
+                count += links[target, source] or source == joined
+            sources[candidate, target, -1] = count
+    return sources
+
+
+@compiled
 def _weigh(nodes: Floats, node: int, attention: Floats, ends: Floats) -> None:
     """Put in `ends` what the node adds to a link's logit, as its source and as its target."""
     as_source, as_target = np.float32(0), np.float32(0)
@@ -98,22 +109,20 @@ def _weigh(nodes: Floats, node: int, attention: Floats, ends: Floats) -> None:
 
 
 @compiled
-def _attend(nodes: Floats, links: Bools, target: int, ends: Floats, mixed: Floats) -> None:
+def _attend(nodes: Floats, sources: Ints, target: int, ends: Floats, mixed: Floats) -> None:
     """Put the attention-weighted mean of the target's neighbours in `mixed`."""
-    (count, width), largest, total = nodes.shape, np.float32(-np.inf), np.float32(0)
-    for source in range(count):
-        if links[target, source]:
-            logit = ends[_TARGET, target] + ends[_SOURCE, source]
-            ends[_LOGIT, source] = logit if logit > 0 else np.float32(LEAKY_SLOPE) * logit
-            largest = max(largest, ends[_LOGIT, source])
+    width, largest, total = nodes.shape[1], np.float32(-np.inf), np.float32(0)
+    for place in range(sources[target, -1]):
+        logit = ends[_TARGET, target] + ends[_SOURCE, sources[target, place]]
+        ends[_LOGIT, place] = logit if logit > 0 else np.float32(LEAKY_SLOPE) * logit
+        largest = max(largest, ends[_LOGIT, place])
     for column in range(width):
         mixed[column] = 0
-    for source in range(count):
-        if links[target, source]:
-            share = np.exp(ends[_LOGIT, source] - largest)
-            total += share
-            for column in range(width):
-                mixed[column] += share * nodes[source, column]
+    for place in range(sources[target, -1]):
+        share, source = np.exp(ends[_LOGIT, place] - largest), sources[target, place]
+        total += share
+        for column in range(width):
+            mixed[column] += share * nodes[source, column]
     for column in range(width):
         mixed[column] /= total
 

@@ -51,11 +51,10 @@ class Situation:
 
     def candidate_features(self) -> Floats:
         now, tasks, table = self.now, self.task.workflow.tasks, self._choice.table
-        upcoming = []
-        for _, position in self.task.workflow.frontier[:LOOKAHEAD_TASKS]:
-            task = tasks[position]
-            if task is not self.task:
-                wait = task.earliest_start(now) - now
+        own, upcoming = self.task, []
+        for _, position in own.workflow.frontier[:LOOKAHEAD_TASKS]:
+            if (task := tasks[position]) is not own:
+                wait = task.earliest_start(now) - now if task.unfinished_parents else 0.0
                 upcoming.append(_pack_three(wait, task.workload, task.path_after))
         return _describe(
             self._rows,

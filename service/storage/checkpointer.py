@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-_BYTES_BETWEEN = 2**24
+# Each checkpoint slows a few requests, and so comes only once in about a thousand decisions.
+_BYTES_BETWEEN = 2**25
 # Whatever its size, a commit writes a page of each table and index that it touches.
 _BYTES_A_COMMIT = 2**14
 # Each pass has only what was written during the one before.

@@ -26,7 +26,7 @@ _BUSY_SECONDS, _SECONDS_BETWEEN_TRIES = 2.0, 0.0005
 _DROPPED_PER_TRANSITION = 4
 # Bulk work goes in small steps, with a pause for the server's writes to get in.
 _ROWS_A_STEP, _PARTS_A_STEP, _PAUSE_SECONDS = 1000, 4, 0.005
-_LARGEST_IDLE_LOG = 2**25
+_LARGEST_IDLE_LOG = 2**26
 # SQLite checkpoints in the midst of a commit only if our own thread has not kept up.
 _LOG_PAGES = 2**15
 

@@ -10,6 +10,7 @@ import redis
 from service.core import events
 from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
+from service.storage import checkpointer
 from service.storage.base import SequenceError, StoreError, Transitions
 from service.storage.codec import decode_entry, encode_entry, plain_size
 from service.storage.journaled_pool import JournaledPool
@@ -143,7 +144,8 @@ def test_redis_is_written_to_after_it_has_closed_our_connection_and_forgotten_ou
         assert store.entries("p", 0, 9) == [(1, b"first"), (2, b"second")]
 
 
-def test_sqlites_log_is_copied_and_starts_again_while_writes_go_on(tmp_path):
+def test_sqlites_log_is_copied_and_starts_again_while_writes_go_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpointer, "_BYTES_BETWEEN", 2**24)
     path, mebibyte = tmp_path / "journal.sqlite3", bytes(2**20)
     with closing(open_store(tmp_path, None)) as store:
         for sequence in range(1, 20):
