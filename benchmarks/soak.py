@@ -12,6 +12,7 @@ import redis
 
 from raise_cli.output import print_table, remark
 from raise_cli.scenario_flags import ScenarioFlags
+from service.learning import worker
 from service.simulation import engine
 from service.storage.base import Store
 from service.storage.opening import open_store
@@ -31,7 +32,8 @@ def _sizes(server: psutil.Process, data_dir: Path, redis_url: str | None) -> dic
     sizes = {"server": server.memory_info().rss, "learner": 0, "snapshots' process": 0}
     for child in server.children():
         with suppress(psutil.Error):
-            is_learner = "learning" in child.cmdline()[-1]
+            # One that is just ending has no command line.
+            is_learner = worker.__name__ in child.cmdline()
             sizes["learner" if is_learner else "snapshots' process"] = child.memory_info().rss
     if redis_url:
         with redis.Redis.from_url(redis_url) as client:

@@ -19,6 +19,7 @@ from simulator_client.bench.speed.servers import (
 )
 from simulator_client.bench.speed.workloads import Workloads, montage
 
+_LEARNER = "service.learning.worker"
 _BATCH_ROUNDS = 60
 _LEARNER_TURNS = 10
 # A Montage has this many tasks for each of its first stage.
@@ -75,7 +76,7 @@ def learner(work: Workloads) -> Iterator[Figure]:
             while len(on.seconds) < 2 * window:
                 take_turns([on, off], share=0.01)
             wait_for(lambda: busy.status()["learner"]["windows"], "the learner's first window")
-            [child] = [p for p in busy.process.children() if "learning" in p.cmdline()[-1]]
+            [child] = [p for p in busy.process.children() if _LEARNER in p.cmdline()]
             on.seconds, off.seconds = [], []
             turn, worked, seconds = (
                 (on.length - on.position) // _LEARNER_TURNS,
