@@ -27,8 +27,6 @@ _DROPPED_PER_TRANSITION = 4
 # Bulk work goes in small steps, with a pause for the server's writes to get in.
 _ROWS_A_STEP, _PARTS_A_STEP, _PAUSE_SECONDS = 1000, 4, 0.005
 _LARGEST_IDLE_LOG = 2**26
-# SQLite checkpoints in the midst of a commit only if our own thread has not kept up.
-_LOG_PAGES = 2**15
 
 _SCHEMA = (
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -56,7 +54,9 @@ class SqliteStore(Store):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._write_lock, self._read_lock = threading.Lock(), threading.Lock()
-        self._checkpointer = Checkpointer(self._connect, self._write_lock)
+        # SQLite puts the log beside the file that a link points to.
+        log = Path(f"{path.resolve()}-wal")
+        self._checkpointer = Checkpointer(log, self._connect, self._holding_write_lock)
         with self._translated_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer, self._reader = self._connect(), self._connect()
@@ -209,7 +209,8 @@ class SqliteStore(Store):
             # Some builds would write zeros over every transition that is dropped.
             self._writer.execute("PRAGMA secure_delete = FAST")
             self._writer.execute("PRAGMA busy_timeout = 0")
-            self._writer.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+            # These would run without the write lock; see `Checkpointer`.
+            self._writer.execute("PRAGMA wal_autocheckpoint = 0")
         if version == 0:
             with self._transaction() as db:
                 # Another process may have got here first.
@@ -233,10 +234,16 @@ class SqliteStore(Store):
 
     @contextmanager
     def _transaction(self, size: int = 0) -> Iterator[sqlite3.Connection]:
-        with self._write_lock, self._translated_errors(), self._writer:
-            self._begin()
+        with self._translated_errors(), self._holding_write_lock():
             self._checkpointer.note_commit(size)
             yield self._writer
+
+    @contextmanager
+    def _holding_write_lock(self) -> Iterator[None]:
+        """Keep out other threads and processes, and commit at the end."""
+        with self._write_lock, self._writer:
+            self._begin()
+            yield
 
     def _begin(self) -> None:
         """SQLite's own wait backs off, and would sleep through the pauses in bulk work."""

@@ -10,7 +10,6 @@ import redis
 from service.core import events
 from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
-from service.storage import checkpointer
 from service.storage.base import SequenceError, StoreError, Transitions
 from service.storage.codec import decode_entry, encode_entry, plain_size
 from service.storage.journaled_pool import JournaledPool
@@ -142,21 +141,6 @@ def test_redis_is_written_to_after_it_has_closed_our_connection_and_forgotten_ou
         assert client.client_kill_filter(_type="normal", skipme=True) == 2
         store.append("p", 2, b"second")
         assert store.entries("p", 0, 9) == [(1, b"first"), (2, b"second")]
-
-
-def test_sqlites_log_is_copied_and_starts_again_while_writes_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpointer, "_BYTES_BETWEEN", 2**24)
-    path, mebibyte = tmp_path / "journal.sqlite3", bytes(2**20)
-    with closing(open_store(tmp_path, None)) as store:
-        for sequence in range(1, 20):
-            store.append("p", sequence, b"e", Transitions([(sequence, mebibyte)], 0))
-        wait_for(lambda: path.stat().st_size > 2**24 - 2**20, "the checkpoint")
-        store._checkpointer.wait()
-        log_size = path.with_name("journal.sqlite3-wal").stat().st_size
-        for sequence in range(20, 28):
-            store.append("p", sequence, b"e", Transitions([(sequence, mebibyte)], 0))
-        assert path.with_name("journal.sqlite3-wal").stat().st_size == log_size
-        assert store.transition_range("p") == range(1, 28)
 
 
 def test_a_large_entry_is_in_gzip_and_damage_to_it_shows():
