@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from raise_cli import bench, demo, files, models, planning, scenarios, serving, training
+from raise_cli import backups, bench, demo, files, models, planning, scenarios, serving, training
 from service.core.errors import InvalidInputError, SchedulerError
 
 app = typer.Typer(
@@ -30,6 +30,8 @@ for command in (
     bench.bench,
     serving.learn,
     models.models,
+    backups.backup,
+    backups.restore,
 ):
     # Without it, the list of commands cuts each summary short.
     app.command(short_help=command.__doc__)(command)

@@ -16,7 +16,7 @@ def command_line() -> str:
     return shlex.join(["raise-scheduler", *sys.argv[1:]])
 
 
-def _in_a_folder(path: Path | None) -> Path | None:
+def in_a_folder(path: Path | None) -> Path | None:
     """Fails before a long run, not after it."""
     if path and (path.is_dir() or not path.parent.is_dir()):
         raise typer.BadParameter(f"{path} is not a file in a folder that exists")
@@ -52,7 +52,7 @@ Compare = Annotated[
 ]
 FlowtimesFile = Annotated[
     Path | None,
-    typer.Option(metavar="CSV", callback=_in_a_folder, help="Write each workflow's flowtime here."),
+    typer.Option(metavar="CSV", callback=in_a_folder, help="Write each workflow's flowtime here."),
 ]
 
 Policy = Annotated[PolicyName, typer.Option(envvar="RAISE_POLICY", help="What decides.")]

@@ -15,6 +15,7 @@ POLICY_NAMES: tuple[str, ...] = get_args(PolicyName)
 LearnerMode = Literal["process", "thread", "external", "off"]
 LogFormat = Literal["text", "json"]
 
+DEFAULT_POOL = "default"
 DEFAULT_DATA_DIR = Path("raise-data")
 DEFAULT_ABANDON_AFTER = 86_400
 DEFAULT_LEARNER_CPU = 0.5

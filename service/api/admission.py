@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from service.api.requests import DEFAULT_POOL, PoolName
+from service.api.requests import PoolName
+from service.settings import DEFAULT_POOL
 
 
 async def _admitted(request: Request, pool: PoolName = DEFAULT_POOL) -> str:

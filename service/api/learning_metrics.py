@@ -6,9 +6,9 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from service.api.requests import DEFAULT_POOL
 from service.api.scheduler import Scheduler
 from service.learning.records import Outcome, Progress
+from service.settings import DEFAULT_POOL
 
 _RATIOS = ("candidate_over_incumbent", "candidate_over_eft", "incumbent_over_eft")
 # Each one's description, and its label beside `pool`. A name in `_total` is a counter.

@@ -13,11 +13,11 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from service.api.requests import DEFAULT_POOL
 from service.core.events import Event, TaskAssigned, TaskDeferred, TaskStopped, WorkflowChanged
 from service.core.placement import Choice
 from service.core.workflow import Workflow
 from service.policies.base import Decision
+from service.settings import DEFAULT_POOL
 
 # The default buckets start at 5 ms, above nearly every answer.
 _LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)

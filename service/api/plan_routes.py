@@ -14,11 +14,12 @@ from service.api import answers
 from service.api.errors import error_response
 from service.api.metrics import Metrics
 from service.api.plan_queue import PlanQueue
-from service.api.requests import DEFAULT_POOL, Bulk, Id, Items, PoolName, TaskIn, _Request
+from service.api.requests import Bulk, Id, Items, PoolName, TaskIn, _Request
 from service.core.specs import MAX_SPEED, MIN_SPEED, MachineSpec
 from service.planning import request as limits
 from service.planning.answer import PlanAnswer
 from service.planning.request import MethodName, PlanRequest, Rental
+from service.settings import DEFAULT_POOL
 
 # The body is parsed on the event loop, which `/assign` shares.
 MAX_PLAN_BYTES = 2**20

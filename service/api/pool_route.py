@@ -20,8 +20,9 @@ from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect
 
 from service.api.open_pools import OpenPools
-from service.api.requests import DEFAULT_POOL, TOO_SMALL_TO_COUNT, PoolName
+from service.api.requests import TOO_SMALL_TO_COUNT, PoolName
 from service.core.errors import InvalidInputError
+from service.settings import DEFAULT_POOL
 
 # The work on a larger body could take tens of milliseconds, and so goes to a thread.
 _LARGEST_ON_THE_LOOP = 2**14

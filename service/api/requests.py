@@ -14,8 +14,6 @@ from service.core.specs import MAX_SLOTS, MAX_WORKLOAD, Input, MachineSpec, Task
 from service.dispatch.asks import Ask
 from service.dispatch.syncing import EngineState, SyncedStatus, TaskState, WorkflowState
 
-DEFAULT_POOL = "default"
-
 # A context to validate in, for a body of so few bytes that it can pass no limit.
 TOO_SMALL_TO_COUNT = object()
 

@@ -14,7 +14,6 @@ from service.api.compaction import Compaction
 from service.api.garbage import Freezer, Scrap
 from service.api.metrics import Metrics
 from service.api.open_pools import OpenPools
-from service.api.requests import DEFAULT_POOL
 from service.api.store_watch import StoreWatch
 from service.core import commands
 from service.core.errors import NotFoundError
@@ -26,7 +25,7 @@ from service.learning.background import BackgroundLearning
 from service.learning.models import load_policy, warm_up
 from service.logs import about
 from service.policies.base import Policy
-from service.settings import ENSEMBLE_POLICIES, Settings
+from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES, Settings
 from service.storage.base import StoreError
 from service.storage.journaled_pool import JournaledPool
 from service.storage.leases import Leases, SharedLeases

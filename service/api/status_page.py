@@ -13,8 +13,9 @@ from fastapi.responses import HTMLResponse
 from service.api import views
 from service.api.admission import OwnPool
 from service.api.metrics import Metrics
-from service.api.requests import DEFAULT_POOL, PoolName
+from service.api.requests import PoolName
 from service.api.scheduler import Scheduler
+from service.settings import DEFAULT_POOL
 from service.storage.activity import Run
 from service.storage.base import StoreError
 

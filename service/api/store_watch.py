@@ -2,6 +2,8 @@
 
 import logging
 import threading
+import time
+from contextlib import suppress
 
 from service.logs import about
 from service.storage.base import Store, StoreError
@@ -12,6 +14,7 @@ logger = logging.getLogger(__name__)
 _SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 1.0, 0.1
 # A store that has just filled up can still have room for a few bytes.
 _BYTES_TO_RECOVER = 2**18
+_SECONDS_BETWEEN_WARNINGS = 60.0
 
 
 class StoreWatch:
@@ -23,6 +26,11 @@ class StoreWatch:
         self._failure: str | None = None
         self.outages = 0
         self._woken, self._is_stopping = threading.Event(), False
+        self._risks: list[str] = []
+        self._next_warning = 0.0
+        with suppress(StoreError):
+            self._warn_of_risks()
+            self.probe()
         self._thread = threading.Thread(target=self._watch, name="store-watch", daemon=True)
         self._thread.start()
 
@@ -65,12 +73,21 @@ class StoreWatch:
                 return
             was_down = not self.is_up
             try:
-                if was_down:
-                    self.probe()
                 self._leases.beat()
+                self.probe()
+                if was_down or time.monotonic() >= self._next_warning:
+                    self._warn_of_risks()
             except StoreError as error:
                 self.note(error)
                 continue
             if was_down:
                 self._failure = None
                 logger.info("the store is back", extra=about("store_up"))
+
+    def _warn_of_risks(self) -> None:
+        """Log those that are new. Settings change, and a failover brings another server's."""
+        risks = self._store.risks()
+        for risk in risks:
+            if risk not in self._risks:
+                logger.warning("%s", risk, extra=about("store_unsafe"))
+        self._risks, self._next_warning = risks, time.monotonic() + _SECONDS_BETWEEN_WARNINGS

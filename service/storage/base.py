@@ -6,9 +6,15 @@ from typing import NamedTuple
 
 from service.core.errors import UnavailableError
 
-FORMAT_VERSION = 1
+# A store has the first format until it takes an entry that only a later one has. Up to then, the
+# release before can still open it.
+FIRST_FORMAT, FORMAT_VERSION = 1, 2
 
 _PART_BYTES = 2**18
+
+
+# Entries or transitions, each with its number, oldest first.
+Rows = Sequence[tuple[int, bytes]]
 
 
 class StoreError(UnavailableError):
@@ -33,7 +39,7 @@ class UnreadableError(StoreError):
 class Transitions(NamedTuple):
     """To append with a journal entry, each under its decision's number in the pool."""
 
-    numbered: Sequence[tuple[int, bytes]]
+    numbered: Rows
     # The buffer may drop the transitions up to this number.
     drop_through: int
 
@@ -64,8 +70,12 @@ class Store(ABC):
     id: str
 
     @abstractmethod
+    def heads(self) -> dict[str, int]:
+        """The number of each pool's last journal entry, all at one instant."""
+
     def pools(self) -> list[str]:
         """The names of the pools that have a journal."""
+        return sorted(self.heads())
 
     @abstractmethod
     def append(
@@ -77,6 +87,14 @@ class Store(ABC):
         lease: str = "",
     ) -> None:
         """Write both or neither, and only if `sequence` is next and `lease` is still the pool's."""
+
+    @abstractmethod
+    def load_entries(self, pool: str, rows: Rows) -> None:
+        """Add a backup's entries. Unlike appended ones, they may start at any number."""
+
+    @abstractmethod
+    def load_transitions(self, pool: str, rows: Rows) -> None:
+        """Add a backup's transitions."""
 
     @abstractmethod
     def entries(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:
@@ -111,6 +129,24 @@ class Store(ABC):
     def probe(self, size: int = 0) -> None:
         """Raise StoreError unless the store takes a write of that many bytes."""
 
+    @abstractmethod
+    def format_version(self) -> int: ...
+
+    @abstractmethod
+    def require_format(self, version: int) -> None:
+        """Raise the format's version to this one, so that older releases refuse the store."""
+
+    @abstractmethod
+    def meta(self, key: str) -> str:
+        """A fact about the whole store, or "" if it is not set."""
+
+    @abstractmethod
+    def set_meta(self, key: str, value: str) -> None: ...
+
+    def risks(self) -> list[str]:
+        """The ways in which the store's own settings could lose data, each with its remedy."""
+        return []
+
     def reserve(self, job: str, seconds: float) -> bool:
         """Take a job for that long, or keep it, unless another user of the store has it."""
         return True
@@ -119,10 +155,10 @@ class Store(ABC):
     def close(self) -> None: ...
 
 
-def check_format(found: int, place: str) -> None:
-    if found > FORMAT_VERSION:
+def check_format(found: int, place: str, newest: int = FORMAT_VERSION) -> None:
+    if found > newest:
         raise UnreadableError(
-            f"{place} has format {found}, and this release reads up to {FORMAT_VERSION}; "
+            f"{place} has format {found}, and this release reads up to {newest}; "
             "upgrade raise-scheduler"
         )
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from service.core.errors import SchedulerError
-from service.storage.base import FORMAT_VERSION, FencedError, Store, StoreError
-from service.storage.redis_store import HEADS, LEASES, META, RedisStore
+from service.storage.base import FIRST_FORMAT, FencedError, Store, StoreError
+from service.storage.redis_store import EVEN_WHEN_FULL, HEADS, LEASES, META, RedisStore
 
 LEASE_SECONDS = 4.0
 
@@ -86,6 +86,11 @@ if entry then return {lease, entry.url} end
 if holder(lease) ~= me then lease = grant(pool, me) end
 return {lease, ''}
 """
+_COUNT_ALIVE = """
+local count = 0
+for _, id in ipairs(redis.call('HKEYS', replicas)) do if alive(id) then count = count + 1 end end
+return count
+"""
 
 
 class PoolElsewhereError(SchedulerError):
@@ -109,8 +114,7 @@ class Leases:
         self._is_in_doubt = False
 
     def beat(self) -> None:
-        """Raise StoreError unless the store takes writes."""
-        self._store.probe()
+        """Renew our leases."""
 
     def held(self) -> dict[str, str]:
         """Our pools, each with its lease."""
@@ -152,7 +156,7 @@ class SharedLeases(Leases):
     def beat(self) -> None:
         started, is_new = time.monotonic(), not self._sure_until
         identity = (self._url, self._seat, LEASE_SECONDS, int(is_new))
-        self.replicas, *rows = self._run(_BEAT, *identity, FORMAT_VERSION, self._store.id)
+        self.replicas, *rows = self._run(_BEAT, *identity, FIRST_FORMAT, self._store.id)
         leases = {
             p.decode(): lease.decode() for p, lease in zip(rows[::2], rows[1::2], strict=True)
         }
@@ -194,4 +198,9 @@ class SharedLeases(Leases):
 
     def _run(self, script: str, *arguments: object) -> Any:
         keys = [_REPLICAS, LEASES, HEADS, META]
-        return self._redis.run(_COMMON + script, keys, [self._id, *arguments])
+        # A pool needs an owner on a full Redis too, to be deleted.
+        return self._redis.run(EVEN_WHEN_FULL + _COMMON + script, keys, [self._id, *arguments])
+
+
+def count_running_replicas(store: RedisStore) -> int:
+    return int(store.run(_COMMON + _COUNT_ALIVE, [_REPLICAS], []))

@@ -2,27 +2,44 @@
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from service.storage.base import Store, StoreError
 from service.storage.redis_store import RedisStore
 from service.storage.sqlite_store import SqliteStore
 
+# A store has this fact from the start of a restore to its end.
+RESTORING = "restoring"
 
-def open_store(data_dir: Path, redis_url: str | None) -> Store:
-    return RedisStore(redis_url) if redis_url else SqliteStore(data_dir / "journal.sqlite3")
+
+def open_store(data_dir: Path, redis_url: str | None, may_create: bool = True) -> Store:
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(connect_to_store(data_dir, redis_url, may_create)))
+        if store.meta(RESTORING):
+            raise StoreError(
+                "a restore into this store has not finished; wait for it, or run it again"
+            )
+        stack.pop_all()
+    return store
+
+
+def connect_to_store(data_dir: Path, redis_url: str | None, may_create: bool = True) -> Store:
+    """Open it in whatever state it is."""
+    if redis_url:
+        return RedisStore(redis_url, may_create)
+    return SqliteStore(data_dir / "journal.sqlite3", may_create)
 
 
 @contextmanager
-def sole_use_of(data_dir: Path) -> Iterator[None]:
+def sole_use_of(
+    data_dir: Path, advice: str = "stop it, or choose another --data-dir"
+) -> Iterator[None]:
     """Keep a second server out of the folder. The lock ends with its process."""
     data_dir.mkdir(parents=True, exist_ok=True)
     with (data_dir / "server.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise StoreError(
-                f"another server is using {data_dir}; stop it, or choose another --data-dir"
-            ) from None
+            raise StoreError(f"another server is using {data_dir}; {advice}") from None
         yield

@@ -1,23 +1,18 @@
 """The production store: for each pool, two Redis streams and its snapshots."""
 
-import hashlib
-import logging
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache
-from threading import Lock
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import redis
-from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError
-from redis.retry import Retry
 
 from service.storage.base import (
-    FORMAT_VERSION,
+    FIRST_FORMAT,
     NO_TRANSITIONS,
     FencedError,
+    Rows,
     Snapshot,
     Store,
     StoreError,
@@ -25,10 +20,8 @@ from service.storage.base import (
     check_format,
     out_of_sequence,
 )
+from service.storage.redis_connections import RedisConnections
 
-logger = logging.getLogger(__name__)
-
-_TIMEOUT_SECONDS = 1.0
 # A snapshot that is never finished goes by itself.
 _DRAFT_SECONDS = 60
 META = "raise:meta"
@@ -36,8 +29,28 @@ META = "raise:meta"
 HEADS, LEASES = "raise:pools", "raise:leases"
 _FENCED = -1
 
-# Lua does not roll back, so each script checks before it writes. Redis refuses a script for want
-# of memory only at its first write.
+# Redis refuses a script for want of memory only at its first write, and never a deletion. So a
+# script that starts with this, which deletes nothing, can write its few bytes to a full Redis.
+EVEN_WHEN_FULL = "redis.call('HDEL', KEYS[1], '')"
+_NAME_THE_STORE = (
+    EVEN_WHEN_FULL
+    + """
+redis.call('HSETNX', KEYS[1], 'format', ARGV[1])
+redis.call('HSETNX', KEYS[1], 'id', ARGV[2])
+"""
+)
+_RAISE_FORMAT = """
+if tonumber(redis.call('HGET', KEYS[1], 'format') or 0) < tonumber(ARGV[1]) then
+    redis.call('HSET', KEYS[1], 'format', ARGV[1])
+end
+"""
+_SET_META = EVEN_WHEN_FULL + "redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])"
+# With a second key, it also moves the pool's head.
+_LOAD = """
+for i = 2, #ARGV, 2 do redis.call('XADD', KEYS[1], ARGV[i] .. '-0', 'data', ARGV[i + 1]) end
+if KEYS[2] then redis.call('HSET', KEYS[2], ARGV[1], ARGV[#ARGV - 1]) end
+"""
+# Lua does not roll back, so each script checks before it writes.
 _FENCE = """
 local lease = redis.call('HGET', KEYS[2], ARGV[1])
 if ARGV[2] ~= '' and lease and lease ~= ARGV[2] then return -1 end
@@ -98,36 +111,17 @@ return 1
 class RedisStore(Store):
     kind = "redis"
 
-    def __init__(self, url: str) -> None:
-        try:
-            # No blind retries: a write that timed out may have landed, and the caller checks.
-            self._redis: Any = redis.Redis.from_url(
-                url,
-                socket_timeout=_TIMEOUT_SECONDS,
-                socket_connect_timeout=_TIMEOUT_SECONDS,
-                retry=Retry(NoBackoff(), 0),
-                protocol=2,
-            )
-        except (ValueError, TypeError):
-            # The reason may quote a part of the password.
-            raise StoreError(
-                "cannot read the Redis URL; write it as redis://:PASSWORD@HOST:PORT/DB, or with "
-                "rediss:// or unix://, and percent-encode the password"
-            ) from None
-        self._scripts: dict[str, Any] = {}
-        # For writes to the journal. Through the client and its pool, one takes twice as long.
-        self._writer: Any = self._redis.connection_pool.make_connection()
-        self._writing, self._is_closed = Lock(), False
+    def __init__(self, url: str, may_create: bool = True) -> None:
+        self._connections = RedisConnections(url)
         self._user = uuid.uuid4().hex
         try:
-            self.id = self._prepare()
+            self.id = self._prepare(may_create)
         except StoreError:
             self.close()
             raise
 
-    def pools(self) -> list[str]:
-        with _translated_errors():
-            return sorted(name.decode() for name in self._redis.hkeys(HEADS))
+    def heads(self) -> dict[str, int]:
+        return {name.decode(): int(head) for name, head in self.call("HGETALL", HEADS).items()}
 
     def append(
         self,
@@ -144,6 +138,12 @@ class RedisStore(Store):
         if last != sequence - 1:
             raise out_of_sequence(pool, sequence, last)
 
+    def load_entries(self, pool: str, rows: Rows) -> None:
+        self.run(_LOAD, [_journal_key(pool), HEADS], [pool, *chain(*rows)])
+
+    def load_transitions(self, pool: str, rows: Rows) -> None:
+        self.run(_LOAD, [_transitions_key(pool)], [pool, *chain(*rows)])
+
     def entries(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:
         return self._read(_journal_key(pool), after, limit)
 
@@ -152,10 +152,9 @@ class RedisStore(Store):
 
     def transition_range(self, pool: str) -> range:
         key = _transitions_key(pool)
-        with _translated_errors():
-            oldest, newest = (
-                self._redis.pipeline().xrange(key, count=1).xrevrange(key, count=1).execute()
-            )
+        with self._connections.client() as client:
+            ends = client.pipeline().xrange(key, count=1).xrevrange(key, count=1)
+            oldest, newest = ends.execute()
         return range(_number(oldest[0][0]), _number(newest[0][0]) + 1) if oldest else range(0)
 
     def snapshots(self, pool: str) -> list[int]:
@@ -183,75 +182,73 @@ class RedisStore(Store):
     def probe(self, size: int = 0) -> None:
         self.call("SET", "raise:probe", bytes(size), "PX", 1000)
 
+    def format_version(self) -> int:
+        return int(self.meta("format") or FIRST_FORMAT)
+
+    def require_format(self, version: int) -> None:
+        self.run(_RAISE_FORMAT, [META], [version])
+
+    def meta(self, key: str) -> str:
+        return bytes(self.call("HGET", META, key) or b"").decode()
+
+    def set_meta(self, key: str, value: str) -> None:
+        self.run(_SET_META, [META], [key, value])
+
+    def risks(self) -> list[str]:
+        # Managed services hide CONFIG, and some of them INFO or a part of it.
+        facts = {}
+        with self._connections.client() as client, suppress(redis.ResponseError):
+            facts = client.info()
+        risks = []
+        if not facts.get("aof_enabled", True):
+            risks.append(
+                "Redis has its append-only file off, so its restart would lose the journal; "
+                "set 'appendonly yes'"
+            )
+        if (policy := facts.get("maxmemory_policy", "noeviction")) != "noeviction":
+            # Of our keys, only a snapshot's draft and a learner's reservation expire.
+            is_volatile = policy.startswith("volatile")
+            loss = "a snapshot that is being written" if is_volatile else "the journal and models"
+            risks.append(
+                f"Redis has the policy {policy}, so when it is full it may evict {loss}; "
+                "set 'maxmemory-policy noeviction'"
+            )
+        return risks
+
     def reserve(self, job: str, seconds: float) -> bool:
         return bool(self.run(_RESERVE, [f"raise:job:{job}"], [self._user, int(1000 * seconds)]))
 
     def call(self, *command: object) -> Any:
-        with _translated_errors():
-            return self._redis.execute_command(*command)
+        with self._connections.client() as client:
+            return client.execute_command(*command)
 
     def run(self, script: str, keys: Sequence[str], arguments: Sequence[object]) -> Any:
-        if script not in self._scripts:
-            self._scripts[script] = self._redis.register_script(script)
-        with _translated_errors():
-            return self._scripts[script](keys, arguments)
+        return self._connections.run(script, len(keys), *keys, *arguments)
 
     def close(self) -> None:
-        with self._writing:
-            self._is_closed = True
-            self._writer.disconnect()
-        self._redis.close()
+        self._connections.close()
 
-    def _prepare(self) -> str:
-        with _translated_errors():
-            check_format(int(self._redis.hget(META, "format") or 0), "the data in Redis")
-            if not self._redis.hexists(META, "id"):
-                self._redis.hsetnx(META, "format", FORMAT_VERSION)
-                self._redis.hsetnx(META, "id", uuid.uuid4().hex)
-            # Hosted services may refuse INFO.
-            with suppress(redis.ResponseError):
-                if not self._redis.info("persistence").get("aof_enabled", True):
-                    logger.warning(
-                        "Redis has its append-only file off, so its restart would lose the "
-                        "journal; set 'appendonly yes'"
-                    )
-            return str(self._redis.hget(META, "id").decode())
+    def _prepare(self, may_create: bool) -> str:
+        check_format(self.format_version(), "the data in Redis")
+        if not self.meta("id"):
+            if not may_create:
+                raise StoreError(
+                    "this Redis database has no store; check the URL, and its database's number"
+                )
+            self.run(_NAME_THE_STORE, [META], [FIRST_FORMAT, uuid.uuid4().hex])
+        return self.meta("id")
 
     def _run_fenced(self, script: str, pool: str, lease: str, arguments: Sequence[object]) -> int:
         keys = [HEADS, LEASES, _journal_key(pool), _transitions_key(pool), _snapshots_key(pool)]
-        with self._writing, _translated_errors():
-            result = self._evaluate(script, len(keys), *keys, pool, lease, *arguments)
+        result = self._connections.write(script, len(keys), *keys, pool, lease, *arguments)
         if result == _FENCED:
             raise FencedError(f"another replica has taken over pool {pool!r}; send it again")
         return int(result)
 
-    def _evaluate(self, script: str, *arguments: object) -> Any:
-        writer = self._writer
-        if self._is_closed:  # A request's thread can outlast the server's stop.
-            raise StoreError("the server is stopping; send it again")
-        # An idle connection has something to read only if Redis has closed it.
-        try:
-            is_stale = writer.is_connected and writer.can_read()
-        except redis.ConnectionError:
-            is_stale = True
-        if is_stale:
-            writer.disconnect()
-        try:
-            writer.send_command("EVALSHA", _digest(script), *arguments)
-            return writer.read_response()
-        except NoScriptError:
-            writer.send_command("EVAL", script, *arguments)
-            return writer.read_response()
-
     def _read(self, key: str, after: int, limit: int) -> list[tuple[int, bytes]]:
-        with _translated_errors():
-            rows = self._redis.xrange(key, min=after + 1, count=limit)
+        with self._connections.client() as client:
+            rows = client.xrange(key, min=after + 1, count=limit)
         return [(_number(entry_id), fields[b"data"]) for entry_id, fields in rows]
-
-
-@cache
-def _digest(script: str) -> str:
-    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
 def _journal_key(pool: str) -> str:
@@ -268,11 +265,3 @@ def _snapshots_key(pool: str) -> str:
 
 def _number(entry_id: bytes) -> int:
     return int(entry_id.partition(b"-")[0])
-
-
-@contextmanager
-def _translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except redis.RedisError as error:
-        raise StoreError(f"cannot use Redis: {error}") from error

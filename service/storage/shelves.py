@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,9 @@ from model_store.store import MANIFEST_FILE, WEIGHTS_FILE, model_files, parse_ma
 from service.policies.arrays import Floats
 from service.storage.base import Store
 from service.storage.redis_store import RedisStore
+
+# A record's name, or that of a file in a version's folder.
+FILE_NAME = re.compile(r"(v\d{6,}/)?\w+\.\w+", re.ASCII)
 
 _REVISION = "revision"
 _MANIFEST_FIELD = re.compile(rb"v(\d+)/" + re.escape(MANIFEST_FILE.encode()))
@@ -40,8 +43,16 @@ class FolderShelf(ModelStore):
         return None
 
     def write(self, name: str, data: bytes) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.folder / name, data)
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        return _files(self)
+
+    def record_names(self) -> list[str]:
+        with suppress(FileNotFoundError):
+            return [name for name in os.listdir(self.folder) if FILE_NAME.fullmatch(name)]
+        return []
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -90,6 +101,13 @@ class RedisShelf:
     def write(self, name: str, data: bytes) -> None:
         self._write({name: data})
 
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        return _files(self)
+
+    def record_names(self) -> list[str]:
+        names = (name.decode() for name in self._store.call("HKEYS", self._key))
+        return [name for name in names if FILE_NAME.fullmatch(name) and "/" not in name]
+
     def clear(self) -> None:
         self._store.call("UNLINK", self._key)
 
@@ -111,6 +129,21 @@ def shelf_of(data_dir: Path, store: Store | None, policy: str, pool: str) -> She
     readable = re.sub(r"[^A-Za-z0-9_-]+", "_", pool)[:48]
     digest = hashlib.sha256(pool.encode()).hexdigest()[:12]
     return FolderShelf(data_dir / "models" / policy / f"{readable}-{digest}")
+
+
+def _files(shelf: Shelf) -> Iterator[tuple[str, bytes]]:
+    """Every file by name, while a learner publishes and prunes.
+
+    Records come first, so that they name no version that is newer than those given.
+    """
+    for name in shelf.record_names():
+        if (data := shelf.read(name)) is not None:
+            yield name, data
+    for version in shelf.versions():
+        names = [_field(version, name) for name in (WEIGHTS_FILE, MANIFEST_FILE)]
+        found = [(name, data) for name in names if (data := shelf.read(name)) is not None]
+        if len(found) == len(names) or version in shelf.versions():
+            yield from found
 
 
 def _field(version: int, name: str) -> str:

@@ -15,7 +15,7 @@ from service.core.estimates import Estimates, SpeedTerm, Term
 from service.core.machines import Machine
 from service.core.pool import PastArrival, Pool
 from service.core.task import Task
-from service.storage.base import FORMAT_VERSION, check_format
+from service.storage.base import check_format
 from service.storage.codec import machine_spec
 from service.storage.saved_workflows import (
     Saved,
@@ -26,7 +26,7 @@ from service.storage.saved_workflows import (
     set_attributes,
 )
 
-_TITLE = b"raise-snapshot "
+_TITLE, _VERSION = b"raise-snapshot ", 1
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
 
 _POOL = (
@@ -81,14 +81,14 @@ def encode_snapshot(pool: Pool) -> bytes:
     )
     workflows = (packed.data for packed in (*running.values(), *ended.values()))
     body = b"".join([len(header).to_bytes(_LENGTH_BYTES), header, *workflows])
-    return b"%s%d\n%s%s" % (_TITLE, FORMAT_VERSION, hashlib.sha256(body).digest(), body)
+    return b"%s%d\n%s%s" % (_TITLE, _VERSION, hashlib.sha256(body).digest(), body)
 
 
 def decode_snapshot(data: bytes) -> Pool:
     title, _, rest = data.partition(b"\n")
     digest, body = rest[:_DIGEST_BYTES], rest[_DIGEST_BYTES:]
     try:
-        check_format(int(title.removeprefix(_TITLE)), "a snapshot")
+        check_format(int(title.removeprefix(_TITLE)), "a snapshot", _VERSION)
         if hashlib.sha256(body).digest() != digest:
             raise ValueError("it does not match its checksum")
         return _pool_of(body)

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from service.storage.base import (
-    FORMAT_VERSION,
+    FIRST_FORMAT,
     NO_TRANSITIONS,
+    Rows,
     Snapshot,
     Store,
     StoreError,
@@ -51,7 +52,9 @@ class SqliteStore(Store):
 
     kind = "sqlite"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, may_create: bool = True) -> None:
+        if not (may_create or path.is_file()):
+            raise StoreError(f"there is no store in {path.parent}; check --data-dir or --redis-url")
         self._path = path
         self._write_lock, self._read_lock = threading.Lock(), threading.Lock()
         # SQLite puts the log beside the file that a link points to.
@@ -66,8 +69,9 @@ class SqliteStore(Store):
             self.close()
             raise
 
-    def pools(self) -> list[str]:
-        return [pool for (pool,) in self._read("SELECT pool FROM pools ORDER BY pool")]
+    def heads(self) -> dict[str, int]:
+        head = "SELECT coalesce(max(sequence), 0) FROM journal WHERE pool = pools.pool"
+        return dict(self._read(f"SELECT pool, ({head}) FROM pools"))
 
     def append(
         self,
@@ -93,6 +97,15 @@ class SqliteStore(Store):
                     (SELECT min(number) FROM transitions WHERE pool = ?1) + ?3 - 1)""",
                     (pool, transitions.drop_through, _DROPPED_PER_TRANSITION * len(rows)),
                 )
+
+    def load_entries(self, pool: str, rows: Rows) -> None:
+        with self._transaction(sum(len(entry) for _, entry in rows)) as db:
+            db.execute("INSERT OR IGNORE INTO pools VALUES (?)", (pool,))
+            db.executemany("INSERT INTO journal VALUES (?, ?, ?)", [(pool, *row) for row in rows])
+
+    def load_transitions(self, pool: str, rows: Rows) -> None:
+        with self._transaction(sum(len(data) for _, data in rows)) as db:
+            db.executemany("INSERT INTO transitions VALUES (?, ?, ?)", [(pool, *r) for r in rows])
 
     def entries(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:
         return self._read(
@@ -161,6 +174,22 @@ class SqliteStore(Store):
             # Random, since SQLite does not write a row that stays the same.
             db.execute("REPLACE INTO meta VALUES ('probe', randomblob(?))", (size,))
 
+    def format_version(self) -> int:
+        return int(self._read("PRAGMA user_version")[0][0])
+
+    def require_format(self, version: int) -> None:
+        with self._transaction() as db:
+            if db.execute("PRAGMA user_version").fetchone()[0] < version:
+                db.execute(f"PRAGMA user_version = {version:d}")
+
+    def meta(self, key: str) -> str:
+        rows = self._read("SELECT value FROM meta WHERE key = ?", key)
+        return rows[0][0] if rows else ""
+
+    def set_meta(self, key: str, value: str) -> None:
+        with self._transaction() as db:
+            db.execute("REPLACE INTO meta VALUES (?, ?)", (key, value))
+
     def close(self) -> None:
         self._checkpointer.wait()
         with self._write_lock, self._read_lock:
@@ -199,7 +228,7 @@ class SqliteStore(Store):
         )
 
     def _prepare(self) -> str:
-        [(version,)] = self._read("PRAGMA user_version")
+        version = self.format_version()
         check_format(version, str(self._path))
         with self._translated_errors():
             self._writer.execute("PRAGMA journal_mode = WAL")
@@ -218,9 +247,8 @@ class SqliteStore(Store):
                     for statement in _SCHEMA:
                         db.execute(statement)
                     db.execute("INSERT INTO meta VALUES ('id', ?)", (uuid.uuid4().hex,))
-                    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        [(store_id,)] = self._read("SELECT value FROM meta WHERE key = 'id'")
-        return str(store_id)
+                    db.execute(f"PRAGMA user_version = {FIRST_FORMAT}")
+        return self.meta("id")
 
     def _read(self, query: str, *parameters: object) -> list[Any]:
         with self._read_lock, self._translated_errors():

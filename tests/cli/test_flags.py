@@ -34,6 +34,8 @@ FLAGS = {
         --out --workers --dask --json""",
     "learn": LEARNING,
     "models": f"{SERVICE} --json",
+    "backup": "--data-dir=RAISE_DATA_DIR --redis-url=RAISE_REDIS_URL --overwrite --json",
+    "restore": "--data-dir=RAISE_DATA_DIR --redis-url=RAISE_REDIS_URL --json",
 }
 
 

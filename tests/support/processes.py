@@ -74,18 +74,28 @@ def dask_cluster(folder):
         yield json.loads(file.read_text())["address"]
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class RedisServer:
-    def __init__(self, folder, appendonly="yes"):
-        self.folder, self.appendonly = folder, appendonly
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+    def __init__(self, folder, *flags, appendonly="yes", password=None):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.port = folder, free_port()
+        self.flags = [*flags, "--appendonly", appendonly]
+        self.flags += ["--requirepass", password, "--masterauth", password] if password else []
+        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.start()
+
+    def call(self, *command):
+        with redis.Redis.from_url(self.url) as client:
+            return client.execute_command(*command)
 
     def start(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
         self.process = subprocess.Popen(
-            ["redis-server", *options, "--appendonly", self.appendonly, "--save", ""],
+            ["redis-server", *options, *map(str, self.flags), "--save", ""],
             stdout=subprocess.DEVNULL,
             # It keeps ignoring SIGXFSZ, so that a limit on file size acts as a full disk.
             restore_signals=False,

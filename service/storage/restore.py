@@ -1,0 +1,125 @@
+"""Fills an empty store from a backup file.
+
+The store is marked until it is whole, so that no server opens a part of it.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from service.core.errors import ConflictError
+from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES
+from service.storage.backup_file import BackupFile, Summary, damaged, reading_backup
+from service.storage.base import Snapshot, Store, StoreError
+from service.storage.leases import count_running_replicas
+from service.storage.opening import RESTORING, connect_to_store, sole_use_of
+from service.storage.redis_store import RedisStore
+from service.storage.shelves import FILE_NAME, Shelf, shelf_of
+
+# One restore has a store at a time. Another may take it after this long a silence.
+_RESERVED_SECONDS = 5.0
+
+
+def restore(path: Path, data_dir: Path, redis_url: str | None) -> Summary:
+    with ExitStack() as stack:
+        backup = stack.enter_context(reading_backup(path))
+        for _, policy, name in backup.model_names():
+            if policy not in ENSEMBLE_POLICIES or not FILE_NAME.fullmatch(name):
+                raise damaged(path, f"it has a model file named {policy}/{name}")
+        if not redis_url:
+            stack.enter_context(sole_use_of(data_dir, advice="stop it first"))
+        store = stack.enter_context(closing(connect_to_store(data_dir, redis_url)))
+        _require_empty(store, data_dir, backup)
+        _reserve(store)
+        if store.meta(RESTORING):
+            _empty(store, data_dir)
+        else:
+            _require_empty(store, data_dir, backup)  # Another restore may have had it meanwhile.
+        store.set_meta(RESTORING, "yes")
+        try:
+            _load(store, data_dir, backup)
+        except BaseException:
+            # If this fails too, the mark stays, and the next restore empties the store.
+            with suppress(StoreError):
+                if store.reserve("restore", _RESERVED_SECONDS):
+                    _empty(store, data_dir)
+                    store.set_meta(RESTORING, "")
+            raise
+        store.set_meta(RESTORING, "")
+        return backup.summary(store.kind)
+
+
+def _require_empty(store: Store, data_dir: Path, backup: BackupFile) -> None:
+    """What an unfinished restore has left does not count."""
+    if store.meta(RESTORING):
+        return
+    if pools := store.pools():
+        found = f"it has {len(pools)} pool(s), such as {pools[0]!r}"
+    else:
+        shelves = _shelves(store, data_dir, backup.pools())
+        found = next((f"it has models in {shelf}" for shelf in shelves if any(shelf.files())), "")
+    if found:
+        raise ConflictError(
+            "store_not_empty",
+            f"the store is not empty: {found}; restore into a new --data-dir or an empty Redis "
+            "database",
+        )
+    if isinstance(store, RedisStore) and count_running_replicas(store):
+        raise ConflictError("store_in_use", "a server is using this Redis database; stop it first")
+
+
+def _reserve(store: Store) -> None:
+    deadline = time.monotonic() + _RESERVED_SECONDS + 1
+    while not store.reserve("restore", _RESERVED_SECONDS):
+        if time.monotonic() > deadline:
+            raise ConflictError("store_in_use", "another restore is filling this store")
+        time.sleep(0.1)
+
+
+def _shelves(store: Store, data_dir: Path, pools: list[str]) -> Iterator[Shelf]:
+    for pool in (*pools, DEFAULT_POOL):
+        for policy in ENSEMBLE_POLICIES:
+            yield shelf_of(data_dir, store, policy, pool)
+
+
+def _empty(store: Store, data_dir: Path) -> None:
+    pools = store.pools()
+    for shelf in _shelves(store, data_dir, pools):
+        shelf.clear()
+    for pool in pools:
+        store.delete(pool)
+
+
+def _load(store: Store, data_dir: Path, backup: BackupFile) -> None:
+    store.require_format(int(backup.meta("store_format")))
+    for pool in backup.pools():
+        _load_pool(store, backup, pool)
+    _load_models(store, data_dir, backup)
+    # The learner's position holds only in the store of this id.
+    store.set_meta("id", backup.meta("store_id"))
+
+
+def _load_pool(store: Store, backup: BackupFile, pool: str) -> None:
+    for rows in backup.batches(pool, "entry"):
+        _reserve(store)
+        store.load_entries(pool, rows)
+    base = 0
+    for rows in backup.batches(pool, "snapshot"):
+        for sequence, data in rows:
+            _reserve(store)
+            entry = backup.entry(pool, sequence)
+            assert entry
+            store.save_snapshot(pool, Snapshot(data, sequence, entry[1], base))
+            if sequence not in store.snapshots(pool):
+                raise StoreError(f"the store did not keep a snapshot of pool {pool!r}; try again")
+            base = sequence
+    for rows in backup.batches(pool, "transition"):
+        _reserve(store)
+        store.load_transitions(pool, rows)
+
+
+def _load_models(store: Store, data_dir: Path, backup: BackupFile) -> None:
+    for pool, policy, name in backup.model_names():
+        _reserve(store)
+        shelf_of(data_dir, store, policy, pool).write(name, backup.model_file(pool, policy, name))

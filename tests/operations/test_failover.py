@@ -1,0 +1,82 @@
+"""A change of Redis's primary. `benchmarks.failover` times it."""
+
+from contextlib import suppress
+
+import pytest
+import redis
+
+from support.failover import (
+    is_primary,
+    one_address,
+    primary_and_replica,
+    sentinel_of,
+    wait_until_copied,
+)
+from support.processes import free_port, run_command, wait_for
+
+
+def assigned(server, name):
+    """The task's assignment, as soon as the server gives one."""
+
+    def ask():
+        response = server.client.post("/assign", json={"task_id": name, "task": {}})
+        assert response.status_code in (200, 503), response.text
+        return response.is_success and response.json()["assignment_id"]
+
+    return wait_for(ask, "an answer", seconds=60)
+
+
+def test_the_server_follows_a_failover_behind_one_address(start_server, program, tmp_path):
+    program("redis-server")
+    with primary_and_replica(tmp_path) as (first, second), one_address(first) as proxy:
+        server = start_server("--redis-url", proxy.url, "--learner", "external")
+        server.post("/machines", machines=[{"id": "m"}])
+        assert assigned(server, "before") == "a1"
+        for number, (old, new) in enumerate([(first, second), (second, first)], 2):
+            wait_until_copied(old)
+            old.call("FAILOVER")
+            wait_for(lambda new=new: is_primary(new), "the failover")
+            # Until the address moves, it leads to a replica.
+            wait_for(lambda: server.client.get("/readyz").status_code == 503, "a refusal")
+            proxy.target = new
+            assert assigned(server, f"after {number}") == f"a{number}"
+            assert server.client.get("/models").status_code == 200
+        assert assigned(server, "before") == "a1"
+        assert "lost the latest entries" not in server.log.read_text()
+
+
+@pytest.mark.parametrize("cause", ["killed", "ordered"])
+def test_the_server_follows_its_sentinels(start_server, program, tmp_path, cause):
+    program("redis-server")
+    with (
+        primary_and_replica(tmp_path, "redis-secret") as (first, second),
+        sentinel_of(first, "redis-secret", "other-secret") as (sentinel, port),
+    ):
+        # The first Sentinel of the list is down.
+        url = (
+            f"redis+sentinel://:redis-secret@127.0.0.1:{free_port()},127.0.0.1:{port}/main/3"
+            "?sentinel_password=other-secret"
+        )
+        server = start_server("--redis-url", url, "--policy", "eft")
+        server.post("/machines", machines=[{"id": "m"}])
+        assert assigned(server, "before") == "a1"
+        wait_until_copied(first)
+
+        def orders_a_failover():
+            with suppress(redis.ResponseError):
+                return sentinel.execute_command("SENTINEL", "FAILOVER", "main")
+
+        if cause == "killed":
+            first.kill()
+        else:
+            # The old primary goes on taking writes for some seconds, and then loses them.
+            wait_for(orders_a_failover, "the Sentinel to agree")
+        wait_for(lambda: f":{second.port}" in server.log.read_text(), "the server to move")
+        assert (assigned(server, "after"), assigned(server, "before")) == ("a2", "a1")
+        with redis.Redis("127.0.0.1", second.port, 3, "redis-secret") as client:
+            assert client.hget("raise:pools", "default") == b"3"
+        assert "secret" not in server.log.read_text()
+
+        unknown = run_command("learn", "--redis-url", url.replace("/main/", "/mian/"))
+        assert unknown.returncode == 1
+        assert "no primary named 'mian'" in unknown.stderr
