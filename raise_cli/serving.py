@@ -19,6 +19,7 @@ from service.settings import (
     DEFAULT_DATA_DIR,
     DEFAULT_LEARNER_CPU,
     DEFAULT_LEARNER_TIMEOUT,
+    DEFAULT_MAX_UNFINISHED_TASKS,
     DEFAULT_SNAPSHOT_KIB,
     EnsemblePolicy,
     LearnerMode,
@@ -71,6 +72,14 @@ def serve(
             help="Take a pool's snapshot each time that its journal has grown by this much.",
         ),
     ] = DEFAULT_SNAPSHOT_KIB,
+    max_unfinished_tasks: Annotated[
+        int,
+        typer.Option(
+            envvar="RAISE_MAX_UNFINISHED_TASKS",
+            min=1,
+            help="Refuse new tasks while a pool has this many. Each takes about 1.7 kB of memory.",
+        ),
+    ] = DEFAULT_MAX_UNFINISHED_TASKS,
     advertise_url: Annotated[
         str | None,
         typer.Option(
@@ -124,6 +133,7 @@ def serve(
             changes=tuple(changes or ()),
             abandon_after=abandon_after,
             snapshot_every=snapshot_every * 1024,
+            max_unfinished_tasks=max_unfinished_tasks,
             advertise_url=_checked_url(advertise_url or _url(reachable_at, port)),
             api_keys=tuple(api_key or ()),
             read_keys=tuple(read_key or ()),

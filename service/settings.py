@@ -20,6 +20,7 @@ DEFAULT_DATA_DIR = Path("raise-data")
 DEFAULT_ABANDON_AFTER = 86_400
 DEFAULT_LEARNER_CPU = 0.5
 DEFAULT_LEARNER_TIMEOUT = 1800
+DEFAULT_MAX_UNFINISHED_TASKS = 1_000_000
 DEFAULT_SNAPSHOT_KIB = 4096
 MIN_LEARNER_CPU = 0.01
 MIN_WINDOW = 2
@@ -44,6 +45,8 @@ class Settings(BaseModel):
     abandon_after: float = Field(DEFAULT_ABANDON_AFTER, gt=0)
     # Seconds without a sign of life, after which the learner is started again.
     learner_timeout: float = Field(DEFAULT_LEARNER_TIMEOUT, gt=0)
+    # In one pool. Each takes about 1.7 kB.
+    max_unfinished_tasks: int = Field(DEFAULT_MAX_UNFINISHED_TASKS, ge=1)
     # Bytes of journal between a pool's snapshots.
     snapshot_every: int = Field(DEFAULT_SNAPSHOT_KIB * 1024, gt=0)
     # Where other replicas send the callers of this one's pools.

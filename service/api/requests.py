@@ -325,7 +325,7 @@ class SyncIn(Bulk):
     def state(self) -> EngineState:
         return EngineState(
             machines=[machine.spec() for machine in self.machines],
-            draining=[machine.id for machine in self.machines if machine.draining],
+            draining={machine.id for machine in self.machines if machine.draining},
             workflows=[
                 WorkflowState(w.id, [task.state() for task in w.tasks], w.open, w.time)
                 for w in self.workflows

@@ -11,8 +11,12 @@ from service.api.metrics import Metrics
 from service.api.pool_route import PoolRoute
 from service.api.scheduler import Scheduler
 from service.core import commands
-from service.core.pool import Pool
+from service.core.clocks import RequestClock
+from service.core.events import Clock
+from service.core.skew import Activity, Reading
 from service.dispatch import assigning, batching, reporting, syncing
+from service.dispatch.ledger import Ledger
+from service.dispatch.timing import read_clock
 
 
 class _AnyText(PathConvertor):
@@ -24,13 +28,12 @@ class _AnyText(PathConvertor):
 register_url_convertor("any_text", _AnyText())
 
 
-def _time(pool: Pool, given: float | None) -> float:
-    return commands.event_time(pool, given, time.time())
-
-
-def _decision_time(pool: Pool, given: float | None) -> float:
-    """A request may arrive late, but no task can start in the past."""
-    return max(pool.now, _time(pool, given))
+def _clock(
+    ledger: Ledger, given: float | None, activity: Activity | None = None, kind: Clock | None = None
+) -> RequestClock:
+    """For a request whose only time is its own."""
+    reading = Reading(given, {activity: given is not None} if activity else {})
+    return read_clock(ledger, time.time(), reading, kind)
 
 
 def add_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
@@ -47,7 +50,7 @@ def _add_placement_routes(router: APIRouter, scheduler: Scheduler, metrics: Metr
     def assign(body: requests.AssignIn, pool: OwnPool) -> answers.AssignmentOut:
         """Get a machine for a ready task. Asking again gives the same assignment."""
         with scheduler.transaction(pool) as ledger:
-            now = _decision_time(ledger.pool, body.time)
+            now = _clock(ledger, body.time, "ask").decision_time(body.time)
             placed = assigning.assign(ledger, scheduler.policy(pool), body.ask(), now)
         scheduler.note(pool, [placed])
         return views.assignment(placed, body.explain)
@@ -57,7 +60,7 @@ def _add_placement_routes(router: APIRouter, scheduler: Scheduler, metrics: Metr
         """Place tasks that became ready together, in the best order."""
         asks = [task.ask() for task in body.tasks]
         with scheduler.transaction(pool) as ledger:
-            now = _decision_time(ledger.pool, body.time)
+            now = _clock(ledger, body.time, "ask").decision_time(body.time)
             batch = batching.assign_batch(
                 ledger, scheduler.policy(pool), asks, now, body.defer, body.lookahead
             )
@@ -81,7 +84,7 @@ def _add_state_routes(router: APIRouter, scheduler: Scheduler) -> None:
         """Add machines or describe them anew, which makes them active. The others stay."""
         machines = [machine.spec() for machine in body.machines]
         with scheduler.transaction(pool) as ledger:
-            now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
+            now = _clock(ledger, body.time, kind=body.clock or "wall").time_of(body.time)
             is_dated = body.time is not None
             if event := commands.declare_machines(ledger.pool, machines, body.clock, now, is_dated):
                 ledger.add_last(event)
@@ -102,7 +105,9 @@ def _add_state_routes(router: APIRouter, scheduler: Scheduler) -> None:
         specs = [task.spec() for task in body.tasks]
         with scheduler.transaction(pool) as ledger:
             workflow = ledger.pool.workflow(body.workflow_id)
-            if event := commands.add_tasks(workflow, specs, _time(ledger.pool, body.time)):
+            now = _clock(ledger, body.time).time_of(body.time)
+            if event := commands.add_tasks(workflow, specs, now):
+                ledger.require_room_for([event])
                 ledger.add_last(event)
         ledger.pool.fleet.look_at(ledger.pool.now)
         tasks = [workflow.task(spec.id) for spec in specs]
@@ -113,11 +118,12 @@ def _add_state_routes(router: APIRouter, scheduler: Scheduler) -> None:
         """Send the engine's whole state. Unlisted machines are lost, and other work cancelled."""
 
         def work() -> answers.SyncOut:
+            state, patience = body.state(), scheduler.settings.abandon_after
             with scheduler.transaction(pool) as ledger:
-                now = commands.event_time(ledger.pool, body.time, time.time(), body.clock)
-                now, patience = max(now, ledger.pool.now), scheduler.settings.abandon_after
-                ready = syncing.sync(ledger, body.state(), body.clock, now, patience)
-            return answers.SyncOut(changes=len(ledger.events), ready=views.references(ready))
+                now = syncing.put_on_pool_clock(ledger, state, body.clock, body.time, time.time())
+                ready = syncing.sync(ledger, state, body.clock, now, patience)
+            changes = sum(event is not ledger.first_event for event in ledger.events)
+            return answers.SyncOut(changes=changes, ready=views.references(ready))
 
         # It writes only what differs, so what is in memory must really be in the store.
         scheduler.pools.doubt(pool)

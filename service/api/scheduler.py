@@ -82,7 +82,7 @@ class Scheduler:
         with self._watching():
             journal = self.pools.get(name)
         pool = journal.current()
-        pool.fleet.look_at(journal.time_now())
+        pool.fleet.look_at(journal.time_to_show())
         return pool
 
     def require_pool(self, name: str) -> None:
@@ -112,6 +112,7 @@ class Scheduler:
         with self._watching(name):
             journal = self.pools.get(name)
             with journal.transaction(partial(self._droppable, name)) as ledger:
+                ledger.max_unfinished_tasks = self.settings.max_unfinished_tasks
                 yield ledger
         self.pools.adopt(journal)
         if ledger.events:

@@ -11,6 +11,8 @@ _OF_A_POOL = {
     "raise_machines": "Machines in the pool.",
     "raise_workflows_running": "Workflows submitted and not finished.",
     "raise_tasks_queued": "Tasks assigned and not finished.",
+    "raise_tasks_unfinished": "Tasks of running workflows that have not ended.",
+    "raise_clock_skew_seconds": "How far the engine's clock is ahead of the service's.",
     "raise_journal_bytes": "What a restart would replay after the pool's snapshot.",
 }
 
@@ -31,6 +33,8 @@ class StateCollector(Collector):
                 len(pool.fleet.machines),
                 len(pool.running),
                 queued,
+                pool.unfinished_tasks,
+                pool.clock_offsets.skew,
                 journal.state.journal_bytes,
             )
             for family, value in zip(families, values, strict=True):
@@ -38,6 +42,11 @@ class StateCollector(Collector):
         yield from families
         for name, description, value in (
             ("raise_store_up", "1 while the store takes writes.", scheduler.watch.is_up),
+            (
+                "raise_tasks_unfinished_limit",
+                "The most unfinished tasks that a pool may have.",
+                scheduler.settings.max_unfinished_tasks,
+            ),
             ("raise_replicas", "Servers that share the store.", scheduler.leases.replicas),
             ("raise_pools", "Pools that this server has open.", len(scheduler.pools.names)),
             (

@@ -15,8 +15,8 @@ from service.api.admission import OwnPool
 from service.api.metrics import Metrics
 from service.api.requests import PoolName
 from service.api.scheduler import Scheduler
+from service.core.history import Run
 from service.settings import DEFAULT_POOL
-from service.storage.activity import Run
 from service.storage.base import StoreError
 
 _MACHINES_DRAWN, _QUEUED_DRAWN, _TYPES_SHOWN = 64, 64, 5
@@ -52,16 +52,17 @@ def add_status_page(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> Non
     async def overview(pool: OwnPool) -> dict[str, object]:
         """The page's own. Programs should use /status."""
         status = views.status(scheduler, pool, _MACHINES_DRAWN, _TYPES_SHOWN)
-        journal, machines = scheduler.pools.get(pool), scheduler.pool(pool).fleet.machines
+        state = scheduler.pool(pool)
+        machines = state.fleet.machines
         served = scheduler.learning.served.loaded(pool) if scheduler.learning else None
         seconds = list(metrics.recent_durations)
         cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else seconds * 99
         return {
             **status.model_dump(),
             "machine_count": len(machines),
-            "now": journal.time_now(),
-            "flowtimes": [each._asdict() for each in journal.activity.flowtimes],
-            "finished": [run._asdict() for run in journal.activity.runs],
+            "now": scheduler.pools.get(pool).time_to_show(),
+            "flowtimes": [each._asdict() for each in state.history.flowtimes],
+            "finished": [run._asdict() for run in state.history.runs],
             "queued": [
                 {**Run.of(task, machine.id)._asdict(), "running": place < machine.running}
                 for machine in machines[:_MACHINES_DRAWN]

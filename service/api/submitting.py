@@ -10,9 +10,11 @@ from service.api.requests import WorkflowIn
 from service.api.scheduler import Scheduler
 from service.core import commands
 from service.core.dag import Dag
-from service.core.estimates import Estimates
+from service.core.estimates import Estimates, WorkloadEstimates
 from service.core.events import Clock, WorkflowSubmitted
+from service.core.skew import Reading
 from service.core.workflow import Workflow
+from service.dispatch.timing import read_clock, standing_clock
 from service.storage.codec import encode_entry
 
 _Result = TypeVar("_Result")
@@ -22,6 +24,7 @@ _MOST_TASKS_ON_THE_LOOP, _MOST_EDGES_ON_THE_LOOP = 200, 2000
 
 async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
     """Give the pool's workflow of that id, which may be from an earlier request."""
+    received = time.time()
     is_small = (
         len(body.tasks) <= _MOST_TASKS_ON_THE_LOOP
         and sum(len(task.parents or ()) + len(task.inputs or ()) for task in body.tasks)
@@ -38,25 +41,39 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
 
     def dated() -> tuple[Clock | None, float]:
         state = scheduler.pool(pool)
-        return state.clock, commands.event_time(state, body.time, time.time())
+        return state.clock, standing_clock(state, received).time_of(body.time)
 
     clock, now = dated()
+    if not is_small and not scheduler.pool(pool).find(body.id):
+        # Before the slow part, so that a refusal is quick.
+        limit = scheduler.settings.max_unfinished_tasks
+        commands.require_room(scheduler.pool(pool), limit, len(body.tasks))
     event = await run(partial(_event, body, now))
     try:
-        entry = None
+        entry = built_with = None
         while True:
             state = scheduler.pool(pool)
             if state.clock != clock:  # The pool's first machines have come meanwhile.
                 scheduler.scrap.add(event.built)
-                (clock, event.time), event.built, entry = dated(), None, None
+                (clock, event.time), event.built, event.estimates, entry = dated(), None, None, None
             if known := state.find(body.id):
                 await run(partial(commands.require_a_repeat, known, event))
                 if scheduler.pool(pool).find(body.id) is known:
                     return known
             elif entry is None:
-                entry = await run(partial(_prepare, event, state.estimates))
+                built_with = None if is_small else state.estimates.freeze_workloads()
+                entry = await run(partial(_prepare, event, built_with or state.estimates))
+            elif built_with and not built_with.equals(state.estimates.freeze_workloads()):
+                # A restart must build the same workflow from the journal.
+                event.estimates, built_with = built_with, None
+                entry = await run(partial(encode_entry, [event]))
             else:
                 with scheduler.transaction(pool) as ledger:
+                    ledger.require_room_for([event])
+                    # Its entry is made, so new offsets wait for the next request.
+                    reading = Reading(body.time, {"submit": body.time is not None})
+                    read_clock(ledger, received, reading)
+                    ledger.first_event = None
                     ledger.add_last(event)
                     ledger.entry = entry
                 return ledger.pool.workflow(body.id)
@@ -70,6 +87,8 @@ def _event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
     return commands.submission(body.id, dag, now, body.open, plan)
 
 
-def _prepare(event: WorkflowSubmitted, estimates: Estimates) -> bytes:
+def _prepare(event: WorkflowSubmitted, estimates: Estimates | WorkloadEstimates) -> bytes:
+    if isinstance(estimates, WorkloadEstimates):
+        estimates = Estimates.of_workloads(estimates)
     event.built = Workflow.of(event, estimates)
     return encode_entry([event])

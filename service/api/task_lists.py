@@ -64,7 +64,6 @@ def _listed(tasks: list[Task]) -> bytes:
 
 
 def _task(state: Task) -> answers.TaskOut:
-    machine = state.machine or state.ran_on
     return answers.TaskOut(
         id=state.id,
         workload=state.spec.workload,
@@ -73,7 +72,7 @@ def _task(state: Task) -> answers.TaskOut:
         parents=list(state.spec.parents),
         status=state.status,
         assignment_id=state.assignment.assignment_id if state.assignment and state.placed else None,
-        machine_id=machine.id if machine else None,
+        machine_id=state.machine.id if state.machine else state.ran_on,
         expected_finish=state.finish if state.machine else None,
         finished_at=state.finish if state.outcome == "finished" else None,
         failures=len(state.failed_on),

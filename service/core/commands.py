@@ -14,8 +14,10 @@ from service.core.events import (
     WorkflowSubmitted,
 )
 from service.core.limits import (
+    MAX_EDGES,
     MAX_MACHINES,
     MAX_POOL_SLOTS,
+    REFERENCES_A_TASK,
     require_a_small_enough_workflow,
     require_at_most,
 )
@@ -25,26 +27,7 @@ from service.core.specs import MachineSpec, TaskSpec
 from service.core.task import Task
 from service.core.workflow import Workflow
 
-# Room for an engine's clock to run ahead of ours.
-MAX_SECONDS_AHEAD = 300.0
 _UNIX_TIME_FROM = 1e9
-
-
-def event_time(
-    pool: Pool, given: float | None, wall_time: float, clock: Clock | None = None
-) -> float:
-    """The time that a request counts as having happened at. `clock` is one that it may fix."""
-    if (pool.clock or clock) == "virtual":
-        return pool.now if given is None else given
-    if given is None:
-        return max(wall_time, pool.now)
-    if given > wall_time + MAX_SECONDS_AHEAD:
-        raise InvalidInputError(
-            "time_in_future",
-            f"time {given} is {given - wall_time:.0f} s in the future; send Unix time in seconds, "
-            "not milliseconds, or use a pool with a virtual clock",
-        )
-    return given
 
 
 def refuse_duplicates(ids: Iterable[str], kind: str) -> None:
@@ -61,12 +44,18 @@ def declare_machines(
     clock: Clock | None,
     time: float,
     is_dated: bool = False,
+    replaces_all: bool = False,
 ) -> MachinesDeclared | None:
-    """Return None when it is no news. `is_dated` says that `time` is the engine's own."""
+    """Return None when it is no news.
+
+    `is_dated` says that `time` is the engine's own, and `replaces_all` that the caller will go on
+    to lose every other machine.
+    """
     if not machines:
         raise InvalidInputError("no_machines", "there are no machines; give at least one")
     refuse_duplicates((machine.id for machine in machines), "machine")
-    slots = {spec.id: spec.slots for spec in (*(m.spec for m in pool.fleet.machines), *machines)}
+    staying = [] if replaces_all else [machine.spec for machine in pool.fleet.machines]
+    slots = {spec.id: spec.slots for spec in (*staying, *machines)}
     advice = "report the machines that are lost, or use several pools"
     require_at_most(len(slots), MAX_MACHINES, "machines in one pool", advice)
     require_at_most(sum(slots.values()), MAX_POOL_SLOTS, "slots in one pool", advice)
@@ -105,6 +94,18 @@ def submission(
             f"the plan has a task {task_id!r} that the workflow lacks; plan it again",
         )
     return WorkflowSubmitted(time, workflow_id, dag, is_open, plan)
+
+
+def require_room(pool: Pool, most_tasks: int, tasks: int, references: int = 0) -> None:
+    """Refuse that many more unfinished tasks, or references of theirs, past the pool's limits."""
+    advice = "wait for work to finish, cancel some, or serve with a higher --max-unfinished-tasks"
+    if tasks > 0:
+        what = "unfinished tasks in one pool"
+        require_at_most(pool.unfinished_tasks + tasks, most_tasks, what, advice)
+    if references > 0:
+        what = "parents, inputs, labels and candidates in one pool's running workflows"
+        limit = max(MAX_EDGES, REFERENCES_A_TASK * most_tasks)
+        require_at_most(pool.reference_count + references, limit, what, advice)
 
 
 def require_a_repeat(known: Workflow, event: WorkflowSubmitted) -> None:

@@ -33,6 +33,7 @@ class Dag:
         self.roots = [task for task, parents in enumerate(self.parents) if not parents]
         self.critical_path = max(self.path_to_exit)
         self.total_work = sum(self.workloads)
+        self.reference_count = sum(spec.reference_count for spec in self.specs)
 
     def __len__(self) -> int:
         return len(self.specs)

@@ -6,6 +6,7 @@ is of each. Without a hint, the type's term is the workload itself.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from math import copysign, exp, log, sqrt
 from statistics import median_high
 from typing import NamedTuple
@@ -98,6 +99,23 @@ class TypeEstimate(NamedTuple):
     workload: float | None
 
 
+@dataclass(frozen=True, slots=True)
+class WorkloadEstimates:
+    """All that `Estimates.workload` answers from, at one moment. Each row ends with its term."""
+
+    revision: int
+    types: tuple[tuple[str | None, bool, float], ...]
+    overall: tuple[tuple[bool, float], ...]
+
+    def equals(self, other: "WorkloadEstimates") -> bool:
+        """Compare without regard to the order of types."""
+        return (self.revision, self.overall, {*self.types}) == (
+            other.revision,
+            other.overall,
+            {*other.types},
+        )
+
+
 class Estimates:
     def __init__(self, learning: bool = True) -> None:
         self._learning = learning
@@ -128,6 +146,28 @@ class Estimates:
         if not term.count:
             return guess
         return min((guess if hinted else 1.0) * exp(term.shown), MAX_WORKLOAD)
+
+    def freeze_workloads(self) -> WorkloadEstimates:
+        return WorkloadEstimates(
+            self.revision,
+            tuple((*key, term.shown) for key, term in self.type_terms.items()),
+            tuple((key, term.shown) for key, term in self.overall_terms.items() if term.count),
+        )
+
+    @classmethod
+    def of_workloads(cls, frozen: WorkloadEstimates) -> "Estimates":
+        """Estimates that give those workloads, and know nothing else."""
+
+        def term(hinted: bool, shown: float) -> Term:
+            term = Term(shown, 0.0, hinted)
+            term.shown, term.count = shown, 1
+            return term
+
+        estimates = cls(learning=False)
+        estimates.revision = frozen.revision
+        estimates.type_terms = {(kind, h): term(h, shown) for kind, h, shown in frozen.types}
+        estimates.overall_terms |= {h: term(h, shown) for h, shown in frozen.overall}
+        return estimates
 
     def speed(self, machine_id: str) -> float:
         term = self.speed_terms[machine_id]

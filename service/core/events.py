@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from service.core.dag import Dag
+from service.core.estimates import WorkloadEstimates
 from service.core.specs import Input, MachineSpec
 
 if TYPE_CHECKING:
@@ -15,6 +16,16 @@ MachineChange = Literal["draining", "restarted", "lost"]
 WorkflowChange = Literal["opened", "closed", "lapsed", "cancelled", "abandoned"]
 # `reset` voids a result or an attempt. `withdrawn` only takes a task off its machine.
 StopReason = Literal["failed", "cancelled", "reset", "withdrawn"]
+
+
+@dataclass(slots=True)
+class ClockAdjusted:
+    """The engine's clock has been found to differ from the service's; see `ClockOffsets`."""
+
+    engine_offset: float
+    service_offset: float
+    # Added to the arrivals of the running workflows, if the engine dated those.
+    arrival_shift: float = 0.0
 
 
 @dataclass(slots=True)
@@ -40,6 +51,8 @@ class WorkflowSubmitted:
     open: bool = False
     # The machine that was planned for each task.
     plan: dict[str, str] | None = None
+    # What it was built with, if the pool's own estimates have moved on since.
+    estimates: WorkloadEstimates | None = None
     # The slow part of applying it, if that was done ahead. The pool takes it, and it is not stored.
     built: "Workflow | None" = field(default=None, compare=False, repr=False)
 
@@ -132,7 +145,8 @@ class TaskStopped:
 
 TaskNews = TaskDeferred | TaskRevised | TaskSeen | TaskFinished | TaskStopped
 Event = (
-    MachinesDeclared
+    ClockAdjusted
+    | MachinesDeclared
     | MachineChanged
     | WorkflowSubmitted
     | TasksAdded

@@ -1,15 +1,19 @@
 """A pool's machines, and what is derived from their speeds."""
 
+from collections import Counter
 from collections.abc import Iterable
 from heapq import heappop, heappush
 from math import inf
+from operator import attrgetter
+from typing import NamedTuple
 
 from service.core.errors import NotFoundError
 from service.core.estimates import Estimates
 from service.core.fleet_table import FleetTable
-from service.core.machines import Machine
+from service.core.limits import MAX_MACHINES
+from service.core.machines import Machine, MachineState
 from service.core.specs import MachineSpec
-from service.core.task import Task
+from service.core.task import Task, TaskKey
 
 # Bounds the candidates that a policy scores when every machine has its own speed.
 MAX_SPEED_BANDS = 8
@@ -17,8 +21,17 @@ MAX_SPEED_BANDS = 8
 FAILURES_TO_AVOID = 3
 # A lost machine is remembered, for late reports and for its speed if it comes back.
 _LOST_MACHINES_KEPT = 1000
+# Of those before, it keeps enough to answer the repeat of a request that has lost a whole pool.
+_FORMER_MACHINES_KEPT = MAX_MACHINES
 # Most of the ends on the heap are of plans that have been replaced, so it is made anew at times.
 _ENDS_A_MACHINE = 16
+
+
+class FormerMachine(NamedTuple):
+    """What is left of a lost machine once the fleet has dropped it."""
+
+    cleared_at: float
+    displaced: list[TaskKey]
 
 
 class Fleet:
@@ -26,19 +39,51 @@ class Fleet:
         self._estimates = estimates
         self.machines_declared = 0
         self.by_id: dict[str, Machine] = {}
-        # Those that are not lost, in the order in which they were first declared.
-        self.machines: list[Machine] = []
+        # Oldest first. None of them is in `by_id`.
+        self.former: dict[str, FormerMachine] = {}
         self.failing: set[Machine] = set()
         # These keep their last values when no machine is left.
-        self.fastest = self.capacity = 1.0
-        # Machines of one speed, or of neighbouring speeds where there are many, fastest first.
-        self.bands: list[list[Machine]] = []
+        self.fastest = self._capacity = 1.0
+        self._machines: list[Machine] = []
+        self._bands: list[list[Machine]] = []
+        # Those two and the capacity wait until they are read, since machines often go in thousands.
+        self._is_grouped = True
+        self._active_speeds: Counter[float] = Counter()
+        self._lost: set[Machine] = set()
         self._table: FleetTable | None = None
         # The machines whose plans the table lacks.
         self._changed: set[Machine] = set()
         # A heap of when plans run out, each with its row, and the time from which all plans hold.
         self._plan_ends: list[tuple[float, int]] = []
         self._plans_since = -inf
+
+    @property
+    def machines(self) -> list[Machine]:
+        """Those that are not lost, in the order in which they were first declared."""
+        if not self._is_grouped:
+            self._group()
+        return self._machines
+
+    @property
+    def bands(self) -> list[list[Machine]]:
+        """Machines of one speed, or of neighbouring speeds where there are many, fastest first."""
+        if not self._is_grouped:
+            self._group()
+        return self._bands
+
+    @property
+    def capacity(self) -> float:
+        if not self._is_grouped:
+            self._group()
+        return self._capacity
+
+    @capacity.setter
+    def capacity(self, value: float) -> None:
+        self._capacity = value
+
+    def displaced_from(self, machine_id: str) -> list[TaskKey]:
+        machine = self.by_id.get(machine_id) or self.former.get(machine_id)
+        return machine.displaced if machine else []
 
     def machine(self, machine_id: str) -> Machine:
         machine = self.by_id.get(machine_id)
@@ -59,6 +104,8 @@ class Fleet:
             if machine is None:
                 machine = self.add(spec, self.machines_declared)
                 self.machines_declared += 1
+                if former := self.former.pop(spec.id, None):
+                    machine.displaced = former.displaced
             if machine.state != "active":
                 self.set_failures(machine, 0)
             machine.spec, machine.state = spec, "active"
@@ -69,14 +116,44 @@ class Fleet:
             self.by_id[spec.id].replan(now)
 
     def update(self, now: float) -> None:
-        """Call when a machine's state has changed."""
-        lost = [machine for machine in self.by_id.values() if machine.state == "lost"]
-        for machine in sorted(lost, key=lambda m: m.cleared_at)[:-_LOST_MACHINES_KEPT]:
-            del self.by_id[machine.id]
-            self._estimates.forget(machine.id)
-        self.machines = [machine for machine in self.by_id.values() if machine.state != "lost"]
-        self._table = None
+        """Take in any change to any machine's state."""
+        self._lost = {machine for machine in self.by_id.values() if machine.state == "lost"}
+        self._table, self._is_grouped = None, False
         self.follow_speeds(self.by_id, now)
+
+    def follow_state(self, machine: Machine, before: MachineState, now: float) -> None:
+        """Take in one machine's change of state. Only a return takes a pass over all of them."""
+        if machine.state == "active" and before != "active":
+            self.update(now)
+            return
+        self._table, self._is_grouped = None, False
+        if before == "active" and machine.state != "active":
+            self._count_out(machine)
+        if machine.state == "lost":
+            self._lost.add(machine)
+            self._drop_oldest_lost()
+
+    def _count_out(self, machine: Machine) -> None:
+        speeds = self._active_speeds
+        speeds[machine.speed] -= 1
+        if not speeds[machine.speed]:
+            del speeds[machine.speed]
+            if not speeds:
+                self._capacity = machine.speed * machine.spec.slots
+            elif machine.speed == self.fastest:
+                self.fastest = max(speeds)
+
+    def _drop_oldest_lost(self) -> None:
+        if len(self._lost) > _LOST_MACHINES_KEPT:
+            machine = min(self._lost, key=attrgetter("cleared_at", "position"))
+            self._lost.remove(machine)
+            self.failing.discard(machine)
+            self._changed.discard(machine)
+            self._estimates.forget(machine.id)
+            del self.by_id[machine.id]
+            self.former[machine.id] = FormerMachine(machine.cleared_at, machine.displaced)
+        if len(self.former) > _FORMER_MACHINES_KEPT:
+            del self.former[next(iter(self.former))]
 
     def follow_speeds(self, machine_ids: Iterable[str], now: float) -> None:
         """Call when these machines' estimated speeds may have changed."""
@@ -85,7 +162,7 @@ class Fleet:
             if speed != machine.speed and machine.state != "lost":
                 machine.speed = speed
                 machine.replan(now)
-        self._group([machine for machine in self.machines if machine.state == "active"])
+        self._group()
         if self._table:
             self._table.copy_speeds()
 
@@ -130,7 +207,7 @@ class Fleet:
                 holder = self.by_id.get(source.machine_id or "")
             else:
                 parent = tasks[source.task_id]
-                holder = parent.machine or parent.ran_on
+                holder = parent.machine or self.by_id.get(parent.ran_on or "")
             sizes[holder] = sizes.get(holder, 0.0) + source.size
         return sizes
 
@@ -147,18 +224,23 @@ class Fleet:
         """Break its cycles, so that it is freed without the collector."""
         self._changed.clear()
         for machine in self.by_id.values():
-            machine.queue, machine.displaced = [], []
+            machine.queue = []
         self._estimates.take_apart()
 
-    def _group(self, active: list[Machine]) -> None:
-        band_of = band_numbers([machine.speed for machine in active])
-        self.bands = [[] for _ in set(band_of.values())]
+    def _group(self) -> None:
+        if not self._is_grouped:
+            self._machines = [each for each in self.by_id.values() if each.state != "lost"]
+            self._is_grouped = True
+        active = [machine for machine in self._machines if machine.state == "active"]
+        self._active_speeds = Counter([machine.speed for machine in active])
+        band_of = band_numbers(self._active_speeds)
+        self._bands = [[] for _ in set(band_of.values())]
         for machine in active:
             machine.band = band_of[machine.speed]
-            self.bands[machine.band].append(machine)
+            self._bands[machine.band].append(machine)
         if active:
             self.fastest = max(band_of)
-            self.capacity = sum(machine.speed * machine.spec.slots for machine in active)
+            self._capacity = sum(machine.speed * machine.spec.slots for machine in active)
 
 
 def band_numbers(speeds: Iterable[float]) -> dict[float, int]:

@@ -5,7 +5,7 @@ from math import ceil, inf, log
 from typing import Literal
 
 from service.core.specs import MachineSpec
-from service.core.task import Task
+from service.core.task import Task, TaskKey
 
 MachineState = Literal["active", "draining", "lost"]
 
@@ -59,7 +59,7 @@ class Machine:
         # When its state was last told, and when it last lost its queue. Older reports are stale.
         self.state_since = self.cleared_at = -inf
         # The tasks that its last restart or loss took off it.
-        self.displaced: list[Task] = []
+        self.displaced: list[TaskKey] = []
         # Different tasks that it has failed since it last finished one.
         self.failures_in_a_row = 0
         # How many assignments the pool had made when this machine got its last.

@@ -2,15 +2,17 @@
 
 from collections import deque
 from dataclasses import replace
-from math import exp, log
+from math import exp, inf, log
 from statistics import median_low
 from typing import NamedTuple
 
 from service.core import events
 from service.core.archive import Archive
+from service.core.clocks import ClockOffsets
 from service.core.errors import NotFoundError
 from service.core.estimates import Estimates
 from service.core.fleet import Fleet
+from service.core.history import Flowtime, History, Run
 from service.core.machines import Machine
 from service.core.task import Task
 from service.core.workflow import Workflow
@@ -40,6 +42,7 @@ class Pool:
         self, finished_tasks_kept: int = FINISHED_TASKS_KEPT, learns_estimates: bool = True
     ) -> None:
         self.clock: events.Clock | None = None
+        self.clock_offsets = ClockOffsets()
         self.now = 0.0
         self.first_arrival: float | None = None
         self.estimates = Estimates(learns_estimates)
@@ -47,7 +50,10 @@ class Pool:
         # A workflow stays in `running` for as long as any of its tasks holds a machine.
         self.running: dict[str, Workflow] = {}
         self.finished = Archive(finished_tasks_kept)
+        self.history = History()
         self.unplaced_work = 0.0
+        # Sums over `running`, which the pool's limits apply to.
+        self.unfinished_tasks = self.reference_count = 0
         self.assignment_count = 0
         self.finished_count = 0
         self.total_flowtime = 0.0
@@ -70,6 +76,16 @@ class Pool:
                 "and POST /workflows first (long-finished workflows are forgotten)",
             )
         return workflow
+
+    def displaced_from(self, machine_id: str) -> list[Task]:
+        """The tasks that the machine's loss or restart took off it, and that still need another."""
+        tasks = (
+            workflow.by_id.get(task_id)
+            for workflow_id, task_id in self.fleet.displaced_from(machine_id)
+            if (workflow := self.running.get(workflow_id))
+        )
+        # One that was never withdrawn is of a later workflow, which has the same id.
+        return [task for task in tasks if task and not task.placed and task.withdrawn_at > -inf]
 
     def lower_bound(self, workflow: Workflow) -> float | None:
         """The flowtime that no scheduler can beat, by our estimates."""
@@ -95,6 +111,8 @@ class Pool:
         fastest, finished = self.fleet.fastest, None
         if isinstance(event, events.TaskAssigned):
             self._assign(event)
+        elif isinstance(event, events.ClockAdjusted):
+            self._adjust_clock(event)
         elif isinstance(event, events.MachinesDeclared):
             # Its time does not count: an engine that gives times may leave this one out.
             self.clock = event.clock
@@ -112,12 +130,25 @@ class Pool:
                 workflow.horizon.forget()
         return finished
 
+    def add_running(self, workflow: Workflow) -> None:
+        self.running[workflow.id] = workflow
+        self._count(workflow, 1)
+
+    def _count(self, workflow: Workflow, sign: int) -> None:
+        self.unfinished_tasks += sign * workflow.unfinished_tasks
+        self.reference_count += sign * workflow.reference_count
+
+    def _adjust_clock(self, event: events.ClockAdjusted) -> None:
+        self.clock_offsets = ClockOffsets(event.engine_offset, event.service_offset)
+        for workflow in self.running.values() if event.arrival_shift else ():
+            workflow.shift_arrival(event.arrival_shift)
+
     def _submit(self, event: events.WorkflowSubmitted) -> None:
         # A journal written under a shorter retention may reuse an id that is still kept here.
         if event.workflow_id in self.finished:
             self.finished.discard(event.workflow_id)
         workflow, event.built = event.built or Workflow.of(event, self.estimates), None
-        self.running[workflow.id] = workflow
+        self.add_running(workflow)
         self.unplaced_work += workflow.unplaced_work
         if self.first_arrival is None:
             self.first_arrival = event.time
@@ -144,6 +175,7 @@ class Pool:
         workflow = self.running.get(event.workflow_id) or self._revive(event.workflow_id)
         workflow.quiet_until = max(workflow.quiet_until, event.time)
         unplaced_work = workflow.unplaced_work
+        self._count(workflow, -1)
         if isinstance(event, events.TasksAdded):
             self.fleet.look_at(self.now)
             workflow.open, workflow.lapsed = workflow.open or workflow.lapsed, False
@@ -152,6 +184,7 @@ class Pool:
             self._change_workflow(workflow, event)
         else:
             self._apply_to_task(workflow.by_id[event.task_id], event)
+        self._count(workflow, 1)
         added = len(event.dag) if isinstance(event, events.TasksAdded) else 0
         if measured := workflow.keep_measured(self.estimates, added):
             self._sum_arrivals()
@@ -192,14 +225,17 @@ class Pool:
 
     def _finish(self, task: Task, event: events.TaskFinished) -> None:
         held, start = task.machine, event.started_at
-        machine = self.fleet.by_id[event.machine_id] if event.machine_id else held
+        machine = self.fleet.by_id.get(event.machine_id) if event.machine_id else held
         if held:
             if start is None and machine is held and held.is_running(task):
                 start = task.start
             held.release(task, event.time)
-        task.outcome, task.finish, task.ran_on = "finished", event.time, machine
+        task.outcome, task.finish = "finished", event.time
+        task.ran_on = machine.id if machine else event.machine_id
         task.start = event.time - (event.run_time or 0.0) if start is None else start
         task.workflow.last_finish = max(task.workflow.last_finish, event.time)
+        if task.ran_on:
+            self.history.runs.append(Run.of(task, task.ran_on))
         if machine is None:
             return
         self.fleet.set_failures(machine, 0)
@@ -215,7 +251,7 @@ class Pool:
                 self.fleet.follow_speeds(changed, self.now)
 
     def _stop(self, task: Task, event: events.TaskStopped) -> None:
-        machine = self.fleet.by_id[event.machine_id] if event.machine_id else task.machine
+        machine = self.fleet.by_id.get(event.machine_id) if event.machine_id else task.machine
         if event.reason == "cancelled":
             if event.still_running and machine and machine.state != "lost" and not task.machine:
                 self._enqueue(task, machine)
@@ -262,6 +298,7 @@ class Pool:
 
     def _change_machine(self, event: events.MachineChanged) -> None:
         machine = self.fleet.by_id[event.machine_id]
+        before = machine.state
         # A loss that is reported after the machine came back costs only its old queue.
         if event.time >= machine.state_since:
             machine.state = "active" if event.change == "restarted" else event.change
@@ -271,18 +308,19 @@ class Pool:
             dropped = [
                 t for t in machine.queue if machine.state == "lost" or t.queued_at <= event.time
             ]
-            machine.displaced = [task for task in machine.displaced if not task.placed] + dropped
+            machine.displaced = [task.key for task in (*self.displaced_from(machine.id), *dropped)]
             self.fleet.set_failures(machine, 0)
             for task in reversed(dropped):
                 stop = events.TaskStopped(event.time, task.workflow.id, task.id, "withdrawn")
                 self._apply_to_workflow(stop)
             machine.replan(self.now)
-        self.fleet.update(self.now)
+        self.fleet.follow_state(machine, before, self.now)
 
     def _retire_if_over(self, workflow: Workflow) -> Workflow | None:
         if workflow.on_machines or workflow.status == "running":
             return None
         self.finished.add(workflow.id, self.running.pop(workflow.id))
+        self._count(workflow, -1)
         # With nothing running, this drops the rounding error of the sum.
         self.unplaced_work = self.unplaced_work - workflow.unplaced_work if self.running else 0.0
         flowtime = workflow.flowtime
@@ -293,10 +331,14 @@ class Pool:
         self.finished_count += earlier is None
         self.total_flowtime += workflow.counted[0] - (earlier[0] if earlier else 0.0)
         self.total_lower_bound += workflow.counted[1] - (earlier[1] if earlier else 0.0)
-        return None if earlier else workflow
+        if earlier:
+            return None
+        self.history.flowtimes.append(Flowtime(workflow.last_finish, *workflow.counted))
+        return workflow
 
     def _revive(self, workflow_id: str) -> Workflow:
-        workflow = self.running[workflow_id] = self.finished.take(workflow_id)
+        workflow = self.finished.take(workflow_id)
+        self.add_running(workflow)
         if workflow.ended == "abandoned":
             workflow.ended = None
         workflow.horizon.forget()

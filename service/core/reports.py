@@ -1,6 +1,7 @@
 """What an engine's reports amount to, when they come late, twice or out of order."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 from service.core import events
@@ -42,7 +43,10 @@ class Report:
 
 def check(pool: Pool, report: Report, time: float) -> None:
     """Refuse a report that names something unknown or contradicts itself."""
-    if report.machine_id is not None:
+    former = pool.fleet.former.get(report.machine_id or "")
+    # A former machine can be reported on, but too little is left of it to come back by a restart.
+    is_back = former and report.type == "machine_restarted" and time > former.cleared_at
+    if report.machine_id is not None and (is_back or not former):
         pool.fleet.machine(report.machine_id)
     if report.workflow_id is None:
         return
@@ -70,16 +74,31 @@ def check(pool: Pool, report: Report, time: float) -> None:
         )
 
 
+def seconds_before_cause(pool: Pool, report: Report) -> float:
+    """By how much a task's report, as it was sent, is dated before what led to it. Usually 0."""
+    workflow = pool.running.get(report.workflow_id or "")
+    task = workflow.by_id.get(report.task_id or "") if workflow else None
+    if task is None or report.time is None:
+        return 0.0
+    seconds = task.workflow.arrival - report.time
+    is_first_attempt = max(task.voided_at, task.withdrawn_at) == -inf
+    if (answer := task.assignment) and (
+        report.assignment_id == answer.assignment_id
+        or (report.assignment_id is None and is_first_attempt)
+    ):
+        start = report.time - (report.run_time or 0.0)
+        seconds = max(seconds, answer.time - (report.started_at or start))
+    return max(0.0, seconds - pool.clock_offsets.engine)
+
+
 def interpret(pool: Pool, report: Report, time: float) -> Verdict:
     """For a report that has passed `check`. `time` is its own, or else the time of its receipt."""
-    # An earlier report of the same request can have made the pool forget either.
+    # An earlier report of the same request can have made the pool drop either.
     workflow = pool.find(report.workflow_id or "")
-    machine = pool.fleet.by_id.get(report.machine_id or "")
-    if (report.workflow_id and not workflow) or (report.machine_id and not machine):
-        return "stale"
-    if workflow is None:
-        assert machine
+    if report.workflow_id is None and (machine := pool.fleet.by_id.get(report.machine_id or "")):
         return _of_machine(machine, report, time)
+    if workflow is None:
+        return "repeat" if report.type == "machine_lost" else "stale"
     if report.task_id is None:
         return _of_workflow(workflow, report, time)
     return _of_task(pool, workflow.task(report.task_id), report, time)
@@ -171,12 +190,12 @@ def _is_of_an_earlier_attempt(task: Task, report: Report, time: float) -> bool:
 
 
 def _of_start(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
-    machine = pool.fleet.by_id.get(report.machine_id or "") or task.machine
-    if machine is None and task.assignment:
+    machine = pool.fleet.by_id.get(report.machine_id) if report.machine_id else task.machine
+    if not (machine or report.machine_id) and task.assignment:
         machine = pool.fleet.by_id.get(task.assignment.machine_id)
     if machine is None or machine.state == "lost":
         return "stale"
-    if task.machine is not machine and time <= machine.cleared_at and task in machine.displaced:
+    if task.machine is not machine and time <= machine.cleared_at and task.key in machine.displaced:
         return "stale"
     started = report.type == "task_started"
     if task.machine is machine and (task.start_reported or not started):

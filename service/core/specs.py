@@ -50,6 +50,11 @@ class TaskSpec:
                     "list that task among its parents",
                 )
 
+    @property
+    def reference_count(self) -> int:
+        """Its parents, inputs, labels and candidates, each of which takes memory."""
+        return len(self.parents) + len(self.inputs) + len(self.labels) + len(self.candidates or ())
+
     def means_the_same(self, other: "TaskSpec") -> bool:
         """Compare without regard to the order of parents, labels, candidates or inputs."""
         return self == other or self._in_order() == other._in_order()

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from service.core.workflow import Workflow
 
 TaskStatus = Literal["waiting", "ready", "assigned", "running", "finished", "cancelled"]
+# Its workflow's id and its own.
+TaskKey = tuple[str, str]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -56,7 +58,8 @@ class Task:
     withdrawn_at: float = -inf
     # The machines that failed it, once for each failure.
     failed_on: tuple[str, ...] = ()
-    ran_on: Machine | None = None
+    # An id, since the pool may forget the machine before it forgets the task.
+    ran_on: str | None = None
     # Its run time by its machine's estimated speed, where the engine's reports gave one.
     measured_workload: float | None = None
     defer_deadline: float | None = None
@@ -72,6 +75,10 @@ class Task:
     work_after: float = 0.0
     # A sort key that puts the longest path to the exit first.
     urgency: tuple[float, int] = (0.0, 0)
+
+    @property
+    def key(self) -> TaskKey:
+        return self.workflow.id, self.id
 
     @property
     def status(self) -> TaskStatus:

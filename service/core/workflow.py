@@ -23,7 +23,7 @@ _URGENCY = attrgetter("urgency")
 
 
 @dataclass(slots=True)
-class _Sweep:
+class Sweep:
     """From the exits to the entries. Each task's parents are then sorted by their new paths."""
 
     to_measure: int
@@ -51,13 +51,13 @@ class Workflow:
         self.tasks: list[Task] = []
         self.by_id: dict[str, Task] = {}
         self.on_machines: dict[int, Task] = {}
-        self.unfinished_tasks = self.cancelled_tasks = self.edge_count = 0
+        self.unfinished_tasks = self.cancelled_tasks = self.edge_count = self.reference_count = 0
         self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
         # The urgencies of the unplaced tasks whose parents are all placed, most urgent first.
         self.frontier: list[tuple[float, int]] = []
-        self._parents_first: list[Task] = []
+        self.parents_first: list[Task] = []
         self.horizon = Horizon(arrival)
-        self._sweep: _Sweep | None = None
+        self.sweep: Sweep | None = None
         self._lightest_paths: list[float] = []
         self._changes = 0
         revision = estimates.revision
@@ -67,7 +67,9 @@ class Workflow:
 
     @classmethod
     def of(cls, event: WorkflowSubmitted, estimates: Estimates) -> "Workflow":
-        """It only reads the estimates, so another thread may call it."""
+        """Build it with the event's own estimates, or else with these."""
+        if event.estimates:
+            estimates = Estimates.of_workloads(event.estimates)
         workflow = cls(event.workflow_id, event.dag, event.time, event.open, estimates)
         workflow.plan = event.plan
         return workflow
@@ -105,7 +107,7 @@ class Workflow:
         """The lightest path from one of the task's children to an exit."""
         if not self._lightest_paths:
             self._lightest_paths = paths = [0.0] * len(self.tasks)
-            for each in reversed(self._parents_first):
+            for each in reversed(self.parents_first):
                 through = (child.workload + paths[child.position] for child in each.children)
                 paths[each.position] = min(through, default=0.0)
         return self._lightest_paths[task.position]
@@ -131,12 +133,13 @@ class Workflow:
                 else:
                     task.unplaced_parents += 1
         in_order = [added[position] for position in dag.order]
-        self._parents_first += in_order
+        self.parents_first += in_order
         self.unfinished_tasks += len(added)
+        self.reference_count += dag.reference_count
         self._measure(in_order, estimates)
         self._measured_with = None
-        if self._sweep:
-            self._sweep.revision = None
+        if self.sweep:
+            self.sweep.revision = None
         self._changes += len(added)
 
     def keep_measured(self, estimates: Estimates, added: int = 0) -> Sequence[Task]:
@@ -159,7 +162,7 @@ class Workflow:
             return measured
         self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
         self.frontier = []
-        self._measure(self._parents_first, estimates)
+        self._measure(self.parents_first, estimates)
         self._measured_with = estimates.revision
         return self.tasks
 
@@ -181,6 +184,13 @@ class Workflow:
         if not done:
             self.horizon.note(task, task.machine, fastest)
 
+    def shift_arrival(self, seconds: float) -> None:
+        self.arrival += seconds
+        has_ended_tasks = self.unfinished_tasks < len(self.tasks)
+        self.last_finish = max(self.arrival, self.last_finish) if has_ended_tasks else self.arrival
+        self.horizon = Horizon(self.arrival)
+        self.horizon.forget()
+
     def take_apart(self) -> Iterator[None]:
         """Break its cycles, a task at each step, so that it is freed without the collector."""
         self.on_machines.clear()
@@ -191,8 +201,8 @@ class Workflow:
             task.parents, task.children = [], []
             task.ahead = task.behind = None
             yield
-        while self._parents_first:
-            self._parents_first.pop()
+        while self.parents_first:
+            self.parents_first.pop()
             yield
 
     def _flip_placed(self, task: Task) -> None:
@@ -233,13 +243,13 @@ class Workflow:
     def _sweep_on(self, estimates: Estimates) -> Sequence[Task]:
         """Do the next part of a large workflow."""
         count = len(self.tasks)
-        sweep = self._sweep = self._sweep or _Sweep(count, count, estimates.revision)
+        sweep = self.sweep = self.sweep or Sweep(count, count, estimates.revision)
         if not sweep.to_measure:
             for task in self._part_before(sweep.to_sort):
                 task.parents.sort(key=_URGENCY)
                 sweep.to_sort -= 1
             if not sweep.to_sort:
-                self._measured_with, self._sweep = sweep.revision, None
+                self._measured_with, self.sweep = sweep.revision, None
             return ()
         part = self._part_before(sweep.to_measure)
         for task in reversed(part):
@@ -259,7 +269,7 @@ class Workflow:
         return part
 
     def _part_before(self, end: int) -> list[Task]:
-        return self._parents_first[max(0, end - _TASKS_AT_ONCE) : end]
+        return self.parents_first[max(0, end - _TASKS_AT_ONCE) : end]
 
     def _add_work(self, task: Task, work: float) -> None:
         self.total_work += work

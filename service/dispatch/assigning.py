@@ -29,6 +29,7 @@ def assign(ledger: Ledger, policy: Policy, ask: Ask, now: float) -> Placed:
         raise ConflictError("no_machines", "this pool has no machines; POST /machines first")
     if ask.spec or ask.workflow_id is None:
         for event in describing_events(pool, [ask], now):
+            ledger.require_room_for([event])
             _require_a_fit(pool, event, now)
             ledger.add(event)
     task = task_of(pool, ask)

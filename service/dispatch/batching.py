@@ -63,7 +63,9 @@ def assign_batch(
 ) -> Batch:
     """With `defer`, it plans every task in turn, and places those that start within `lookahead`."""
     pool = ledger.pool
-    for event in describing_events(pool, asks, now):
+    described = describing_events(pool, asks, now)
+    ledger.require_room_for(described)
+    for event in described:
         ledger.add(event)
     # By id, since an ended workflow that is looked up twice may be unpacked twice.
     once = {(ask.workflow_id or ask.task_id, ask.task_id): ask for ask in asks}

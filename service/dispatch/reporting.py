@@ -1,13 +1,20 @@
 """Applying an engine's reports."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from service.core import reports
-from service.core.commands import event_time
+from service.core.clocks import RequestClock
+from service.core.pool import Pool
 from service.core.reports import IgnoredReason, Report
+from service.core.skew import Reading
 from service.core.task import Task
 from service.dispatch.ledger import Ledger
+from service.dispatch.timing import read_clock
+
+# The reports that flowtimes and estimates are taken from.
+_TIMED = ("task_started", "task_finished", "task_failed")
 
 
 class Receipt(NamedTuple):
@@ -18,7 +25,12 @@ class Receipt(NamedTuple):
 
 def apply_reports(ledger: Ledger, batch: Sequence[Report], wall_time: float) -> Receipt:
     pool = ledger.pool
-    times = [event_time(pool, report.time, wall_time) for report in batch]
+    clock = RequestClock(pool.now)
+    if pool.clock != "virtual":
+        clock = read_clock(ledger, wall_time, _reading(pool, batch))
+    times = [clock.time_of(report.time) for report in batch]
+    if clock.offsets.engine:
+        batch = [_on_pool_clock(report, clock) for report in batch]
     for report, time in zip(batch, times, strict=True):
         reports.check(pool, report, time)
     ignored: list[IgnoredReason | None] = []
@@ -35,8 +47,23 @@ def apply_reports(ledger: Ledger, batch: Sequence[Report], wall_time: float) -> 
         task
         for report in batch
         if report.type in ("machine_restarted", "machine_lost")
-        and (machine := ledger.pool.fleet.by_id.get(report.machine_id or ""))
-        for task in machine.displaced
-        if not task.placed and not task.workflow.ended
+        for task in pool.displaced_from(report.machine_id or "")
+        if not task.workflow.ended
     )
     return Receipt(ignored, list(displaced))
+
+
+def _reading(pool: Pool, batch: Sequence[Report]) -> Reading:
+    times = [time for report in batch if (time := report.time or report.started_at)]
+    timed = [report for report in batch if report.type in _TIMED]
+    return Reading(
+        max(times, default=None),
+        {"report": all(report.time is not None for report in timed)} if timed else {},
+        max((reports.seconds_before_cause(pool, report) for report in timed), default=0.0),
+    )
+
+
+def _on_pool_clock(report: Report, clock: RequestClock) -> Report:
+    return replace(
+        report, time=clock.converted(report.time), started_at=clock.converted(report.started_at)
+    )

@@ -1,6 +1,6 @@
 """Making a pool match an engine's whole state, as after an outage. The engine is right."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Literal
@@ -9,9 +9,11 @@ from service.core import commands, events
 from service.core.dag import Dag
 from service.core.errors import ConflictError, InvalidInputError
 from service.core.pool import Pool
+from service.core.skew import Reading
 from service.core.specs import MachineSpec, TaskSpec
 from service.core.task import Task
 from service.dispatch.ledger import Ledger
+from service.dispatch.timing import read_clock
 
 SyncedStatus = Literal["pending", "assigned", "running", "finished", "cancelled"]
 
@@ -37,7 +39,30 @@ class WorkflowState:
 class EngineState:
     machines: Sequence[MachineSpec]
     workflows: Sequence[WorkflowState]
-    draining: Sequence[str] = ()
+    draining: Collection[str] = ()
+
+
+def put_on_pool_clock(
+    ledger: Ledger,
+    state: EngineState,
+    kind: events.Clock | None,
+    given: float | None,
+    wall_time: float,
+) -> float:
+    """Convert the state's times in place, and return the request's own."""
+    times = [workflow.time for workflow in state.workflows]
+    times += [t.finished_at or t.started_at for w in state.workflows for t in w.tasks]
+    latest = given or max(filter(None, times), default=None)
+    reading = Reading(latest, {"ask": True} if given else {})
+    clock = read_clock(ledger, wall_time, reading, kind or "wall")
+    for workflow in state.workflows if clock.offsets.engine else ():
+        workflow.time = clock.converted(workflow.time)
+        for task in workflow.tasks:
+            task.started_at = clock.converted(task.started_at)
+            task.finished_at = clock.converted(task.finished_at)
+    now = clock.decision_time(given)
+    # The skew is known only roughly, so a time that has just passed can seem to lie ahead.
+    return now if clock.wall_time is None else max(now, clock.time_of(latest))
 
 
 def sync(
@@ -54,11 +79,14 @@ def sync(
     pool = ledger.pool
     declared = None
     if state.machines or not pool.clock:
-        declared = commands.declare_machines(pool, state.machines, clock, now)
+        declared = commands.declare_machines(pool, state.machines, clock, now, replaces_all=True)
     # A machine that is listed as draining and is so already must not be made active on the way.
     if declared and all(_drains_as_listed(pool, spec, state) for spec in declared.machines):
         declared = None
     commands.refuse_duplicates((workflow.id for workflow in state.workflows), "workflow")
+    tasks = (task for workflow in state.workflows for task in workflow.tasks)
+    unfinished = sum(task.status not in ("finished", "cancelled") for task in tasks)
+    ledger.require_room(unfinished - pool.unfinished_tasks)
     structure = [event for listed in state.workflows if (event := _structure(pool, listed, now))]
     _check_tasks(state, now)
 

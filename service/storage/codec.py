@@ -15,9 +15,11 @@ from typing import Any
 
 from service.core import events
 from service.core.dag import Dag
+from service.core.estimates import WorkloadEstimates
 from service.core.specs import Input, MachineSpec, TaskSpec
 
 _TYPES: dict[str, type[events.Event]] = {
+    "clock_adjusted": events.ClockAdjusted,
     "machines_declared": events.MachinesDeclared,
     "machine_changed": events.MachineChanged,
     "workflow_submitted": events.WorkflowSubmitted,
@@ -39,6 +41,16 @@ def encode_entry(entry: Sequence[events.Event]) -> bytes:
     text = _ENCODER.encode(objects).encode()
     # A store takes about 10 ms a megabyte, and the pool's other requests wait for that.
     return text if len(text) <= _LARGEST_PLAIN else gzip.compress(text, _LEVEL, mtime=0)
+
+
+def format_needed(entry: Sequence[events.Event]) -> int:
+    """The first version of the store's format that has all of these events and their fields."""
+    for event in entry:
+        if isinstance(event, events.ClockAdjusted) or (
+            isinstance(event, events.WorkflowSubmitted) and event.estimates
+        ):
+            return 2
+    return 1
 
 
 def decode_entry(entry: bytes) -> list[events.Event]:
@@ -89,6 +101,10 @@ def _event(stored: dict[str, Any]) -> events.Event:
     kind = _TYPES[stored.pop("type")]
     if "machines" in stored:
         stored["machines"] = tuple(map(machine_spec, stored["machines"]))
+    if "estimates" in stored:
+        frozen = stored["estimates"]
+        rows = (tuple(map(tuple, frozen[name])) for name in ("types", "overall"))
+        stored["estimates"] = WorkloadEstimates(frozen["revision"], *rows)
     if "tasks" in stored:
         specs = [task_spec(each) for each in stored.pop("tasks")]
         earlier = {parent for spec in specs for parent in spec.parents}

@@ -7,18 +7,19 @@ from contextlib import contextmanager
 
 from service.core.events import Event
 from service.core.pool import Pool
+from service.core.skew import LARGEST_SKEW, SkewMonitor
 from service.core.workflow import Workflow
 from service.dispatch.ledger import Ledger
 from service.logs import about
-from service.storage.activity import Activity
 from service.storage.base import (
+    FIRST_FORMAT,
     NO_TRANSITIONS,
     Store,
     StoreError,
     Transitions,
     UnreadableError,
 )
-from service.storage.codec import encode_entry
+from service.storage.codec import encode_entry, format_needed
 from service.storage.recovery import Recovery
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class JournaledPool:
         # None when it must be read again from the start.
         self._state: Recovery | None = None
         self.may_be_behind = True
-        self.activity = Activity()
+        self._skew_monitor = SkewMonitor()
         # By the pool's clock, when to look for abandoned workflows next.
         self.next_sweep = 0.0
         self.current()
@@ -69,7 +70,7 @@ class JournaledPool:
             )
             self._state = None
         if self._state is None:
-            self._state, self.activity = Recovery(self._store, self.name), Activity()
+            self._state = Recovery(self._store, self.name)
             self._on_new_state(self._state.pool)
         state = self._state
         if self.may_be_behind:
@@ -85,9 +86,17 @@ class JournaledPool:
         return self.state.pool
 
     def time_now(self) -> float:
-        """The engine's time, carried forward. Our own clock need not agree with it."""
+        """The pool's latest time, carried forward while this server has had the pool."""
         pool = self.current()
         return pool.now + (0.0 if pool.clock == "virtual" else time.monotonic() - self._last_write)
+
+    def time_to_show(self) -> float:
+        """The time that reads are as of. Unlike `time_now`, it does not fall back at a restart."""
+        pool = self.current()
+        now = time.time() + pool.clock_offsets.service
+        if pool.clock == "virtual" or now > pool.now + LARGEST_SKEW:
+            return self.time_now()
+        return max(now, pool.now)
 
     def note_snapshot(self, journal_bytes: int) -> None:
         if self._state:
@@ -100,7 +109,7 @@ class JournaledPool:
         `droppable` says, given the newest transition's number, up to which the buffer may drop.
         """
         state = self.state
-        ledger = Ledger(state.pool)
+        ledger = Ledger(state.pool, self._skew_monitor)
         try:
             yield ledger
             if not ledger.events:
@@ -109,6 +118,8 @@ class JournaledPool:
             if ledger.transitions:
                 transitions = Transitions(ledger.transitions, droppable(ledger.transitions[-1][0]))
             entry = ledger.entry or encode_entry(ledger.events)
+            if (version := format_needed(ledger.events)) > FIRST_FORMAT:
+                self._store.require_format(version)
             self._append(state.sequence + 1, entry, transitions)
             ledger.apply_rest()
         except BaseException:
@@ -137,7 +148,6 @@ class JournaledPool:
             state.sequence > self._witnessed,
             max(state.sequence, self._witnessed),
         )
-        for event, workflow in zip(events, finished, strict=True):
-            self.activity.note(state.pool, event, workflow)
-            if is_news:
+        if is_news:
+            for event, workflow in zip(events, finished, strict=True):
                 self._witness(event, workflow)

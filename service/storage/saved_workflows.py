@@ -7,7 +7,7 @@ equals its class's default is left out.
 import json
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import astuple, fields, replace
 from typing import Any
 
 from service.core.archive import Packed
@@ -17,18 +17,18 @@ from service.core.events import TaskAssigned
 from service.core.fleet import Fleet
 from service.core.specs import TaskSpec
 from service.core.task import Task
-from service.core.workflow import Workflow
+from service.core.workflow import Sweep, Workflow
 from service.storage.codec import plain_fields, task_spec
 
 Saved = dict[str, Any]
 
 _WORKFLOW = (
     *("last_finish", "open", "lapsed", "ended", "quiet_until", "cancelled_tasks"),
-    *("_measured_with", "_changes"),
+    *("critical_path", "_measured_with", "_changes"),
 )
 _TASK = (
     *("queued_at", "start", "finish", "transfer_seconds", "start_reported", "outcome"),
-    *("voided_at", "withdrawn_at", "measured_workload", "defer_deadline"),
+    *("voided_at", "withdrawn_at", "measured_workload", "defer_deadline", "ran_on"),
 )
 _TASK_DEFAULTS = {f.name: f.default for f in fields(Task) if f.name in (*_TASK, "failed_on")}
 _ASSIGNMENT = (
@@ -76,6 +76,11 @@ class WorkflowPacker:
             "first_tasks": len(workflow.first_dag),
             "tasks": [_saved_task(task) for task in workflow.tasks],
         }
+        # How far a large one has been measured again, in an order that depends on how it grew.
+        if workflow.sweep:
+            saved["sweep"] = astuple(workflow.sweep)
+        if len(workflow.first_dag) < len(workflow.tasks):
+            saved["order"] = [task.position for task in workflow.parents_first]
         return Packed(len(workflow.tasks), deflate(saved))
 
     def unpack(self, packed: Packed) -> Workflow:
@@ -94,6 +99,9 @@ class WorkflowPacker:
             task.release = rows[task.id].get("release", workflow.arrival)
         set_attributes(workflow, ("plan", *_WORKFLOW), saved)
         workflow.counted = saved["counted"] and tuple(saved["counted"])
+        workflow.sweep = Sweep(*saved["sweep"]) if "sweep" in saved else None
+        if "order" in saved:
+            workflow.parents_first = [workflow.tasks[position] for position in saved["order"]]
         workflow.horizon.forget()
         return workflow
 
@@ -101,8 +109,6 @@ class WorkflowPacker:
         set_attributes(task, (*_TASK, "guess"), row)
         task.failed_on = tuple(row.get("failed_on", ()))
         task.machine = self._fleet.by_id[row["machine"]] if "machine" in row else None
-        # A machine that was lost long ago is forgotten.
-        task.ran_on = self._fleet.by_id.get(row.get("ran_on", ""))
         if "revised" in row:
             revised = task_spec(row["revised"])
             task.spec = replace(task.spec, candidates=revised.candidates, inputs=revised.inputs)
@@ -123,9 +129,8 @@ def _saved_task(task: Task) -> Saved:
     ):
         if (value := getattr(task, name)) != usual:
             row[name] = value
-    for name in ("machine", "ran_on"):
-        if machine := getattr(task, name):
-            row[name] = machine.id
+    if task.machine:
+        row["machine"] = task.machine.id
     if task.spec is not task.declared:
         row["revised"] = task.spec
     if task.assignment:

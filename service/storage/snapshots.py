@@ -3,6 +3,7 @@
     "raise-snapshot 1\\n", SHA-256 of the rest, the header's length in 8 bytes, header, workflows
 
 The header and each workflow are deflated JSON. The names in the tables below are the format.
+A name may be added, if a snapshot that lacks it still opens.
 """
 
 import hashlib
@@ -11,10 +12,12 @@ from collections.abc import Iterator
 from math import inf
 
 from service.core.archive import Packed
+from service.core.clocks import ClockOffsets
 from service.core.estimates import Estimates, SpeedTerm, Term
+from service.core.fleet import FormerMachine
+from service.core.history import Flowtime, Run
 from service.core.machines import Machine
 from service.core.pool import PastArrival, Pool
-from service.core.task import Task
 from service.storage.base import check_format
 from service.storage.codec import machine_spec
 from service.storage.saved_workflows import (
@@ -30,7 +33,15 @@ _TITLE, _VERSION = b"raise-snapshot ", 1
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
 
 _POOL = (
-    *("clock", "now", "first_arrival", "unplaced_work", "assignment_count", "finished_count"),
+    *(
+        "clock",
+        "clock_offsets",
+        "now",
+        "first_arrival",
+        "unplaced_work",
+        "assignment_count",
+        "finished_count",
+    ),
     *("total_flowtime", "total_lower_bound", "span_inequality"),
     *("_recent_work", "_recent_critical_path"),
 )
@@ -68,6 +79,9 @@ def encode_snapshot(pool: Pool) -> bytes:
             **attributes(pool, _POOL),
             "fleet": attributes(pool.fleet, _FLEET),
             "machines": [_saved_machine(pool, machine) for machine in pool.fleet.by_id.values()],
+            "former_machines": [[name, *former] for name, former in pool.fleet.former.items()],
+            "flowtimes": [*pool.history.flowtimes],
+            "runs": [*pool.history.runs],
             "estimates": _saved_estimates(pool.estimates),
             "arrivals": [
                 each.id
@@ -107,19 +121,25 @@ def _pool_of(body: bytes) -> Pool:
             yield name, Packed(task_count, body[position - size : position])
 
     set_attributes(pool, _POOL, header)
+    pool.clock_offsets = ClockOffsets(*pool.clock_offsets)
+    pool.history.flowtimes.extend(Flowtime(*each) for each in header.get("flowtimes", ()))
+    pool.history.runs.extend(Run(*each) for each in header.get("runs", ()))
     _restore_estimates(pool.estimates, header["estimates"])
     set_attributes(pool.fleet, _FLEET, header["fleet"])
     for saved in header["machines"]:
         machine = pool.fleet.add(machine_spec(saved["spec"]), saved["position"])
         set_attributes(machine, _MACHINE, saved)
         pool.fleet.set_failures(machine, machine.failures_in_a_row)
+    for name, cleared_at, displaced in header.get("former_machines", ()):
+        pool.fleet.former[name] = FormerMachine(cleared_at, [*map(tuple, displaced)])
     packer = WorkflowPacker(pool.fleet)
-    pool.running = {name: packer.unpack(packed) for name, packed in workflows("running")}
+    for _, packed in workflows("running"):
+        pool.add_running(packer.unpack(packed))
     for name, packed in workflows("ended"):
         pool.finished.add(name, packed)
     for machine, saved in zip(pool.fleet.by_id.values(), header["machines"], strict=True):
         machine.queue = [pool.running[name].by_id[task] for name, task in saved["queue"]]
-        machine.displaced = [pool.running[name].by_id[task] for name, task in saved["displaced"]]
+        machine.displaced = [*map(tuple, saved["displaced"])]
         # A queue is planned when it is next looked at, which a lost machine never is.
         machine.plan_since = inf
         if machine.state == "lost":
@@ -133,14 +153,10 @@ def _pool_of(body: bytes) -> Pool:
 
 
 def _saved_machine(pool: Pool, machine: Machine) -> Saved:
-    def references(tasks: list[Task]) -> list[tuple[str, str]]:
-        live = (task for task in tasks if pool.running.get(task.workflow.id) is task.workflow)
-        return [(task.workflow.id, task.id) for task in live]
-
     return {
         **attributes(machine, ("spec", "position", *_MACHINE)),
-        "queue": references(machine.queue),
-        "displaced": references(machine.displaced),
+        "queue": [task.key for task in machine.queue],
+        "displaced": [task.key for task in pool.displaced_from(machine.id)],
     }
 
 

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from service.api import submitting
-from service.core import commands
-from service.dispatch import batching
+from service.dispatch import batching, syncing
 from service.storage.codec import plain_size
 from service.storage.recovery import Recovery
 from support.processes import post, wait_for
@@ -175,7 +174,7 @@ def test_a_sync_that_is_cancelled_still_goes_by_its_whole_body(open_client, monk
     def sync():
         calls.append(call(client, "/sync", {"type": "http.request", "body": body}))
 
-    with held_in(monkeypatch, commands, "event_time", sync):
+    with held_in(monkeypatch, syncing, "put_on_pool_clock", sync):
         wait_for(lambda: calls, "the call")
         calls[0].cancel()
         for _ in range(5):

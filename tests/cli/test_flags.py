@@ -19,6 +19,7 @@ FLAGS = {
     "serve": f"""{LEARNING} --host=RAISE_HOST --port=RAISE_PORT --learner=RAISE_LEARNER
         --abandon-after=RAISE_ABANDON_AFTER --learner-timeout=RAISE_LEARNER_TIMEOUT
         --snapshot-every=RAISE_SNAPSHOT_EVERY --advertise-url=RAISE_ADVERTISE_URL
+        --max-unfinished-tasks=RAISE_MAX_UNFINISHED_TASKS
         --api-key=RAISE_API_KEY --read-key=RAISE_READ_KEY --allow-no-key=RAISE_ALLOW_NO_KEY""",
     "replay": f"{SCENARIO} {SERVICE} --speedup --compare --flowtimes --json",
     "simulate": f"""{SCENARIO} --policy=RAISE_POLICY --model=RAISE_MODEL --set --compare

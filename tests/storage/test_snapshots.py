@@ -28,7 +28,7 @@ from support.pools import FedPool
 
 # Caches, and what stands in for an ended workflow among the arrivals.
 NOT_KEPT = {
-    *("plan_since", "plan_until", "horizon", "_lightest_paths", "_parents_first"),
+    *("plan_since", "plan_until", "horizon", "_lightest_paths", "parents_first"),
     *("packer", "_unpacked", "_unpacked_tasks", "arrivals"),
     *("_table", "_changed", "_plan_ends", "_plans_since"),
 }
@@ -100,7 +100,7 @@ def test_an_ended_workflow_is_packed_and_can_still_run_again(store, monkeypatch)
     name, entry = next(iter(fed.pool.finished.entries.items()))
     assert isinstance(entry, Packed)
     task = fed.pool.workflow(name).tasks[-1]
-    assert (task.status, task.assignment.machine_id) == ("finished", task.ran_on.id)
+    assert (task.status, task.assignment.machine_id) == ("finished", task.ran_on)
     fed.pool.apply(TaskStopped(fed.pool.now, name, task.id, "reset"))
     assert fed.pool.running[name].unfinished_tasks == 1
 

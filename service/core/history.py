@@ -1,0 +1,32 @@
+"""A pool's latest ends of tasks and workflows, for the status page."""
+
+from collections import deque
+from typing import NamedTuple
+
+from service.core.task import Task
+
+_WORKFLOWS_KEPT, _TASKS_KEPT = 200, 600
+
+
+class Flowtime(NamedTuple):
+    finished_at: float
+    flowtime: float
+    lower_bound: float
+
+
+class Run(NamedTuple):
+    machine_id: str
+    workflow_id: str
+    task_id: str
+    start: float
+    finish: float
+
+    @classmethod
+    def of(cls, task: Task, machine_id: str) -> "Run":
+        return cls(machine_id, task.workflow.id, task.id, task.start, task.finish)
+
+
+class History:
+    def __init__(self) -> None:
+        self.flowtimes: deque[Flowtime] = deque(maxlen=_WORKFLOWS_KEPT)
+        self.runs: deque[Run] = deque(maxlen=_TASKS_KEPT)
