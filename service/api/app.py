@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from service.api import answers, routes
+from service.api.bodies import BodyReader
 from service.api.errors import install_error_handlers
 from service.api.gain_route import add_gain_route
 from service.api.learning_metrics import LearningCollector
 from service.api.metrics import Metrics
-from service.api.middleware import MAX_BODY_BYTES, AssignTimer, Guard
+from service.api.middleware import AssignTimer, Guard, HeadAsGet
 from service.api.model_routes import add_model_routes
 from service.api.operations_routes import add_operations_routes
 from service.api.plan_routes import add_plan_routes
@@ -78,7 +78,7 @@ def create_app(settings: Settings) -> FastAPI:
     add_status_page(app, scheduler, metrics)
     install_error_handlers(app, metrics)
     app.add_middleware(AssignTimer, metrics=metrics)
-    # Inside the guard, which answers a declared length in our own form; this one counts chunks.
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+    app.add_middleware(BodyReader, metrics=metrics)
     app.add_middleware(Guard, settings=settings, metrics=metrics)
+    app.add_middleware(HeadAsGet)
     return app

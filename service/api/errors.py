@@ -1,6 +1,7 @@
 """Every failure leaves as `{"code", "detail"}`."""
 
 import json
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,12 +17,16 @@ from service.core.errors import (
     NotFoundError,
     SchedulerError,
     UnavailableError,
+    shortened,
 )
 from service.core.placement import NoMachineFitsError
+from service.logs import about
 from service.storage.leases import PoolElsewhereError
 
+logger = logging.getLogger(__name__)
+
 _STATUS_OF = {InvalidInputError: 422, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
-_CODE_OF = {404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
+_CODE_OF = {404: "not_found", 405: "method_not_allowed"}
 _PROBLEMS_SHOWN = 5
 
 
@@ -35,7 +40,7 @@ def error_response(
 ) -> Response:
     metrics.errors.labels(code).inc()
     # ASCII escapes, since the detail may quote text that is not valid Unicode.
-    body = json.dumps({"code": code, "detail": detail, **more})
+    body = json.dumps({"code": code, "detail": shortened(detail), **more})
     return Response(body, status, headers, "application/json")
 
 
@@ -76,10 +81,25 @@ def install_error_handlers(app: FastAPI, metrics: Metrics) -> None:
         detail = f"{request.method} {request.url.path}: {error.detail}; see /docs"
         return error_response(metrics, error.status_code, code, detail, error.headers)
 
+    @app.exception_handler(MemoryError)
+    async def out_of_memory(_: Request, __: MemoryError) -> Response:
+        detail = (
+            "the service is out of memory; give it more, or cancel some work and lower "
+            "--max-unfinished-tasks"
+        )
+        logger.error("%s", detail, extra=about("out_of_memory"))
+        return error_response(metrics, 503, "out_of_memory", detail, {"Retry-After": "1"})
+
     @app.exception_handler(Exception)
-    async def crashed(_: Request, error: Exception) -> Response:
-        detail = f"the service failed with {type(error).__name__}; its log has the traceback"
-        return error_response(metrics, 500, "internal_error", detail)
+    async def crashed(request: Request, error: Exception) -> Response:
+        # It is raised again after this answer, and Uvicorn then closes the connection.
+        if isinstance(error, MemoryError):  # From a middleware, which the handler above misses.
+            response = await out_of_memory(request, error)
+        else:
+            detail = f"the service failed with {type(error).__name__}; its log has the traceback"
+            response = error_response(metrics, 500, "internal_error", detail)
+        response.headers["Connection"] = "close"
+        return response
 
 
 def _describe(problem: dict[str, Any], body: object) -> str:

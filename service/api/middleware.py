@@ -14,14 +14,24 @@ from service.api.errors import error_response
 from service.api.metrics import Metrics
 from service.settings import Settings
 
-MAX_BODY_BYTES = 64 * 2**20
 _OPEN_PATHS = ("/healthz", "/readyz")
 # A browser sends no bearer key, so for these it is asked for a password.
 _PAGES = ("/", "/docs")
 
 
+class HeadAsGet:
+    """Answers HEAD wherever GET is answered. Uvicorn leaves the body out."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_head = scope.get("method") == "HEAD"
+        await self._app({**scope, "method": "GET"} if is_head else scope, receive, send)
+
+
 class Guard:
-    """Refuses, before the body is read, a wrong key, an oversized body or a mistyped query."""
+    """Refuses a wrong key or a mistyped query, before the body is read."""
 
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app = app
@@ -35,12 +45,8 @@ class Guard:
         await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
-        headers = Headers(scope=scope)
-        if self._full_keys and (refusal := self._key_refusal(scope, headers)):
+        if self._full_keys and (refusal := self._key_refusal(scope, Headers(scope=scope))):
             return refusal
-        if float(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            detail = f"the body is over {MAX_BODY_BYTES // 2**20} MiB; send less in one request"
-            return error_response(self._metrics, 413, "body_too_large", detail)
         # Ignoring `?pol=x` would send the request to the default pool.
         if (name := _unknown_parameter(scope["query_string"])) is not None:
             detail = f"unknown query parameter {name[:200]!r}; the only one is 'pool'"

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import numpy as np
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
@@ -9,6 +10,8 @@ from service.api import answers
 from service.api.metrics import Metrics
 from service.api.requests import PoolName
 from service.api.scheduler import Scheduler
+
+_SPARE_BYTES = 2**26
 
 
 def add_operations_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
@@ -19,7 +22,8 @@ def add_operations_routes(app: FastAPI, scheduler: Scheduler, metrics: Metrics) 
 
     @app.get("/readyz")
     async def readiness() -> answers.Health:
-        """The store takes writes too."""
+        """The store takes writes too, and there is memory to spare."""
+        np.empty(_SPARE_BYTES, np.uint8)  # It is never touched, and so takes no time.
         scheduler.watch.require_up()
         await asyncio.to_thread(scheduler.watch.probe)
         return answers.Health()

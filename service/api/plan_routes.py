@@ -8,10 +8,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from prometheus_client import Gauge, Histogram
 from pydantic import Field
-from starlette.types import Message
 
 from service.api import answers
-from service.api.errors import error_response
 from service.api.metrics import Metrics
 from service.api.plan_queue import PlanQueue
 from service.api.requests import Bulk, Id, Items, PoolName, TaskIn, _Request
@@ -21,8 +19,6 @@ from service.planning.answer import PlanAnswer
 from service.planning.request import MethodName, PlanRequest, Rental
 from service.settings import DEFAULT_POOL
 
-# The body is parsed on the event loop, which `/assign` shares.
-MAX_PLAN_BYTES = 2**20
 MAX_TIME_LIMIT = 60.0
 _DURATION_BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120)
 
@@ -100,10 +96,7 @@ def add_plan_routes(app: FastAPI, metrics: Metrics) -> PlanQueue:
 
             async def handle(request: Request) -> Response:
                 queue.refuse_if_full()
-                if (whole := await _read_at_most(request, MAX_PLAN_BYTES)) is None:
-                    detail = f"the body is over {MAX_PLAN_BYTES // 2**20} MiB; use `plan FILE`"
-                    return error_response(metrics, 413, "body_too_large", detail)
-                return await parse_and_answer(whole)
+                return await parse_and_answer(request)
 
             return handle
 
@@ -123,21 +116,3 @@ def add_plan_routes(app: FastAPI, metrics: Metrics) -> PlanQueue:
         route_class_override=RefusesBeforeParsing,
     )
     return queue
-
-
-async def _read_at_most(request: Request, limit: int) -> Request | None:
-    """The same request with its body at hand, or None if that is too long."""
-    if float(request.headers.get("content-length", 0)) > limit:
-        return None
-    messages: list[Message] = []
-    size = 0
-    while not messages or messages[-1].get("more_body"):
-        messages.append(await request.receive())
-        if (size := size + len(messages[-1].get("body", b""))) > limit:
-            return None
-    unread = iter(messages)
-
-    async def receive() -> Message:
-        return next(unread, None) or await request.receive()
-
-    return Request(request.scope, receive)

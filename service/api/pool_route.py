@@ -17,7 +17,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.datastructures import QueryParams
-from starlette.requests import ClientDisconnect
 
 from service.api.open_pools import OpenPools
 from service.api.requests import TOO_SMALL_TO_COUNT, PoolName
@@ -46,10 +45,7 @@ class PoolRoute(APIRoute):
 
         async def handle(request: Request) -> Response:
             pools, pool = request.app.state.scheduler.pools, _pool_in(request.scope["query_string"])
-            try:
-                data = await request.body()
-            except ClientDisconnect:
-                raise InvalidInputError("invalid_request", "the body was cut short") from None
+            data = await request.body()
             if not (data and _is_json(request.headers.get("content-type", ""))):
                 raise RequestValidationError([{"type": "missing", "loc": ("body",)}])
             if len(data) <= _LARGEST_ON_THE_LOOP:
@@ -86,7 +82,7 @@ def _parsed(data: bytes, object_hook: Callable[[Any], Any] | None = None) -> Any
         return json.loads(data, object_hook=object_hook)
     except json.JSONDecodeError as error:
         detail = f"the body is not JSON: {error.msg} at character {error.pos}"
-    except (ValueError, RecursionError):
+    except ValueError:
         detail = "the body is not JSON in UTF-8"
     raise InvalidInputError("invalid_request", detail)
 

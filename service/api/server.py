@@ -7,6 +7,7 @@ import sys
 import uvicorn
 
 from service.api.app import create_app
+from service.api.connections import LimitedProtocol
 from service.settings import Settings
 
 # An engine's connection may sit idle for as long as a task runs.
@@ -25,6 +26,7 @@ class Server(uvicorn.Server):
         app = create_app(settings)
         config = uvicorn.Config(
             app,
+            http=LimitedProtocol,
             access_log=False,
             log_config=None,
             log_level="warning",

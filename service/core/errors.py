@@ -1,13 +1,23 @@
 """The refusals that a caller can act on. Each names its cause and what to do."""
 
+_LONGEST_DETAIL = 1000
+
+
+def shortened(detail: str) -> str:
+    """Cut out the middle of a long one, which is quoted input. Its cause and its advice stay."""
+    if len(detail) <= _LONGEST_DETAIL:
+        return detail
+    kept = _LONGEST_DETAIL // 2 - 3
+    return f"{detail[:kept]} ... {detail[-kept:]}"
+
 
 class SchedulerError(Exception):
     """A refusal with a stable `code` for programs and a `detail` for people."""
 
     def __init__(self, code: str, detail: str) -> None:
-        super().__init__(code, detail)
         self.code = code
-        self.detail = detail
+        self.detail = shortened(detail)
+        super().__init__(code, self.detail)
 
     def __str__(self) -> str:
         return self.detail

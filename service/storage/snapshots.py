@@ -33,16 +33,8 @@ _TITLE, _VERSION = b"raise-snapshot ", 1
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
 
 _POOL = (
-    *(
-        "clock",
-        "clock_offsets",
-        "now",
-        "first_arrival",
-        "unplaced_work",
-        "assignment_count",
-        "finished_count",
-    ),
-    *("total_flowtime", "total_lower_bound", "span_inequality"),
+    *("clock", "clock_offsets", "now", "first_arrival", "unplaced_work", "assignment_count"),
+    *("finished_count", "total_flowtime", "total_lower_bound", "span_inequality"),
     *("_recent_work", "_recent_critical_path"),
 )
 _FLEET = ("fastest", "capacity", "machines_declared")

@@ -107,7 +107,7 @@ def test_a_large_batch_holds_up_only_its_own_pool(client, monkeypatch):
     [
         (b'{"id": "w", "tasks": [{"id": "a"}', "not JSON: Expecting ',' delimiter"),
         (b'{"id": "\xff"}', "not JSON in UTF-8"),
-        (b"[" * 5000, "not JSON"),
+        (b"[" * 5000, "nested"),
         (b"null", "send a JSON object"),
         (b'{"id": "w", "tasks": [{"id": "a", "workload": NaN}]}', "tasks[0].workload (id 'a')"),
         (b'{"id": "w", "tasks": [{"id": "a", "parent": []}]}', "unknown field"),

@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 import pytest
 
-from service.api.middleware import MAX_BODY_BYTES
+from service.api.bodies import MAX_BODY_BYTES
 from support.processes import metric, post
 
 MACHINES = [{"id": "slow", "speed": 1}, {"id": "fast", "speed": 4}]

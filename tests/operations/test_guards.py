@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from service.api import scheduler
-from service.api.middleware import MAX_BODY_BYTES
+from service.api.bodies import MAX_BODY_BYTES
 from service.core import commands, limits
 from support.processes import metric, post, run_command
 

@@ -8,7 +8,7 @@ from plan_checks import check_answer, random_body
 
 from service.api import plan_queue
 from service.api.app import create_app
-from service.api.plan_routes import MAX_PLAN_BYTES
+from service.api.bodies import MAX_PLAN_BYTES
 from service.settings import Settings
 from support.processes import has_ended, metric, post, wait_for
 

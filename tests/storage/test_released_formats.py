@@ -13,7 +13,8 @@ from service.policies.transition import Transition
 from service.settings import Settings
 from service.storage.base import FORMAT_VERSION
 from service.storage.recovery import Recovery
-from support.format_fixtures import POOL, answers
+from service.storage.restore import restore
+from support.format_fixtures import POOL, SKEWED_POOL, answers, skewed_answers
 from support.processes import RedisServer, post
 
 
@@ -44,7 +45,14 @@ def test_a_released_store_opens_whole(version, kind, tmp_path, program):
             redis_url = server.url
         app = create_app(Settings(data_dir=folder / kind, redis_url=redis_url, learner="off"))
         client, store = stack.enter_context(TestClient(app)), app.state.scheduler.store
-        assert_within(json.loads((folder / "answers.json").read_text())[kind], answers(client))
+        stored = json.loads((folder / "answers.json").read_text())
+        assert_within(stored[kind], answers(client))
+        if version >= 2:
+            assert_within(stored[f"{kind}, skewed"], skewed_answers(client))
+            replayed = Recovery(store, SKEWED_POOL, from_oldest=True)
+            assert replayed.catch_up()
+            assert replayed.pool.clock_offsets.skew == -3
+            assert replayed.pool.workflow("large").total_work == 201
 
         assert len(store.snapshots(POOL)) == 2
         older = Recovery(store, POOL, from_oldest=True)
@@ -53,3 +61,12 @@ def test_a_released_store_opens_whole(version, kind, tmp_path, program):
         assert [Transition.decode(data).votes for _, data in store.transitions(POOL, 0, 9)]
         answer = post(client, f"/assign?pool={POOL}", task_id="new", task={})
         assert (answer["assignment_id"], answer["model_version"]) == ("a6", 2)
+        assert store.format_version() == version
+
+
+def test_a_backup_of_the_first_format_restores(tmp_path):
+    fixtures = Path(__file__).parent / "fixtures"
+    restore(fixtures / "backup-format-1", tmp_path, None)
+    stored = json.loads((fixtures / "format-1/answers.json").read_text())["sqlite"]
+    with TestClient(create_app(Settings(data_dir=tmp_path, learner="off"))) as client:
+        assert_within(stored, answers(client))

@@ -9,9 +9,10 @@ import redis
 
 from service.core import events
 from service.core.dag import Dag
+from service.core.estimates import WorkloadEstimates
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.storage.base import SequenceError, StoreError, Transitions
-from service.storage.codec import decode_entry, encode_entry, plain_size
+from service.storage.codec import decode_entry, encode_entry, format_needed, plain_size
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
 from support.builders import dag
@@ -88,7 +89,21 @@ def test_the_stored_form_of_events_is_fixed():
     stored = Path(__file__).with_name("journal_format_1.jsonl").read_bytes().splitlines()
     assert [encode_entry([event]) for event in every_kind] == stored
     assert [encode_entry(decode_entry(line)) for line in stored] == stored
+    assert format_needed(every_kind) == 1
     assert decode_entry(stored[5])[0].dag.specs == (full,)
+
+
+def test_the_events_that_format_2_adds_are_fixed():
+    estimates = WorkloadEstimates(3, (("x", False, 0.5), (None, True, 0.0)), ((False, 0.25),))
+    added = [
+        events.ClockAdjusted(3.0, 0.0),
+        events.ClockAdjusted(3.0, 0.0, arrival_shift=3.0),
+        events.WorkflowSubmitted(1, "w", Dag([TaskSpec("a")]), estimates=estimates),
+    ]
+    stored = Path(__file__).with_name("journal_format_2.jsonl").read_bytes().splitlines()
+    assert [encode_entry([event]) for event in added] == stored
+    assert decode_entry(stored[2])[0].estimates == estimates
+    assert [format_needed(decode_entry(line)) for line in stored] == [2] * 3
 
 
 def submit(journal, name):

@@ -5,12 +5,15 @@ import shutil
 import sqlite3
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import redis
 from fastapi.testclient import TestClient
 
+from service.api import submitting
 from service.api.app import create_app
 from service.learning.models import Model
 from service.learning.pool_models import PoolModels
@@ -19,10 +22,12 @@ from service.policies.architecture import Architecture
 from service.settings import Settings
 from service.storage.recovery import compact
 from support.builders import publish, scrambled_networks
-from support.processes import RedisServer, post
+from support.processes import RedisServer, metric, post
 
 POOL = "pool/é"
 WORKFLOWS = ("done", "cancelled", "growing", "late")
+# From format 2 on.
+SKEWED_POOL = "skewed"
 
 
 def answers(client):
@@ -32,6 +37,34 @@ def answers(client):
     del seen["/status"]["learner"]["mode"], seen["/models"]["versions"][0]
     ask = {"workflow_id": "growing", "task_id": "b"}
     return {**seen, "/assign": client.post("/assign", params={"pool": POOL}, json=ask).json()}
+
+
+def skewed_answers(client):
+    paths = [f"/workflows/{name}" for name in ("first", "large")]
+    seen = {path: client.get(path, params={"pool": SKEWED_POOL}).json() for path in paths}
+    del seen["/workflows/large"]["tasks"][1:]
+    return {**seen, "skew": metric(client, "raise_clock_skew_seconds", pool=SKEWED_POOL)}
+
+
+def _fill_skewed(client, store):
+    """The engine's clock is behind, and an estimate moves while a large workflow is built."""
+
+    def send(path, **body):
+        post(client, f"{path}?pool={SKEWED_POOL}", **body)
+
+    def prepare_and_finish(*arguments, prepare=submitting._prepare):
+        ids = {"workflow_id": "first", "task_id": "first"}
+        with patch.object(time, "time", lambda: 1e9 + 2):
+            send("/events", events=[{"type": "task_finished", **ids, "time": 1e9 - 1}])
+        return prepare(*arguments)
+
+    with patch.object(time, "time", lambda: 1e9):
+        send("/machines", machines=[{"id": "m", "speed": 1}])
+        send("/assign", task_id="first", task={"type": "x"})
+        compact(store, SKEWED_POOL)
+        with patch.object(submitting, "_prepare", prepare_and_finish):
+            send("/workflows", id="large", tasks=[{"id": str(n), "type": "x"} for n in range(201)])
+    compact(store, SKEWED_POOL)
 
 
 def _fill(client, store):
@@ -82,18 +115,20 @@ def _make(data_dir, redis_url):
         models.write(POOL, Progress(store_id=store.id, cursor=1, windows=3))
         _fill(client, store)
         post(client, f"/models/pin?pool={POOL}", version=2)
-        return answers(client)
+        _fill_skewed(client, store)
+        return answers(client), skewed_answers(client)
 
 
 def main(folder):
-    seen = {"sqlite": _make(folder / "sqlite", None)}
+    seen = {}
+    seen["sqlite"], seen["sqlite, skewed"] = _make(folder / "sqlite", None)
     (folder / "sqlite" / "server.lock").unlink()
     with closing(sqlite3.connect(folder / "sqlite" / "journal.sqlite3")) as db:
         db.execute("VACUUM")
     with tempfile.TemporaryDirectory() as scratch:
         server = RedisServer(Path(scratch))
         try:
-            seen["redis"] = _make(Path(scratch), server.url)
+            seen["redis"], seen["redis, skewed"] = _make(Path(scratch), server.url)
             with redis.Redis.from_url(server.url) as client:
                 client.save()
         finally:

@@ -1,0 +1,102 @@
+"""Reads every request's body, and refuses one that is too large, too deep or too slow."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from service.api.errors import error_response
+from service.api.json_shape import MAX_DEPTH, JsonShape
+from service.api.metrics import Metrics
+from service.core.errors import InvalidInputError, SchedulerError
+
+MAX_BODY_BYTES = 64 * 2**20
+# For the routes whose bodies FastAPI parses, on the event loop.
+MAX_PLAN_BYTES = 2**20
+STALL_SECONDS = 20.0
+
+_LOWER_LIMITS = {
+    "/plan": (MAX_PLAN_BYTES, "use `plan FILE`"),
+    **{f"/models/{order}": (MAX_PLAN_BYTES, "see /docs") for order in ("pin", "unpin", "rollback")},
+}
+_LEAST_BYTES_A_SECOND = 2**16
+# Larger bodies take turns, from here until their answers, which bounds the memory of them all.
+_LARGE_BYTES, _LARGE_AT_ONCE = 2**22, 2
+_STATUS_OF = {"body_too_large": 413, "request_timeout": 408}
+
+
+class BodyReader:
+    """The routes get a body only when it is whole and within the limits."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app = app
+        self._metrics = metrics
+        self._turns = asyncio.Semaphore(_LARGE_AT_ONCE)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        async with AsyncExitStack() as turn:
+            try:
+                unread = [{"type": "http.request", "body": await self._read(scope, receive, turn)}]
+            except SchedulerError as error:
+                status = _STATUS_OF.get(error.code, 422)
+                headers = {"Connection": "close"} if status == 408 else None
+                refusal = error_response(self._metrics, status, error.code, error.detail, headers)
+                await refusal(scope, receive, send)
+                return
+
+            async def receive_whole() -> Message:
+                return unread.pop() if unread else await receive()
+
+            async def end_turn_and_send(message: Message) -> None:
+                """A client that is slow to take its answer must not keep the others waiting."""
+                await turn.aclose()
+                await send(message)
+
+            await self._app(scope, receive_whole, end_turn_and_send)
+
+    async def _read(self, scope: Scope, receive: Receive, turn: AsyncExitStack) -> bytes:
+        _check_size(scope, float(Headers(scope=scope).get("content-length", 0)))
+        parts: list[bytes] = []
+        shape, size, patience, has_more = JsonShape(), 0, STALL_SECONDS, True
+        while has_more:
+            started = time.monotonic()
+            part, has_more = await _next_part(receive, patience)
+            earned = len(part) / _LEAST_BYTES_A_SECOND - (time.monotonic() - started)
+            patience = min(patience + earned, STALL_SECONDS)
+            _check_size(scope, size + len(part))
+            if size or has_more or part.count(b"[") + part.count(b"{") > MAX_DEPTH:
+                shape.add(part)
+            if size <= _LARGE_BYTES < size + len(part):
+                await turn.enter_async_context(self._turns)
+            parts.append(part)
+            size += len(part)
+        return b"".join(parts)
+
+
+async def _next_part(receive: Receive, seconds: float) -> tuple[bytes, bool]:
+    """Return it, and whether more will follow."""
+    try:
+        async with asyncio.timeout(seconds):
+            message = await receive()
+    except TimeoutError:
+        raise InvalidInputError(
+            "request_timeout",
+            f"the body has stalled for {STALL_SECONDS:.0f} s, or comes at less than "
+            f"{_LEAST_BYTES_A_SECOND // 2**10} KiB a second; send the request again",
+        ) from None
+    if message["type"] == "http.disconnect":
+        raise InvalidInputError("invalid_request", "the body was cut short")
+    return message.get("body", b""), message.get("more_body", False)
+
+
+def _check_size(scope: Scope, size: float) -> None:
+    limit, advice = _LOWER_LIMITS.get(scope["path"], (MAX_BODY_BYTES, "send less in one request"))
+    if size > limit:
+        raise InvalidInputError(
+            "body_too_large", f"the body is over {limit // 2**20} MiB; {advice}"
+        )

@@ -1,0 +1,60 @@
+"""Counts a JSON text's nesting and values without parsing it.
+
+Parsed, a body can take twenty times its size in memory, so it is measured first.
+"""
+
+import numpy as np
+
+from service.core.errors import InvalidInputError
+from service.core.limits import MAX_EDGES, MAX_TASKS, require_at_most
+
+# The deepest request has seven levels.
+MAX_DEPTH = 32
+# These leave room for a request that is at its limits of tasks and of inputs.
+MAX_LISTS = 6 * MAX_TASKS
+MAX_OBJECTS = MAX_EDGES + 4 * MAX_TASKS
+MAX_VALUES = 5 * MAX_EDGES
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+
+
+class JsonShape:
+    """Takes a text in parts, which may be cut anywhere."""
+
+    def __init__(self) -> None:
+        self.deepest = self.lists = self.objects = self.commas = 0
+        self._depth = 0
+        self._is_in_text = self._is_escaping = False
+
+    def add(self, part: bytes) -> None:
+        """Count the next part, and refuse the text if it has passed a limit."""
+        marks = self._outside_of_texts(part)
+        if not marks:
+            return
+        depths = self._depth + np.cumsum(_STEPS[np.frombuffer(marks, np.uint8)])
+        self._depth, self.deepest = int(depths[-1]), max(self.deepest, int(depths.max()))
+        if self.deepest > MAX_DEPTH:
+            raise InvalidInputError(
+                "invalid_request",
+                f"the body's JSON is nested more than {MAX_DEPTH} deep, which no request is; "
+                "list tasks side by side, and see /docs",
+            )
+        self.lists += marks.count(b"[")
+        self.objects += marks.count(b"{")
+        self.commas += marks.count(b",")
+        for what, count, limit in (
+            ("lists", self.lists, MAX_LISTS),
+            ("objects", self.objects, MAX_OBJECTS),
+            ("values", self.commas, MAX_VALUES),
+        ):
+            require_at_most(count, limit, f"or more JSON {what} in one body", "send less at a time")
+
+    def _outside_of_texts(self, part: bytes) -> bytes:
+        """The part's brackets and commas, less those in strings."""
+        part = (b"\\" * self._is_escaping + part).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._is_escaping = part.endswith(b"\\")
+        pieces = part.translate(None, _NOT_STRUCTURE).split(b'"')
+        outside = b"".join(pieces[self._is_in_text :: 2])
+        self._is_in_text ^= len(pieces) % 2 == 0
+        return outside
