@@ -1,18 +1,10 @@
 """A change of Redis's primary. `benchmarks.failover` times it."""
 
-from contextlib import suppress
-
 import pytest
 import redis
 
-from support.failover import (
-    is_primary,
-    one_address,
-    primary_and_replica,
-    sentinel_of,
-    wait_until_copied,
-)
-from support.processes import free_port, run_command, wait_for
+from benchmarks.redis_servers import OneAddress, Sentinel, free_port, primary_and_replica
+from support.processes import run_command, wait_for
 
 
 def assigned(server, name):
@@ -28,14 +20,14 @@ def assigned(server, name):
 
 def test_the_server_follows_a_failover_behind_one_address(start_server, program, tmp_path):
     program("redis-server")
-    with primary_and_replica(tmp_path) as (first, second), one_address(first) as proxy:
+    with primary_and_replica(tmp_path) as (first, second), OneAddress(first) as proxy:
         server = start_server("--redis-url", proxy.url, "--learner", "external")
         server.post("/machines", machines=[{"id": "m"}])
         assert assigned(server, "before") == "a1"
         for number, (old, new) in enumerate([(first, second), (second, first)], 2):
-            wait_until_copied(old)
+            old.wait_until_copied()
             old.call("FAILOVER")
-            wait_for(lambda new=new: is_primary(new), "the failover")
+            wait_for(new.is_primary, "the failover")
             # Until the address moves, it leads to a replica.
             wait_for(lambda: server.client.get("/readyz").status_code == 503, "a refusal")
             proxy.target = new
@@ -49,28 +41,23 @@ def test_the_server_follows_a_failover_behind_one_address(start_server, program,
 def test_the_server_follows_its_sentinels(start_server, program, tmp_path, cause):
     program("redis-server")
     with (
-        primary_and_replica(tmp_path, "redis-secret") as (first, second),
-        sentinel_of(first, "redis-secret", "other-secret") as (sentinel, port),
+        primary_and_replica(tmp_path, password="redis-secret") as (first, second),
+        Sentinel(first, "redis-secret", "other-secret") as sentinel,
     ):
         # The first Sentinel of the list is down.
         url = (
-            f"redis+sentinel://:redis-secret@127.0.0.1:{free_port()},127.0.0.1:{port}/main/3"
-            "?sentinel_password=other-secret"
+            f"redis+sentinel://:redis-secret@127.0.0.1:{free_port()},"
+            f"127.0.0.1:{sentinel.port}/main/3?sentinel_password=other-secret"
         )
         server = start_server("--redis-url", url, "--policy", "eft")
         server.post("/machines", machines=[{"id": "m"}])
         assert assigned(server, "before") == "a1"
-        wait_until_copied(first)
-
-        def orders_a_failover():
-            with suppress(redis.ResponseError):
-                return sentinel.execute_command("SENTINEL", "FAILOVER", "main")
-
+        first.wait_until_copied()
         if cause == "killed":
             first.kill()
         else:
             # The old primary goes on taking writes for some seconds, and then loses them.
-            wait_for(orders_a_failover, "the Sentinel to agree")
+            sentinel.order_a_failover()
         wait_for(lambda: f":{second.port}" in server.log.read_text(), "the server to move")
         assert (assigned(server, "after"), assigned(server, "before")) == ("a2", "a1")
         with redis.Redis("127.0.0.1", second.port, 3, "redis-secret") as client:

@@ -193,7 +193,7 @@ def test_a_client_that_stalls_or_trickles_is_dropped(start_server):
         with socket.create_connection(("127.0.0.1", server.port), timeout=1) as caller:
             for turn in range(100):
                 try:
-                    caller.sendall(b" " * (trickles or turn == 1) if turn else start)
+                    caller.sendall(b"x" * (trickles or turn == 1) if turn else start)
                     while part := caller.recv(9999):
                         heard += part
                     return heard

@@ -3,12 +3,13 @@
 import pytest
 from fastapi.testclient import TestClient
 
+from benchmarks.redis_servers import RedisServer
 from service.api import store_watch
 from service.api.app import create_app
 from service.core.errors import SchedulerError
 from service.settings import Settings
 from service.storage.redis_url import parse_redis_url
-from support.processes import RedisServer, metric, post, run_command, wait_for
+from support.processes import metric, post, run_command, wait_for
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
+from benchmarks.redis_servers import RedisServer
 from service.api.app import create_app
 from service.core.errors import SchedulerError
 from service.learning.models import Model
@@ -29,7 +30,7 @@ from service.storage.shelves import shelf_of
 from support.builders import stream
 from support.format_fixtures import POOL, answers
 from support.pools import FedPool
-from support.processes import RedisServer, post, run_command, run_json, wait_for
+from support.processes import post, run_command, run_json, wait_for
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
+from benchmarks.redis_servers import RedisServer
 from service.api.app import create_app
 from service.policies.transition import Transition
 from service.settings import Settings
@@ -15,7 +16,7 @@ from service.storage.base import FORMAT_VERSION
 from service.storage.recovery import Recovery
 from service.storage.restore import restore
 from support.format_fixtures import POOL, SKEWED_POOL, answers, skewed_answers
-from support.processes import RedisServer, post
+from support.processes import post
 
 
 def assert_within(stored, now, place=""):

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import redis
 from fastapi.testclient import TestClient
 
+from benchmarks.redis_servers import RedisServer
 from service.api import submitting
 from service.api.app import create_app
 from service.learning.models import Model
@@ -22,7 +23,7 @@ from service.policies.architecture import Architecture
 from service.settings import Settings
 from service.storage.recovery import compact
 from support.builders import publish, scrambled_networks
-from support.processes import RedisServer, metric, post
+from support.processes import metric, post
 
 POOL = "pool/é"
 WORKFLOWS = ("done", "cancelled", "growing", "late")

@@ -2,15 +2,13 @@
 
 import json
 import re
-import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import httpx2
 import psutil
-import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = (sys.executable, "-P", "-m", "raise_cli")
@@ -72,43 +70,6 @@ def dask_cluster(folder):
             stack.callback(process.kill)
         wait_for(lambda: file.exists() and file.read_text().endswith("}"), "Dask's scheduler")
         yield json.loads(file.read_text())["address"]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-class RedisServer:
-    def __init__(self, folder, *flags, appendonly="yes", password=None):
-        folder.mkdir(exist_ok=True)
-        self.folder, self.port = folder, free_port()
-        self.flags = [*flags, "--appendonly", appendonly]
-        self.flags += ["--requirepass", password, "--masterauth", password] if password else []
-        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
-        self.start()
-
-    def call(self, *command):
-        with redis.Redis.from_url(self.url) as client:
-            return client.execute_command(*command)
-
-    def start(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
-        self.process = subprocess.Popen(
-            ["redis-server", *options, *map(str, self.flags), "--save", ""],
-            stdout=subprocess.DEVNULL,
-            # It keeps ignoring SIGXFSZ, so that a limit on file size acts as a full disk.
-            restore_signals=False,
-        )
-        wait_for(self._answers, "Redis to start")
-
-    def _answers(self):
-        with suppress(redis.RedisError), redis.Redis.from_url(self.url) as client:
-            return client.ping()
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
 
 
 class Server:

@@ -1,0 +1,147 @@
+"""Real Redis servers on loopback: alone, with a replica, behind one address or with a Sentinel."""
+
+import select
+import socket
+import socketserver
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from simulator_client.bench.speed.servers import wait_for
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class RedisServer:
+    def __init__(
+        self, folder: Path, *flags: object, appendonly: str = "yes", password: str | None = None
+    ) -> None:
+        folder.mkdir(exist_ok=True)
+        self.folder, self.port = folder, free_port()
+        self._flags = [*map(str, flags), "--appendonly", appendonly]
+        self._flags += ["--requirepass", password, "--masterauth", password] if password else []
+        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
+        self.start()
+
+    def start(self) -> None:
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
+        self.process = subprocess.Popen(
+            ["redis-server", *options, *self._flags, "--save", ""],
+            stdout=subprocess.DEVNULL,
+            # It keeps ignoring SIGXFSZ, so that a limit on file size acts as a full disk.
+            restore_signals=False,
+        )
+        wait_for(self._answers, "Redis to start")
+
+    def call(self, *command: object) -> Any:
+        client: Any = redis.Redis.from_url(self.url)
+        with client:
+            return client.execute_command(*command)
+
+    def is_primary(self) -> bool:
+        return bool(self.call("ROLE")[0] == b"master")
+
+    def wait_until_copied(self) -> None:
+        """Wait until a replica has all that this server has."""
+
+        def is_copied() -> object:
+            with suppress(redis.ResponseError):  # It may refuse writes until it has a replica.
+                return client.set("copied", 1) and client.wait(1, 500)
+            return False
+
+        with redis.Redis.from_url(self.url) as client:
+            wait_for(is_copied, "the replica")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self) -> object:
+        with suppress(redis.RedisError):
+            return self.call("PING")
+        return False
+
+
+@contextmanager
+def primary_and_replica(
+    folder: Path, *flags: object, password: str | None = None
+) -> Iterator[tuple[RedisServer, RedisServer]]:
+    flags += ("--repl-diskless-sync-delay", 0)
+    with ExitStack() as stack:
+        primary = RedisServer(folder / "first", *flags, password=password)
+        stack.callback(primary.kill)
+        follow = ("--replicaof", "127.0.0.1", primary.port)
+        replica = RedisServer(folder / "second", *flags, *follow, password=password)
+        stack.callback(replica.kill)
+        primary.wait_until_copied()
+        yield primary, replica
+
+
+class OneAddress(socketserver.ThreadingTCPServer):
+    """A proxy that acts as a DNS name does: open connections stay when `target` changes."""
+
+    daemon_threads = True
+
+    def __init__(self, target: RedisServer) -> None:
+        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.target = target
+        self.url = f"redis://127.0.0.1:{self.server_address[1]}/0"
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        address = ("127.0.0.1", self.target.port)
+        with suppress(OSError), socket.create_connection(address) as upstream:
+            other = {request: upstream, upstream: request}
+            while True:
+                for source in select.select(other, [], [])[0]:
+                    if not (data := source.recv(2**16)):
+                        return
+                    other[source].sendall(data)
+
+    def server_close(self) -> None:
+        self.shutdown()
+        super().server_close()
+
+
+class Sentinel(ExitStack):
+    """It calls the primary `main`, and takes it for dead after 3 s."""
+
+    def __init__(self, primary: RedisServer, password: str, own_password: str) -> None:
+        super().__init__()
+        self.port, settings = free_port(), primary.folder / "sentinel.conf"
+        settings.write_text(
+            f"bind 127.0.0.1\nport {self.port}\ndir {primary.folder}\nrequirepass {own_password}\n"
+            f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
+            f"sentinel auth-pass main {password}\n"
+            "sentinel down-after-milliseconds main 3000\nsentinel failover-timeout main 5000\n"
+        )
+        command = ["redis-server", str(settings), "--sentinel"]
+        with ExitStack() as stack:
+            process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            client = redis.Redis("127.0.0.1", self.port, password=own_password, protocol=2)
+            self._client: Any = stack.enter_context(client)
+            wait_for(self._knows_the_replica, "the Sentinel")
+            self.push(stack.pop_all())
+
+    def order_a_failover(self) -> None:
+        def agrees() -> object:
+            with suppress(redis.ResponseError):
+                return self._client.execute_command("SENTINEL", "FAILOVER", "main")
+            return False
+
+        wait_for(agrees, "the Sentinel to agree")
+
+    def _knows_the_replica(self) -> bool:
+        with suppress(redis.ConnectionError):
+            replicas = self._client.sentinel_slaves("main")
+            return any(each.get("master-link-status") == "ok" for each in replicas)
+        return False
