@@ -20,14 +20,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A pool cannot be read from the store
+      # A batch gets 0.5 s, which is the adapters' default timeout.
       - alert: RaiseSlowAnswers
         expr: >-
           sum by (instance) (rate(raise_assign_duration_seconds_bucket{le="0.1"}[5m]))
           < 0.99 * sum by (instance) (rate(raise_assign_duration_seconds_count[5m]))
+          or sum by (instance) (rate(raise_assign_batch_duration_seconds_bucket{le="0.5"}[5m]))
+          < 0.99 * sum by (instance) (rate(raise_assign_batch_duration_seconds_count[5m]))
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Over 1% of assignments take more than 0.1 s
+          summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
       - alert: RaiseInternalErrors
         expr: increase(raise_errors_total{code="internal_error"}[15m]) > 0
         labels: {severity: warning}

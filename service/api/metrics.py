@@ -19,8 +19,11 @@ from service.core.workflow import Workflow
 from service.policies.base import Decision
 from service.settings import DEFAULT_POOL
 
-# The default buckets start at 5 ms, above nearly every answer.
-_LATENCY_BUCKETS = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
+# The default buckets start at 5 ms, above nearly every answer. A large batch can take a minute.
+_LATENCY_BUCKETS = (
+    *(0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
+    *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0),
+)
 _FLOWTIME_BUCKETS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5)
 
 

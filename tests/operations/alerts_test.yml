@@ -50,7 +50,46 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: Over 1% of assignments take more than 0.1 s
+              summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
+  # The adapters send only batches.
+  - interval: 1m
+    input_series:
+      - series: raise_assign_duration_seconds_bucket{instance="a", le="0.1"}
+        values: 0x51
+      - series: raise_assign_duration_seconds_count{instance="a"}
+        values: 0x51
+      - series: raise_assign_batch_duration_seconds_bucket{instance="a", le="0.1"}
+        values: 0+500x51
+      - series: raise_assign_batch_duration_seconds_bucket{instance="a", le="0.5"}
+        values: 0+995x20 20850+950x30
+      - series: raise_assign_batch_duration_seconds_count{instance="a"}
+        values: 0+1000x51
+    alert_rule_test:
+      - {alertname: RaiseSlowAnswers, eval_time: 20m}
+      - alertname: RaiseSlowAnswers
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
+  # Many fast single calls do not hide a few slow batches.
+  - interval: 1m
+    input_series:
+      - series: raise_assign_duration_seconds_bucket{instance="a", le="0.1"}
+        values: 0+10000x20
+      - series: raise_assign_duration_seconds_count{instance="a"}
+        values: 0+10000x20
+      - series: raise_assign_batch_duration_seconds_bucket{instance="a", le="0.5"}
+        values: 0x20
+      - series: raise_assign_batch_duration_seconds_count{instance="a"}
+        values: 0+1x20
+    alert_rule_test:
+      - alertname: RaiseSlowAnswers
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
   - interval: 1m
     input_series:
       - series: raise_errors_total{code="internal_error"}

@@ -1,6 +1,7 @@
 """The files in deploy/, against a real Prometheus."""
 
 import json
+import math
 import re
 import socket
 import subprocess
@@ -10,7 +11,9 @@ from pathlib import Path
 import httpx2
 import pytest
 import yaml
+from prometheus_client import generate_latest
 
+from service.api.metrics import Metrics
 from service.policies.rules import EFT
 from simulator_client.pool_client import PoolClient
 from simulator_client.runs import run_over_http
@@ -51,6 +54,83 @@ def test_every_alert_has_a_unit_test_and_a_remedy(promtool):
     assert {case["alertname"] for case in cases if case.get("exp_alerts")} == names
     assert {case["alertname"] for case in cases if not case.get("exp_alerts")} == names
     assert {*re.findall(r"`(Raise[A-Z]\w+)`", (ROOT / "docs/operations.md").read_text())} == names
+
+
+def test_every_bucket_that_an_alert_names_is_served():
+    served = generate_latest(Metrics("eft").registry).decode()
+    buckets = [each for rule in RULES for each in re.findall(r"\w+{le=.*?}", rule["expr"])]
+    assert len(buckets) == 2
+    assert [bucket for bucket in buckets if bucket not in served] == []
+
+
+@pytest.mark.parametrize("route", ["assign", "assign_batch"])
+def test_an_answer_that_takes_minutes_has_a_finite_bucket(route):
+    metrics = Metrics("eft")
+    metrics.assign_duration.observe(200)
+    metrics.batch_duration.observe(200)
+    [family] = [
+        f for f in metrics.registry.collect() if f.name == f"raise_{route}_duration_seconds"
+    ]
+    counts = {float(s.labels["le"]): s.value for s in family.samples if "le" in s.labels}
+    assert {0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1} <= counts.keys()
+    assert any(count for bound, count in counts.items() if bound < math.inf)
+
+
+@pytest.fixture
+def expect_on_dashboard(promtool, tmp_path):
+    """Checks what a panel's line shows at given times, from series scraped every 5 s."""
+
+    def check(title, legend, series, values_at):
+        [panel] = [panel for panel in PANELS if panel["title"] == title]
+        [query] = [
+            target["expr"] for target in panel["targets"] if target["legendFormat"] == legend
+        ]
+        # The shortest interval that Grafana gives for this scrape interval.
+        query = query.replace("$__rate_interval", "20s").replace("$pool", ".*")
+        cases = [
+            {
+                "expr": f"round(sum({query}), 0.5)",
+                "eval_time": time,
+                "exp_samples": [] if value is None else [{"labels": "{}", "value": value}],
+            }
+            for time, value in values_at.items()
+        ]
+        inputs = [{"series": name, "values": values} for name, values in series.items()]
+        test = {"interval": "5s", "input_series": inputs, "promql_expr_test": cases}
+        (tmp_path / "test.yml").write_text(yaml.safe_dump({"tests": [test]}))
+        promtool("test", "rules", tmp_path / "test.yml")
+
+    return check
+
+
+@pytest.mark.parametrize(("legend", "share"), [("{{pool}}", 1), ("{{pool}}, lower bound", 0.5)])
+def test_the_flowtime_panel_shows_workflows_that_finish_hours_apart(
+    expect_on_dashboard, legend, share
+):
+    # One of 100 s finishes at 1 h, and one of 300 s at 4 h.
+    series = {
+        'raise_workflow_flowtime_seconds_count{pool="p"}': "0x719 1x2159 2x5760",
+        'raise_workflow_flowtime_seconds_sum{pool="p"}': "0x719 100x2159 400x5760",
+        'raise_workflow_lower_bound_seconds_total{pool="p"}': "0x719 50x2159 200x5760",
+    }
+    means = {"30m": None, "2h": 100, "239m": 100, "4h5s": 300, "5h": 200, "9h": 300, "11h": None}
+    expected = {time: mean and mean * share for time, mean in means.items()}
+    expect_on_dashboard("Flowtime and its lower bound", legend, series, expected)
+
+
+def test_the_dashboard_shows_the_first_refusal_of_a_kind(expect_on_dashboard):
+    # The series starts at 1, so rate() sees no increase.
+    series = {'raise_errors_total{code="cycle"}': "_x12 1x720"}
+    expect_on_dashboard("Refusals and failures so far", "{{code}}", series, {"30s": None, "1h": 1})
+
+
+def test_the_dashboard_shows_of_batches_all_that_it_shows_of_single_calls():
+    queries = {target["expr"] for panel in PANELS for target in panel["targets"]}
+    single = {query for query in queries if "raise_assign_duration" in query}
+    assert single
+    assert {
+        query.replace("assign_duration", "assign_batch_duration") for query in single
+    } <= queries
 
 
 def test_compose_provisions_what_is_here():
