@@ -34,7 +34,9 @@ def demo(
     ).scenario()
     # So that the folder is removed on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with temporary_service(port) as (url, _, _):
+    # A learner needs PyTorch, and would make the decisions depend on how fast it runs.
+    flags = [] if keep else ["--learner", "off"]
+    with temporary_service(port, flags) as (url, _, _):
         output.remark(f"The service is up at {url}")
         client = PoolClient(url, new_pool_name("demo"))
         with closing(client), output.progress() as show:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from raise_cli import backups, bench, demo, files, models, planning, scenarios, serving, training
+from raise_cli.torch_check import require_torch_if_needed
 from service.core.errors import InvalidInputError, SchedulerError
 
 app = typer.Typer(
@@ -60,6 +61,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Ids can hold any letter.
     try:
+        require_torch_if_needed(app, sys.argv[1:])
         app(prog_name="raise-scheduler")
     except (SchedulerError, ModelError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
