@@ -5,14 +5,16 @@ RUN micromamba create --yes --prefix /opt/raise --channel conda-forge \
     python=3.11 pip pytorch-cpu=2.13.0
 WORKDIR /source
 COPY . .
-RUN /opt/raise/bin/python -m pip install --no-cache-dir --constraint constraints.txt . \
-    && /opt/raise/bin/raise-scheduler plan montage:9 --json >/dev/null
+RUN /opt/raise/bin/python -m pip install --no-cache-dir --constraint constraints.txt .
 
 FROM debian:bookworm-slim
-RUN useradd --uid 10001 --create-home raise && install -d -o raise -g raise /data
+RUN useradd --uid 10001 --create-home raise && install -d -o raise -g raise /data /var/cache/raise
 COPY --from=build /opt/raise /opt/raise
 ENV PATH=/opt/raise/bin:$PATH RAISE_HOST=0.0.0.0 RAISE_PORT=8000 RAISE_DATA_DIR=/data
+# Numba reads a cache only from a folder that it can write to, which site-packages is not.
+ENV NUMBA_CACHE_DIR=/var/cache/raise
 USER 10001
+RUN python -m raise_cli.precompile
 WORKDIR /data
 VOLUME /data
 EXPOSE 8000
