@@ -12,7 +12,7 @@ from raise_cli import backups, bench, demo, files, models, planning, scenarios, 
 from raise_cli.torch_check import require_torch_if_needed
 from service.core.errors import InvalidInputError, SchedulerError
 
-app = typer.Typer(
+app: typer.Typer = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

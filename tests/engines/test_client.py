@@ -222,6 +222,7 @@ def test_the_slim_distribution_needs_nothing_of_the_server(service, tmp_path):
     assert {re.match(r"\w+", r)[0] for r in slim.requires if "extra" not in r} == {
         "aiohttp",
         "urllib3",
+        "yarl",
     }
     assert (site / "raise_client" / "py.typed").exists()
     program = f"""
