@@ -32,10 +32,22 @@ groups:
         annotations:
           summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
       - alert: RaiseInternalErrors
-        expr: increase(raise_errors_total{code="internal_error"}[15m]) > 0
+        expr: increase(raise_errors_total{code=~"internal_error|out_of_memory"}[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: Requests have failed with 500
+          summary: Requests have failed, by a bug or for want of memory
+      - alert: RaisePoolNearlyFull
+        expr: raise_tasks_unfinished > on (instance) group_left 0.9 * raise_tasks_unfinished_limit
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pool is near its limit of unfinished tasks
+      - alert: RaiseClockSkewed
+        expr: abs(raise_clock_skew_seconds) > 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: An engine's clock differs from the service's
       - alert: RaiseSnapshotsFailing
         expr: increase(raise_snapshots_total{outcome="failed"}[1h]) > 2
         labels: {severity: warning}

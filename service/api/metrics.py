@@ -97,9 +97,14 @@ class Metrics:
         # A series that starts at zero lets rate() see its first increase.
         self._assignments(policy)
         self.errors.labels("internal_error")
+        self.errors.labels("out_of_memory")
         self._dropped.labels("abandoned")
-        self._flowtime.labels(DEFAULT_POOL)
-        self._lower_bound.labels(DEFAULT_POOL)
+        self.add_pool(DEFAULT_POOL)
+
+    def add_pool(self, pool: str) -> None:
+        """Start its series at zero, so that rate() sees its first workflow."""
+        for family in (self._flowtime, self._lower_bound):
+            family.labels(pool)
 
     def forget_pool(self, pool: str) -> None:
         for family in (self._flowtime, self._lower_bound):

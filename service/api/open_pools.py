@@ -108,6 +108,7 @@ class OpenPools:
         if journal.name not in self._open and not journal.is_empty:
             self._open[journal.name] = journal
             self._leases.note_created(journal.name)
+            self._metrics.add_pool(journal.name)
 
     def drop(self, name: str) -> None:
         self.unreadable.pop(name, None)
@@ -174,6 +175,7 @@ class OpenPools:
             self.unreadable[name] = str(error), time.monotonic() + _SECONDS_BETWEEN_READS
             logger.error("%s", error, extra=about("pool_unreadable", name))
             raise UnreadableError(str(error)) from error
+        self._metrics.add_pool(name)
         logger.info(
             "pool %r is served here, after %.2f s of reading",
             name,

@@ -103,7 +103,33 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, code: internal_error}
             exp_annotations:
-              summary: Requests have failed with 500
+              summary: Requests have failed, by a bug or for want of memory
+  - interval: 1m
+    input_series:
+      - series: raise_tasks_unfinished{instance="a", pool="p"}
+        values: 80x10 95x10
+      - series: raise_tasks_unfinished_limit{instance="a"}
+        values: 100x21
+    alert_rule_test:
+      - {alertname: RaisePoolNearlyFull, eval_time: 10m}
+      - alertname: RaisePoolNearlyFull
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: p}
+            exp_annotations:
+              summary: A pool is near its limit of unfinished tasks
+  - interval: 1m
+    input_series:
+      - series: raise_clock_skew_seconds{pool="p"}
+        values: 0.5x20 -3x20
+    alert_rule_test:
+      - {alertname: RaiseClockSkewed, eval_time: 20m}
+      - alertname: RaiseClockSkewed
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: info, pool: p}
+            exp_annotations:
+              summary: An engine's clock differs from the service's
   - interval: 1m
     input_series:
       - series: raise_snapshots_total{outcome="failed"}

@@ -185,3 +185,12 @@ def test_a_replay_gives_data_for_every_dashboard_query(start_server, program, pr
     documented = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "planning.md"))
     served = {*re.findall(r"# TYPE (raise_\w+)", metrics)}
     assert served == {*re.findall(r"`(raise_\w+)`", documented)} - {"raise_client"}
+
+
+def test_a_pools_flowtime_starts_at_zero_so_that_its_first_workflow_shows(start_server):
+    series = 'raise_workflow_flowtime_seconds_count{pool="new"} 0.0'
+    server = start_server("--policy", "eft")
+    server.post("/machines", "new", machines=[{"id": "m"}])
+    assert series in server.client.get("/metrics").text
+    server.kill()
+    assert series in start_server("--policy", "eft").client.get("/metrics").text
