@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
+from contextlib import ExitStack
 
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.errors import error_response
@@ -39,7 +38,7 @@ class BodyReader:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        async with AsyncExitStack() as turn:
+        with ExitStack() as turn:
             try:
                 unread = [{"type": "http.request", "body": await self._read(scope, receive, turn)}]
             except SchedulerError as error:
@@ -54,13 +53,13 @@ class BodyReader:
 
             async def end_turn_and_send(message: Message) -> None:
                 """A client that is slow to take its answer must not keep the others waiting."""
-                await turn.aclose()
+                turn.close()
                 await send(message)
 
             await self._app(scope, receive_whole, end_turn_and_send)
 
-    async def _read(self, scope: Scope, receive: Receive, turn: AsyncExitStack) -> bytes:
-        _check_size(scope, float(Headers(scope=scope).get("content-length", 0)))
+    async def _read(self, scope: Scope, receive: Receive, turn: ExitStack) -> bytes:
+        _check_size(scope, float(dict(scope["headers"]).get(b"content-length", 0)))
         parts: list[bytes] = []
         shape, size, patience, has_more = JsonShape(), 0, STALL_SECONDS, True
         while has_more:
@@ -72,7 +71,8 @@ class BodyReader:
             if size or has_more or part.count(b"[") + part.count(b"{") > MAX_DEPTH:
                 shape.add(part)
             if size <= _LARGE_BYTES < size + len(part):
-                await turn.enter_async_context(self._turns)
+                await self._turns.acquire()
+                turn.callback(self._turns.release)
             parts.append(part)
             size += len(part)
         return b"".join(parts)
