@@ -116,7 +116,8 @@ class Sentinel(ExitStack):
 
     def __init__(self, primary: RedisServer, password: str, own_password: str) -> None:
         super().__init__()
-        self.port, settings = free_port(), primary.folder / "sentinel.conf"
+        self.port = free_port()
+        settings = primary.folder / f"sentinel-{self.port}.conf"
         settings.write_text(
             f"bind 127.0.0.1\nport {self.port}\ndir {primary.folder}\nrequirepass {own_password}\n"
             f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
@@ -129,7 +130,8 @@ class Sentinel(ExitStack):
             stack.callback(process.kill)
             client = redis.Redis("127.0.0.1", self.port, password=own_password, protocol=2)
             self._client: Any = stack.enter_context(client)
-            wait_for(self._knows_the_replica, "the Sentinel")
+            can_log_in = f":{password}@" in primary.url
+            wait_for(lambda: self._is_ready(can_log_in), "the Sentinel")
             self.push(stack.pop_all())
 
     def order_a_failover(self) -> None:
@@ -140,8 +142,8 @@ class Sentinel(ExitStack):
 
         wait_for(agrees, "the Sentinel to agree")
 
-    def _knows_the_replica(self) -> bool:
+    def _is_ready(self, needs_replica: bool) -> bool:
         with suppress(redis.ConnectionError):
             replicas = self._client.sentinel_slaves("main")
-            return any(each.get("master-link-status") == "ok" for each in replicas)
+            return not needs_replica or any(r.get("master-link-status") == "ok" for r in replicas)
         return False

@@ -113,9 +113,11 @@ def assign_batch(
     return post("/assign/batch", {"tasks": tasks, **how, "time": time}, timeout)
 
 
-def report(events: Iterable[bodies.Event], *, timeout: float | None = None) -> Call[bodies.Receipt]:
+def report(
+    events: Iterable[bodies.Event], *, time: float | None = None, timeout: float | None = None
+) -> Call[bodies.Receipt]:
     """Say what happened."""
-    return post("/events", {"events": events}, timeout)
+    return post("/events", {"events": events, "time": time}, timeout)
 
 
 def sync(

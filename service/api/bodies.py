@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from service.api.errors import error_response
 from service.api.json_shape import MAX_DEPTH, JsonShape
 from service.api.metrics import Metrics
-from service.core.errors import InvalidInputError, SchedulerError
+from service.core.errors import InvalidInputError, SchedulerError, UnavailableError
 
 MAX_BODY_BYTES = 64 * 2**20
 # For the routes whose bodies FastAPI parses, on the event loop.
@@ -21,9 +21,12 @@ _LOWER_LIMITS = {
     **{f"/models/{order}": (MAX_PLAN_BYTES, "see /docs") for order in ("pin", "unpin", "rollback")},
 }
 _LEAST_BYTES_A_SECOND = 2**16
-# Larger bodies take turns, from here until their answers, which bounds the memory of them all.
-_LARGE_BYTES, _LARGE_AT_ONCE = 2**22, 2
-_STATUS_OF = {"body_too_large": 413, "request_timeout": 408}
+# Bodies over the first size share the second, from their arrival to their answers.
+_LARGE_BYTES, _LARGE_BYTES_IN_ALL = 2**20, 4 * MAX_BODY_BYTES
+# A parsed body takes many times its size, so only a few large ones are worked on at a time.
+_HUGE_BYTES, _HUGE_AT_ONCE = 2**22, 2
+_STATUS_OF = {"body_too_large": 413, "request_timeout": 408, "server_busy": 503}
+_HEADERS_OF = {408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 
 
 class BodyReader:
@@ -32,18 +35,19 @@ class BodyReader:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
         self._metrics = metrics
-        self._turns = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._turns = asyncio.Semaphore(_HUGE_AT_ONCE)
+        self._bytes_held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        with ExitStack() as turn:
+        with ExitStack() as held:
             try:
-                unread = [{"type": "http.request", "body": await self._read(scope, receive, turn)}]
+                unread = [{"type": "http.request", "body": await self._read(scope, receive, held)}]
             except SchedulerError as error:
                 status = _STATUS_OF.get(error.code, 422)
-                headers = {"Connection": "close"} if status == 408 else None
+                headers = _HEADERS_OF.get(status)
                 refusal = error_response(self._metrics, status, error.code, error.detail, headers)
                 await refusal(scope, receive, send)
                 return
@@ -51,14 +55,15 @@ class BodyReader:
             async def receive_whole() -> Message:
                 return unread.pop() if unread else await receive()
 
-            async def end_turn_and_send(message: Message) -> None:
+            async def release_and_send(message: Message) -> None:
                 """A client that is slow to take its answer must not keep the others waiting."""
-                turn.close()
+                held.close()
                 await send(message)
 
-            await self._app(scope, receive_whole, end_turn_and_send)
+            await self._app(scope, receive_whole, release_and_send)
 
-    async def _read(self, scope: Scope, receive: Receive, turn: ExitStack) -> bytes:
+    async def _read(self, scope: Scope, receive: Receive, held: ExitStack) -> bytes:
+        """What the body takes of the shared limits is given back when `held` closes."""
         _check_size(scope, float(dict(scope["headers"]).get(b"content-length", 0)))
         parts: list[bytes] = []
         shape, size, patience, has_more = JsonShape(), 0, STALL_SECONDS, True
@@ -70,12 +75,25 @@ class BodyReader:
             _check_size(scope, size + len(part))
             if size or has_more or part.count(b"[") + part.count(b"{") > MAX_DEPTH:
                 shape.add(part)
-            if size <= _LARGE_BYTES < size + len(part):
-                await self._turns.acquire()
-                turn.callback(self._turns.release)
             parts.append(part)
             size += len(part)
+            if size > _LARGE_BYTES:
+                self._hold(len(part), held)
+        if size > _HUGE_BYTES:
+            await self._turns.acquire()
+            held.callback(self._turns.release)
         return b"".join(parts)
+
+    def _hold(self, size: int, held: ExitStack) -> None:
+        if self._bytes_held + size > _LARGE_BYTES_IN_ALL:
+            raise UnavailableError(
+                "server_busy", "the server has too many large bodies at hand; send it again"
+            )
+        self._bytes_held += size
+        held.callback(self._release, size)
+
+    def _release(self, size: int) -> None:
+        self._bytes_held -= size
 
 
 async def _next_part(receive: Receive, seconds: float) -> tuple[bytes, bool]:

@@ -14,7 +14,9 @@ MAX_DEPTH = 32
 MAX_LISTS = 6 * MAX_TASKS
 MAX_OBJECTS = MAX_EDGES + 4 * MAX_TASKS
 MAX_VALUES = 5 * MAX_EDGES
+MAX_VALUES_A_LIST = MAX_EDGES + 2 * MAX_TASKS
 
+_BYTES_AT_ONCE = 2**18
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
@@ -24,14 +26,16 @@ class JsonShape:
 
     def __init__(self) -> None:
         self.deepest = self.lists = self.objects = self.commas = 0
-        self._depth = 0
+        self._depth = self._commas_in_a_row = 0
         self._is_in_text = self._is_escaping = False
 
     def add(self, part: bytes) -> None:
         """Count the next part, and refuse the text if it has passed a limit."""
-        marks = self._outside_of_texts(part)
-        if not marks:
-            return
+        for start in range(0, len(part), _BYTES_AT_ONCE):
+            if marks := self._outside_of_texts(part[start : start + _BYTES_AT_ONCE]):
+                self._count(marks)
+
+    def _count(self, marks: bytes) -> None:
         depths = self._depth + np.cumsum(_STEPS[np.frombuffer(marks, np.uint8)])
         self._depth, self.deepest = int(depths[-1]), max(self.deepest, int(depths.max()))
         if self.deepest > MAX_DEPTH:
@@ -43,12 +47,15 @@ class JsonShape:
         self.lists += marks.count(b"[")
         self.objects += marks.count(b"{")
         self.commas += marks.count(b",")
+        before = marks.rstrip(b",")
+        self._commas_in_a_row = (0 if before else self._commas_in_a_row) + len(marks) - len(before)
         for what, count, limit in (
-            ("lists", self.lists, MAX_LISTS),
-            ("objects", self.objects, MAX_OBJECTS),
-            ("values", self.commas, MAX_VALUES),
+            ("lists in one body", self.lists, MAX_LISTS),
+            ("objects in one body", self.objects, MAX_OBJECTS),
+            ("values in one body", self.commas, MAX_VALUES),
+            ("values in one list", self._commas_in_a_row, MAX_VALUES_A_LIST),
         ):
-            require_at_most(count, limit, f"or more JSON {what} in one body", "send less at a time")
+            require_at_most(count, limit, f"or more JSON {what}", "send less at a time")
 
     def _outside_of_texts(self, part: bytes) -> bytes:
         """The part's brackets and commas, less those in strings."""

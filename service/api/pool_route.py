@@ -18,6 +18,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.datastructures import QueryParams
 
+from service.api.json_shape import JsonShape
 from service.api.open_pools import OpenPools
 from service.api.requests import TOO_SMALL_TO_COUNT, PoolName
 from service.core.errors import InvalidInputError
@@ -79,6 +80,9 @@ def _is_json(content_type: str) -> bool:
 
 def _parsed(data: bytes, object_hook: Callable[[Any], Any] | None = None) -> Any:
     try:
+        # `json` also reads UTF-16 and UTF-32, whose shapes the body's reader cannot count.
+        if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
+            JsonShape().add(data.decode(encoding).encode())
         return json.loads(data, object_hook=object_hook)
     except json.JSONDecodeError as error:
         detail = f"the body is not JSON: {error.msg} at character {error.pos}"

@@ -291,6 +291,7 @@ EventIn = Annotated[
 
 class EventsIn(Bulk):
     events: Items[EventIn]
+    time: Time | None = Field(None, description="When it was sent. It tells skew from delay.")
 
 
 class MachineStateIn(MachineIn):

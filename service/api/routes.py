@@ -72,7 +72,7 @@ def _add_placement_routes(router: APIRouter, scheduler: Scheduler, metrics: Metr
         """Report what happened. A repeated or stale event changes nothing."""
         reports = [event.report() for event in body.events]
         with scheduler.transaction(pool) as ledger:
-            receipt = reporting.apply_reports(ledger, reports, time.time())
+            receipt = reporting.apply_reports(ledger, reports, time.time(), body.time)
         for reason in receipt.ignored:
             metrics.events.labels(reason or "applied").inc()
         return views.receipt(reports, receipt)

@@ -12,7 +12,8 @@ _OF_A_POOL = {
     "raise_workflows_running": "Workflows submitted and not finished.",
     "raise_tasks_queued": "Tasks assigned and not finished.",
     "raise_tasks_unfinished": "Tasks of running workflows that have not ended.",
-    "raise_clock_skew_seconds": "How far the engine's clock is ahead of the service's.",
+    "raise_clock_skew_seconds": "How far the engine's clock seems to be ahead of the service's.",
+    "raise_clock_correction_seconds": "The skew that the pool corrects for.",
     "raise_journal_bytes": "What a restart would replay after the pool's snapshot.",
 }
 
@@ -27,13 +28,14 @@ class StateCollector(Collector):
         scheduler = self._scheduler
         families = [GaugeMetricFamily(*each, labels=["pool"]) for each in _OF_A_POOL.items()]
         for journal in scheduler.pools.at_hand():
-            pool = journal.current()
+            pool, measured = journal.current(), journal.skew_monitor.estimate
             queued = sum(len(machine.queue) for machine in pool.fleet.machines)
             values = (
                 len(pool.fleet.machines),
                 len(pool.running),
                 queued,
                 pool.unfinished_tasks,
+                pool.clock_offsets.skew if measured is None else measured,
                 pool.clock_offsets.skew,
                 journal.state.journal_bytes,
             )

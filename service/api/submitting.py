@@ -14,7 +14,7 @@ from service.core.estimates import Estimates, WorkloadEstimates
 from service.core.events import Clock, WorkflowSubmitted
 from service.core.skew import Reading
 from service.core.workflow import Workflow
-from service.dispatch.timing import read_clock, standing_clock
+from service.dispatch.timing import note_reading, standing_clock
 from service.storage.codec import encode_entry
 
 _Result = TypeVar("_Result")
@@ -70,10 +70,8 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
             else:
                 with scheduler.transaction(pool) as ledger:
                     ledger.require_room_for([event])
-                    # Its entry is made, so new offsets wait for the next request.
                     reading = Reading(body.time, {"submit": body.time is not None})
-                    read_clock(ledger, received, reading)
-                    ledger.first_event = None
+                    note_reading(ledger, received, reading)
                     ledger.add_last(event)
                     ledger.entry = entry
                 return ledger.pool.workflow(body.id)

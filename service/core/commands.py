@@ -101,6 +101,8 @@ def require_room(pool: Pool, most_tasks: int, tasks: int, references: int = 0) -
     advice = "wait for work to finish, cancel some, or serve with a higher --max-unfinished-tasks"
     if tasks > 0:
         what = "unfinished tasks in one pool"
+        if tasks > most_tasks:
+            advice = "send fewer, or serve with a higher --max-unfinished-tasks"
         require_at_most(pool.unfinished_tasks + tasks, most_tasks, what, advice)
     if references > 0:
         what = "parents, inputs, labels and candidates in one pool's running workflows"

@@ -21,7 +21,7 @@ MAX_SPEED_BANDS = 8
 FAILURES_TO_AVOID = 3
 # A lost machine is remembered, for late reports and for its speed if it comes back.
 _LOST_MACHINES_KEPT = 1000
-# Of those before, it keeps enough to answer the repeat of a request that has lost a whole pool.
+# Machines lost earlier leave a small record, so that a request which lost a whole pool can repeat.
 _FORMER_MACHINES_KEPT = MAX_MACHINES
 # Most of the ends on the heap are of plans that have been replaced, so it is made anew at times.
 _ENDS_A_MACHINE = 16
@@ -46,7 +46,7 @@ class Fleet:
         self.fastest = self._capacity = 1.0
         self._machines: list[Machine] = []
         self._bands: list[list[Machine]] = []
-        # Those two and the capacity wait until they are read, since machines often go in thousands.
+        # `_machines`, `_bands` and `_capacity` are renewed when read, as thousands may go at once.
         self._is_grouped = True
         self._active_speeds: Counter[float] = Counter()
         self._lost: set[Machine] = set()

@@ -78,16 +78,18 @@ def seconds_before_cause(pool: Pool, report: Report) -> float:
     """By how much a task's report, as it was sent, is dated before what led to it. Usually 0."""
     workflow = pool.running.get(report.workflow_id or "")
     task = workflow.by_id.get(report.task_id or "") if workflow else None
-    if task is None or report.time is None:
+    if task is None or task.outcome or report.time is None:
         return 0.0
-    seconds = task.workflow.arrival - report.time
+    # A whole number may have been rounded down. So may a start, which can also come from a worker.
+    end = report.time + (report.type == "task_started" or report.time % 1 == 0)
+    start = end if report.started_at is None else min(end, report.started_at + 1)
+    seconds = task.workflow.arrival - end
     is_first_attempt = max(task.voided_at, task.withdrawn_at) == -inf
     if (answer := task.assignment) and (
         report.assignment_id == answer.assignment_id
         or (report.assignment_id is None and is_first_attempt)
     ):
-        start = report.time - (report.run_time or 0.0)
-        seconds = max(seconds, answer.time - (report.started_at or start))
+        seconds = max(seconds, answer.time - start)
     return max(0.0, seconds - pool.clock_offsets.engine)
 
 

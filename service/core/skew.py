@@ -1,12 +1,12 @@
 """Measures how far an engine's clock is from the service's.
 
 A time that the engine sends, less the service's time when it arrives, is the skew minus the
-request's delay. So the largest recent difference is the estimate. It replaces the skew in use on
-one of three grounds:
+request's delay. So the largest recent difference is the estimate. The pool takes it up if:
 
-- It is higher, and nothing arrives before it is sent.
-- A report is dated before its own cause, such as a finish before the assignment.
-- It is steady. Late reports are late by varying amounts, and a slow clock by a constant one.
+- it is higher than the skew in use, since nothing arrives before it is sent;
+- the request says when it was sent, and so has next to no delay;
+- a report is dated before its own cause, such as a finish before the assignment; or
+- it is steady. Late reports are late by varying amounts, and a slow clock by a constant one.
 """
 
 from collections import deque
@@ -25,9 +25,10 @@ LARGEST_SKEW = 86_400.0
 _TOLERANCE = 0.05
 # A sample is the largest difference within this many seconds.
 _SECONDS_A_SAMPLE, _SAMPLES_KEPT = 1.0, 32
-# A lag is steady when this many of the largest samples lie this close together. A shorter lag than
-# the last is more likely the time that a request takes.
-_STEADY_SAMPLES, _STEADY_SPREAD, _SHORTEST_STEADY_LAG = 3, 0.1, 0.5
+# A lag is steady when this many of the largest samples lie this close together.
+_STEADY_SAMPLES, _STEADY_SPREAD = 3, 0.1
+# Without proof, a shorter lag is more likely the time that a request takes.
+_SHORTEST_UNPROVEN_LAG = 0.5
 
 
 class Reading(NamedTuple):
@@ -39,6 +40,8 @@ class Reading(NamedTuple):
     dated: Mapping[Activity, bool] = {}
     # The most seconds by which one of its reports comes before its cause, on the pool's clock.
     too_early_by: float = 0.0
+    # Whether `latest` is when the request was sent, and not when something happened.
+    is_sending_time: bool = False
 
 
 class _Sample(NamedTuple):
@@ -54,32 +57,36 @@ class SkewMonitor:
         self._dated: dict[Activity, bool] = {}
         self._have_clocks_agreed = False
 
+    @property
+    def estimate(self) -> float | None:
+        return max((each.difference for each in self._samples), default=None)
+
     def observe(
         self, reading: Reading, offsets: ClockOffsets, wall_time: float
     ) -> ClockAdjusted | None:
-        """Take in a request, and return the new offsets if the skew has changed."""
-        is_proven = self._add_sample(reading, offsets.skew, wall_time)
-        skew = self._estimate(offsets.skew, is_proven)
-        adjusted = None if skew is None else self._adjusted(offsets, skew, is_proven)
+        """Take in a request, and return new offsets if the skew has changed."""
+        is_proven = self._add_sample(reading, offsets, wall_time)
+        skew = self._new_skew(offsets.skew, is_proven, reading.is_sending_time)
+        adjusted = None if skew is None else self._adjusted(offsets, skew)
         self._dated.update(reading.dated)
         return adjusted
 
-    @property
-    def _dates_everything(self) -> bool:
-        return bool(self._dated.keys() - {"report"}) and all(self._dated.values())
+    def _shifts_engine(self, offsets: ClockOffsets) -> bool:
+        """An engine's times are kept as they are, unless the service has dated some of its work."""
+        return bool(offsets.engine) or not all(self._dated.values())
 
-    def _add_sample(self, reading: Reading, skew: float, wall_time: float) -> bool:
-        """Say whether the request proves that the engine is further behind than `skew`."""
+    def _add_sample(self, reading: Reading, offsets: ClockOffsets, wall_time: float) -> bool:
+        """Say whether the request proves that the skew in use is too high."""
         if reading.latest is None or reading.latest < wall_time - LARGEST_SKEW:
             return False
-        difference, highest_skew = reading.latest - wall_time, skew - reading.too_early_by
-        self._have_clocks_agreed |= abs(difference) <= _TOLERANCE
+        difference, highest_skew = reading.latest - wall_time, offsets.skew
+        if self._shifts_engine(offsets):
+            highest_skew -= reading.too_early_by
+        if abs(difference) <= _TOLERANCE:
+            # A delay that cancels a skew so exactly is unlikely.
+            self._have_clocks_agreed, highest_skew = True, min(highest_skew, 0.0)
         # Times that contradict each other come from several clocks, and prove nothing.
-        is_proven = (
-            reading.too_early_by > _TOLERANCE
-            and difference <= highest_skew + _TOLERANCE
-            and not self._dates_everything
-        )
+        is_proven = difference - _TOLERANCE <= highest_skew < offsets.skew - _TOLERANCE
         samples = self._samples
         if is_proven:
             # The others are from before the engine's clock was set back.
@@ -92,24 +99,26 @@ class SkewMonitor:
             samples[-1] = _Sample(samples[-1].since, difference)
         return is_proven
 
-    def _estimate(self, skew: float, is_proven: bool) -> float | None:
+    def _new_skew(self, skew: float, is_proven: bool, is_sending_time: bool) -> float | None:
         """None if `skew` stands."""
-        differences = [each.difference for each in self._samples]
-        estimate = max(differences, default=skew)
-        is_steady = (
-            -MAX_SECONDS_AHEAD <= estimate < skew - _SHORTEST_STEADY_LAG
-            and len(differences) >= _STEADY_SAMPLES
-            and estimate - nlargest(_STEADY_SAMPLES, differences)[-1] <= _STEADY_SPREAD
-        )
-        if not (estimate > skew + _TOLERANCE or is_proven or is_steady):
+        if (estimate := self.estimate) is None:
+            return None
+        lags = estimate < skew - _SHORTEST_UNPROVEN_LAG and (is_sending_time or self._is_steady())
+        if not (estimate > skew + _TOLERANCE or is_proven or lags):
             return None
         estimate = estimate if abs(estimate) > _TOLERANCE else 0.0
         return estimate if abs(estimate - skew) > _TOLERANCE else None
 
-    def _adjusted(self, offsets: ClockOffsets, skew: float, is_proven: bool) -> ClockAdjusted:
-        """Move the engine's times if the pool has work that the service dated, and else its own."""
-        has_undated = not all(self._dated.values())
-        if not (is_proven or has_undated or (offsets.engine and not self._dates_everything)):
+    def _is_steady(self) -> bool:
+        largest = nlargest(_STEADY_SAMPLES, (each.difference for each in self._samples))
+        return (
+            len(largest) == _STEADY_SAMPLES
+            and largest[0] - largest[-1] <= _STEADY_SPREAD
+            and largest[0] >= -MAX_SECONDS_AHEAD
+        )
+
+    def _adjusted(self, offsets: ClockOffsets, skew: float) -> ClockAdjusted:
+        if not self._shifts_engine(offsets):
             return ClockAdjusted(offsets.engine, offsets.engine + skew)
         engine = offsets.service - skew
         # A clock that has never been right was as wrong when it dated the running workflows.

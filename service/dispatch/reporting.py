@@ -23,12 +23,15 @@ class Receipt(NamedTuple):
     place_again: list[Task]
 
 
-def apply_reports(ledger: Ledger, batch: Sequence[Report], wall_time: float) -> Receipt:
+def apply_reports(
+    ledger: Ledger, batch: Sequence[Report], wall_time: float, sent_at: float | None = None
+) -> Receipt:
+    """`sent_at` is the request's own time, and that of the reports that have none."""
     pool = ledger.pool
     clock = RequestClock(pool.now)
     if pool.clock != "virtual":
-        clock = read_clock(ledger, wall_time, _reading(pool, batch))
-    times = [clock.time_of(report.time) for report in batch]
+        clock = read_clock(ledger, wall_time, _reading(pool, batch, sent_at))
+    times = [clock.time_of(sent_at if each.time is None else each.time) for each in batch]
     if clock.offsets.engine:
         batch = [_on_pool_clock(report, clock) for report in batch]
     for report, time in zip(batch, times, strict=True):
@@ -53,13 +56,15 @@ def apply_reports(ledger: Ledger, batch: Sequence[Report], wall_time: float) -> 
     return Receipt(ignored, list(displaced))
 
 
-def _reading(pool: Pool, batch: Sequence[Report]) -> Reading:
+def _reading(pool: Pool, batch: Sequence[Report], sent_at: float | None) -> Reading:
     times = [time for report in batch if (time := report.time or report.started_at)]
     timed = [report for report in batch if report.type in _TIMED]
+    is_dated = sent_at is not None or all(report.time is not None for report in timed)
     return Reading(
-        max(times, default=None),
-        {"report": all(report.time is not None for report in timed)} if timed else {},
+        sent_at or max(times, default=None),
+        {"report": is_dated} if timed else {},
         max((reports.seconds_before_cause(pool, report) for report in timed), default=0.0),
+        is_sending_time=sent_at is not None,
     )
 
 

@@ -9,6 +9,7 @@ from service.core import commands, events
 from service.core.dag import Dag
 from service.core.errors import ConflictError, InvalidInputError
 from service.core.pool import Pool
+from service.core.reports import Report, seconds_before_cause
 from service.core.skew import Reading
 from service.core.specs import MachineSpec, TaskSpec
 from service.core.task import Task
@@ -53,7 +54,14 @@ def put_on_pool_clock(
     times = [workflow.time for workflow in state.workflows]
     times += [t.finished_at or t.started_at for w in state.workflows for t in w.tasks]
     latest = given or max(filter(None, times), default=None)
-    reading = Reading(latest, {"ask": True} if given else {})
+    finishes = (
+        Report("task_finished", t.finished_at, w.id, t.spec.id, started_at=t.started_at)
+        for w in state.workflows
+        for t in w.tasks
+        if t.finished_at
+    )
+    too_early_by = max((seconds_before_cause(ledger.pool, each) for each in finishes), default=0.0)
+    reading = Reading(latest, {"ask": True} if given else {}, too_early_by)
     clock = read_clock(ledger, wall_time, reading, kind or "wall")
     for workflow in state.workflows if clock.offsets.engine else ():
         workflow.time = clock.converted(workflow.time)
@@ -89,12 +97,15 @@ def sync(
     ledger.require_room(unfinished - pool.unfinished_tasks)
     structure = [event for listed in state.workflows if (event := _structure(pool, listed, now))]
     _check_tasks(state, now)
+    listed_ids = {workflow.id for workflow in state.workflows}
+    unlisted = [each for each in pool.running.values() if each.id not in listed_ids]
+    added = sum(event.dag.reference_count for event in structure)
+    ledger.require_room(0, added - sum(each.reference_count for each in unlisted))
 
     if declared:
         ledger.add(declared)
     for event in structure:
         ledger.add(event)
-    listed_ids = {workflow.id for workflow in state.workflows}
     for workflow_id in [key for key in ledger.pool.running if key not in listed_ids]:
         ledger.add(events.WorkflowChanged(now, workflow_id, "cancelled"))
     for listed in state.workflows:
@@ -121,7 +132,9 @@ def _drains_as_listed(pool: Pool, spec: MachineSpec, state: EngineState) -> bool
     )
 
 
-def _structure(pool: Pool, listed: WorkflowState, now: float) -> events.Event | None:
+def _structure(
+    pool: Pool, listed: WorkflowState, now: float
+) -> events.WorkflowSubmitted | events.TasksAdded | None:
     specs = [task.spec for task in listed.tasks]
     known = pool.find(listed.id)
     if known is None:

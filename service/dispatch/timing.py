@@ -14,6 +14,12 @@ def standing_clock(pool: Pool, wall_time: float, kind: Clock | None = None) -> R
     return RequestClock(pool.now, wall_time, pool.clock_offsets)
 
 
+def note_reading(ledger: Ledger, wall_time: float, reading: Reading) -> None:
+    """Only measure the skew, for a request whose entry is made. The next takes up new offsets."""
+    if ledger.skew_monitor and ledger.pool.clock != "virtual":
+        ledger.skew_monitor.observe(reading, ledger.pool.clock_offsets, wall_time)
+
+
 def read_clock(
     ledger: Ledger, wall_time: float, reading: Reading, kind: Clock | None = None
 ) -> RequestClock:

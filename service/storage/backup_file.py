@@ -124,6 +124,7 @@ class BackupFile:
 @contextmanager
 def creating_backup(path: Path) -> Iterator[BackupFile]:
     """The file appears at `path` whole, or not at all. Only its owner may read it."""
+    path = path.resolve()  # A link stays, and the file that it points to is replaced.
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
         draft = Path(folder) / "unfinished"
         draft.touch(0o600)

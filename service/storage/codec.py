@@ -8,7 +8,7 @@ those names and defaults are the format: a test pins them, and a rename needs a 
 import gzip
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import MISSING, fields
 from functools import cache
 from typing import Any
@@ -43,11 +43,16 @@ def encode_entry(entry: Sequence[events.Event]) -> bytes:
     return text if len(text) <= _LARGEST_PLAIN else gzip.compress(text, _LEVEL, mtime=0)
 
 
-def format_needed(entry: Sequence[events.Event]) -> int:
-    """The first version of the store's format that has all of these events and their fields."""
+def format_needed(entry: Sequence[events.Event], former_machines: Container[str] = ()) -> int:
+    """The first version of the store's format whose readers can apply all of these events."""
     for event in entry:
-        if isinstance(event, events.ClockAdjusted) or (
-            isinstance(event, events.WorkflowSubmitted) and event.estimates
+        if (
+            isinstance(event, events.ClockAdjusted)
+            or (isinstance(event, events.WorkflowSubmitted) and event.estimates)
+            or (
+                isinstance(event, events.TaskFinished | events.TaskStopped)
+                and event.machine_id in former_machines
+            )
         ):
             return 2
     return 1

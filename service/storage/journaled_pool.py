@@ -48,7 +48,7 @@ class JournaledPool:
         # None when it must be read again from the start.
         self._state: Recovery | None = None
         self.may_be_behind = True
-        self._skew_monitor = SkewMonitor()
+        self.skew_monitor = SkewMonitor()
         # By the pool's clock, when to look for abandoned workflows next.
         self.next_sweep = 0.0
         self.current()
@@ -109,7 +109,7 @@ class JournaledPool:
         `droppable` says, given the newest transition's number, up to which the buffer may drop.
         """
         state = self.state
-        ledger = Ledger(state.pool, self._skew_monitor)
+        ledger = Ledger(state.pool, self.skew_monitor)
         try:
             yield ledger
             if not ledger.events:
@@ -118,7 +118,7 @@ class JournaledPool:
             if ledger.transitions:
                 transitions = Transitions(ledger.transitions, droppable(ledger.transitions[-1][0]))
             entry = ledger.entry or encode_entry(ledger.events)
-            if (version := format_needed(ledger.events)) > FIRST_FORMAT:
+            if (version := format_needed(ledger.events, state.pool.fleet.former)) > FIRST_FORMAT:
                 self._store.require_format(version)
             self._append(state.sequence + 1, entry, transitions)
             ledger.apply_rest()

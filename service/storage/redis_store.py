@@ -153,9 +153,12 @@ class RedisStore(Store):
     def transition_range(self, pool: str) -> range:
         key = _transitions_key(pool)
         with self._connections.client() as client:
-            ends = client.pipeline().xrange(key, count=1).xrevrange(key, count=1)
+            # A full Redis refuses a transaction, even one that only reads.
+            ends = client.pipeline(transaction=False).xrange(key, count=1).xrevrange(key, count=1)
             oldest, newest = ends.execute()
-        return range(_number(oldest[0][0]), _number(newest[0][0]) + 1) if oldest else range(0)
+        if not (oldest and newest):
+            return range(0)
+        return range(_number(oldest[0][0]), _number(newest[0][0]) + 1)
 
     def snapshots(self, pool: str) -> list[int]:
         return sorted(map(int, self.call("HKEYS", _snapshots_key(pool))))

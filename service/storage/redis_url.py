@@ -5,11 +5,11 @@ import re
 from difflib import get_close_matches
 from inspect import signature
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
-from redis import Connection, ConnectionPool, RedisError
+from redis import Connection, ConnectionPool, RedisError, SSLConnection, UnixDomainSocketConnection
 from redis.backoff import NoBackoff
-from redis.connection import parse_url
+from redis.connection import URL_QUERY_ARGUMENT_PARSERS, parse_url
 from redis.retry import Retry
 
 from service.storage.base import StoreError
@@ -21,6 +21,11 @@ _SENTINEL_LOGIN = {"sentinel_username": "username", "sentinel_password": "passwo
 _TIMEOUTS = {"socket_timeout": 1.0, "socket_connect_timeout": 1.0}
 # The store reads bytes in the older protocol, whatever other users of the URL prefer.
 _FIXED = {"protocol": 2, "decode_responses": False, "legacy_responses": True, "encoding": "utf-8"}
+# redis-py passes an option on as text unless it has a parser for it. These are the ones that may be
+# text, beside TLS's. The others need a Python object.
+_TEXT_OPTIONS = {"host", "port", "path", "username", "password", "encoding_errors", "retry"}
+_TEXT_OPTIONS |= {"client_name", "lib_name", "lib_version", *_FIXED}
+_CLASS_OF = {"rediss": SSLConnection, "unix": UnixDomainSocketConnection}
 _UNREADABLE = (
     "cannot read the Redis URL; write it as redis://:PASSWORD@HOST:PORT/DB, or with rediss:// or "
     "unix://, or as redis+sentinel://:PASSWORD@HOST:PORT,HOST:PORT/NAME/DB, and percent-encode the "
@@ -37,7 +42,8 @@ class RedisUrl(NamedTuple):
     primary_name: str
 
 
-def parse_redis_url(url: str) -> RedisUrl:
+def parse_redis_url(url: str, is_strict: bool = False) -> RedisUrl:
+    """Unless `is_strict`, a path that is no number means database 0, as it does to redis-py."""
     sentinels: list[tuple[str, int]] = []
     primary_name = ""
     try:
@@ -50,11 +56,15 @@ def parse_redis_url(url: str) -> RedisUrl:
         if option := re.match(r"Invalid value for ('\w+')", str(error)):
             raise _wrong_value(option[1]) from None
         raise StoreError(_UNREADABLE) from None
-    known = _option_names(given.get("connection_class", Connection))
-    _check_names(parts, {*given}, known | ({*_SENTINEL_LOGIN} if sentinels else set()))
+    known = _option_names(_CLASS_OF.get(urlsplit(url).scheme, Connection))
+    _check_names(
+        parts, {*parse_qs(parts.query)}, known | ({*_SENTINEL_LOGIN} if sentinels else set())
+    )
     login = {name: given.pop(key) for key, name in _SENTINEL_LOGIN.items() if key in given}
     _check_values(given)
     if parts.scheme != "unix" and urlsplit(url).path.strip("/") and "db" not in given:
+        if is_strict:
+            raise StoreError("the Redis URL's path must be a database's number, as in /0")
         logger.warning("the Redis URL's path is no database's number, so database 0 is used")
     # No blind retries: a write that timed out may have landed, and the caller checks.
     options = {**_TIMEOUTS, **given, **_FIXED, "retry": Retry(NoBackoff(), 0)}
@@ -77,7 +87,8 @@ def _without_sentinels(parts: SplitResult) -> tuple[str, list[tuple[str, int]], 
 def _option_names(connection_class: type) -> set[str]:
     owners = [kind for kind in connection_class.__mro__ if "__init__" in vars(kind)]
     names = {name for kind in owners for name in signature(vars(kind)["__init__"]).parameters}
-    return (names | {"connection_class", "max_connections"}) - {"self", "args", "kwargs"}
+    usable = {*URL_QUERY_ARGUMENT_PARSERS, *_TEXT_OPTIONS}
+    return {"max_connections", *(n for n in names if n in usable or n.startswith("ssl_"))}
 
 
 def _check_names(parts: SplitResult, given: set[str], known: set[str]) -> None:

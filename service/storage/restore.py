@@ -15,6 +15,7 @@ from service.storage.base import Snapshot, Store, StoreError
 from service.storage.leases import count_running_replicas
 from service.storage.opening import RESTORING, connect_to_store, sole_use_of
 from service.storage.redis_store import RedisStore
+from service.storage.redis_url import parse_redis_url
 from service.storage.shelves import FILE_NAME, Shelf, shelf_of
 
 # One restore has a store at a time. Another may take it after this long a silence.
@@ -27,7 +28,9 @@ def restore(path: Path, data_dir: Path, redis_url: str | None) -> Summary:
         for _, policy, name in backup.model_names():
             if policy not in ENSEMBLE_POLICIES or not FILE_NAME.fullmatch(name):
                 raise damaged(path, f"it has a model file named {policy}/{name}")
-        if not redis_url:
+        if redis_url:
+            parse_redis_url(redis_url, is_strict=True)
+        else:
             stack.enter_context(sole_use_of(data_dir, advice="stop it first"))
         store = stack.enter_context(closing(connect_to_store(data_dir, redis_url)))
         _require_empty(store, data_dir, backup)

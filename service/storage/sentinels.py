@@ -4,7 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from itertools import cycle
+from typing import Any, NamedTuple
 
 import redis
 
@@ -15,6 +16,13 @@ from service.storage.redis_url import RedisUrl
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_CHECKS = 0.1
+
+
+class _Answer(NamedTuple):
+    # It goes up with each failover, and so tells which of two Sentinels is out of date.
+    epoch: int
+    primary: tuple[str, int]
+    sentinel: int
 
 
 class Sentinels:
@@ -35,10 +43,14 @@ class Sentinels:
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
         try:
-            self.primary = self._ask()
+            self._answer = self._newest_answer()
         except StoreError:
             self.close()
             raise
+
+    @property
+    def primary(self) -> tuple[str, int]:
+        return self._answer.primary
 
     def follow(self, on_change: Callable[[], None]) -> None:
         self._thread = threading.Thread(
@@ -54,30 +66,42 @@ class Sentinels:
             client.close()
 
     def _watch(self, on_change: Callable[[], None]) -> None:
+        """Ask them in turn, since one that is cut off from the others learns of no failover."""
+        sentinels = cycle(range(len(self._clients)))
         while not self._stopping.wait(_SECONDS_BETWEEN_CHECKS):
-            # While no Sentinel answers, the primary cannot change either.
             with suppress(StoreError):
-                if (primary := self._ask()) != self.primary:
-                    self.primary = primary
+                answer, known = self._ask(next(sentinels)), self._answer
+                # A Sentinel may also take back its own answer, as when it is set up anew.
+                if answer.epoch > known.epoch or answer.sentinel == known.sentinel:
+                    self._answer = answer
+                if self.primary != known.primary:
                     on_change()
                     logger.warning(
-                        "Redis's primary is now %s:%d", *primary, extra=about("store_moved")
+                        "Redis's primary is now %s:%d", *self.primary, extra=about("store_moved")
                     )
 
-    def _ask(self) -> tuple[str, int]:
-        """Return the first answer. The Sentinel that gave it is the first to be asked next time."""
-        reasons = []
-        for place, client in enumerate(self._clients):
+    def _newest_answer(self) -> _Answer:
+        answers, failures = [], []
+        for sentinel in range(len(self._clients)):
             try:
-                address = client.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
-            except redis.AuthenticationError:
-                reasons.append("one needs the URL's option sentinel_password, or another value")
-                continue
-            except redis.RedisError as error:
-                reasons.append(str(error).rstrip("."))
-                continue
-            if address:
-                self._clients.insert(0, self._clients.pop(place))
-                return address[0].decode(), int(address[1])
-            reasons.append(f"one watches no primary named {self._name!r}")
-        raise StoreError(f"no Sentinel names Redis's primary: {'; '.join(dict.fromkeys(reasons))}")
+                answers.append(self._ask(sentinel))
+            except StoreError as error:
+                failures.append(f"Sentinel {sentinel + 1}: {error}")
+        if not answers:
+            raise StoreError(f"cannot find Redis's primary; {'; '.join(failures)}")
+        return max(answers)
+
+    def _ask(self, sentinel: int) -> _Answer:
+        call = self._clients[sentinel].execute_command
+        try:
+            state = call("SENTINEL", "MASTER", self._name)
+            # The address in the state changes later than this one, once every replica has moved.
+            host, port = call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
+        except redis.AuthenticationError:
+            raise StoreError("it needs the right ?sentinel_password= in the URL") from None
+        except redis.RedisError as error:
+            is_unknown = "No such master" in str(error)
+            reason = f"it has no primary named {self._name!r}" if is_unknown else str(error)
+            raise StoreError(reason.rstrip(".")) from error
+        epoch = int(state[state.index(b"config-epoch") + 1])
+        return _Answer(epoch, (host.decode(), int(port)), sentinel)

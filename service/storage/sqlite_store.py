@@ -54,7 +54,7 @@ class SqliteStore(Store):
 
     def __init__(self, path: Path, may_create: bool = True) -> None:
         if not (may_create or path.is_file()):
-            raise StoreError(f"there is no store in {path.parent}; check --data-dir or --redis-url")
+            raise _no_store(path)
         self._path = path
         self._write_lock, self._read_lock = threading.Lock(), threading.Lock()
         # SQLite puts the log beside the file that a link points to.
@@ -64,7 +64,7 @@ class SqliteStore(Store):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer, self._reader = self._connect(), self._connect()
         try:
-            self.id = self._prepare()
+            self.id = self._prepare(may_create)
         except StoreError:
             self.close()
             raise
@@ -227,9 +227,11 @@ class SqliteStore(Store):
             self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
 
-    def _prepare(self) -> str:
+    def _prepare(self, may_create: bool) -> str:
         version = self.format_version()
         check_format(version, str(self._path))
+        if not (version or may_create):
+            raise _no_store(self._path)
         with self._translated_errors():
             self._writer.execute("PRAGMA journal_mode = WAL")
             # A commit then survives the process's death, and the file survives a power loss.
@@ -294,3 +296,7 @@ class SqliteStore(Store):
             yield
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"cannot use the journal {self._path}: {error}") from error
+
+
+def _no_store(path: Path) -> StoreError:
+    return StoreError(f"there is no store in {path.parent}; check --data-dir or --redis-url")

@@ -43,13 +43,13 @@ class Engine:
             **more,
         }
 
-    def run(self, seconds, late=0.0, tells_start=False):
+    def run(self, seconds, late=0.0, tells_start=False, **more):
         """Run a workflow of one task, and give the flowtime that the service reports."""
         name, start = self.start(), {"started_at": self.now + self.skew} if tells_start else {}
         self.now += seconds
-        finish = self.event("task_finished", name, **start)
+        finish = self.event("task_finished", name, **start, **more)
         self.now += late
-        assert post(self.client, "/events", events=[finish])["applied"]
+        assert post(self.client, "/events", events=[finish], **self.time_for("sending"))["applied"]
         return self.client.get(f"/workflows/{name}").json()["flowtime"]
 
     @property
@@ -58,8 +58,8 @@ class Engine:
         return status["estimates"][0]["workload"] / status["machines"][0]["estimated_speed"]
 
     @property
-    def shown_skew(self):
-        return metric(self.client, "raise_clock_skew_seconds", pool="default")
+    def correction(self):
+        return metric(self.client, "raise_clock_correction_seconds", pool="default")
 
 
 def about(expected):
@@ -80,8 +80,9 @@ def test_flowtimes_and_estimates_are_right_from_the_first_task(engine_with, skew
     assert [engine.run(0.5) for _ in range(8)] == about([0.5] * 8)
     assert engine.learned_seconds == about(0.5)
     assert engine.client.get("/status").json()["estimates"][0]["observations"] == 8
+    assert metric(engine.client, "raise_clock_skew_seconds") == about(skew)
     # Where all is dated, nothing tells so large a skew from a replay of old work.
-    assert engine.shown_skew == about(0 if (skew, len(dated.split())) == (-3600, 3) else skew)
+    assert engine.correction == about(0 if (skew, len(dated.split())) == (-3600, 3) else skew)
 
 
 @pytest.mark.parametrize(("skew", "tells_start"), [(3, False), (-3, True)])
@@ -97,13 +98,56 @@ def test_a_steady_lag_is_taken_for_skew_from_its_third_showing(engine_with, date
     engine = engine_with(-3, [dated])
     flowtimes = [engine.run(60) for _ in range(40)]
     assert flowtimes[2:] == about([60] * 38)
-    assert (engine.shown_skew, engine.learned_seconds) == (about(-3), pytest.approx(60, rel=0.02))
+    assert (engine.correction, engine.learned_seconds) == (about(-3), pytest.approx(60, rel=0.02))
 
 
 def test_late_reports_by_a_right_clock_keep_their_times(engine_with):
     engine, rng = engine_with(0), random.Random(1)
     assert [engine.run(5, late=rng.uniform(0.5, 30)) for _ in range(40)] == about([5] * 40)
-    assert engine.shown_skew == 0
+    assert engine.correction == 0
+
+
+def test_rounded_times_are_no_proof_of_skew(engine_with):
+    engine = engine_with(0)
+    engine.now += 0.8
+    assert engine.run(2, late=12, started_at=int(engine.now)) == about(2)
+    assert engine.run(1.6, late=7, run_time=2) == about(1.6)
+    engine.now = int(engine.now) + 1.5
+    assert engine.run(0.2, late=3, time=int(engine.now)) == 0
+    assert engine.correction == 0
+
+
+@pytest.mark.parametrize("skew", [-3, 0, 3])
+def test_the_time_of_sending_tells_skew_from_delay(engine_with, skew):
+    engine = engine_with(skew, ["events", "sending"])
+    assert [engine.run(60, late=2) for _ in range(6)] == about([60] * 6)
+    assert engine.correction == about(skew)
+
+
+def test_a_lag_shows_before_it_is_corrected(engine_with):
+    engine = engine_with(-3)
+    engine.run(60)
+    assert (metric(engine.client, "raise_clock_skew_seconds"), engine.correction) == (about(-3), 0)
+
+
+def test_one_time_from_a_fast_clock_spoils_no_other(engine_with):
+    engine, flowtimes = engine_with(0), []
+    for engine.skew in (0, 2, 0, 0):
+        flowtimes.append(engine.run(5))
+    assert flowtimes == about([5] * 4)
+
+
+def test_a_restart_does_not_shift_an_engine_that_dates_everything(tmp_path, monkeypatch):
+    settings = Settings(data_dir=tmp_path, policy="eft")
+    with TestClient(create_app(settings)) as client:
+        engine = Engine(client, monkeypatch, 0, ["events", "workflows", "asks"])
+        name, started = engine.start(), engine.now - 2
+        engine.now += 1
+        finish = engine.event("task_finished", name, started_at=started)
+    engine.now += 5
+    with TestClient(create_app(settings)) as client:
+        post(client, "/events", events=[finish])
+        assert client.get(f"/workflows/{name}").json()["flowtime"] == about(1)
 
 
 def test_a_late_report_by_a_wrong_clock_keeps_its_time(engine_with):
@@ -117,7 +161,7 @@ def test_an_engine_that_dates_everything_keeps_its_own_times(engine_with):
         engine.run(2)
     sent = engine.time_for("workflows")["time"]
     workflow = engine.client.get(f"/workflows/{engine.start()}").json()
-    assert (workflow["submitted_at"], engine.shown_skew) == (sent, about(-3))
+    assert (workflow["submitted_at"], engine.correction) == (sent, about(-3))
 
 
 @pytest.mark.parametrize("skews", [(-3, 0), (3, 0), (0, -3), (0, 3), (3, -3)])
@@ -125,21 +169,22 @@ def test_a_clock_that_is_set_is_followed(engine_with, skews):
     engine = engine_with(0)
     for engine.skew in skews:
         assert [engine.run(1) for _ in range(4)] == about([1] * 4)
-        assert engine.shown_skew == about(engine.skew)
+        assert engine.correction == about(engine.skew)
 
 
 def test_a_refused_request_leaves_the_clock_alone(engine_with):
     engine = engine_with(3)
     events = [engine.event("task_finished", name) for name in (engine.start(), "unknown")]
     assert engine.client.post("/events", json={"events": events}).status_code == 404
-    assert engine.shown_skew == 0
+    assert engine.correction == 0
 
 
-def test_sync_takes_the_times_of_a_clock_that_is_ahead(engine_with):
-    engine = engine_with(3)
-    name, started = engine.start(), engine.now + 3
+@pytest.mark.parametrize("skew", [-3.5, 3])
+def test_sync_corrects_for_skew_too(engine_with, skew):
+    engine = engine_with(skew)
+    name, started = engine.start(), engine.now + skew
     engine.now += 2
-    done = {"status": "finished", "started_at": started, "finished_at": engine.now + 3}
+    done = {"status": "finished", "started_at": started, "finished_at": engine.now + skew}
     state = [{"id": name, "tasks": [{"id": "t", "type": "x", **done}]}]
     synced = post(engine.client, "/sync", machines=[{"id": "m", "speed": 1}], workflows=state)
     assert synced["changes"] == 1
@@ -166,4 +211,4 @@ def test_the_skew_outlasts_a_restart(tmp_path, monkeypatch, store, redis_url, fr
         assert post(engine.client, "/events", events=[failure])["ignored"][0]["reason"] == "repeat"
         post(engine.client, "/events", events=[engine.event("task_finished", name)])
         assert engine.client.get(f"/workflows/{name}").json()["flowtime"] == about(10)
-        assert engine.shown_skew == about(-3)
+        assert engine.correction == about(-3)

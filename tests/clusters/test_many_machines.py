@@ -59,6 +59,8 @@ def test_a_late_report_from_a_lost_machine_counts(client, number):
     assert [each["index"] for each in post(client, "/events", events=events)["applied"]] == [1]
     task = client.get("/workflows/w").json()["tasks"][number]
     assert (task["status"], task["machine_id"]) == ("finished", f"m{number}")
+    # The release before has forgotten m0 by then, and could not apply the entry.
+    assert client.app.state.scheduler.store.format_version() == (2, 1)[number]
 
 
 def test_a_machine_that_was_lost_long_ago_comes_back_by_a_declaration(client):

@@ -20,7 +20,7 @@ from support.processes import post
 
 # These are about the process, or never change.
 NOT_OF_THE_POOL = {"/", "/docs", "/docs/oauth2-redirect", "/openapi.json", "/healthz", "/readyz"}
-GAUGES = ("raise_machines", "raise_workflows_running", "raise_tasks_", "raise_clock_skew")
+GAUGES = ("raise_machines", "raise_workflows_running", "raise_tasks_", "raise_clock_correction")
 MACHINES, WORKFLOWS = [f"m{n}" for n in range(5)], [f"w{n}" for n in range(4)]
 # So that small pools forget machines, pack workflows, and measure them late and in parts.
 SMALL_LIMITS = [

@@ -16,7 +16,7 @@ METHODS = {
     "add_tasks": "workflow_id tasks * time timeout",
     "assign": "workflow_id task_id * task explain time timeout",
     "assign_batch": "tasks * defer lookahead explain time timeout",
-    "report": "events * timeout",
+    "report": "events * time timeout",
     "sync": "machines workflows * clock time timeout",
     "workflow": "workflow_id * timeout",
     "status": "* timeout",

@@ -1,9 +1,13 @@
 """A change of Redis's primary. `benchmarks.failover` times it."""
 
+from contextlib import ExitStack, closing
+
 import pytest
 import redis
 
 from benchmarks.redis_servers import OneAddress, Sentinel, free_port, primary_and_replica
+from service.storage.redis_url import parse_redis_url
+from service.storage.sentinels import Sentinels
 from support.processes import run_command, wait_for
 
 
@@ -67,3 +71,22 @@ def test_the_server_follows_its_sentinels(start_server, program, tmp_path, cause
         unknown = run_command("learn", "--redis-url", url.replace("/main/", "/mian/"))
         assert unknown.returncode == 1
         assert "no primary named 'mian'" in unknown.stderr
+
+
+def test_a_sentinel_that_has_missed_the_failover_is_not_believed(tmp_path, program):
+    program("redis-server")
+    with ExitStack() as stack:
+        first, second = stack.enter_context(primary_and_replica(tmp_path, password="a"))
+        # A Sentinel that cannot log in to the primary hears nothing from the others.
+        stale = stack.enter_context(Sentinel(first, "wrong", "b"))
+        informed = stack.enter_context(Sentinel(first, "a", "b"))
+        hosts = f"127.0.0.1:{stale.port},127.0.0.1:{informed.port}"
+        url = parse_redis_url(f"redis+sentinel://:a@{hosts}/main?sentinel_password=b")
+        following, moves = stack.enter_context(closing(Sentinels(url))), []
+        following.follow(lambda: moves.append(following.primary[1]))
+        informed.order_a_failover()
+        wait_for(lambda: moves, "the move", seconds=60)
+        assert stack.enter_context(closing(Sentinels(url))).primary[1] == second.port
+        only_stale = url._replace(sentinels=url.sentinels[:1])
+        assert stack.enter_context(closing(Sentinels(only_stale))).primary[1] == first.port
+    assert moves == [second.port]

@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import count
 
 import psutil
@@ -103,8 +104,10 @@ def test_few_tasks_with_many_references_are_limited_too(open_client, monkeypatch
     post(client, "/workflows", id="first", tasks=heavy)
     refused = client.post("/workflows", json={"id": "second", "tasks": heavy})
     assert "120 parents, inputs" in refused.json()["detail"]
-    post(client, "/events", events=[{"type": "workflow_cancelled", "workflow_id": "first"}])
-    post(client, "/workflows", id="second", tasks=heavy)
+    both = [{"id": name, "tasks": heavy} for name in ("first", "second")]
+    state = {"machines": [{"id": "m"}], "workflows": both}
+    assert "120 parents, inputs" in client.post("/sync", json=state).json()["detail"]
+    post(client, "/sync", machines=state["machines"], workflows=both[1:])
 
 
 @linux_only
@@ -115,7 +118,16 @@ def test_a_body_of_countless_items_is_refused_before_it_is_parsed(start_server):
         body = b'{"id": "w", "tasks": [%s0]}' % (item * (57 * 2**20 // len(item)))
         for path, code in (("/workflows", "limit_exceeded"), ("/models/pin", "body_too_large")):
             assert server.client.post(path, content=body, headers=JSON).json()["code"] == code
+    few_enough = b'{"id": "w", "tasks": [%s0]}' % (b'"ab",' * 9_900_000)
+    assert "in one list" in server.client.post("/workflows", content=few_enough, headers=JSON).text
     server.post("/machines", machines=[{"id": "m"}])
+
+
+def test_a_body_in_utf_16_is_read_and_held_to_the_limits(open_client):
+    client = open_client(policy="eft")
+    for text, status in (('[{"id": "t"}]}', 200), ("[" * 100_000, 422)):
+        body = ('{"id": "\u2200", "tasks": ' + text).encode("utf-16")
+        assert client.post("/workflows", content=body, headers=JSON).status_code == status
 
 
 @pytest.mark.parametrize("path", ["/workflows", "/events", "/plan", "/models/pin"])
@@ -222,7 +234,12 @@ def test_endless_headers_are_refused(start_server):
 
 
 def test_large_bodies_take_turns_and_small_ones_pass(open_client, monkeypatch):
-    monkeypatch.setattr(bodies, "_LARGE_BYTES", 20_000)
+    for name, size in (
+        ("_LARGE_BYTES", 999),
+        ("_HUGE_BYTES", 999),
+        ("_LARGE_BYTES_IN_ALL", 70_000),
+    ):
+        monkeypatch.setattr(bodies, name, size)
     client, entered, released = open_client(policy="eft"), count(1), threading.Event()
     at_work, real = [], commands.declare_machines
 
@@ -241,9 +258,24 @@ def test_large_bodies_take_turns_and_small_ones_pass(open_client, monkeypatch):
         wait_for(lambda: len(at_work) == 2, "two of them")
         for number in range(20):
             post(client, "/workflows", id=str(number), tasks=tasks(1))
-        assert at_work == [1, 2]
+        fourth = client.post("/machines", content=body, headers=JSON)
+        waited = at_work == [1, 2]
         released.set()
+    assert waited
+    assert (fourth.json()["code"], fourth.headers["Retry-After"]) == ("server_busy", "1")
     assert [answer.result().status_code for answer in answers] == [200] * 3
+    assert client.post("/machines", content=body, headers=JSON).status_code == 200
+
+
+def test_unfinished_uploads_hold_up_no_other(start_server):
+    server, padding = start_server("--policy", "eft"), b" " * 5 * 2**20
+    with ExitStack() as stack:
+        for _ in range(3):
+            caller = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            caller.sendall(HEAD + b"Content-Length: 9999999\r\n\r\n" + padding)
+        body = b'{"machines": [{"id": "m"}]}' + padding
+        assert server.client.post("/machines", content=body, headers=JSON).status_code == 200
+        assert metric(server.client, "raise_errors_total", code="request_timeout") == 0
 
 
 def test_head_is_answered_wherever_get_is(start_server):

@@ -93,6 +93,8 @@ def test_a_mistyped_option_gets_one_line(redis_server, tmp_path, command):
         ("redis://127.0.0.1?ssl_cert_reqs=none", "rediss://"),
         ("rediss://127.0.0.1?ssl_cert_reqs=nope", "'ssl_cert_reqs'"),
         ("redis://127.0.0.1?parser_class=fast", "'parser_class'"),
+        ("redis://127.0.0.1?credential_provider=x", "'credential_provider'"),
+        ("redis://127.0.0.1?connection_class=x", "'connection_class'"),
         ("redis://127.0.0.1?sentinel_password=secret", "'sentinel_password'"),
         ("redis://:12?secret=x@127.0.0.1", "percent-encode"),
         ("redis://:secret/x@127.0.0.1", "percent-encode"),

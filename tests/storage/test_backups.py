@@ -234,6 +234,28 @@ def test_a_store_that_is_not_there_is_not_backed_up_or_made(tmp_path, redis_serv
     assert ([*tmp_path.iterdir()], redis_server.call("DBSIZE")) == ([], 0)
 
 
+def test_an_empty_journal_file_is_no_store(tmp_path):
+    (tmp_path / "journal.sqlite3").touch()
+    with pytest.raises(StoreError, match="no store"):
+        back_up(tmp_path / "backup", tmp_path, None)
+    assert (tmp_path / "journal.sqlite3").stat().st_size == 0
+
+
+@pytest.mark.parametrize("redis_url", ["redis"], indirect=True)
+def test_a_full_redis_is_backed_up(source, redis_server, tmp_path):
+    before = contents(*source)
+    redis_server.call("CONFIG", "SET", "maxmemory", 1)
+    back_up(tmp_path / "backup", *source)
+    restore(tmp_path / "backup", tmp_path / "target", None)
+    assert contents(tmp_path / "target", None) == before
+
+
+def test_a_mistyped_database_is_not_restored_into(redis_server, tmp_path):
+    with pytest.raises(StoreError, match="database's number"):
+        restore(FIXTURES / "backup-format-1", tmp_path, redis_server.url.replace("/0", "/l"))
+    assert redis_server.call("DBSIZE") == 0
+
+
 def test_a_flag_wins_over_the_other_stores_variable(tmp_path, redis_server):
     open_store(tmp_path, None).close()
     environment = {**os.environ, "RAISE_REDIS_URL": redis_server.url}

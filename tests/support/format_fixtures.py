@@ -44,7 +44,7 @@ def skewed_answers(client):
     paths = [f"/workflows/{name}" for name in ("first", "large")]
     seen = {path: client.get(path, params={"pool": SKEWED_POOL}).json() for path in paths}
     del seen["/workflows/large"]["tasks"][1:]
-    return {**seen, "skew": metric(client, "raise_clock_skew_seconds", pool=SKEWED_POOL)}
+    return {**seen, "skew": metric(client, "raise_clock_correction_seconds", pool=SKEWED_POOL)}
 
 
 def _fill_skewed(client, store):
