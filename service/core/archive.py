@@ -8,7 +8,8 @@ from service.core.workflow import Workflow
 
 # The latest workflows stay as objects, up to this many tasks. As bytes, a task is far smaller.
 _UNPACKED_TASKS = 10_000
-# Packing a larger one would hold up a request.
+# Packing a larger one would hold up a request. It must be below the limit above, or a workflow
+# could be packed again, and discarded, as it is unpacked.
 _LARGEST_PACKED = 2000
 
 

@@ -25,7 +25,8 @@ MACHINES, WORKFLOWS = [f"m{n}" for n in range(5)], [f"w{n}" for n in range(4)]
 # So that small pools forget machines, pack workflows, and measure them late and in parts.
 SMALL_LIMITS = [
     (fleet, "_LOST_MACHINES_KEPT", 1),
-    (archive, "_UNPACKED_TASKS", 4),
+    (archive, "_UNPACKED_TASKS", 8),
+    (archive, "_LARGEST_PACKED", 6),
     (workflow, "_TASKS_PER_CHANGE", 2),
     (workflow, "_TASKS_AT_ONCE", 5),
     (submitting, "_MOST_TASKS_ON_THE_LOOP", 4),
