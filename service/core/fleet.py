@@ -201,13 +201,13 @@ class Fleet:
     def input_sizes(self, task: Task) -> dict[Machine | None, float]:
         """The bytes that the task reads, by the machine that has them. None is outside the pool."""
         sizes: dict[Machine | None, float] = {}
-        tasks = task.workflow.by_id
+        tasks, machine_of = task.workflow.by_id, self.by_id.get
         for source in task.spec.inputs:
             if source.task_id is None:
-                holder = self.by_id.get(source.machine_id or "")
+                holder = machine_of(source.machine_id or "")
             else:
                 parent = tasks[source.task_id]
-                holder = parent.machine or self.by_id.get(parent.ran_on or "")
+                holder = parent.machine or machine_of(parent.ran_on or "")
             sizes[holder] = sizes.get(holder, 0.0) + source.size
         return sizes
 
