@@ -1,4 +1,4 @@
-"""`kill -9` at random moments under load. `KILLS=100` makes it the long run, for each store."""
+"""`kill -9` at random moments under load. `KILLS=200` makes it the long run, for each store."""
 
 import os
 import random
