@@ -38,13 +38,11 @@ def behind_one_address(folder: Path) -> Iterator[Setup]:
 
 
 @contextmanager
-def with_a_sentinel(folder: Path, is_killed: bool, needs_replica: bool = False) -> Iterator[Setup]:
+def with_a_sentinel(folder: Path, is_killed: bool) -> Iterator[Setup]:
     with (
         primary_and_replica(folder, password="a") as (first, second),
         Sentinel(first, "a", "b") as sentinel,
     ):
-        # Only the old primary, since the new one has no replica here for some seconds.
-        first.call("CONFIG", "SET", "min-replicas-to-write", int(needs_replica))
 
         def fail_over() -> None:
             (first.kill if is_killed else sentinel.order_a_failover)()
@@ -95,9 +93,6 @@ if __name__ == "__main__":
         "FAILOVER behind one address": behind_one_address,
         "Sentinel, primary killed": partial(with_a_sentinel, is_killed=True),
         "SENTINEL FAILOVER": partial(with_a_sentinel, is_killed=False),
-        "the same, with min-replicas-to-write 1": partial(
-            with_a_sentinel, is_killed=False, needs_replica=True
-        ),
     }
     for name, setup in setups.items():
         seconds, lost = zip(*(measure(setup) for _ in range(RUNS)), strict=True)

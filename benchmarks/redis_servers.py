@@ -47,7 +47,9 @@ class RedisServer:
             return client.execute_command(*command)
 
     def is_primary(self) -> bool:
-        return bool(self.call("ROLE")[0] == b"master")
+        with suppress(redis.ConnectionError):  # A Sentinel closes connections as it promotes.
+            return bool(self.call("ROLE")[0] == b"master")
+        return False
 
     def wait_until_copied(self) -> None:
         """Wait until a replica has all that this server has."""
@@ -114,7 +116,9 @@ class OneAddress(socketserver.ThreadingTCPServer):
 class Sentinel(ExitStack):
     """It calls the primary `main`, and takes it for dead after 3 s."""
 
-    def __init__(self, primary: RedisServer, password: str, own_password: str) -> None:
+    def __init__(
+        self, primary: RedisServer, password: str, own_password: str, failover_seconds: int = 5
+    ) -> None:
         super().__init__()
         self.port = free_port()
         settings = primary.folder / f"sentinel-{self.port}.conf"
@@ -122,7 +126,8 @@ class Sentinel(ExitStack):
             f"bind 127.0.0.1\nport {self.port}\ndir {primary.folder}\nrequirepass {own_password}\n"
             f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
             f"sentinel auth-pass main {password}\n"
-            "sentinel down-after-milliseconds main 3000\nsentinel failover-timeout main 5000\n"
+            "sentinel down-after-milliseconds main 3000\n"
+            f"sentinel failover-timeout main {1000 * failover_seconds}\n"
         )
         command = ["redis-server", str(settings), "--sentinel"]
         with ExitStack() as stack:

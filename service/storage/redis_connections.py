@@ -47,6 +47,7 @@ class RedisConnections:
 
     def write(self, script: str, *arguments: object) -> Any:
         """Do as `run` does, on the journal's own connection."""
+        self.refuse_during_failover()
         with self._writing, self.client() as client:
             if self._is_closed:  # A request's thread can outlast the server's stop.
                 raise StoreError("the server is stopping; send it again")
@@ -56,6 +57,10 @@ class RedisConnections:
                 self._writer = pool.connection_class(**pool.connection_kwargs)
                 self._writer_client = client
             return _evaluate(self._send, script, arguments)
+
+    def refuse_during_failover(self) -> None:
+        if self._sentinels and self._sentinels.is_failing_over:
+            raise StoreError("Redis's Sentinels are changing its primary")
 
     def close(self) -> None:
         if self._sentinels:

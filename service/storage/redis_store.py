@@ -183,6 +183,7 @@ class RedisStore(Store):
         self._run_fenced(_DELETE, pool, lease, [])
 
     def probe(self, size: int = 0) -> None:
+        self._connections.refuse_during_failover()
         self.call("SET", "raise:probe", bytes(size), "PX", 1000)
 
     def format_version(self) -> int:

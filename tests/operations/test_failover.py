@@ -8,7 +8,7 @@ import redis
 from benchmarks.redis_servers import OneAddress, Sentinel, free_port, primary_and_replica
 from service.storage.redis_url import parse_redis_url
 from service.storage.sentinels import Sentinels
-from support.processes import run_command, wait_for
+from support.processes import metric, run_command, wait_for
 
 
 def assigned(server, name):
@@ -60,10 +60,12 @@ def test_the_server_follows_its_sentinels(start_server, program, tmp_path, cause
         if cause == "killed":
             first.kill()
         else:
-            # The old primary goes on taking writes for some seconds, and then loses them.
             sentinel.order_a_failover()
-        wait_for(lambda: f":{second.port}" in server.log.read_text(), "the server to move")
+        # The Sentinel names the old primary for a second more. If that one lives, it takes writes
+        # and then loses them.
+        wait_for(second.is_primary, "the promotion")
         assert (assigned(server, "after"), assigned(server, "before")) == ("a2", "a1")
+        wait_for(lambda: f":{second.port}" in server.log.read_text(), "the server to move")
         with redis.Redis("127.0.0.1", second.port, 3, "redis-secret") as client:
             assert client.hget("raise:pools", "default") == b"3"
         assert "secret" not in server.log.read_text()
@@ -71,6 +73,23 @@ def test_the_server_follows_its_sentinels(start_server, program, tmp_path, cause
         unknown = run_command("learn", "--redis-url", url.replace("/main/", "/mian/"))
         assert unknown.returncode == 1
         assert "no primary named 'mian'" in unknown.stderr
+
+
+def test_a_promotion_that_is_stuck_stops_writes_only_for_a_while(start_server, program, tmp_path):
+    program("redis-server")
+    with (
+        primary_and_replica(tmp_path, password="a") as (first, second),
+        Sentinel(first, "a", "b", failover_seconds=600) as sentinel,
+    ):
+        url = f"redis+sentinel://:a@127.0.0.1:{sentinel.port}/main?sentinel_password=b"
+        server = start_server("--redis-url", url, "--policy", "eft")
+        server.post("/machines", machines=[{"id": "m"}])
+        second.call("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
+        sentinel.order_a_failover()
+        wait_for(lambda: "changing its primary" in server.log.read_text(), "writes to stop")
+        assert assigned(server, "after") == "a1"
+        assert not second.is_primary()
+        assert metric(server.client, "raise_store_up") == 1
 
 
 def test_a_sentinel_that_has_missed_the_failover_is_not_believed(tmp_path, program):
