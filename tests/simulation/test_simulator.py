@@ -67,10 +67,12 @@ def test_all_200_reference_flowtimes(shared):
     assert flowtimes == pytest.approx([float(row["flowtime"]) for row in rows], abs=1e-9)
 
 
-def test_the_first_published_scenario(shared):
-    """`benchmarks.reference` checks the other rules and scenarios, at over a minute each."""
+@pytest.mark.parametrize(
+    ("rule", "column", "tolerance"), [("eft", "eft", 0.001), ("peft", "published_peft", 0.01)]
+)
+def test_the_first_published_scenario(shared, rule, column, tolerance):
     row = reference.read_rows(shared, "scenarios.csv")[0]
     scenario = reference.scenario(shared, row["machines"], row["rates_per_hour"], 20_000)
     assert scenario.lower_bound == pytest.approx(float(row["lower_bound"]), abs=0.01)
-    mean = simulate(scenario, EFT).mean_flowtime
-    assert mean == pytest.approx(float(row["eft"]), rel=0.001)
+    mean = simulate(scenario, RULES[rule]).mean_flowtime
+    assert mean == pytest.approx(float(row[column]), rel=tolerance)
