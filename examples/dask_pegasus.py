@@ -24,8 +24,8 @@ import raise_client
 from raise_client.dask import RaisePlugin
 from service.core.dag import Dag
 from service.simulation.scenario import Arrival
-from simulator_client.arrivals import poisson_arrivals
-from simulator_client.sources import DEFAULT_SHAPES, Runtimes, load_workflows
+from simulator_client.workloads.arrivals import poisson_arrivals
+from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
 SPEEDS = (4.0, 2.0, 1.0, 0.5)
 

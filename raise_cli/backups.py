@@ -9,7 +9,7 @@ import typer
 from raise_cli import options, output
 from service.core.errors import ConflictError
 from service.settings import DEFAULT_DATA_DIR
-from service.storage.backup_file import Summary, require_a_backup
+from service.storage.formats.backup_file import Summary, require_a_backup
 
 
 def backup(

@@ -71,7 +71,7 @@ def bench(
             "the speed suite has its own workloads and the shipped model; give only --only",
         )
     from model_store import write_atomically
-    from service.learning.models import Model
+    from service.models.loading import Model
     from simulator_client.bench import learning_suite, report, tables
     from simulator_client.bench.close_up import close_up
     from simulator_client.bench.comparison import compare

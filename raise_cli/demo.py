@@ -10,7 +10,7 @@ import typer
 from raise_cli import options, output
 from raise_cli.scenario_flags import ScenarioFlags
 from raise_cli.scenarios import new_pool_name, present
-from simulator_client.local_service import temporary_service
+from simulator_client.replay.local_service import temporary_service
 
 _RATE_PER_HOUR = 36.0
 _STREAM_SEED = 1
@@ -26,8 +26,8 @@ def demo(
 ) -> None:
     """Start a service, replay generated workflows against it over HTTP, and print the result."""
     from service.policies.rules import RULES
-    from simulator_client.pool_client import PoolClient
-    from simulator_client.runs import run_over_http
+    from simulator_client.replay.pool_client import PoolClient
+    from simulator_client.replay.runs import run_over_http
 
     scenario = ScenarioFlags(
         workflows=workflows, rates=[_RATE_PER_HOUR], seed=_STREAM_SEED

@@ -9,7 +9,7 @@ import typer
 
 from raise_cli import options, output
 from service.core.errors import InvalidInputError
-from simulator_client.traces.trace import REFERENCE_SPEED, Trace
+from simulator_client.files.traces.trace import REFERENCE_SPEED, Trace
 
 _TYPES_SHOWN = 15
 
@@ -29,8 +29,8 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Summarise a workflow file, or each one in a folder."""
-    from simulator_client import drawing
-    from simulator_client.sources import read_source, remark_on_repairs
+    from simulator_client.pictures import drawing
+    from simulator_client.workloads.sources import read_source, remark_on_repairs
 
     is_folder = Path(source).is_dir()
     if draw and is_folder:
@@ -68,10 +68,10 @@ def submit(
     json: options.Json = False,
 ) -> None:
     """Send a workflow file to a running service, for an engine to ask about its tasks."""
-    from simulator_client.http_scheduler import workflow_body
-    from simulator_client.pool_client import PoolClient
-    from simulator_client.sources import Runtimes, read_source, remark_on_repairs
-    from simulator_client.traces.loading import trace_name
+    from simulator_client.files.traces.loading import trace_name
+    from simulator_client.replay.http_scheduler import workflow_body
+    from simulator_client.replay.pool_client import PoolClient
+    from simulator_client.workloads.sources import Runtimes, read_source, remark_on_repairs
 
     runtimes, is_folder = Runtimes(default_runtime, reference_speed), Path(source).is_dir()
     if workflow_id and is_folder:
@@ -108,8 +108,8 @@ def generate(
     """Print a workflow in the shape of a Pegasus application, as DAX 2.1."""
     import numpy as np
 
-    from simulator_client import shapes
-    from simulator_client.traces.dax import write_dax
+    from simulator_client.files.traces.dax import write_dax
+    from simulator_client.workloads import shapes
 
     dag = shapes.generate(shape.lower(), size, np.random.default_rng(seed))
     print(write_dax(dag, f"{shape.lower()}-{size}"), end="")

@@ -28,7 +28,7 @@ def models(
     json: options.Json = False,
 ) -> None:
     """List, pin or roll back the models of a running service."""
-    from simulator_client.pool_client import PoolClient
+    from simulator_client.replay.pool_client import PoolClient
 
     takes_version = action in ("pin", "rollback")
     if version is not None and not takes_version:

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raise_cli import output
-from service.learning.settings import with_changes
+from service.models.profiles import with_changes
 from service.planning.request import NetworkName, PlanRequest
-from service.planning.settings import PLANNER_PROFILES
+from service.planning.tfp_rl.settings import PLANNER_PROFILES
 
 if TYPE_CHECKING:
     from model_store import StoredModel
-    from service.planning.a3c import PlannerRun
-    from simulator_client.sources import Runtimes
+    from service.planning.tfp_rl.a3c import PlannerRun
+    from simulator_client.workloads.sources import Runtimes
 
 
 def prepare(
@@ -24,9 +24,9 @@ def prepare(
     seed: int,
 ) -> "PlannerRun":
     """Refuses bad input before anything is written."""
-    from simulator_client.catalogue import load_rentals, paper_catalogue
-    from simulator_client.planning_curriculum import PlanningCurriculum
-    from simulator_client.sources import load_workflows
+    from simulator_client.files.catalogue import load_rentals, paper_catalogue
+    from simulator_client.workloads.planning_curriculum import PlanningCurriculum
+    from simulator_client.workloads.sources import load_workflows
 
     profile = with_changes(PLANNER_PROFILES[name], changes or [])
     rentals = load_rentals(Path(machines), 1, output.remark) if machines else []
@@ -35,7 +35,7 @@ def prepare(
     for dag in dags:
         PlanRequest(dag.specs, tuple(rentals or paper_catalogue())).checked_dag()
 
-    from service.planning.a3c import PlannerRun
+    from service.planning.tfp_rl.a3c import PlannerRun
 
     return PlannerRun(profile, PlanningCurriculum(dags, rentals), seed)
 
@@ -43,7 +43,7 @@ def prepare(
 def train(
     name: NetworkName, run: "PlannerRun", workers: int | None, work_dir: Path, command: str
 ) -> "StoredModel":
-    from service.planning.training import train_network
+    from service.planning.tfp_rl.training import train_network
 
     with output.progress() as show:
         return train_network(name, run, workers or os.cpu_count() or 1, work_dir, command, show)

@@ -21,7 +21,7 @@ from service.planning.request import (
     PlanRequest,
     Rental,
 )
-from simulator_client.traces.trace import REFERENCE_SPEED
+from simulator_client.files.traces.trace import REFERENCE_SPEED
 
 if TYPE_CHECKING:
     from service.planning.answer import Plan, PlanAnswer
@@ -92,8 +92,9 @@ def plan(
     json: options.Json = False,
 ) -> None:
     """Find the trade-offs between makespan and cost for a workflow on rented machines."""
-    from simulator_client import catalogue, plan_drawing
-    from simulator_client.sources import Runtimes, load_workflows
+    from simulator_client.files import catalogue
+    from simulator_client.pictures import plan_drawing
+    from simulator_client.workloads.sources import Runtimes, load_workflows
 
     if Path(source).is_dir():
         raise InvalidInputError("one_workflow", f"{source} is a folder; plan takes one workflow")
@@ -142,8 +143,8 @@ def _method(name: str) -> MethodName:
 
 
 def _planner(request: PlanRequest, model: Path | None) -> "Planner":
-    from service.planning.learned import Network
     from service.planning.planner import Planner
+    from service.planning.tfp_rl.learned import Network
 
     if model is None:
         return Planner()

@@ -3,7 +3,7 @@
 The Docker image runs it when it is built: `python -m raise_cli.precompile`.
 """
 
-from service.learning.models import load_policy, warm_up
+from service.models.loading import load_policy, warm_up
 from service.planning.planner import Planner
 from service.planning.request import METHOD_NAMES
 from service.settings import POLICY_NAMES

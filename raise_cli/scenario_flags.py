@@ -12,7 +12,7 @@ import typer
 from raise_cli import options, output
 from service.core.errors import InvalidInputError
 from service.simulation.scenario import Asking, Scenario
-from simulator_client.traces.trace import REFERENCE_SPEED
+from simulator_client.files.traces.trace import REFERENCE_SPEED
 
 _DEFAULT_WORKFLOWS = 1000
 _DEFAULT_RATE = 9.0
@@ -66,7 +66,7 @@ class ScenarioFlags:
     failure_rate: Annotated[float, typer.Option(help="The chance that an attempt fails.")] = 0.0
 
     def scenario(self) -> Scenario:
-        from simulator_client import distortions
+        from simulator_client.workloads import distortions
 
         if not 0 <= self.failure_rate <= 0.9:
             raise InvalidInputError("invalid_failure_rate", "--failure-rate must be from 0 to 0.9")
@@ -85,10 +85,10 @@ class ScenarioFlags:
         return scenario
 
     def _exact(self) -> Scenario:
-        from simulator_client.arrivals import poisson_arrivals
-        from simulator_client.machines import load_machines
-        from simulator_client.recorded_arrivals import recorded_arrivals
-        from simulator_client.sources import DEFAULT_SHAPES, Runtimes, load_workflows
+        from simulator_client.files.machines import load_machines
+        from simulator_client.workloads.arrivals import poisson_arrivals
+        from simulator_client.workloads.recorded_arrivals import recorded_arrivals
+        from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
         if self.arrivals and self.rates:
             raise InvalidInputError("conflicting_flags", "give --arrivals or --rate, not both")

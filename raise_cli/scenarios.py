@@ -13,7 +13,7 @@ from raise_cli.scenario_flags import ScenarioFlags, takes_scenario_flags
 from service.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from simulator_client.runs import Run
+    from simulator_client.replay.runs import Run
 
 
 @takes_scenario_flags
@@ -27,8 +27,8 @@ def simulate(
     json: options.Json = False,
 ) -> None:
     """Run a stream of workflows in process, beside eft and the lower bound."""
-    from service.learning.models import load_policy
-    from simulator_client.runs import rivals_named, run_in_process
+    from service.models.loading import load_policy
+    from simulator_client.replay.runs import rivals_named, run_in_process
 
     rivals = rivals_named(compare or [])
     scenario = flags.scenario()
@@ -55,8 +55,8 @@ def replay(
     json: options.Json = False,
 ) -> None:
     """Drive a running service over HTTP, and report flowtime and latency."""
-    from simulator_client.pool_client import PoolClient
-    from simulator_client.runs import rivals_named, run_over_http
+    from simulator_client.replay.pool_client import PoolClient
+    from simulator_client.replay.runs import rivals_named, run_over_http
 
     if speedup is not None and not (isfinite(speedup) and speedup > 0):
         raise InvalidInputError("invalid_speedup", f"--speedup is {speedup}; it must be above 0")

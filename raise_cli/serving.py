@@ -25,7 +25,7 @@ from service.settings import (
     LearnerMode,
     Settings,
 )
-from simulator_client.local_service import LISTENING
+from simulator_client.replay.local_service import LISTENING
 
 logger = logging.getLogger("raise_scheduler")
 
@@ -160,7 +160,7 @@ def learn(
     log_format: options.Logs = "text",
 ) -> None:
     """Learn for a server that runs with --learner external. Give both the same settings."""
-    from service.learning.worker import learn_until
+    from service.runtime.learner_process import learn_until
 
     configure_logging(log_format)
     stop = threading.Event()

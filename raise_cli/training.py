@@ -11,13 +11,13 @@ import typer
 
 from raise_cli import options, output, plan_training, workers
 from service.core.errors import InvalidInputError
-from service.learning.settings import EVOLUTION_PROFILES, PROFILES, ProfileName, with_changes
+from service.models.profiles import EVOLUTION_PROFILES, PROFILES, ProfileName, with_changes
 from service.planning.request import NetworkName
-from simulator_client.traces.trace import REFERENCE_SPEED
+from simulator_client.files.traces.trace import REFERENCE_SPEED
 
 if TYPE_CHECKING:
     from model_store import StoredModel
-    from service.learning.training_run import ScenarioSource
+    from service.learning.offline.training_run import ScenarioSource
 
 _POLICY_FLAGS = {"paper": "raise-paper", "default": "raise"}
 
@@ -61,9 +61,9 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train an ensemble, one of its baselines, or a planning network. Resumable."""
-    from simulator_client.curriculum import Curriculum, papers_offline_scenario
-    from simulator_client.machines import load_machines
-    from simulator_client.sources import Runtimes, load_workflows
+    from simulator_client.files.machines import load_machines
+    from simulator_client.workloads.curriculum import Curriculum, papers_offline_scenario
+    from simulator_client.workloads.sources import Runtimes, load_workflows
 
     out = out or Path("raise-training", "models" if profile == "default" else profile)
     work_dir = work_dir or Path("raise-training/checkpoints", profile)
@@ -109,15 +109,15 @@ def _trainer(
     command: str,
 ) -> Callable[[Executor, output.ShowProgress], "StoredModel"]:
     """Refuses a wrong setting before anything heavy is loaded."""
-    from service.learning.training_run import Run
+    from service.learning.offline.training_run import Run
 
     if profile in PROFILES:
         settings = with_changes(PROFILES[profile], changes)
-        from service.learning.pretraining import pretrain
+        from service.learning.offline.pretraining import pretrain
 
         return partial(pretrain, Run(settings, source, seed, work_dir), command)
     evolution = with_changes(EVOLUTION_PROFILES[profile], changes)
-    from service.learning.evolution import evolve
+    from service.learning.offline.evolution import evolve
 
     return partial(evolve, profile, Run(evolution, source, seed, work_dir), command)
 

@@ -10,12 +10,12 @@ import pytest
 from fastapi.testclient import TestClient
 from hypothesis import settings
 
-from benchmarks.redis_servers import RedisServer
 from service.api.app import create_app
-from service.learning.models import Model
-from service.learning.pool_models import PoolModels
+from service.models.loading import Model
+from service.models.pool_models import PoolModels
 from service.settings import Settings
 from service.storage.opening import open_store
+from simulator_client.bench.redis_servers import RedisServer
 from support.processes import Server, dask_cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

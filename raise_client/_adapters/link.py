@@ -17,7 +17,7 @@ from raise_client import (
     RaiseError,
     bodies,
 )
-from raise_client._adapters.mirror import Key, Letter, Mirror, Task, as_hint, as_id
+from raise_client._adapters.mirror import Key, Mirror, Request, Task, as_hint, as_id
 from raise_client._adapters.ready_line import ReadyLine
 
 logger = logging.getLogger("raise_client")
@@ -217,7 +217,7 @@ class Link(Generic[Key]):
         if (has_more and not batch["deferred"]) or (leaves_slots_idle and self.line.widen()):
             self.wake()
 
-    async def _send(self, letters: list[Letter]) -> Any:
+    async def _send(self, letters: list[Request]) -> Any:
         """In order, within one deadline. Gives the last answer."""
         seconds = self._settings.timeout + sum(
             _SECONDS_A_LETTER + _SECONDS_AN_ITEM * _items_in(body) for _, body in letters

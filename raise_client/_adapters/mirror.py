@@ -83,7 +83,7 @@ class Task(Generic[Key]):
 
 
 # A route, and the body to send there.
-Letter = tuple[str, dict[str, Any]]
+Request = tuple[str, dict[str, Any]]
 
 
 class Mirror(Generic[Key]):
@@ -96,7 +96,7 @@ class Mirror(Generic[Key]):
         self.tasks: dict[Key, Task[Key]] = {}
         self._announced: dict[Workflow[Key], None] = {}
         self._unsent: list[Workflow[Key]] = []
-        self._news: list[Letter] | None = None
+        self._news: list[Request] | None = None
         self._last_time = 0.0
 
     @property
@@ -117,13 +117,13 @@ class Mirror(Generic[Key]):
         self._last_time = max(self._last_time + 1e-6, time.time())
         return self._last_time
 
-    def take_news(self) -> list[Letter]:
+    def take_news(self) -> list[Request]:
         news = [("/workflows", workflow.body(Task.description)) for workflow in self._unsent]
         news += self._news or ()
         self._news, self._unsent = [], []
         return news
 
-    def take_state(self) -> Letter:
+    def take_state(self) -> Request:
         """News is kept from here on."""
         self._news, self._unsent = [], []
         machines = [{**m, "draining": name in self.draining} for name, m in self.machines.items()]

@@ -9,19 +9,20 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from service.api import answers, routes
 from service.api.bodies import BodyReader
 from service.api.errors import install_error_handlers
-from service.api.gain_route import add_gain_route
-from service.api.learning_metrics import LearningCollector
-from service.api.metrics import Metrics
+from service.api.metrics.learning import LearningCollector
+from service.api.metrics.state import StateCollector
 from service.api.middleware import AssignTimer, Guard, HeadAsGet
-from service.api.model_routes import add_model_routes
-from service.api.operations_routes import add_operations_routes
-from service.api.plan_routes import add_plan_routes
-from service.api.scheduler import Scheduler
-from service.api.state_metrics import StateCollector
-from service.api.status_page import add_status_page
+from service.api.routes import engine as routes
+from service.api.routes.gain import add_gain_route
+from service.api.routes.models import add_model_routes
+from service.api.routes.operations import add_operations_routes
+from service.api.routes.plans import add_plan_routes
+from service.api.routes.status_page import add_status_page
+from service.api.schemas import answers
+from service.runtime.metrics import Metrics
+from service.runtime.scheduler import Scheduler
 from service.settings import Settings
 
 logger = logging.getLogger(__name__)

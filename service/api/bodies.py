@@ -8,8 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.errors import error_response
 from service.api.json_shape import MAX_DEPTH, JsonShape
-from service.api.metrics import Metrics
 from service.core.errors import InvalidInputError, SchedulerError, UnavailableError
+from service.runtime.metrics import Metrics
 
 MAX_BODY_BYTES = 64 * 2**20
 # For the routes whose bodies FastAPI parses, on the event loop.

@@ -10,7 +10,6 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from model_store import ModelError
-from service.api.metrics import Metrics
 from service.core.errors import (
     ConflictError,
     InvalidInputError,
@@ -21,6 +20,7 @@ from service.core.errors import (
 )
 from service.core.placement import NoMachineFitsError
 from service.logs import about
+from service.runtime.metrics import Metrics
 from service.storage.leases import PoolElsewhereError
 
 logger = logging.getLogger(__name__)

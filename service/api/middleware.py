@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api.errors import error_response
-from service.api.metrics import Metrics
+from service.runtime.metrics import Metrics
 from service.settings import Settings
 
 _OPEN_PATHS = ("/healthz", "/readyz")

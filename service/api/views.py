@@ -3,33 +3,33 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from service.api import answers
-from service.api.scheduler import Scheduler
-from service.core.placement import Choice, NoMachineFitsError
+from service.api.schemas import answers
+from service.core.placement import NoMachineFitsError, PlacementContext
 from service.core.pool import Pool
 from service.core.reports import Report
 from service.core.task import Task
-from service.dispatch.assigning import Placed
-from service.dispatch.batching import Batch
-from service.dispatch.reporting import Receipt
-from service.learning.records import Progress
+from service.models.records import Progress
 from service.policies.base import Decision
+from service.runtime.scheduler import Scheduler
+from service.scheduling.requests.assigning import Placed
+from service.scheduling.requests.batching import Batch
+from service.scheduling.requests.reporting import Receipt
 
 _TYPES_SHOWN = 1000
 
 
 def assignment(placed: Placed, explain: bool) -> answers.AssignmentOut:
     answer = answers.AssignmentOut.model_validate(placed.assignment)
-    if explain and placed.choice and placed.decision:
-        answer.explanation = _explanation(placed.choice, placed.decision)
+    if explain and placed.context and placed.decision:
+        answer.explanation = _explanation(placed.context, placed.decision)
     return answer
 
 
-def _explanation(choice: Choice, decision: Decision) -> answers.Explanation:
-    options = sorted(choice.options(), key=lambda option: option.finish)
+def _explanation(context: PlacementContext, decision: Decision) -> answers.Explanation:
+    options = sorted(context.options(), key=lambda option: option.finish)
     tie = decision.tie_break
     return answers.Explanation(
-        estimated_workload=choice.task.workload,
+        estimated_workload=context.task.workload,
         candidates=[
             answers.CandidateOut(
                 machine_id=option.machine.id,
@@ -39,7 +39,7 @@ def _explanation(choice: Choice, decision: Decision) -> answers.Explanation:
             )
             for option in options
         ],
-        ruled_out={machine.id: reason for machine, reason in choice.ruled_out().items()},
+        ruled_out={machine.id: reason for machine, reason in context.ruled_out().items()},
         votes=[option.machine.id for option in decision.votes],
         tie_break=answers.TieBreakOut(
             critics=tie.critics,

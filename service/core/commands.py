@@ -21,7 +21,7 @@ from service.core.limits import (
     require_a_small_enough_workflow,
     require_at_most,
 )
-from service.core.placement import Choice, Option
+from service.core.placement import Option, PlacementContext
 from service.core.pool import Pool
 from service.core.specs import MachineSpec, TaskSpec
 from service.core.task import Task
@@ -163,12 +163,12 @@ def standing_assignment(task: Task) -> TaskAssigned | None:
 
 
 def assign_task(
-    choice: Choice, option: Option, policy: str, model_version: int | None
+    context: PlacementContext, option: Option, policy: str, model_version: int | None
 ) -> TaskAssigned:
-    number, task = choice.pool.assignment_count + 1, choice.task
+    number, task = context.pool.assignment_count + 1, context.task
     where_and_when = option.machine.id, option.start, option.finish
     return TaskAssigned(
-        choice.now, f"a{number}", task.workflow.id, task.id, *where_and_when, policy, model_version
+        context.now, f"a{number}", task.workflow.id, task.id, *where_and_when, policy, model_version
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from service.core.dag import Dag
-from service.core.estimates import WorkloadEstimates
+from service.core.forecast.estimates import WorkloadEstimates
 from service.core.specs import Input, MachineSpec
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from service.core.errors import NotFoundError
-from service.core.estimates import Estimates
-from service.core.fleet_table import FleetTable
+from service.core.forecast.estimates import Estimates
+from service.core.forecast.fleet_table import FleetTable
 from service.core.limits import MAX_MACHINES
 from service.core.machines import Machine, MachineState
 from service.core.specs import MachineSpec

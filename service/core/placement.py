@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from service.core.errors import ConflictError
-from service.core.fleet_table import Column, Mask
+from service.core.forecast.fleet_table import Column, Mask
 from service.core.machines import Machine, SlotPlan
 from service.core.pool import Pool
 from service.core.specs import MachineSpec, TaskSpec
@@ -53,7 +53,7 @@ class NoMachineFitsError(ConflictError):
         self.reasons = dict(reasons)
 
 
-class Choice:
+class PlacementContext:
     """One task to place at one moment, with a start and a finish for each row of the table.
 
     A machine that is ruled out finishes at infinity. `plans` stands in for some machines' own

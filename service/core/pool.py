@@ -1,17 +1,18 @@
 """The one state machine: the server, the simulator, the trainer and recovery all apply it."""
 
 from collections import deque
-from dataclasses import replace
 from math import exp, inf, log
 from statistics import median_low
 from typing import NamedTuple
+
+from msgspec import structs
 
 from service.core import events
 from service.core.archive import Archive
 from service.core.clocks import ClockOffsets
 from service.core.errors import NotFoundError
-from service.core.estimates import Estimates
 from service.core.fleet import Fleet
+from service.core.forecast.estimates import Estimates
 from service.core.history import Flowtime, History, Run
 from service.core.machines import Machine
 from service.core.task import Task
@@ -20,7 +21,7 @@ from service.core.workflow import Workflow
 # Workflows that have ended are forgotten, oldest first, once they hold more tasks than this.
 FINISHED_TASKS_KEPT = 200_000
 ARRIVALS_REMEMBERED = 32
-FREAK = 300
+OUTLIER_RATIO = 300
 
 
 class PastArrival(NamedTuple):
@@ -202,7 +203,7 @@ class Pool:
         elif isinstance(event, events.TaskSeen):
             self._move(task, event)
         elif isinstance(event, events.TaskRevised):
-            task.spec = replace(task.spec, candidates=event.candidates, inputs=event.inputs)
+            task.spec = structs.replace(task.spec, candidates=event.candidates, inputs=event.inputs)
         else:
             task.defer_deadline = event.deadline
             workflow.quiet_until = max(workflow.quiet_until, event.deadline)
@@ -348,9 +349,11 @@ class Pool:
     def _sum_arrivals(self) -> None:
         # One freak, such as a mistake of units, must not set the scale for all the others.
         usual = median_low(workflow.critical_path for workflow in self.arrivals)
-        arrivals = [w for w in self.arrivals if not usual or w.critical_path <= FREAK * usual]
+        arrivals = [
+            w for w in self.arrivals if not usual or w.critical_path <= OUTLIER_RATIO * usual
+        ]
         paths = [workflow.critical_path for workflow in arrivals]
         self._recent_work = sum(workflow.total_work for workflow in arrivals) / len(arrivals)
         self._recent_critical_path = mean = sum(paths) / len(paths)
-        logs = [log(max(path / mean, 1 / FREAK)) for path in paths] if mean else [0.0]
+        logs = [log(max(path / mean, 1 / OUTLIER_RATIO)) for path in paths] if mean else [0.0]
         self.span_inequality = exp(-sum(logs) / len(logs)) - 1

@@ -1,6 +1,7 @@
 """Tasks and machines as their owners declare them. Workloads and speeds are only hints."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from service.core.errors import InvalidInputError
 
@@ -11,8 +12,7 @@ MAX_SPEED = 1e18
 MAX_SLOTS = 4096
 
 
-@dataclass(frozen=True, slots=True)
-class Input:
+class Input(Struct, frozen=True, gc=False):
     """Bytes that a task reads: a parent's output, data on one machine, or data from outside."""
 
     size: float
@@ -20,8 +20,7 @@ class Input:
     machine_id: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class TaskSpec:
+class TaskSpec(Struct, frozen=True, gc=False):
     """It runs for `workload / speed` seconds, on a machine that has all of its labels."""
 
     id: str
@@ -69,8 +68,7 @@ class TaskSpec:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class MachineSpec:
+class MachineSpec(Struct, frozen=True, gc=False):
     """`speed` is the workload that each slot does in a second, and `bandwidth` is in bytes."""
 
     id: str

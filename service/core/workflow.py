@@ -8,9 +8,9 @@ from typing import Literal
 
 from service.core.dag import Dag
 from service.core.errors import NotFoundError
-from service.core.estimates import Estimates
 from service.core.events import WorkflowSubmitted
-from service.core.horizon import Horizon
+from service.core.forecast.estimates import Estimates
+from service.core.forecast.horizon import Horizon
 from service.core.task import Task
 
 WorkflowStatus = Literal["running", "finished", "cancelled", "abandoned"]

@@ -13,10 +13,10 @@ from torch.distributions import Categorical
 from torch.optim import Optimizer
 
 from service.learning import returns
-from service.learning.settings import UpdateSettings
+from service.models.profiles import UpdateSettings
 from service.policies.arrays import Floats, Ints
-from service.policies.batches import ActorBatch, ActorGraphs, CriticBatch, CriticGraph
-from service.policies.transition import Transition
+from service.policies.ensemble.batches import ActorBatch, ActorGraphs, CriticBatch, CriticGraph
+from service.policies.features.transition import Transition
 
 _EVALUATION_BATCH = 512
 _MAX_CRITIC_GRADIENT_NORM = 5.0

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from service.learning.settings import UpdateSettings
+from service.models.profiles import UpdateSettings
 from service.policies.arrays import Floats
-from service.policies.transition import Transition
+from service.policies.features.transition import Transition
 
 # In typical spans. One absurd workload must not wreck the critics.
 _WORST_REWARD = -100.0

@@ -5,18 +5,18 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from service.core.placement import Choice
+from service.core.placement import PlacementContext
 from service.policies.architecture import Architecture
 from service.policies.arrays import Floats
 from service.policies.base import Decision, Policy
-from service.policies.ensemble import transition_of
-from service.policies.feature_sets import FEATURE_SETS
-from service.policies.graphs import TaskField, system_graph, task_field
+from service.policies.baselines.teacher import TeacherWeights, teacher_costs
+from service.policies.ensemble.policy import transition_of
+from service.policies.ensemble.stacked import StackedActors, softmax
+from service.policies.features.feature_sets import FEATURE_SETS
+from service.policies.features.graphs import TaskField, system_graph, task_field
+from service.policies.features.situation import Situation
+from service.policies.features.transition import Transition
 from service.policies.rules import EFT
-from service.policies.situation import Situation
-from service.policies.stacked import StackedActors, softmax
-from service.policies.teacher import TeacherWeights, teacher_costs
-from service.policies.transition import Transition
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Scenario
 
@@ -37,8 +37,8 @@ class BareActors(Policy):
             },
         )
 
-    def decide(self, choice: Choice) -> Decision:
-        situation = Situation(choice)
+    def decide(self, context: PlacementContext) -> Decision:
+        situation = Situation(context)
         field = task_field(situation, self.features)
         action = self.choose(situation, field, self._actors.scores(field))
         return Decision(situation.candidates[action], self.name)

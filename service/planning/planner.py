@@ -11,14 +11,14 @@ from service.core.specs import MachineSpec, TaskSpec
 from service.planning.answer import MethodRun, PlanAnswer
 from service.planning.front import Front
 from service.planning.greedy import extremes
-from service.planning.learned import Network
-from service.planning.local_search import local_search
-from service.planning.moheft import moheft
+from service.planning.methods.local_search import local_search
+from service.planning.methods.moheft import moheft
+from service.planning.methods.swarms import ecmsmoo
 from service.planning.presenting import present
 from service.planning.problem import Problem, build_problem
 from service.planning.request import METHOD_NAMES, MethodName, PlanRequest, Rental
 from service.planning.search import Search
-from service.planning.swarms import ecmsmoo
+from service.planning.tfp_rl.learned import Network
 
 Method = Callable[[Search], None]
 
@@ -113,7 +113,7 @@ def _load(name: MethodName) -> Method:
     if name == "tfp-rl" or name == "rl-np":
         return Network.load(name)
     if name == "nsga2":
-        from service.planning.nsga2 import nsga2  # pymoo takes most of a second to load.
+        from service.planning.methods.nsga2 import nsga2  # pymoo takes most of a second to load.
 
         return nsga2
     return {"moheft": moheft, "ecmsmoo": ecmsmoo, "local-search": local_search}[name]

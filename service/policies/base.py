@@ -5,10 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 
-from service.core.placement import Choice, Option
+from service.core.placement import Option, PlacementContext
 
 if TYPE_CHECKING:
-    from service.policies.transition import Transition
+    from service.policies.features.transition import Transition
 
 
 class TieBreak(NamedTuple):
@@ -37,5 +37,5 @@ class Policy(ABC):
     ranked = False
 
     @abstractmethod
-    def decide(self, choice: Choice) -> Decision:
+    def decide(self, context: PlacementContext) -> Decision:
         """Pick one of the options, and leave the pool as it is."""

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from service.core.placement import Choice
+from service.core.placement import PlacementContext
 from service.policies.base import Decision, Policy
 from service.policies.rules import EFT
 
@@ -17,16 +17,16 @@ _Array = TypeVar("_Array", bound=NDArray[Any])
 class GuardedPolicy(Policy):
     """`eft` answers when the model raises, and the decision carries the failure."""
 
-    def decide(self, choice: Choice) -> Decision:
+    def decide(self, context: PlacementContext) -> Decision:
         try:
             # A non-finite score is caught where it counts, so NumPy need not warn of it.
             with np.errstate(all="ignore"):
-                return self.ask_model(choice)
+                return self.ask_model(context)
         except Exception as error:
-            return EFT.decide(choice)._replace(failure=error)
+            return EFT.decide(context)._replace(failure=error)
 
     @abstractmethod
-    def ask_model(self, choice: Choice) -> Decision: ...
+    def ask_model(self, context: PlacementContext) -> Decision: ...
 
 
 def finite(scores: _Array) -> _Array:

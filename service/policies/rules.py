@@ -2,20 +2,20 @@
 
 from abc import abstractmethod
 
-from service.core.fleet_table import Column
-from service.core.placement import Choice, Option
+from service.core.forecast.fleet_table import Column
+from service.core.placement import Option, PlacementContext
 from service.policies.base import Decision, Policy
 
 
 class Rule(Policy):
     @abstractmethod
-    def values(self, choice: Choice) -> Column: ...
+    def values(self, context: PlacementContext) -> Column: ...
 
-    def best(self, choice: Choice) -> Option:
-        return choice.cheapest(self.values(choice))
+    def best(self, context: PlacementContext) -> Option:
+        return context.cheapest(self.values(context))
 
-    def decide(self, choice: Choice) -> Decision:
-        return Decision(self.best(choice), self.name)
+    def decide(self, context: PlacementContext) -> Decision:
+        return Decision(self.best(context), self.name)
 
 
 class EarliestFinish(Rule):
@@ -23,8 +23,8 @@ class EarliestFinish(Rule):
 
     name = "eft"
 
-    def values(self, choice: Choice) -> Column:
-        return choice.finishes
+    def values(self, context: PlacementContext) -> Column:
+        return context.finishes
 
 
 class RankedEarliestFinish(EarliestFinish):
@@ -39,25 +39,25 @@ class RankedEarliestFinish(EarliestFinish):
 class PublishedHeft(Rule):
     name = "heft"
 
-    def values(self, choice: Choice) -> Column:
-        finishes: Column = choice.table.free_at() + self._work(choice) / choice.table.speeds
+    def values(self, context: PlacementContext) -> Column:
+        finishes: Column = context.table.free_at() + self._work(context) / context.table.speeds
         return finishes
 
-    def _work(self, choice: Choice) -> float:
-        return choice.task.workload
+    def _work(self, context: PlacementContext) -> float:
+        return context.task.workload
 
 
 class PublishedPeft(PublishedHeft):
     name = "peft"
 
-    def _work(self, choice: Choice) -> float:
-        return choice.task.workload + choice.task.workflow.lightest_path_after(choice.task)
+    def _work(self, context: PlacementContext) -> float:
+        return context.task.workload + context.task.workflow.lightest_path_after(context.task)
 
 
 class PublishedEst(PublishedHeft):
     name = "est"
 
-    def _work(self, choice: Choice) -> float:
+    def _work(self, context: PlacementContext) -> float:
         return 0.0
 
 

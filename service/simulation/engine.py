@@ -8,7 +8,7 @@ from typing import NamedTuple
 from service.core.errors import InvalidInputError
 from service.core.placement import mismatch
 from service.core.reports import MACHINE_REPORT_TYPES, Report, TaskReportType
-from service.dispatch.asks import Ask
+from service.scheduling.requests.asks import Ask
 from service.simulation.cluster import Cluster, Job, Node, WorkflowRun
 from service.simulation.engine_state import describe
 from service.simulation.scenario import (

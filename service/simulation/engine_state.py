@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from service.dispatch.syncing import EngineState, TaskState, WorkflowState
+from service.scheduling.requests.syncing import EngineState, TaskState, WorkflowState
 from service.simulation.cluster import Cluster, WorkflowRun
 
 

@@ -1,7 +1,9 @@
 """A pool's past work as a scenario, with the workloads and speeds that were measured since."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean, quantiles
+
+from msgspec import structs
 
 from service.core.dag import Dag
 from service.core.errors import ConflictError
@@ -18,7 +20,7 @@ _MOST_TASKS = 5000
 
 def machines_as_estimated(pool: Pool) -> list[MachineSpec]:
     return [
-        replace(machine.spec, speed=machine.speed, available_until=None)
+        structs.replace(machine.spec, speed=machine.speed, available_until=None)
         for machine in pool.fleet.machines
         if machine.state == "active"
     ]
@@ -30,9 +32,9 @@ def all_tasks_fit(workflow: Workflow, machines: list[MachineSpec]) -> bool:
 
 def hinted_and_true(workflow: Workflow) -> tuple[Dag, Dag]:
     """With the workloads that the pool expected, and with those that it then measured."""
-    hinted = [replace(task.spec, workload=task.workload) for task in workflow.tasks]
+    hinted = [structs.replace(task.spec, workload=task.workload) for task in workflow.tasks]
     true = [
-        replace(spec, workload=min(task.measured_workload or task.workload, MAX_WORKLOAD))
+        structs.replace(spec, workload=min(task.measured_workload or task.workload, MAX_WORKLOAD))
         for spec, task in zip(hinted, workflow.tasks, strict=True)
     ]
     return Dag(hinted), Dag(true)
@@ -65,7 +67,7 @@ class Hindsight:
         first = workflows[0].arrival
         arrivals = [Arrival(w.arrival - first, w.id, *hinted_and_true(w)) for w in workflows]
         depths = [
-            Dag(replace(spec, workload=1.0) for spec in arrival.dag.specs).critical_path
+            Dag(structs.replace(spec, workload=1.0) for spec in arrival.dag.specs).critical_path
             for arrival in arrivals
         ]
         return cls(

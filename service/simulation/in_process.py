@@ -9,10 +9,10 @@ from service.core.placement import NoMachineFitsError
 from service.core.pool import FINISHED_TASKS_KEPT, Pool
 from service.core.reports import Report
 from service.core.specs import MachineSpec
-from service.dispatch import assigning, batching, reporting, syncing
-from service.dispatch.asks import Ask, task_of
-from service.dispatch.ledger import Ledger
 from service.policies.base import Policy
+from service.scheduling.requests import assigning, batching, reporting, syncing
+from service.scheduling.requests.asks import Ask, task_of
+from service.scheduling.transaction import Transaction
 from service.simulation import engine
 from service.simulation.scenario import Arrival, Outcome, Scenario
 from service.simulation.scheduler import Placement
@@ -25,24 +25,24 @@ class InProcessScheduler:
         self.pool = Pool(FINISHED_TASKS_KEPT // 100, learns_estimates)
         self.answers_by_policy: Counter[str] = Counter()
 
-    def transaction(self) -> AbstractContextManager[Ledger]:
-        return Ledger(self.pool)
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        return Transaction(self.pool)
 
     def declare(self, machines: Sequence[MachineSpec], now: float) -> None:
-        with self.transaction() as ledger:
-            ledger.add_last(MachinesDeclared("virtual", tuple(machines), now))
+        with self.transaction() as transaction:
+            transaction.add_last(MachinesDeclared("virtual", tuple(machines), now))
 
     def submit(self, arrival: Arrival) -> None:
-        with self.transaction() as ledger:
-            ledger.add_last(WorkflowSubmitted(arrival.time, arrival.workflow_id, arrival.dag))
+        with self.transaction() as transaction:
+            transaction.add_last(WorkflowSubmitted(arrival.time, arrival.workflow_id, arrival.dag))
 
     def assign_each(self, asks: Sequence[Ask], now: float) -> Iterator[Placement]:
         if self.policy.ranked and not asks[0].spec:
             asks = sorted(asks, key=lambda ask: task_of(self.pool, ask).urgency)
         for ask in asks:
             try:
-                with self.transaction() as ledger:
-                    placed = assigning.assign(ledger, self.policy, ask, now)
+                with self.transaction() as transaction:
+                    placed = assigning.assign(transaction, self.policy, ask, now)
             except NoMachineFitsError:
                 continue
             yield self._counted(placed.assignment)
@@ -50,19 +50,19 @@ class InProcessScheduler:
     def assign_batch(
         self, asks: Sequence[Ask], now: float, defer: bool
     ) -> tuple[list[Placement], float | None]:
-        with self.transaction() as ledger:
-            batch = batching.assign_batch(ledger, self.policy, asks, now, defer)
+        with self.transaction() as transaction:
+            batch = batching.assign_batch(transaction, self.policy, asks, now, defer)
         again = min((deferred.offer_again_by for deferred in batch.deferred), default=None)
         return [self._counted(placed.assignment) for placed in batch.placed], again
 
     def report(self, report: Report) -> list[tuple[str, str]]:
-        with self.transaction() as ledger:
-            receipt = reporting.apply_reports(ledger, [report], wall_time=0.0)
+        with self.transaction() as transaction:
+            receipt = reporting.apply_reports(transaction, [report], wall_time=0.0)
         return [(task.workflow.id, task.id) for task in receipt.place_again]
 
     def sync(self, state: syncing.EngineState, now: float) -> None:
-        with self.transaction() as ledger:
-            syncing.sync(ledger, state, "virtual", now)
+        with self.transaction() as transaction:
+            syncing.sync(transaction, state, "virtual", now)
 
     def _counted(self, answer: TaskAssigned) -> Placement:
         self.answers_by_policy[answer.policy] += 1

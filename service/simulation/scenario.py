@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+from msgspec import structs
+
 from service.core.dag import Dag
 from service.core.specs import MachineSpec
 
@@ -104,7 +106,7 @@ class Scenario:
         """The same world, told truly to the scheduler."""
         return replace(
             self,
-            machines=[replace(m, speed=self.true_speed(m)) for m in self.machines],
+            machines=[structs.replace(m, speed=self.true_speed(m)) for m in self.machines],
             arrivals=[Arrival(a.time, a.workflow_id, a.true_dag) for a in self.arrivals],
         )
 

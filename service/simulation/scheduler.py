@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 from service.core.reports import Report
 from service.core.specs import MachineSpec
-from service.dispatch.asks import Ask
-from service.dispatch.syncing import EngineState
+from service.scheduling.requests.asks import Ask
+from service.scheduling.requests.syncing import EngineState
 from service.simulation.scenario import Arrival
 
 

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES
-from service.storage.backup_file import BackupFile, Summary, creating_backup
 from service.storage.base import Store, StoreError
+from service.storage.formats.backup_file import BackupFile, Summary, creating_backup
+from service.storage.model_repository import repository_of
 from service.storage.opening import open_store
-from service.storage.shelves import shelf_of
 
 _ATTEMPTS = 10
 # A larger read would keep Redis from the servers' writes for milliseconds.
@@ -37,7 +37,7 @@ def back_up(path: Path, data_dir: Path, redis_url: str | None) -> Summary:
         # The default pool can have a pin before it has a journal.
         for pool in {*backup.pools(), DEFAULT_POOL}:
             for policy in ENSEMBLE_POLICIES:
-                files = shelf_of(data_dir, store, policy, pool).files()
+                files = repository_of(data_dir, store, policy, pool).files()
                 backup.add_model_files(pool, policy, files)
         backup.set_meta("store_id", store.id)
         backup.set_meta("store_format", str(store.format_version()))

@@ -9,8 +9,8 @@ from service.core.events import Event
 from service.core.pool import Pool
 from service.core.skew import LARGEST_SKEW, SkewMonitor
 from service.core.workflow import Workflow
-from service.dispatch.ledger import Ledger
 from service.logs import about
+from service.scheduling.transaction import Transaction
 from service.storage.base import (
     FIRST_FORMAT,
     NO_TRANSITIONS,
@@ -19,7 +19,7 @@ from service.storage.base import (
     Transitions,
     UnreadableError,
 )
-from service.storage.codec import encode_entry, format_needed
+from service.storage.formats.journal import encode_entry, format_needed
 from service.storage.recovery import Recovery
 
 logger = logging.getLogger(__name__)
@@ -103,32 +103,38 @@ class JournaledPool:
             self._state.journal_bytes = max(0, self._state.journal_bytes - journal_bytes)
 
     @contextmanager
-    def transaction(self, droppable: Callable[[int], int] = lambda newest: 0) -> Iterator[Ledger]:
+    def transaction(
+        self, droppable: Callable[[int], int] = lambda newest: 0
+    ) -> Iterator[Transaction]:
         """Journal the ledger's events as one entry, or leave no trace of them.
 
         `droppable` says, given the newest transition's number, up to which the buffer may drop.
         """
         state = self.state
-        ledger = Ledger(state.pool, self.skew_monitor)
+        transaction = Transaction(state.pool, self.skew_monitor)
         try:
-            yield ledger
-            if not ledger.events:
+            yield transaction
+            if not transaction.events:
                 return
             transitions = NO_TRANSITIONS
-            if ledger.transitions:
-                transitions = Transitions(ledger.transitions, droppable(ledger.transitions[-1][0]))
-            entry = ledger.entry or encode_entry(ledger.events)
-            if (version := format_needed(ledger.events, state.pool.fleet.former)) > FIRST_FORMAT:
+            if transaction.transitions:
+                transitions = Transitions(
+                    transaction.transitions, droppable(transaction.transitions[-1][0])
+                )
+            entry = transaction.entry or encode_entry(transaction.events)
+            if (
+                version := format_needed(transaction.events, state.pool.fleet.former)
+            ) > FIRST_FORMAT:
                 self._store.require_format(version)
             self._append(state.sequence + 1, entry, transitions)
-            ledger.apply_rest()
+            transaction.apply_rest()
         except BaseException:
-            if ledger.finished:
+            if transaction.finished:
                 self._start_again()
             raise
         self._last_write = time.monotonic()
         state.note_applied(entry)
-        self._announce(state, ledger.events, ledger.finished)
+        self._announce(state, transaction.events, transaction.finished)
 
     def _append(self, sequence: int, entry: bytes, transitions: Transitions) -> None:
         try:

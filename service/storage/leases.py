@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from service.core.errors import SchedulerError
+from service.storage.backends.redis_store import EVEN_WHEN_FULL, HEADS, LEASES, META, RedisStore
 from service.storage.base import FIRST_FORMAT, FencedError, Store, StoreError
-from service.storage.redis_store import EVEN_WHEN_FULL, HEADS, LEASES, META, RedisStore
 
 LEASE_SECONDS = 4.0
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from service.storage.backends.redis_store import RedisStore
+from service.storage.backends.sqlite_store import SqliteStore
 from service.storage.base import Store, StoreError
-from service.storage.redis_store import RedisStore
-from service.storage.sqlite_store import SqliteStore
 
 # A store has this fact from the start of a restore to its end.
 RESTORING = "restoring"

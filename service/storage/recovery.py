@@ -7,8 +7,8 @@ from service.core.errors import SchedulerError
 from service.core.events import Event
 from service.core.workflow import Workflow
 from service.storage.base import Snapshot, Store, UnreadableError
-from service.storage.codec import decode_entry, plain_size
-from service.storage.snapshots import (
+from service.storage.formats.journal import decode_entry, plain_size
+from service.storage.formats.snapshots import (
     DamagedSnapshotError,
     decode_snapshot,
     empty_pool,

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from service.core.errors import ConflictError
 from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES
-from service.storage.backup_file import BackupFile, Summary, damaged, reading_backup
+from service.storage.backends.redis_store import RedisStore
+from service.storage.backends.redis_url import parse_redis_url
 from service.storage.base import Snapshot, Store, StoreError
+from service.storage.formats.backup_file import BackupFile, Summary, damaged, reading_backup
 from service.storage.leases import count_running_replicas
+from service.storage.model_repository import FILE_NAME, ModelRepository, repository_of
 from service.storage.opening import RESTORING, connect_to_store, sole_use_of
-from service.storage.redis_store import RedisStore
-from service.storage.redis_url import parse_redis_url
-from service.storage.shelves import FILE_NAME, Shelf, shelf_of
 
 # One restore has a store at a time. Another may take it after this long a silence.
 _RESERVED_SECONDS = 5.0
@@ -61,7 +61,10 @@ def _require_empty(store: Store, data_dir: Path, backup: BackupFile) -> None:
         found = f"it has {len(pools)} pool(s), such as {pools[0]!r}"
     else:
         shelves = _shelves(store, data_dir, backup.pools())
-        found = next((f"it has models in {shelf}" for shelf in shelves if any(shelf.files())), "")
+        found = next(
+            (f"it has models in {repository}" for repository in shelves if any(repository.files())),
+            "",
+        )
     if found:
         raise ConflictError(
             "store_not_empty",
@@ -80,16 +83,16 @@ def _reserve(store: Store) -> None:
         time.sleep(0.1)
 
 
-def _shelves(store: Store, data_dir: Path, pools: list[str]) -> Iterator[Shelf]:
+def _shelves(store: Store, data_dir: Path, pools: list[str]) -> Iterator[ModelRepository]:
     for pool in (*pools, DEFAULT_POOL):
         for policy in ENSEMBLE_POLICIES:
-            yield shelf_of(data_dir, store, policy, pool)
+            yield repository_of(data_dir, store, policy, pool)
 
 
 def _empty(store: Store, data_dir: Path) -> None:
     pools = store.pools()
-    for shelf in _shelves(store, data_dir, pools):
-        shelf.clear()
+    for repository in _shelves(store, data_dir, pools):
+        repository.clear()
     for pool in pools:
         store.delete(pool)
 
@@ -125,4 +128,6 @@ def _load_pool(store: Store, backup: BackupFile, pool: str) -> None:
 def _load_models(store: Store, data_dir: Path, backup: BackupFile) -> None:
     for pool, policy, name in backup.model_names():
         _reserve(store)
-        shelf_of(data_dir, store, policy, pool).write(name, backup.model_file(pool, policy, name))
+        repository_of(data_dir, store, policy, pool).write(
+            name, backup.model_file(pool, policy, name)
+        )

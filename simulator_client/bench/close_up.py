@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from service.core.placement import Choice
-from service.learning.models import warm_up
+from service.core.placement import PlacementContext
+from service.models.loading import warm_up
 from service.policies.base import Decision, Policy
 from service.simulation.in_process import simulate
 from simulator_client.bench.comparison import as_asked_of
@@ -25,9 +25,9 @@ class _Timed(Policy):
         self.name, self.ranked, self._policy = policy.name, policy.ranked, policy
         self.seconds: list[float] = []
 
-    def decide(self, choice: Choice) -> Decision:
+    def decide(self, context: PlacementContext) -> Decision:
         started = time.perf_counter()
-        decision = self._policy.decide(choice)
+        decision = self._policy.decide(context)
         self.seconds.append(time.perf_counter() - started)
         return decision
 

@@ -16,7 +16,7 @@ from simulator_client.bench.entrants import Entrant
 from simulator_client.bench.kept_runs import Result, fingerprint, run_all
 from simulator_client.bench.suites import Case, Suite
 from simulator_client.bench.summaries import compared, summary
-from simulator_client.runs import ShowProgress
+from simulator_client.replay.runs import ShowProgress
 
 
 def as_asked_of(policy: Policy, scenario: Scenario) -> Scenario:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from service.core.errors import InvalidInputError
-from service.learning.models import Model, load_policy, stored_model
+from service.models.loading import Model, load_policy, stored_model
 from service.policies.base import Policy
 from service.policies.rules import RULES
 from service.settings import ENSEMBLE_POLICIES

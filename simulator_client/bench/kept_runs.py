@@ -13,7 +13,7 @@ from typing import Any
 from model_store import write_atomically
 from service.core.dag import Dag
 from service.simulation.scenario import Scenario
-from simulator_client.runs import ShowProgress
+from simulator_client.replay.runs import ShowProgress
 
 Result = dict[str, Any]
 

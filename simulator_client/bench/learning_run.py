@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 
-from service.dispatch.ledger import Ledger
-from service.learning.learner import Learner
-from service.learning.models import Model
-from service.learning.pool_models import PoolModels
-from service.learning.served import ServedModels
-from service.policies.networks import EnsembleNetworks, weights_of
+from service.learning.online.learner import Learner
+from service.models.loading import Model
+from service.models.pool_models import PoolModels
+from service.models.served import ServedModels
+from service.policies.ensemble.networks import EnsembleNetworks, weights_of
 from service.policies.rules import EFT
+from service.scheduling.transaction import Transaction
 from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler, simulate
 from service.simulation.scenario import Scenario
@@ -48,7 +48,7 @@ class _LearningScheduler(InProcessScheduler):
     def decisions(self) -> int:
         return self.served.progress.live_decisions + self.served.progress.replayed_decisions
 
-    def transaction(self) -> AbstractContextManager[Ledger]:
+    def transaction(self) -> AbstractContextManager[Transaction]:
         return super().transaction() if self.is_frozen else self._journal.transaction()
 
     def learn(self) -> None:

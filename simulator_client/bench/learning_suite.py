@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import structs
+
 from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
-from service.learning.models import Model
+from service.models.loading import Model
 from service.simulation.scenario import Scenario
-from simulator_client.arrivals import NamedDag, poisson_arrivals
 from simulator_client.bench.kept_runs import Result, fingerprint, run_all
 from simulator_client.bench.suites import PAPER_FILES, Inputs
-from simulator_client.machines import paper_machines
-from simulator_client.runs import ShowProgress
-from simulator_client.sources import DEFAULT_SHAPES
+from simulator_client.files.machines import paper_machines
+from simulator_client.replay.runs import ShowProgress
+from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
+from simulator_client.workloads.sources import DEFAULT_SHAPES
 
 _SEEDS = (1, 2, 3)
 _WORKFLOWS = 2000
@@ -36,7 +37,7 @@ class Experiment(NamedTuple):
 
 def experiments(inputs: Inputs, budget: int | None) -> list[Experiment]:
     dags, machines = inputs.papers_workflows(), paper_machines(6, 4)
-    networked = [replace(machine, bandwidth=_BANDWIDTH) for machine in machines]
+    networked = [structs.replace(machine, bandwidth=_BANDWIDTH) for machine in machines]
     # Each one's machines, workflows, arrivals an hour and budget.
     designs = {
         _UNTRAINED: (machines, dags, 36, 72_000),
@@ -63,9 +64,9 @@ def _with_licensed_work(
     """The two short workflows can run only on two middling machines. Training has no labels, and
     teaches that those are just the place for long tasks with slack."""
     middling = [machine for machine in machines if machine.speed == 48]
-    licensed = [replace(machine, labels=("licence",)) for machine in middling[:2]]
+    licensed = [structs.replace(machine, labels=("licence",)) for machine in middling[:2]]
     short = [
-        NamedDag(name, Dag(replace(spec, labels=("licence",)) for spec in dag.specs))
+        NamedDag(name, Dag(structs.replace(spec, labels=("licence",)) for spec in dag.specs))
         for name, dag in dags[:2]
     ]
     return [*licensed, *(m for m in machines if m not in middling)], [*short, *dags[2:]]
@@ -78,7 +79,9 @@ def _data_heavy_workflows(inputs: Inputs) -> list[NamedDag]:
         return dags
 
     def reading_its_parents(spec: TaskSpec) -> TaskSpec:
-        return replace(spec, inputs=tuple(Input(_STAND_IN_BYTES, task) for task in spec.parents))
+        return structs.replace(
+            spec, inputs=tuple(Input(_STAND_IN_BYTES, task) for task in spec.parents)
+        )
 
     return [NamedDag(name, Dag(map(reading_its_parents, dag.specs))) for name, dag in dags]
 

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec
 from service.simulation.scenario import Scenario
-from simulator_client.arrivals import NamedDag, poisson_arrivals
-from simulator_client.machines import paper_machines
-from simulator_client.reading.errors import Remark
-from simulator_client.sources import DEFAULT_SHAPES, Runtimes, load_workflows
+from simulator_client.files.errors import Remark
+from simulator_client.files.machines import paper_machines
+from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
+from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
 SuiteName = Literal["paper", "loaded", "held-out", "baselines", "ablations", "learning", "speed"]
 

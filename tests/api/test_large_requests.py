@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from service.api import submitting
-from service.dispatch import batching, syncing
-from service.storage.codec import plain_size
+from service.api.routes import submitting
+from service.scheduling.requests import batching, syncing
+from service.storage.formats.journal import plain_size
 from service.storage.recovery import Recovery
 from support.processes import post, wait_for
 

@@ -10,16 +10,16 @@ from contextlib import closing
 import psutil
 import pytest
 
-from service.learning.models import Model
-from service.learning.pool_models import PoolModels
+from service.models.loading import Model
+from service.models.pool_models import PoolModels
 from service.policies.architecture import Architecture
-from service.policies.ensemble import Ensemble
-from service.policies.networks import weights_of
+from service.policies.ensemble.networks import weights_of
+from service.policies.ensemble.policy import Ensemble
 from service.policies.rules import EFT
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
-from simulator_client.pool_client import PoolClient
-from simulator_client.runs import run_over_http
+from simulator_client.replay.pool_client import PoolClient
+from simulator_client.replay.runs import run_over_http
 from support.builders import dag, machines, publish, scrambled_networks, stream
 from support.processes import COMMAND, has_ended, metric, run_command, wait_for
 

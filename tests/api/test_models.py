@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from service.learning.models import Model
-from service.learning.pool_models import PoolModels
+from service.models.loading import Model
+from service.models.pool_models import PoolModels
 from service.policies.rules import EFT
-from simulator_client.pool_client import PoolClient
-from simulator_client.runs import run_over_http
+from simulator_client.replay.pool_client import PoolClient
+from simulator_client.replay.runs import run_over_http
 from support.builders import ruined, stream
 from support.pools import QUICK_LEARNING
 from support.processes import metric, post, run_command, run_json, wait_for

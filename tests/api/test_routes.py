@@ -217,7 +217,7 @@ def test_machines_are_added_and_updated(client):
 
 
 def test_a_failing_model_still_gets_an_answer_and_a_metric(client, monkeypatch):
-    monkeypatch.setattr("service.policies.stacked.StackedActors.scores", lambda *_: 1 / 0)
+    monkeypatch.setattr("service.policies.ensemble.stacked.StackedActors.scores", lambda *_: 1 / 0)
     assert post(client, "/assign", workflow_id="w", task_id="a")["policy"] == "eft"
     assert metric(client, "raise_model_fallbacks_total") == 1
     assert metric(client, "raise_assignments_total", policy="eft") == 1

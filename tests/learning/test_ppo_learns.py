@@ -8,13 +8,13 @@ import numpy as np
 from torch.optim import Adam
 
 from service.learning import ppo
+from service.learning.online.window_update import WindowUpdater
 from service.learning.rollouts import BareActors, Explorer
-from service.learning.settings import UpdateSettings
-from service.learning.window_update import WindowUpdater
+from service.models.profiles import UpdateSettings
 from service.policies.architecture import Architecture
-from service.policies.batches import ActorGraphs
-from service.policies.ensemble import Ensemble
-from service.policies.networks import weights_of
+from service.policies.ensemble.batches import ActorGraphs
+from service.policies.ensemble.networks import weights_of
+from service.policies.ensemble.policy import Ensemble
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
 from support.builders import dag, decisions_of, machines, untrained_networks

@@ -9,11 +9,11 @@ import torch
 
 from service.learning import ppo, returns
 from service.learning.gradient_control import GradientControl
-from service.learning.settings import UpdateSettings
-from service.learning.window_update import WindowUpdater, aligned_steps
+from service.learning.online.window_update import WindowUpdater, aligned_steps
+from service.models.profiles import UpdateSettings
 from service.policies.architecture import Architecture
-from service.policies.ensemble import Ensemble
-from service.policies.networks import weights_of
+from service.policies.ensemble.networks import weights_of
+from service.policies.ensemble.policy import Ensemble
 from support.builders import decisions_of, scrambled_networks, stream
 
 SMALL = Architecture(members=3, actor_hidden=8, critic_hidden=8)

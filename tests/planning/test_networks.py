@@ -7,19 +7,19 @@ import torch
 
 from model_store import SHIPPED_MODELS, ModelError, read_model
 from service.core.errors import ConflictError
-from service.learning.checkpoints import Checkpoint
-from service.learning.settings import with_changes
-from service.planning import a3c, actor_critic
-from service.planning.agents import Agents, Shortlist
+from service.learning.offline.checkpoints import Checkpoint
+from service.models.profiles import with_changes
 from service.planning.front import Front, hypervolume
-from service.planning.learned import Network
-from service.planning.networks import Agent
-from service.planning.preferences import Spectrum
 from service.planning.request import NETWORK_NAMES
-from service.planning.rollouts import Rollouts, pareto_selection
 from service.planning.search import Search
-from service.planning.settings import PLANNER_PROFILES, Screening
-from simulator_client.planning_curriculum import PlanningCurriculum
+from service.planning.tfp_rl import a3c, actor_critic
+from service.planning.tfp_rl.agents import Agents, Shortlist
+from service.planning.tfp_rl.learned import Network
+from service.planning.tfp_rl.networks import Agent
+from service.planning.tfp_rl.preferences import Spectrum
+from service.planning.tfp_rl.rollouts import Rollouts, pareto_selection
+from service.planning.tfp_rl.settings import PLANNER_PROFILES, Screening
+from simulator_client.workloads.planning_curriculum import PlanningCurriculum
 from support.processes import COMMAND, has_ended, wait_for
 
 

@@ -3,12 +3,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from plan_checks import check_answer
 
 from service.core.errors import InvalidInputError
-from simulator_client.traces.loading import read_trace
+from simulator_client.files.traces.loading import read_trace
+from support.plan_checks import check_answer
 
-SAMPLES = sorted((Path(__file__).parents[1] / "files" / "samples").iterdir())
+SAMPLES = sorted((Path(__file__).parents[1] / "simulator_client/files/samples").iterdir())
 QUICK = ("--max-evaluations", 40, "--time-limit", 60)
 
 

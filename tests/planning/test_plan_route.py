@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from fastapi.testclient import TestClient
-from plan_checks import check_answer, random_body
 
-from service.api import plan_queue
 from service.api.app import create_app
 from service.api.bodies import MAX_PLAN_BYTES
+from service.runtime import plan_queue
 from service.settings import Settings
+from support.plan_checks import check_answer, random_body
 from support.processes import has_ended, metric, post, wait_for
 
 BODY = {**random_body(0, 4, 2), "methods": ["moheft"]}
@@ -20,7 +20,7 @@ def planner_of(pid=None):
     [child] = [
         each
         for each in psutil.Process(pid).children()
-        if not has_ended(each) and "service.planning.worker" in each.cmdline()
+        if not has_ended(each) and "service.runtime.planner_process" in each.cmdline()
     ]
     return child
 

@@ -1,11 +1,17 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plan_checks import area_under, check_answer, check_plan, random_body, share_of_exhaustive_front
 
-from service.api.plan_routes import PlanIn
+from service.api.routes.plans import PlanIn
 from service.planning.planner import Planner
 from service.planning.request import METHOD_NAMES
+from support.plan_checks import (
+    area_under,
+    check_answer,
+    check_plan,
+    random_body,
+    share_of_exhaustive_front,
+)
 
 PLANNER = Planner()
 # No test here ends by the clock.

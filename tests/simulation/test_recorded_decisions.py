@@ -13,7 +13,7 @@ import pytest
 
 from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
-from service.learning.models import load_policy
+from service.models.loading import load_policy
 from service.simulation.in_process import simulate
 from service.simulation.scenario import (
     Cancellation,
@@ -23,8 +23,8 @@ from service.simulation.scenario import (
     Outage,
     SpeedChange,
 )
-from simulator_client import distortions
-from simulator_client.machines import paper_machines
+from simulator_client.files.machines import paper_machines
+from simulator_client.workloads import distortions
 from support.builders import stream
 
 RECORDED = Path(__file__).with_name("recorded_decisions.json")

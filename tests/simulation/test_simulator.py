@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from benchmarks import reference
 from service.core.errors import InvalidInputError
 from service.policies.rules import EFT, RULES
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
-from simulator_client.arrivals import NamedDag, poisson_arrivals
-from simulator_client.shapes import SHAPES, generate
-from support.builders import choice_for, dag, finish, machines, place, pool_with
+from simulator_client.bench import reference
+from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
+from simulator_client.workloads.shapes import SHAPES, generate
+from support.builders import context_for, dag, finish, machines, place, pool_with
 
 
 def test_a_schedule_worked_out_by_hand():
@@ -40,7 +40,7 @@ def test_each_rule_has_its_own_value(rule, expected):
     place(pool, "y", "fast")
     finish(pool, "x", 1)
     finish(pool, "y", 6)
-    assert RULES[rule].decide(choice_for(pool, "a", now=10)).option.machine.id == expected
+    assert RULES[rule].decide(context_for(pool, "a", now=10)).option.machine.id == expected
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -14,19 +14,19 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
-from benchmarks.redis_servers import RedisServer
 from service.api.app import create_app
 from service.core.errors import SchedulerError
-from service.learning.models import Model
-from service.learning.pool_models import PoolModels
-from service.learning.records import Progress
+from service.models.loading import Model
+from service.models.pool_models import PoolModels
+from service.models.records import Progress
 from service.settings import Settings
 from service.storage.backup import back_up
 from service.storage.base import FORMAT_VERSION, StoreError
+from service.storage.model_repository import repository_of
 from service.storage.opening import open_store
 from service.storage.recovery import Recovery, compact
 from service.storage.restore import restore
-from service.storage.shelves import shelf_of
+from simulator_client.bench.redis_servers import RedisServer
 from support.builders import stream
 from support.format_fixtures import POOL, answers
 from support.pools import FedPool
@@ -58,7 +58,7 @@ def contents(data_dir, redis_url):
                 store.entries(pool, 0, 10**6),
                 store.transitions(pool, 0, 10**6),
                 {base: store.snapshot(pool, base) for base in store.snapshots(pool)},
-                dict(shelf_of(data_dir, store, "raise", pool).files()),
+                dict(repository_of(data_dir, store, "raise", pool).files()),
             )
             for pool in store.pools()
         }
@@ -294,8 +294,8 @@ def test_a_bad_backup_is_refused_before_anything_is_written(backup, tmp_path, da
 @pytest.mark.parametrize("redis_url", [None])
 def test_a_model_file_cannot_be_named_outside_its_folder(source, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        shelf = type(shelf_of(tmp_path, None, "raise", "p"))
-        patch.setattr(shelf, "files", lambda _: [("../../../../outside", b"x")])
+        repository = type(repository_of(tmp_path, None, "raise", "p"))
+        patch.setattr(repository, "files", lambda _: [("../../../../outside", b"x")])
         back_up(tmp_path / "backup", *source)
     with pytest.raises(SchedulerError, match="is damaged"):
         restore(tmp_path / "backup", tmp_path / "target", None)

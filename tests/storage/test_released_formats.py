@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
-from benchmarks.redis_servers import RedisServer
 from service.api.app import create_app
-from service.policies.transition import Transition
+from service.policies.features.transition import Transition
 from service.settings import Settings
 from service.storage.base import FORMAT_VERSION
 from service.storage.recovery import Recovery
 from service.storage.restore import restore
+from simulator_client.bench.redis_servers import RedisServer
 from support.format_fixtures import POOL, SKEWED_POOL, answers, skewed_answers
 from support.processes import post
 

@@ -11,18 +11,18 @@ from service.core.archive import Packed
 from service.core.dag import Dag
 from service.core.events import TaskStopped
 from service.core.task import Task
-from service.learning.models import Model
-from service.learning.recent_work import RecentWork
+from service.learning.online.recent_work import RecentWork
+from service.models.loading import Model
 from service.policies.rules import EFT
 from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler, simulate
 from service.simulation.scenario import Cancellation, MachineIncident
 from service.storage.base import Snapshot, StoreError, UnreadableError
+from service.storage.formats.snapshots import decode_snapshot, empty_pool, encode_snapshot
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
 from service.storage.recovery import Recovery, compact
-from service.storage.snapshots import decode_snapshot, empty_pool, encode_snapshot
-from simulator_client.distortions import with_noise
+from simulator_client.workloads.distortions import with_noise
 from support.builders import stream
 from support.pools import FedPool
 

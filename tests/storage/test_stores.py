@@ -9,10 +9,10 @@ import redis
 
 from service.core import events
 from service.core.dag import Dag
-from service.core.estimates import WorkloadEstimates
+from service.core.forecast.estimates import WorkloadEstimates
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.storage.base import SequenceError, StoreError, Transitions
-from service.storage.codec import decode_entry, encode_entry, format_needed, plain_size
+from service.storage.formats.journal import decode_entry, encode_entry, format_needed, plain_size
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
 from support.builders import dag
@@ -107,9 +107,9 @@ def test_the_events_that_format_2_adds_are_fixed():
 
 
 def submit(journal, name):
-    with journal.transaction() as ledger:
-        if not ledger.pool.find(name):
-            ledger.add_last(events.WorkflowSubmitted(0.0, name, dag(a=1)))
+    with journal.transaction() as transaction:
+        if not transaction.pool.find(name):
+            transaction.add_last(events.WorkflowSubmitted(0.0, name, dag(a=1)))
 
 
 def test_a_second_writer_is_stopped_and_then_sees_the_first_ones_work(store):

@@ -7,18 +7,18 @@ from model_store import Manifest, ModelStore
 from service.core import commands
 from service.core.dag import Dag
 from service.core.events import MachinesDeclared, TaskFinished, WorkflowSubmitted
-from service.core.placement import Choice
+from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.specs import MachineSpec, TaskSpec
-from service.learning.settings import Profile
+from service.models.profiles import Profile
 from service.policies.base import Policy
-from service.policies.feature_sets import FEATURE_VERSION
-from service.policies.networks import EnsembleNetworks, weights_of
+from service.policies.ensemble.networks import EnsembleNetworks, weights_of
+from service.policies.features.feature_sets import FEATURE_VERSION
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Scenario
-from simulator_client.arrivals import poisson_arrivals
-from simulator_client.machines import paper_machines
-from simulator_client.sources import DEFAULT_SHAPES, Runtimes, load_workflows
+from simulator_client.files.machines import paper_machines
+from simulator_client.workloads.arrivals import poisson_arrivals
+from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
 
 def dag(**tasks):
@@ -42,14 +42,14 @@ def pool_with(workflow, **speeds):
     return pool
 
 
-def choice_for(pool, task_id, now=0.0):
-    return Choice(pool, pool.workflow("w").task(task_id), now)
+def context_for(pool, task_id, now=0.0):
+    return PlacementContext(pool, pool.workflow("w").task(task_id), now)
 
 
 def place(pool, task_id, machine_id, now=0.0):
     task = pool.workflow("w").task(task_id)
-    choice = Choice(pool, task, now)
-    pool.apply(commands.assign_task(choice, choice.option_on(machine_id), "test", None))
+    context = PlacementContext(pool, task, now)
+    pool.apply(commands.assign_task(context, context.option_on(machine_id), "test", None))
     return task
 
 
@@ -70,9 +70,9 @@ class Spy(Policy):
     def __init__(self, policy, look):
         self.name, self.policy, self.look = policy.name, policy, look
 
-    def decide(self, choice):
-        decision = self.policy.decide(choice)
-        self.look(choice, decision)
+    def decide(self, context):
+        decision = self.policy.decide(context)
+        self.look(context, decision)
         return decision
 
 

@@ -13,15 +13,15 @@ from unittest.mock import patch
 import redis
 from fastapi.testclient import TestClient
 
-from benchmarks.redis_servers import RedisServer
-from service.api import submitting
 from service.api.app import create_app
-from service.learning.models import Model
-from service.learning.pool_models import PoolModels
-from service.learning.records import Progress
+from service.api.routes import submitting
+from service.models.loading import Model
+from service.models.pool_models import PoolModels
+from service.models.records import Progress
 from service.policies.architecture import Architecture
 from service.settings import Settings
 from service.storage.recovery import compact
+from simulator_client.bench.redis_servers import RedisServer
 from support.builders import publish, scrambled_networks
 from support.processes import metric, post
 

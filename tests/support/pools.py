@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from service.learning.models import Model
+from service.models.loading import Model
 from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler
 from service.storage.journaled_pool import JournaledPool

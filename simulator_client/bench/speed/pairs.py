@@ -19,7 +19,7 @@ from simulator_client.bench.speed.servers import (
 )
 from simulator_client.bench.speed.workloads import Workloads, montage
 
-_LEARNER = "service.learning.worker"
+_LEARNER = "service.runtime.learner_process"
 _BATCH_ROUNDS = 60
 _LEARNER_TURNS = 10
 # A Montage has this many tasks for each of its first stage.

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from service.core.machines import Machine
-from service.core.placement import Choice
+from service.core.placement import PlacementContext
 from service.core.task import Task
-from service.learning.models import Model
+from service.models.loading import Model
 from service.policies.arrays import Floats
 from service.policies.base import Decision, Policy
-from service.policies.feature_sets import FEATURE_SETS
-from service.policies.graphs import MAX_NEIGHBOURS, task_field
-from service.policies.networks import EnsembleNetworks, load_weights
-from service.policies.situation import Situation
+from service.policies.ensemble.networks import EnsembleNetworks, load_weights
+from service.policies.features.feature_sets import FEATURE_SETS
+from service.policies.features.graphs import MAX_NEIGHBOURS, task_field
+from service.policies.features.situation import Situation
 
 
 class PlainNetworks(Policy):
@@ -31,9 +31,9 @@ class PlainNetworks(Policy):
         self._networks = networks = EnsembleNetworks(model.profile.architecture)
         load_weights(networks, {name: model.weights[name] for name in networks.state_dict()})
 
-    def decide(self, choice: Choice) -> Decision:
-        situation = Situation(choice)
-        places = [choice.pool.fleet.machines.index(each.machine) for each in situation.candidates]
+    def decide(self, context: PlacementContext) -> Decision:
+        situation = Situation(context)
+        places = [context.pool.fleet.machines.index(each.machine) for each in situation.candidates]
         votes = self.scores(situation)[:, places].argmax(axis=1)
         return Decision(situation.candidates[np.bincount(votes).argmax()], self.name)
 

@@ -8,8 +8,8 @@ from math import ceil
 from urllib.parse import urlsplit
 
 from service.core.errors import UnavailableError
-from service.dispatch.asks import Ask
 from service.policies.base import Policy
+from service.scheduling.requests.asks import Ask
 from service.simulation.in_process import InProcessScheduler
 from simulator_client.bench.speed.scripts import ASSIGN, Request, Script
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from service.core.reports import Report
 from service.core.specs import MachineSpec
-from service.dispatch.asks import Ask
 from service.policies.base import Policy
+from service.scheduling.requests.asks import Ask
 from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler
 from service.simulation.scenario import Arrival, Scenario
 from service.simulation.scheduler import Placement
-from service.storage.codec import plain_fields
+from service.storage.formats.journal import plain_fields
 
 ASSIGN = "/assign"
 

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from service.core.errors import UnavailableError
 from simulator_client.bench.speed.players import Connection
-from simulator_client.local_service import temporary_service
+from simulator_client.replay.local_service import temporary_service
 
 # Transitions are written as ever, and nothing learns from them. With a short window their buffer
 # is soon full, and drops the oldest as it does in a long run.

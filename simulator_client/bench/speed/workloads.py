@@ -1,25 +1,26 @@
 """The pools and streams that the suite measures on. No run time is quite what its hint says."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 from statistics import fmean
 
 import numpy as np
+from msgspec import structs
 
 from service.core.dag import Dag
 from service.core.reports import Report
 from service.core.specs import Input, MachineSpec, TaskSpec
-from service.dispatch.asks import Ask
-from service.learning.models import Model
+from service.models.loading import Model
+from service.scheduling.requests.asks import Ask
 from service.simulation.scenario import Arrival, Scenario
-from simulator_client.arrivals import NamedDag, poisson_arrivals
 from simulator_client.bench.speed.scripts import Script, Step, record
 from simulator_client.bench.suites import at_load
-from simulator_client.distortions import with_noise
-from simulator_client.machines import paper_machines
-from simulator_client.shapes import generate
-from simulator_client.sources import DEFAULT_SHAPES, Runtimes, load_workflows
+from simulator_client.files.machines import paper_machines
+from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
+from simulator_client.workloads.distortions import with_noise
+from simulator_client.workloads.shapes import generate
+from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
 _SEED, _NOISE = 1, 0.3
 # This keeps about 100 tasks unfinished on the usual pool.
@@ -98,7 +99,7 @@ class Workloads:
         ids = tuple(parent.id for parent in parents)
         inputs = tuple(Input(_INPUT_BYTES, parent) for parent in ids if with_inputs)
         joins = [TaskSpec(f"j{n}", 100.0, "join", ids, inputs=inputs) for n in range(_JOINS)]
-        machines = [replace(machine, bandwidth=_BANDWIDTH) for machine in self.machines]
+        machines = [structs.replace(machine, bandwidth=_BANDWIDTH) for machine in self.machines]
         scenario = Scenario(machines, [Arrival(0.0, "w", Dag([*parents, *joins]))])
 
         def starts(step: Step) -> bool:

@@ -1,1 +1,0 @@
-"""Measurements that are too slow, or too much about speed, to be tests."""

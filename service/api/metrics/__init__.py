@@ -1,0 +1,1 @@
+"""The Prometheus metrics that are read at each scrape."""

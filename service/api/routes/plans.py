@@ -1,0 +1,118 @@
+"""`POST /plan`."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
+from prometheus_client import Gauge, Histogram
+from pydantic import Field
+
+from service.api.schemas import answers
+from service.api.schemas.requests import Bulk, Id, Items, PoolName, TaskIn, _Request
+from service.core.specs import MAX_SPEED, MIN_SPEED, MachineSpec
+from service.planning import request as limits
+from service.planning.answer import PlanAnswer
+from service.planning.request import MethodName, PlanRequest, Rental
+from service.runtime.metrics import Metrics
+from service.runtime.plan_queue import PlanQueue
+from service.settings import DEFAULT_POOL
+
+MAX_TIME_LIMIT = 60.0
+_DURATION_BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120)
+
+
+class RentalIn(_Request):
+    id: Id
+    speed: float = Field(ge=MIN_SPEED, le=MAX_SPEED, description="Workload done in a second.")
+    price_per_hour: float = Field(ge=0, le=limits.MAX_PRICE)
+    bandwidth: float | None = Field(None, ge=MIN_SPEED, le=MAX_SPEED, description="Bytes a second.")
+    labels: Items[Id] | None = None
+
+    def rental(self) -> Rental:
+        machine = MachineSpec(self.id, self.speed, 1, tuple(self.labels or ()), self.bandwidth)
+        return Rental(machine, self.price_per_hour)
+
+
+class PlanIn(Bulk):
+    tasks: Items[TaskIn] = Field(min_length=1, max_length=limits.MAX_TASKS)
+    machines: Items[RentalIn] = Field(
+        min_length=1,
+        max_length=limits.MAX_MACHINES,
+        description="Each is one machine. To offer several of a type, list each under its own id.",
+    )
+    billing_unit: float = Field(
+        limits.DEFAULT_BILLING_UNIT,
+        ge=limits.MIN_BILLING_UNIT,
+        le=limits.MAX_BILLING_UNIT,
+        description="Seconds. A machine's leased time is rounded up to a multiple of it.",
+    )
+    deadline: float | None = Field(
+        None, ge=0, le=limits.MAX_TARGET, description="Seconds from the workflow's start."
+    )
+    budget: float | None = Field(
+        None, ge=0, le=limits.MAX_TARGET, description="In the currency of `price_per_hour`."
+    )
+    methods: Items[MethodName] = Field(list(limits.DEFAULT_METHODS), min_length=1, max_length=20)
+    time_limit: float = Field(
+        limits.DEFAULT_TIME_LIMIT,
+        ge=limits.MIN_TIME_LIMIT,
+        le=MAX_TIME_LIMIT,
+        description="Seconds of search, at most.",
+    )
+    max_evaluations: int | None = Field(
+        None, ge=1, le=10**12, description="Schedules that each method may score."
+    )
+    max_plans: int = Field(limits.DEFAULT_MAX_PLANS, ge=1, le=limits.MAX_PLANS)
+    seed: int = Field(0, ge=0, lt=2**53)
+
+    def checked(self) -> PlanRequest:
+        request = PlanRequest(
+            tasks=tuple(task.spec() for task in self.tasks),
+            rentals=tuple(machine.rental() for machine in self.machines),
+            methods=tuple(self.methods),
+            **self.model_dump(exclude={"tasks", "machines", "methods"}),
+        )
+        request.checked_dag()
+        return request
+
+
+def add_plan_routes(app: FastAPI, metrics: Metrics) -> PlanQueue:
+    """The caller closes the queue when the service stops."""
+    queue, registry = PlanQueue(), metrics.registry
+    pending = Gauge("raise_pending_plans", "Plans being made or waiting.", registry=registry)
+    pending.set_function(lambda: queue.pending)
+    duration = Histogram(
+        "raise_plan_duration_seconds",
+        "Time to answer POST /plan, the wait in its queue included.",
+        buckets=_DURATION_BUCKETS,
+        registry=registry,
+    )
+
+    class RefusesBeforeParsing(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            parse_and_answer = super().get_route_handler()
+
+            async def handle(request: Request) -> Response:
+                queue.refuse_if_full()
+                return await parse_and_answer(request)
+
+            return handle
+
+    async def plan(body: PlanIn, http: Request, pool: PoolName = DEFAULT_POOL) -> Response:
+        """The trade-offs between makespan and cost. It reads and changes no pool."""
+        request = await asyncio.to_thread(body.checked)
+        with duration.time():
+            answer = await queue.plan(request, http.is_disconnected)
+        return Response(answer, media_type="application/json")
+
+    app.router.add_api_route(
+        "/plan",
+        plan,
+        methods=["POST"],
+        response_model=PlanAnswer,
+        responses={503: {"model": answers.Error, "description": "The queue is full. Try again."}},
+        route_class_override=RefusesBeforeParsing,
+    )
+    return queue

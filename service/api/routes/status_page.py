@@ -1,0 +1,73 @@
+"""The status page, and the one route that it draws from."""
+
+import base64
+import hashlib
+from contextlib import suppress
+from importlib.resources import files
+from itertools import islice
+from statistics import quantiles
+
+from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
+
+from service.api import views
+from service.api.routes.admission import OwnPool
+from service.api.schemas.requests import PoolName
+from service.core.history import Run
+from service.runtime.metrics import Metrics
+from service.runtime.scheduler import Scheduler
+from service.settings import DEFAULT_POOL
+from service.storage.base import StoreError
+
+_MACHINES_DRAWN, _QUEUED_DRAWN, _TYPES_SHOWN = 64, 64, 5
+
+
+def _page() -> tuple[str, dict[str, str]]:
+    """With a policy that lets only our own script run, whatever an id holds."""
+    html, style, script = (
+        (files("service.api") / "page" / name).read_text("utf-8")
+        for name in ("status.html", "status.css", "status.js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
+    )
+    html = html.replace("<style></style>", f"<style>{style}</style>")
+    html = html.replace("<script></script>", f"<script>{script}</script>")
+    return html, {"Content-Security-Policy": policy}
+
+
+def add_status_page(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
+    html, headers = _page()
+
+    @app.get("/", include_in_schema=False)
+    async def status_page(pool: PoolName = DEFAULT_POOL) -> HTMLResponse:
+        # It goes to the pool's own replica, and loads even if the store is down, to say so.
+        with suppress(StoreError):
+            await scheduler.pools.admit(pool)
+        return HTMLResponse(html, headers=headers)
+
+    @app.get("/overview", include_in_schema=False)
+    async def overview(pool: OwnPool) -> dict[str, object]:
+        """The page's own. Programs should use /status."""
+        status = views.status(scheduler, pool, _MACHINES_DRAWN, _TYPES_SHOWN)
+        state = scheduler.pool(pool)
+        machines = state.fleet.machines
+        served = scheduler.learning.served.loaded(pool) if scheduler.learning else None
+        seconds = list(metrics.recent_durations)
+        cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else seconds * 99
+        return {
+            **status.model_dump(),
+            "machine_count": len(machines),
+            "now": scheduler.pools.get(pool).time_to_show(),
+            "flowtimes": [each._asdict() for each in state.history.flowtimes],
+            "finished": [run._asdict() for run in state.history.runs],
+            "queued": [
+                {**Run.of(task, machine.id)._asdict(), "running": place < machine.running}
+                for machine in machines[:_MACHINES_DRAWN]
+                for place, task in enumerate(islice(machine.queue, _QUEUED_DRAWN))
+            ],
+            "latency": cuts and {"median": cuts[49], "p99": cuts[98], "recent": seconds[-300:]},
+            "verdicts": served.progress.verdicts if served else [],
+        }

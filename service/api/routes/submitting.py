@@ -1,0 +1,92 @@
+"""Taking in a workflow. A large one is made ready in a thread, while its pool goes on working."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from service.api.schemas.requests import WorkflowIn
+from service.core import commands
+from service.core.dag import Dag
+from service.core.events import Clock, WorkflowSubmitted
+from service.core.forecast.estimates import Estimates, WorkloadEstimates
+from service.core.skew import Reading
+from service.core.workflow import Workflow
+from service.runtime.scheduler import Scheduler
+from service.scheduling.requests.timing import note_reading, standing_clock
+from service.storage.formats.journal import encode_entry
+
+_Result = TypeVar("_Result")
+
+_MOST_TASKS_ON_THE_LOOP, _MOST_EDGES_ON_THE_LOOP = 200, 2000
+
+
+async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
+    """Give the pool's workflow of that id, which may be from an earlier request."""
+    received = time.time()
+    is_small = (
+        len(body.tasks) <= _MOST_TASKS_ON_THE_LOOP
+        and sum(len(task.parents or ()) + len(task.inputs or ()) for task in body.tasks)
+        <= _MOST_EDGES_ON_THE_LOOP
+    )
+
+    async def run(work: Callable[[], _Result]) -> _Result:
+        """The pool may be another by the time that this returns."""
+        if is_small:
+            return work()
+        result = await asyncio.to_thread(work)
+        await scheduler.pools.admit(pool)
+        return result
+
+    def dated() -> tuple[Clock | None, float]:
+        state = scheduler.pool(pool)
+        return state.clock, standing_clock(state, received).time_of(body.time)
+
+    clock, now = dated()
+    if not is_small and not scheduler.pool(pool).find(body.id):
+        # Before the slow part, so that a refusal is quick.
+        limit = scheduler.settings.max_unfinished_tasks
+        commands.require_room(scheduler.pool(pool), limit, len(body.tasks))
+    event = await run(partial(_event, body, now))
+    try:
+        entry = built_with = None
+        while True:
+            state = scheduler.pool(pool)
+            if state.clock != clock:  # The pool's first machines have come meanwhile.
+                scheduler.scrap.add(event.built)
+                (clock, event.time), event.built, event.estimates, entry = dated(), None, None, None
+            if known := state.find(body.id):
+                await run(partial(commands.require_a_repeat, known, event))
+                if scheduler.pool(pool).find(body.id) is known:
+                    return known
+            elif entry is None:
+                built_with = None if is_small else state.estimates.freeze_workloads()
+                entry = await run(partial(_prepare, event, built_with or state.estimates))
+            elif built_with and not built_with.equals(state.estimates.freeze_workloads()):
+                # A restart must build the same workflow from the journal.
+                event.estimates, built_with = built_with, None
+                entry = await run(partial(encode_entry, [event]))
+            else:
+                with scheduler.transaction(pool) as transaction:
+                    transaction.require_room_for([event])
+                    reading = Reading(body.time, {"submit": body.time is not None})
+                    note_reading(transaction, received, reading)
+                    transaction.add_last(event)
+                    transaction.entry = entry
+                return transaction.pool.workflow(body.id)
+    finally:
+        scheduler.scrap.add(event.built)
+
+
+def _event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
+    dag = Dag(task.spec() for task in body.tasks)
+    plan = body.plan.machines() if body.plan else None
+    return commands.submission(body.id, dag, now, body.open, plan)
+
+
+def _prepare(event: WorkflowSubmitted, estimates: Estimates | WorkloadEstimates) -> bytes:
+    if isinstance(estimates, WorkloadEstimates):
+        estimates = Estimates.of_workloads(estimates)
+    event.built = Workflow.of(event, estimates)
+    return encode_entry([event])

@@ -1,0 +1,226 @@
+"""The bodies of answers."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from service.core.events import Clock
+from service.core.machines import MachineState
+from service.core.placement import Reason
+from service.core.reports import IgnoredReason
+from service.core.task import TaskStatus
+from service.core.workflow import WorkflowStatus
+from service.models.records import Verdict
+from service.settings import LearnerMode
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+class Error(BaseModel):
+    code: str
+    detail: str
+    reasons: dict[Reason, int] | None = Field(None, description="With `no_machine_fits` only.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class DeletedOut(BaseModel):
+    deleted: bool = Field(description="False if there was no such pool.")
+
+
+class MachineOut(BaseModel):
+    id: str
+    state: MachineState
+    speed: float | None = Field(description="As declared.")
+    estimated_speed: float = Field(description="What scheduling uses.")
+    observations: int
+    slots: int
+    busy_slots: int
+    labels: list[str]
+    bandwidth: float | None
+    available_until: float | None
+    queued: int = Field(description="Tasks that hold it or wait for it.")
+    free_at: float | None = Field(description="When its queue should end. Null while idle.")
+    failures_in_a_row: int
+
+
+class MachinesOut(BaseModel):
+    clock: Clock
+    machines: list[MachineOut]
+
+
+class TaskOut(BaseModel):
+    id: str
+    workload: float | None
+    estimated_workload: float
+    type: str | None
+    parents: list[str]
+    status: TaskStatus
+    assignment_id: str | None
+    machine_id: str | None = Field(description="Where it is queued, runs or ran.")
+    expected_finish: float | None = Field(description="As now expected, while it has a machine.")
+    finished_at: float | None
+    failures: int
+
+
+class WorkflowOut(BaseModel):
+    id: str
+    status: WorkflowStatus
+    open: bool
+    submitted_at: float
+    flowtime: float | None
+    lower_bound: float | None = Field(description="Its longest path at the fastest speed.")
+    tasks: list[TaskOut]
+
+
+class TasksOut(BaseModel):
+    workflow_id: str
+    tasks: list[TaskOut] = Field(description="Those of the request.")
+
+
+class TaskRef(BaseModel):
+    workflow_id: str
+    task_id: str
+
+
+class CandidateOut(BaseModel):
+    machine_id: str
+    expected_start: float
+    expected_finish: float
+    votes: int | None = Field(description="Null for a machine that the actors did not score.")
+
+
+class TieBreakOut(BaseModel):
+    critics: str
+    mean_ranks: dict[str, float] = Field(description="By machine. The lowest wins.")
+
+
+class Explanation(BaseModel):
+    estimated_workload: float
+    candidates: list[CandidateOut] = Field(description="Earliest finish first.")
+    ruled_out: dict[str, Reason]
+    votes: list[str] = Field(description="Each actor's machine.")
+    tie_break: TieBreakOut | None
+
+
+class AssignmentOut(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    assignment_id: str
+    workflow_id: str
+    task_id: str
+    machine_id: str
+    expected_start: float
+    expected_finish: float
+    policy: str = Field(description="`raise` when the ensemble decided, or else what did.")
+    model_version: int | None
+    explanation: Explanation | None = Field(None, exclude_if=_is_none)
+
+
+class DeferredOut(TaskRef):
+    offer_again_by: float = Field(description="Offer it at the next completion, or by this time.")
+
+
+class UnplaceableOut(TaskRef):
+    code: str = Field(description="What `/assign` would have been refused with.")
+    reasons: dict[Reason, int]
+    detail: str
+
+
+class BatchOut(BaseModel):
+    assignments: list[AssignmentOut] = Field(description="In the order in which to queue them.")
+    deferred: list[DeferredOut]
+    unplaceable: list[UnplaceableOut]
+
+
+class AppliedEvent(BaseModel):
+    index: int = Field(description="The event's position in the request.")
+    type: str
+    workflow_id: str | None = Field(exclude_if=_is_none)
+    task_id: str | None = Field(exclude_if=_is_none)
+    machine_id: str | None = Field(exclude_if=_is_none)
+
+
+class IgnoredEvent(AppliedEvent):
+    reason: IgnoredReason
+
+
+class EventsOut(BaseModel):
+    applied: list[AppliedEvent]
+    ignored: list[IgnoredEvent]
+    place_again: list[TaskRef] = Field(description="The tasks of a lost or restarted machine.")
+
+
+class SyncOut(BaseModel):
+    changes: int
+    ready: list[TaskRef] = Field(description="The tasks that are ready and have no machine.")
+
+
+class WorkflowCounts(BaseModel):
+    running: int
+    finished: int
+
+
+class FlowtimeStatus(BaseModel):
+    """Over every workflow that the pool has finished."""
+
+    count: int
+    mean: float | None
+    mean_lower_bound: float | None
+
+
+class GainOut(BaseModel):
+    """Mean flowtimes of the latest finished workflows."""
+
+    workflows: int
+    tasks: int
+    observed: float
+    predicted: float = Field(description="Had the pool's policy placed their tasks.")
+    predicted_eft: float
+    lower_bound: float
+    ratio: float | None = Field(description="Predicted over observed. Below 1 is a gain.")
+
+
+class TypeEstimateOut(BaseModel):
+    type: str | None
+    observations: int
+    hint_factor: float | None = Field(description="The real workload over the hint.")
+    workload: float | None = Field(description="Of a task that has no hint.")
+
+
+class ModelStatus(BaseModel):
+    version: int
+    features: str
+    actors: int
+    pinned: bool
+    falling_back: bool = Field(description="Whether eft answers, because the model loses to it.")
+
+
+class LearnerStatus(BaseModel):
+    mode: LearnerMode
+    running: bool = Field(description="Whether this server's own learner has started.")
+    window: int | None
+    windows: int
+    replayed_decisions: int
+    last_window: dict[str, float]
+    last_verdict: Verdict | None
+
+
+class StatusOut(BaseModel):
+    pool: str
+    pools: list[str]
+    store: str
+    policy: str
+    clock: Clock | None
+    time: float = Field(description="The latest time that the pool has been told of.")
+    machines: list[MachineOut]
+    workflows: WorkflowCounts
+    assignments: int
+    flowtime: FlowtimeStatus
+    estimates: list[TypeEstimateOut] = Field(description="The 1,000 types seen most recently.")
+    model: ModelStatus | None
+    learner: LearnerStatus

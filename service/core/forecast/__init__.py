@@ -1,0 +1,1 @@
+"""What a pool expects: run times, machine timelines and workflow paths."""

@@ -1,0 +1,1 @@
+"""`train`: the teacher, imitation, PPO, and the evolved baselines."""

@@ -1,0 +1,158 @@
+"""Pre-training of one actor and its critic: imitation, then PPO, a round at a time."""
+
+from dataclasses import asdict, dataclass, field
+from math import inf, isfinite
+
+import numpy as np
+import torch
+from torch.optim import Adam, Optimizer
+
+from service.learning import ppo
+from service.learning.offline import imitation
+from service.learning.offline.checkpoints import Checkpoint
+from service.learning.offline.training_run import Stage, TrainingRun
+from service.learning.rollouts import BareActors, Explorer, Pupil, flowtime_over_eft
+from service.policies.arrays import Floats
+from service.policies.baselines.teacher import TeacherWeights
+from service.policies.ensemble.batches import ActorGraphs
+from service.policies.ensemble.networks import Actor, Critic, load_weights, weights_of
+from service.simulation.in_process import simulate
+
+_PPO_EPOCHS = 2
+# The critic starts from nothing, so it learns fast, and alone for the first share of the rounds.
+_CRITIC_LEARNING_RATE = 2e-3
+_CRITIC_WARMUP_SHARE = 0.25
+
+
+@dataclass
+class MemberProgress:
+    rounds_done: int = 0
+    # Flowtime over `eft`'s on the validation scenarios: after imitation, then during PPO.
+    validations: list[float] = field(default_factory=list)
+    gradient_norms: list[float] = field(default_factory=list)
+
+
+def train_one_round(
+    run: TrainingRun, member: int, teacher: TeacherWeights | None, checkpoint: Checkpoint | None
+) -> Checkpoint:
+    """Take the member's checkpoint one round on. The result depends only on the run's seed."""
+    torch.set_num_threads(1)
+    trainer = _MemberTrainer(run, member)
+    if checkpoint:
+        trainer.restore(checkpoint)
+    trainer.train_round(teacher)
+    return trainer.checkpoint()
+
+
+class _MemberTrainer:
+    def __init__(self, run: TrainingRun, member: int) -> None:
+        self._run = run
+        self._member = member
+        self._settings = run.profile.training
+        torch.manual_seed(int(run.rng(Stage.INITIAL_WEIGHTS, member).integers(2**62)))
+        self._actor = Actor(run.profile.architecture)
+        self._critic = Critic(run.profile.architecture)
+        self._best_actor = weights_of(self._actor)
+        self._optimizers = {
+            "imitation": Adam(self._actor.parameters()),
+            "ppo": Adam(self._actor.parameters(), self._settings.ppo_learning_rate),
+            "regression": Adam(self._critic.parameters(), _CRITIC_LEARNING_RATE),
+        }
+        self._progress = MemberProgress()
+
+    def train_round(self, teacher: TeacherWeights | None) -> None:
+        settings, done = self._settings, self._progress.rounds_done
+        rng = self._run.rng(Stage.MEMBER_ROUND, self._member, done)
+        if done < settings.imitation_rounds:
+            self._imitate(teacher, done / settings.imitation_rounds, rng)
+        else:
+            warm = done - settings.imitation_rounds >= int(
+                _CRITIC_WARMUP_SHARE * settings.ppo_rounds
+            )
+            self._reinforce(update_actor=warm, rng=rng)
+        self._progress.rounds_done += 1
+        ppo_done = self._progress.rounds_done - settings.imitation_rounds
+        due = ppo_done >= 0 and ppo_done % settings.ppo_rounds_per_validation == 0
+        if due or ppo_done == settings.ppo_rounds:
+            self._keep_if_best()
+
+    def _imitate(
+        self, teacher: TeacherWeights | None, share_done: float, rng: np.random.Generator
+    ) -> None:
+        architecture, settings = self._run.profile.architecture, self._settings
+        if teacher and not share_done and architecture.features == "default":
+            priming_rng = self._run.rng(Stage.PRIMING, self._member)
+            imitation.prime(self._actor, teacher, self._run, priming_rng)
+        pupil = Pupil(architecture, [weights_of(self._actor)], teacher)
+        for scenario in self._run.scenarios(settings.scenarios_per_round, rng):
+            simulate(scenario, pupil)
+        optimizer, decay = self._optimizers["imitation"], imitation.cosine_decay(share_done)
+        optimizer.param_groups[0]["lr"] = settings.imitation_learning_rate * decay
+        imitation.imitate(self._actor, optimizer, pupil, rng)
+
+    def _reinforce(self, update_actor: bool, rng: np.random.Generator) -> None:
+        profile = self._run.profile
+        epochs = dict.fromkeys(("actor_epochs", "critic_epochs"), _PPO_EPOCHS)
+        update = profile.update.model_copy(update=epochs)
+        runs = []
+        for scenario in self._run.scenarios(self._settings.scenarios_per_round, rng):
+            explorer = Explorer(profile.architecture, [weights_of(self._actor)], rng)
+            simulate(scenario, explorer)
+            runs.append(explorer.transitions)
+        experience = ppo.Experience.of(runs, [self._critic], update)
+        ppo.update_critic(self._critic, self._optimizers["regression"], experience, update, rng)
+        if update_actor:
+            report = ppo.ActorReport()
+            graphs = [ActorGraphs.of(step.field) for step in experience.transitions]
+            actions = np.array([step.action for step in experience.transitions])
+            ppo.update_actor(
+                self._actor,
+                self._optimizers["ppo"],
+                ppo.Steps(graphs, actions, experience.advantages),
+                update,
+                isfinite,
+                rng,
+                report,
+            )
+            self._progress.gradient_norms += filter(isfinite, report.gradient_norm)
+
+    def _keep_if_best(self) -> None:
+        weights = weights_of(self._actor)
+        policy = BareActors(self._run.profile.architecture, [weights])
+        score = flowtime_over_eft(policy, self._run.validation_scenarios())
+        if score < min(self._progress.validations, default=inf):
+            self._best_actor = weights
+        self._progress.validations.append(score)
+
+    def checkpoint(self) -> Checkpoint:
+        groups = {
+            "actor": weights_of(self._actor),
+            "best_actor": self._best_actor,
+            "critic": weights_of(self._critic),
+            **{name: _moments_of(optimizer) for name, optimizer in self._optimizers.items()},
+        }
+        return Checkpoint(groups, asdict(self._progress))
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        load_weights(self._actor, checkpoint.groups["actor"])
+        load_weights(self._critic, checkpoint.groups["critic"])
+        self._best_actor = checkpoint.groups["best_actor"]
+        for name, optimizer in self._optimizers.items():
+            _load_moments(optimizer, checkpoint.groups.get(name, {}))
+        self._progress = MemberProgress(**checkpoint.notes)
+
+
+def _moments_of(optimizer: Optimizer) -> dict[str, Floats]:
+    return {
+        f"{parameter}.{name}": tensor.numpy()
+        for parameter, moments in optimizer.state_dict()["state"].items()
+        for name, tensor in moments.items()
+    }
+
+
+def _load_moments(optimizer: Optimizer, arrays: dict[str, Floats]) -> None:
+    saved = optimizer.state_dict()
+    for key, array in arrays.items():
+        parameter, name = key.split(".")
+        saved["state"].setdefault(int(parameter), {})[name] = torch.tensor(array)
+    optimizer.load_state_dict(saved)

@@ -1,0 +1,99 @@
+"""`train`: find a teacher, pre-train each member on its own seed and data, and join them."""
+
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from statistics import fmean
+
+from model_store import Manifest, StoredModel
+from service.learning.gradient_control import mean_plus_deviation
+from service.learning.offline.checkpoints import Checkpoint
+from service.learning.offline.member_training import MemberProgress, train_one_round
+from service.learning.offline.teacher_search import search_teacher
+from service.learning.offline.training_run import ProgressReport, Stage, TrainingRun
+from service.learning.rollouts import flowtime_over_eft
+from service.policies.arrays import Floats
+from service.policies.base import Policy
+from service.policies.baselines.teacher import Teacher, TeacherWeights
+from service.policies.ensemble.policy import CRITIC_SETS, ENSEMBLE_NAME, Ensemble
+from service.policies.features.feature_sets import FEATURE_VERSION
+from service.policies.rules import RankedEarliestFinish
+
+
+def pretrain(
+    run: TrainingRun, command: str, executor: Executor, report: ProgressReport
+) -> StoredModel:
+    """Go on from whatever the run's folder holds. The result does not depend on the workers."""
+    run.claim_folder(ENSEMBLE_NAME)
+    has_teacher = run.profile.training.teacher_generations > 0
+    teacher = search_teacher(run, executor, report) if has_teacher else None
+    members = _train_members(run, teacher, executor, report)
+    return _join_members(run, teacher, members, executor, command)
+
+
+def _train_members(
+    run: TrainingRun, teacher: TeacherWeights | None, executor: Executor, report: ProgressReport
+) -> list[Checkpoint]:
+    rounds = run.profile.training.imitation_rounds + run.profile.training.ppo_rounds
+    members = range(run.profile.architecture.members)
+    paths = [run.work_dir / f"member-{member}.safetensors" for member in members]
+    latest = {member: Checkpoint.load(path) for member, path in enumerate(paths) if path.exists()}
+    running: dict[Future[Checkpoint], int] = {}
+    while True:
+        done = [latest[m].notes["rounds_done"] if m in latest else 0 for m in members]
+        report("actors and critics", sum(done), rounds * len(members))
+        for member in members:
+            if done[member] < rounds and member not in running.values():
+                future = executor.submit(train_one_round, run, member, teacher, latest.get(member))
+                running[future] = member
+        if not running:
+            return [latest[member] for member in members]
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            member = running.pop(future)
+            latest[member] = future.result()
+            latest[member].save(paths[member])
+
+
+def _join_members(
+    run: TrainingRun,
+    teacher: TeacherWeights | None,
+    members: list[Checkpoint],
+    executor: Executor,
+    command: str,
+) -> StoredModel:
+    profile = run.profile
+    weights: dict[str, Floats] = teacher.named() if teacher else {}
+    for member, (groups, _) in enumerate(members):
+        parts = {"actors": groups["best_actor"], **dict.fromkeys(CRITIC_SETS, groups["critic"])}
+        for part, arrays in parts.items():
+            weights |= {f"{part}.{member}.{name}": array for name, array in arrays.items()}
+
+    progress = [MemberProgress(**checkpoint.notes) for checkpoint in members]
+    norms = [norm for member in progress for norm in member.gradient_norms]
+    if profile.update.max_gradient_norm is None and any(norms):
+        update = profile.update.model_copy(update={"max_gradient_norm": mean_plus_deviation(norms)})
+        profile = profile.model_copy(update={"update": update})
+
+    tested: dict[str, Policy] = {
+        "test_ensemble": Ensemble(profile.architecture, weights, 0, voting=profile.voting),
+        "test_eft_ranked": RankedEarliestFinish(),
+    }
+    if teacher:
+        tested["test_teacher"] = Teacher(teacher)
+    tests = {name: executor.submit(_test, run, policy) for name, policy in tested.items()}
+    manifest = Manifest(
+        kind=ENSEMBLE_NAME,
+        feature_version=FEATURE_VERSION,
+        settings=profile.model_dump(),
+        seed=run.seed,
+        command=command,
+        scores={
+            "validation_after_imitation": fmean(member.validations[0] for member in progress),
+            "validation_after_ppo": fmean(member.validations[-1] for member in progress),
+            "validation_kept": fmean(min(member.validations) for member in progress),
+            **{name: future.result() for name, future in tests.items()},
+        },
+    )
+    return StoredModel(manifest, weights)
+
+
+def _test(run: TrainingRun, policy: Policy) -> float:
+    return flowtime_over_eft(policy, run.validation_scenarios(Stage.FINAL_SCORE))

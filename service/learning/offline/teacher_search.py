@@ -1,0 +1,96 @@
+"""Evolution strategies for the teacher: both signs of each change, tried on the same stream."""
+
+from concurrent.futures import Executor
+from math import ceil
+
+import numpy as np
+
+from service.learning.offline.checkpoints import Checkpoint
+from service.learning.offline.quick_simulator import NO_RECORD, World, mean_flowtime
+from service.learning.offline.training_run import ProgressReport, Stage, TrainingRun
+from service.policies.arrays import Floats
+from service.policies.baselines.teacher import QUIET_LOAD, Rates, TeacherWeights
+from service.policies.features.candidate_features import NAMES
+from service.simulation.scenario import Scenario
+
+_PERTURBATION = 0.2
+_CHANGES_PER_STREAM = 4
+_STARTING_STREAMS = 16
+# A relative difference in flowtime beyond about this counts no more, so overload cannot dominate.
+_DECISIVE_DIFFERENCE = 0.03
+_SLIGHT_DIFFERENCE = 0.001
+# The search for quiet pools gets this share of the generations.
+_QUIET_SHARE = 0.4
+
+
+def search_teacher(run: TrainingRun, executor: Executor, report: ProgressReport) -> TeacherWeights:
+    busy = _search(run, False, executor, report)
+    return TeacherWeights(_search(run, True, executor, report), busy)
+
+
+def features_under(teacher: TeacherWeights, scenario: Scenario) -> Floats:
+    """What the teacher sees as it schedules, as [decision, candidate, feature]."""
+    world = World.of(scenario)
+    record = np.empty((scenario.task_count, world.bands.max() + 1, len(NAMES)), np.float32)
+    mean_flowtime(world, teacher, record)
+    return record
+
+
+def _search(run: TrainingRun, quiet: bool, executor: Executor, report: ProgressReport) -> Rates:
+    settings, regime = run.profile.training, "quiet" if quiet else "busy"
+    path, stage = run.work_dir / f"teacher-{regime}.safetensors", f"teacher for {regime} pools"
+    if path.exists():
+        groups, notes = Checkpoint.load(path)
+        rates, done = Rates.among(groups["rates"], ""), notes["generations"]
+    else:
+        rates, done = executor.submit(_first_rates, run).result(), 0
+    total = ceil(settings.teacher_generations * (_QUIET_SHARE if quiet else 1))
+    for generation in range(done, total):
+        report(stage, generation, total)
+        futures = [
+            executor.submit(_probe, run, rates, quiet, generation, number)
+            for number in range(settings.teacher_streams)
+        ]
+        changes, gains = map(np.concatenate, zip(*(f.result() for f in futures), strict=True))
+        step = settings.teacher_step * (1 - generation / total) / (np.linalg.norm(gains) + 1e-9)
+        rates = rates.shifted(step * gains @ changes)
+        Checkpoint({"rates": rates._asdict()}, {"generations": generation + 1}).save(path)
+    report(stage, total, total)
+    return rates
+
+
+def _first_rates(run: TrainingRun) -> Rates:
+    """A first run, on features that are not yet standardised, shows their scale."""
+    rng = run.rng(Stage.TEACHER_START)
+    rough = Rates.untrained(np.zeros((1, len(NAMES)), np.float32), rng)
+    teacher, decisions = TeacherWeights(rough, rough), run.profile.training.teacher_decisions
+    samples = [
+        features_under(teacher, run.draw_scenario(rng, decisions)).reshape(-1, len(NAMES))
+        for _ in range(_STARTING_STREAMS)
+    ]
+    return Rates.untrained(np.concatenate(samples), rng)
+
+
+def _probe(
+    run: TrainingRun, rates: Rates, quiet: bool, generation: int, number: int
+) -> tuple[Floats, Floats]:
+    """Some random changes, and how much better each did than its opposite."""
+    rng = run.rng(Stage.QUIET_PROBE if quiet else Stage.TEACHER_PROBE, generation, number)
+    world = World.of(run.draw_scenario(rng, run.profile.training.teacher_decisions))
+    if quiet:
+        seconds = world.workloads.sum() / world.speeds.sum() / rng.uniform(0.03, QUIET_LOAD)
+        world = world._replace(arrivals=world.arrivals * seconds / (world.arrivals[-1] or 1))
+
+    def flowtime_after(change: Floats) -> float:
+        changed = rates.shifted(change)
+        return mean_flowtime(world, TeacherWeights(changed, changed), NO_RECORD)
+
+    changes = rng.standard_normal((_CHANGES_PER_STREAM, rates.size), np.float32)
+    plus, minus = (
+        np.array([flowtime_after(size * change) for change in changes])
+        for size in (_PERTURBATION, -_PERTURBATION)
+    )
+    gains = 2 * (minus - plus) / (minus + plus + 1e-300)
+    # In a quiet pool every difference is small, so each stream's are measured against each other.
+    scale = np.sqrt(np.mean(gains**2)) + _SLIGHT_DIFFERENCE if quiet else _DECISIVE_DIFFERENCE
+    return changes, np.tanh(gains / scale).astype(np.float32)

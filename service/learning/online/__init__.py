@@ -1,0 +1,1 @@
+"""Learning while serving: live windows, replays and the gate."""

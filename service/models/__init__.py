@@ -1,0 +1,1 @@
+"""Loading, pinning and swapping the models that answer for each pool."""

@@ -1,0 +1,62 @@
+"""A multi-swarm particle search after ECMSMOO, as docs/planning.md sets out."""
+
+import numpy as np
+
+from service.planning.front import non_dominated, thinned
+from service.planning.methods.genomes import Genomes
+from service.planning.search import Search
+from service.policies.arrays import Doubles
+
+_SWARM_SIZE = 25
+_ARCHIVE_SIZE = 50
+_INERTIA = 0.5
+# Towards a particle's own best, its swarm's best and a member of the shared archive.
+_PULLS = (1.0, 0.7, 1.0)
+_HORMONE = 0.5
+_TOP_SPEED = 0.3
+# The particles of each swarm that restart from the archive in each round.
+_RESTARTS = 5
+
+
+def ecmsmoo(search: Search) -> None:
+    """One swarm minimises makespan and the other cost. They meet in an archive."""
+    rng, genomes = search.rng, Genomes(search.problem)
+    bounds, swarms = genomes.upper_bounds, np.arange(2)
+    shape = (2, _SWARM_SIZE, len(bounds))
+    positions = genomes.random(2 * _SWARM_SIZE, rng).reshape(shape)
+    velocities, own_best = np.zeros(shape), positions.copy()
+    own_best_fitness = np.full(shape[:2], np.inf)
+    archive, archive_points = np.empty((0, len(bounds))), np.empty((0, 2))
+    while not search.is_over:
+        flat = positions.reshape(-1, len(bounds))
+        points = genomes.submit(flat, search)
+        merged = np.vstack([archive_points, points])
+        kept = non_dominated(merged)
+        kept = kept[thinned(merged[kept], _ARCHIVE_SIZE)]
+        archive, archive_points = np.vstack([archive, flat])[kept], merged[kept]
+
+        fitness = points.reshape(2, _SWARM_SIZE, 2)[swarms, :, swarms]
+        improved = fitness <= own_best_fitness
+        own_best[improved], own_best_fitness[improved] = positions[improved], fitness[improved]
+        swarm_best = own_best[swarms, own_best_fitness.argmin(1)][:, None]
+        guides = archive[rng.integers(len(archive), size=shape[:2])]
+
+        velocities *= _INERTIA
+        for pull, target in zip(_PULLS, (own_best, swarm_best, guides), strict=True):
+            velocities += pull * rng.random(shape) * (target - positions)
+        velocities += _hormone(fitness)[..., None] * rng.random(shape) * (swarm_best - positions)
+        velocities = velocities.clip(-_TOP_SPEED * bounds, _TOP_SPEED * bounds)
+        positions = (positions + velocities).clip(0, bounds)
+
+        # Copies of archive members with about two genes redrawn keep the swarms from stalling.
+        restarts = guides[:, :_RESTARTS]
+        redrawn = rng.random(restarts.shape) < 2 / len(bounds)
+        positions[:, :_RESTARTS] = np.where(redrawn, rng.random(restarts.shape) * bounds, restarts)
+
+
+def _hormone(fitness: Doubles) -> Doubles:
+    """The further a particle trails its swarm, the harder it is drawn to the leader."""
+    behind = fitness - fitness.min(1, keepdims=True)
+    usual = behind.mean(1, keepdims=True)
+    level: Doubles = _HORMONE * np.arctan(behind / np.where(usual > 0, usual, 1))
+    return level

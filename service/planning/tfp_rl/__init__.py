@@ -1,0 +1,1 @@
+"""TFP-RL: its networks, roll-outs and training."""

@@ -1,0 +1,1 @@
+"""The learned policies that RAISE is compared with, and its teacher."""

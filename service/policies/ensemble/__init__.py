@@ -1,0 +1,1 @@
+"""RAISE: the actors, the critics and their vote."""

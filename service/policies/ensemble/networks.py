@@ -1,0 +1,103 @@
+"""The actor and the critic as PyTorch Geometric modules: the definition, and what is trained."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import GATConv
+from torch_geometric.utils import to_dense_batch
+
+from service.policies.architecture import ATTENTION_HEADS, LEAKY_SLOPE, MLP_LAYERS, Architecture
+from service.policies.arrays import Floats
+from service.policies.ensemble.batches import ActorBatch, CriticBatch
+from service.policies.features.feature_sets import FEATURE_SETS
+
+
+class _Head(nn.ModuleList):
+    """An MLP with one output, which starts at zero."""
+
+    def __init__(self, inputs: int, hidden: int) -> None:
+        widths = [inputs, *[hidden] * (MLP_LAYERS - 1), 1]
+        super().__init__(nn.Linear(*pair) for pair in pairwise(widths))
+        for parameter in self[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden_layers, last = self
+        for layer in hidden_layers:
+            x = layer(x).relu()
+        output: Tensor = last(x).squeeze(-1)
+        return output
+
+
+def _gat(inputs: int, hidden: int) -> GATConv:
+    # The graphs hold their own self-loops.
+    return GATConv(inputs, hidden, negative_slope=LEAKY_SLOPE, add_self_loops=False)
+
+
+class Actor(nn.Module):
+    """Scores a candidate as the prior plus a learned term, so that untrained it is `eft`."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        features, hidden = FEATURE_SETS[architecture.features], architecture.actor_hidden
+        self.prior_weight = architecture.prior_weight
+        self.gat1 = _gat(features.node_width, hidden)
+        self.gat2 = _gat(hidden, hidden)
+        self.head = _Head(hidden + features.candidate_width, hidden)
+
+    def forward(self, batch: ActorBatch) -> Tensor:
+        """Logits, a row for each decision, padded with a score that softmax turns into zero."""
+        nodes = self.gat1(batch.nodes, batch.edges).relu()
+        # Only the focused tasks are read, so the second layer leaves out the other targets.
+        focus = self.gat2((nodes, nodes[batch.focus]), batch.edges_to_focus).relu()
+        learned = self.head(torch.cat([focus, batch.candidates], dim=-1))
+        scores = self.prior_weight * batch.prior + learned
+        logits: Tensor = to_dense_batch(scores, batch.decision, fill_value=-1e9)[0]
+        return logits
+
+
+class Critic(nn.Module):
+    """Gives V(s), the baseline for advantages, and Q(s, a), which ranks tied candidates."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        features, hidden = FEATURE_SETS[architecture.features], architecture.critic_hidden
+        self.gat1 = _gat(features.node_width, hidden)
+        self.gat2 = _gat(hidden, hidden)
+        self.attention = nn.MultiheadAttention(hidden, ATTENTION_HEADS, batch_first=True)
+        self.value_head = _Head(hidden + features.candidate_width, hidden)
+        self.action_head = _Head(hidden + features.node_width + features.candidate_width, hidden)
+
+    def forward(self, batch: CriticBatch) -> tuple[Tensor, Tensor]:
+        """V and Q for each decision and the action given for it."""
+        nodes = self.gat2(self.gat1(batch.nodes, batch.edges).relu(), batch.edges).relu()
+        nodes, present = to_dense_batch(nodes, batch.decision)
+        attended, _ = self.attention(
+            nodes, nodes, nodes, key_padding_mask=~present, need_weights=False
+        )
+        pooled = (attended * present[..., None]).sum(dim=1) / present.sum(dim=1, keepdim=True)
+        value = self.value_head(torch.cat([pooled, batch.mean_candidate], dim=-1))
+        return value, value.detach() + self.action_head(torch.cat([pooled, batch.action], dim=-1))
+
+
+class EnsembleNetworks(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        members = range(architecture.members)
+        self.architecture = architecture
+        self.actors = nn.ModuleList(Actor(architecture) for _ in members)
+        self.adaptive = nn.ModuleList(Critic(architecture) for _ in members)
+        self.conservative = nn.ModuleList(Critic(architecture) for _ in members)
+        self.conservative.load_state_dict(self.adaptive.state_dict())
+        self.conservative.requires_grad_(False)
+
+
+def weights_of(module: nn.Module) -> dict[str, Floats]:
+    """Copies, which later training does not change."""
+    return {name: tensor.numpy().copy() for name, tensor in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, weights: Mapping[str, Floats]) -> None:
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})

@@ -1,0 +1,1 @@
+"""Turns a placement decision into the numbers and graphs that models read."""

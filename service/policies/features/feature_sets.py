@@ -1,0 +1,190 @@
+"""How tasks and candidates become numbers, in the default way and in the paper's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from struct import Struct
+
+import numpy as np
+
+from service.core.machines import Machine
+from service.core.placement import Option
+from service.core.task import Task
+from service.policies.architecture import FeatureSetName
+from service.policies.arrays import Doubles, Floats, squash
+from service.policies.compiled import compiled
+from service.policies.features import candidate_features
+from service.policies.features.situation import Situation
+
+# Stored models and transitions name the version that they were made with. A change of meaning
+# needs a new version beside this one.
+FEATURE_VERSION = 1
+
+_NODE_WIDTH, _FACTS = 10, 9
+# A task's six facts, and then its workflow's three.
+_pack_task, _pack_workflow = Struct("6d24s").pack, Struct("3d").pack
+
+
+class FeatureSet(ABC):
+    name: FeatureSetName
+    node_width: int
+    candidate_width: int
+
+    @property
+    def stored_name(self) -> str:
+        return f"{self.name}/{FEATURE_VERSION}"
+
+    @abstractmethod
+    def nodes(
+        self,
+        situation: Situation,
+        tasks: Iterable[Task],
+        unit: float,
+        candidates: Iterable[Option] = (),
+    ) -> Floats:
+        """A row for each task as it stands, then for the task to place, on each candidate."""
+
+    @abstractmethod
+    def candidates(self, situation: Situation) -> Floats:
+        """A row for each candidate, which goes straight to the networks' last layers."""
+
+
+class DefaultFeatures(FeatureSet):
+    name = "default"
+    node_width = _NODE_WIDTH
+    candidate_width = len(candidate_features.NAMES)
+
+    def candidates(self, situation: Situation) -> Floats:
+        return situation.candidate_features()
+
+    def nodes(
+        self,
+        situation: Situation,
+        tasks: Iterable[Task],
+        unit: float,
+        candidates: Iterable[Option] = (),
+    ) -> Floats:
+        """Python only gathers the facts, since arithmetic here would cost more than the actors."""
+        own, now, fastest = situation.task, situation.now, situation.fastest
+        facts, workflow, about_workflow = [], None, b""
+        for task in tasks:
+            if task.workflow is not workflow:
+                workflow = task.workflow
+                finish = workflow.projected_finish(now, fastest)
+                about_workflow = _pack_workflow(
+                    workflow is own.workflow, finish, workflow.unplaced_work
+                )
+            if machine := task.machine:
+                speed, time = machine.speed, task.finish
+            else:
+                speed, time = 0.0, task.release
+            facts.append(
+                _pack_task(
+                    task is own,
+                    speed,
+                    time,
+                    task.unfinished_parents,
+                    task.workload,
+                    task.path_after,
+                    about_workflow,
+                )
+            )
+        about_workflow = _pack_workflow(
+            True, situation.projected_finish, own.workflow.unplaced_work
+        )
+        rest = own.unfinished_parents, own.workload, own.path_after, about_workflow
+        for machine, _, finish in candidates:
+            facts.append(_pack_task(True, machine.speed, finish, *rest))
+        capacity = situation.pool.fleet.capacity
+        return _default_nodes(
+            np.frombuffer(b"".join(facts)), float(now), float(fastest), float(capacity), unit
+        )
+
+
+@compiled
+def _default_nodes(
+    facts: Doubles, now: float, fastest: float, capacity: float, unit: float
+) -> Floats:
+    """A task without a machine has the speed 0, and its release as its time."""
+    ratios = np.empty((len(facts) // _FACTS, _NODE_WIDTH))
+    for row in range(len(ratios)):
+        (
+            is_own,
+            speed,
+            finish,
+            unfinished_parents,
+            workload,
+            path_after,
+            in_own_workflow,
+            projected_finish,
+            unplaced_work,
+        ) = facts[_FACTS * row : _FACTS * (row + 1)]
+        has_machine = speed > 0
+        if not has_machine:
+            start = finish if unfinished_parents and finish > now else now
+            speed, finish = fastest, start + workload / fastest
+        seconds_after = path_after / fastest
+        values = (
+            is_own,
+            in_own_workflow,
+            1.0 if has_machine else 0.0,
+            unfinished_parents,
+            workload / speed / unit,
+            (finish - now) / unit,
+            seconds_after / unit,
+            (projected_finish - finish - seconds_after) / unit,
+            fastest / speed - 1,
+            unplaced_work / capacity / unit,
+        )
+        for column, value in enumerate(values):
+            ratios[row, column] = value
+    return squash(ratios)
+
+
+class PaperFeatures(FeatureSet):
+    """The seven of the paper's appendix E, with times counted from now and without units."""
+
+    name = "paper"
+    node_width = 7
+    candidate_width = 0
+
+    def candidates(self, situation: Situation) -> Floats:
+        return np.zeros((len(situation.candidates), 0), np.float32)
+
+    def nodes(
+        self,
+        situation: Situation,
+        tasks: Iterable[Task],
+        unit: float,
+        candidates: Iterable[Option] = (),
+    ) -> Floats:
+        rows = [self._row(situation, task, task.machine, task.finish, unit) for task in tasks]
+        rows += [
+            self._row(situation, situation.task, c.machine, c.finish, unit) for c in candidates
+        ]
+        return squash(np.array(rows, float))
+
+    def _row(
+        self, situation: Situation, task: Task, machine: Machine | None, finish: float, unit: float
+    ) -> tuple[float, ...]:
+        now, fastest, pool = situation.now, situation.fastest, situation.pool
+        if machine:
+            speed, busy_seconds = machine.speed, machine.busy_seconds
+        else:
+            speed, busy_seconds = situation.mean_speed_and_busy_seconds()
+            finish = task.earliest_start(now) + task.workload / speed
+        elapsed = now - (pool.first_arrival or 0.0)
+        return (
+            1.0 if task is situation.task else 2.0 if machine else 0.0,
+            task.workload / fastest / unit,
+            task.workflow.unfinished_work / fastest / unit,
+            task.workload / speed / unit,
+            (finish - now) / unit,
+            speed / fastest,
+            min(1.0, busy_seconds / elapsed) if elapsed > 0 else 0.0,
+        )
+
+
+FEATURE_SETS: dict[FeatureSetName, FeatureSet] = {
+    "default": DefaultFeatures(),
+    "paper": PaperFeatures(),
+}

@@ -1,0 +1,137 @@
+"""One decision laid out in seconds: the machines worth scoring, and what each would lead to."""
+
+from bisect import bisect_left
+from struct import Struct
+
+import numpy as np
+
+from service.core.fleet import MAX_SPEED_BANDS
+from service.core.placement import Option, PlacementContext
+from service.policies.arrays import Doubles, Floats, Ints, squash
+from service.policies.compiled import compiled
+from service.policies.features.candidate_features import (
+    LOOKAHEAD_TASKS,
+    DecisionFacts,
+    describe_candidates,
+)
+
+# The share of the workflow's and the pool's spans in a decision's unit of time. It keeps a tiny
+# task's differences from looking large.
+SPAN_SHARE = 0.002
+
+_pack_three = Struct("3d").pack
+
+
+class Situation:
+    def __init__(self, context: PlacementContext) -> None:
+        self._choice = context
+        self.pool = pool = context.pool
+        self.task = task = context.task
+        self.now = now = context.now
+        self.fastest = fastest = pool.fleet.fastest
+        self.projected_finish = task.workflow.projected_finish(now, fastest)
+        # Times are scored against this, so that the pool's units do not matter.
+        self.typical_span = pool.typical_span
+        spans = task.workflow.critical_path / fastest + self.typical_span
+        self.unit = task.workload / fastest + SPAN_SHARE * spans
+        # The prior is zero for the candidate that finishes first, and lower for later ones.
+        self._rows, self.prior = _candidates(context.finishes, context.table.bands, self.unit)
+        self.candidates = [*map(context.option, self._rows.tolist())]
+        self._means: tuple[float, float] | None = None
+
+    def mean_speed_and_busy_seconds(self) -> tuple[float, float]:
+        if self._means is None:
+            machines = self.pool.fleet.machines
+            self._means = (
+                sum([machine.speed for machine in machines]) / len(machines),
+                sum([machine.busy_seconds for machine in machines]) / len(machines),
+            )
+        return self._means
+
+    def delay(self, candidate: Option) -> float:
+        """How far this choice pushes out the workflow's projected finish."""
+        own_path = candidate.finish + self.task.path_after / self.fastest
+        return max(0.0, own_path - self.projected_finish)
+
+    def candidate_features(self) -> Floats:
+        now, tasks, table = self.now, self.task.workflow.tasks, self._choice.table
+        own, upcoming = self.task, []
+        for _, position in own.workflow.frontier[:LOOKAHEAD_TASKS]:
+            if (task := tasks[position]) is not own:
+                wait = task.earliest_start(now) - now if task.unfinished_parents else 0.0
+                upcoming.append(_pack_three(wait, task.workload, task.path_after))
+        return _describe(
+            self._rows,
+            self._choice.starts,
+            self._choice.finishes,
+            (table.speeds, table.bands, table.first_slots, table.slot_free_at),
+            float(now),
+            np.frombuffer(b"".join(upcoming)),
+            self._context(),
+        )
+
+    def _context(self) -> DecisionFacts:
+        pool, task, workflow = self.pool, self.task, self.task.workflow
+        return DecisionFacts(
+            fastest=float(self.fastest),
+            capacity=float(pool.fleet.capacity),
+            unit=self.unit,
+            path_after=float(task.path_after),
+            work_after=task.work_after,
+            remaining_span=float(self.projected_finish - self.now),
+            unplaced_work=workflow.unplaced_work,
+            frontier_tasks=float(len(workflow.frontier)),
+            more_urgent_tasks=float(bisect_left(workflow.frontier, task.urgency)),
+            other_unplaced_work=pool.unplaced_work - workflow.unplaced_work,
+            other_workflows=len(pool.running) - 1.0,
+            typical_span=self.typical_span,
+            span_inequality=pool.span_inequality,
+            arrival_rate=pool.arrival_rate(self.now),
+            recent_load=pool.recent_load(self.now),
+            scatter=pool.estimates.scatter,
+        )
+
+
+@compiled
+def _candidates(finishes: Doubles, bands: Ints, unit: float) -> tuple[Ints, Floats]:
+    """Each band's first to finish, and its prior. They are in order, so ties fall as in `eft`."""
+    rows, earliest = np.full(MAX_SPEED_BANDS, -1), np.full(MAX_SPEED_BANDS, np.inf)
+    for row in range(len(finishes)):
+        if finishes[row] < earliest[bands[row]]:
+            rows[bands[row]], earliest[bands[row]] = row, finishes[row]
+    # Sorted by hand, since NumPy's sort takes seconds to compile.
+    ordered, lateness, count = np.empty(MAX_SPEED_BANDS, np.int64), np.empty(MAX_SPEED_BANDS), 0
+    for band in range(MAX_SPEED_BANDS):
+        if rows[band] >= 0:
+            place = 0
+            for other in rows:
+                place += 0 <= other < rows[band]
+            ordered[place], lateness[place] = rows[band], (earliest[band] - earliest.min()) / unit
+            count += 1
+    return ordered[:count], -squash(lateness[:count])
+
+
+@compiled
+def _describe(
+    rows: Ints,
+    starts: Doubles,
+    finishes: Doubles,
+    table: tuple[Doubles, Ints, Ints, Doubles],
+    now: float,
+    upcoming: Doubles,
+    context: DecisionFacts,
+) -> Floats:
+    speeds, bands, first_slots, slot_free_at = table
+    candidates, candidate_of_band = np.empty((len(rows), 3)), np.zeros(MAX_SPEED_BANDS)
+    for place in range(len(rows)):
+        row = rows[place]
+        candidate_of_band[bands[row]], candidates[place, 0] = place, speeds[row]
+        candidates[place, 1], candidates[place, 2] = starts[row] - now, finishes[row] - now
+    slots, count = np.empty((len(slot_free_at), 3)), 0
+    for row in range(len(finishes)):
+        if finishes[row] < np.inf:
+            for slot in range(first_slots[row], first_slots[row + 1]):
+                slots[count, 0], slots[count, 1] = candidate_of_band[bands[row]], speeds[row]
+                slots[count, 2] = slot_free_at[slot] - now
+                count += 1
+    return describe_candidates(candidates, slots[:count], upcoming.copy().reshape(-1, 3), context)

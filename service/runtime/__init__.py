@@ -1,0 +1,1 @@
+"""A running server's open pools, leases, child processes and background jobs."""

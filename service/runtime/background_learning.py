@@ -1,0 +1,115 @@
+"""The server's side of learning: a thread that keeps a learner running and swaps in its models."""
+
+import logging
+import threading
+import time
+
+from service.learning.online.buffer import droppable_through, unlearned
+from service.logs import about
+from service.models.pool_models import PoolModels
+from service.models.served import ServedModels
+from service.runtime import learner_process as worker
+from service.runtime.children import Child
+from service.settings import Settings
+from service.storage.base import Store, StoreError
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS, _POLL_SECONDS_A_POOL = 0.2, 0.01
+_SECONDS_BETWEEN_STARTS = 5.0
+
+
+class _ThreadLearner(threading.Thread):
+    def __init__(self, settings: Settings) -> None:
+        self._stopping, self._alive = threading.Event(), threading.Event()
+        arguments = (self._stopping, settings, self._alive.set)
+        super().__init__(target=worker.learn_until, args=arguments, name="learner", daemon=True)
+        self.start()
+
+    def has_sent_heartbeat(self) -> bool:
+        has_sent_heartbeat = self._alive.is_set()
+        self._alive.clear()
+        return has_sent_heartbeat
+
+    def stop(self) -> None:
+        """A thread cannot be killed. One that hangs is left behind, and ends if it ever wakes."""
+        self._stopping.set()
+        self.join(_SECONDS_BETWEEN_STARTS)
+
+
+class BackgroundLearning:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self.served = ServedModels(PoolModels.of(settings, store), settings.learner != "off")
+        self._learner: Child | _ThreadLearner | None = None
+        self._last_start = self._last_sign = -_SECONDS_BETWEEN_STARTS
+        self.restarts = 0
+        self.windows_waiting: dict[str, float] = {}
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="model-swapper", daemon=True)
+
+    def start(self) -> None:
+        if self._settings.learner != "off" and not self.served.models.base.profile.gate.enabled:
+            logger.warning("this model's gate is off: whatever is learned will be served")
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    @property
+    def learner_running(self) -> bool:
+        learner = self._learner
+        return learner is not None and learner.is_alive()
+
+    def droppable_through(self, pool: str, newest: int) -> int:
+        return droppable_through(newest, *self._cursor_and_window(pool))
+
+    def _cursor_and_window(self, pool: str) -> tuple[int, int]:
+        served = self.served.loaded(pool)
+        return served.progress.cursor_in(self._store.id), served.model.profile.update.window
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(
+            max(_POLL_SECONDS, _POLL_SECONDS_A_POOL * len(self.served.pools()))
+        ):
+            try:
+                self.windows_waiting = {pool: self._look_at(pool) for pool in self.served.pools()}
+                if self._settings.learner in ("process", "thread"):
+                    self._keep_learner_running()
+            except StoreError:
+                self._stopping.wait(1.0)  # The server has logged it.
+            except Exception:
+                logger.exception("learning is held up")
+                self._stopping.wait(_SECONDS_BETWEEN_STARTS)
+        if self._learner:
+            self._learner.stop()
+
+    def _look_at(self, pool: str) -> float:
+        """Take in its new models, and say how many windows of it wait."""
+        self.served.refresh(pool)
+        cursor, window = self._cursor_and_window(pool)
+        return unlearned(self._store, pool, cursor) / window
+
+    def _keep_learner_running(self) -> None:
+        """It starts at the first full window, so that a quiet service never loads torch."""
+        now, learner = time.monotonic(), self._learner
+        if learner:
+            if learner.has_sent_heartbeat():
+                self._last_sign = now
+            is_alive = learner.is_alive()
+            if is_alive and now < self._last_sign + self._settings.learner_timeout:
+                return
+            how = "hangs" if is_alive else "has ended"
+            logger.warning("the learner %s; starting it again", how, extra=about("learner_restart"))
+            self._learner, self.restarts = None, self.restarts + 1
+            learner.stop()
+        has_work = max(self.windows_waiting.values(), default=0) > 1
+        if has_work and now >= self._last_start + _SECONDS_BETWEEN_STARTS:
+            self._last_start = self._last_sign = now
+            if self._settings.learner == "process":
+                self._learner = Child(worker.__name__, self._settings)
+            else:
+                self._learner = _ThreadLearner(self._settings)

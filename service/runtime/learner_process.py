@@ -1,0 +1,30 @@
+"""The learner on its own: in the server's thread or child process, or as `learn`."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing
+
+from service.models.pool_models import PoolModels
+from service.runtime import children
+from service.settings import Settings
+from service.storage.opening import open_store
+
+logger = logging.getLogger("service.runtime.learner_process")
+
+
+def learn_until(
+    stop: threading.Event, settings: Settings, show_life: Callable[[], None] = lambda: None
+) -> None:
+    with closing(open_store(settings.data_dir, settings.redis_url)) as store:
+        models = PoolModels.of(settings, store)
+        logger.info(
+            "learning from the %s store, which has %d pools", store.kind, len(store.pools())
+        )
+        from service.learning.online.learner import Learner  # Only the learner needs torch.
+
+        Learner(store, models, show_life).run(stop, settings.learner_cpu)
+
+
+if __name__ == "__main__":
+    learn_until(threading.Event(), children.begin(children.LOWEST_PRIORITY)[0], children.heartbeat)

@@ -1,0 +1,1 @@
+"""The scheduling cycle, and what each request does to a pool."""

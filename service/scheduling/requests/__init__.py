@@ -1,0 +1,1 @@
+"""What each request does. The server and the simulator both call these functions."""

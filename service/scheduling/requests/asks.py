@@ -1,0 +1,76 @@
+"""The tasks that a request asks about, which it may also be the first to describe."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import structs
+
+from service.core import commands
+from service.core.dag import Dag
+from service.core.errors import InvalidInputError
+from service.core.events import TaskRevised, TasksAdded, WorkflowSubmitted
+from service.core.pool import Pool
+from service.core.specs import Input, TaskSpec
+from service.core.task import Task
+
+
+class Ask(NamedTuple):
+    """`spec` describes a task that the pool may not know. Without a workflow, it is its own."""
+
+    workflow_id: str | None
+    task_id: str
+    spec: TaskSpec | None = None
+    # Only a batch reads these. The last two replace what was declared, where they are given.
+    priority: float = 0.0
+    candidates: tuple[str, ...] | None = None
+    inputs: tuple[Input, ...] | None = None
+
+
+def task_of(pool: Pool, ask: Ask) -> Task:
+    return pool.workflow(ask.workflow_id or ask.task_id).task(ask.task_id)
+
+
+def revision(task: Task, ask: Ask, now: float) -> TaskRevised | None:
+    if ask.candidates is None and ask.inputs is None:
+        return None
+    candidates = ask.candidates or task.spec.candidates
+    inputs = task.spec.inputs if ask.inputs is None else ask.inputs
+    if task.placed or (candidates, inputs) == (task.spec.candidates, task.spec.inputs):
+        return None
+    return TaskRevised(now, task.workflow.id, task.id, candidates, inputs)
+
+
+def describing_events(
+    pool: Pool, asks: Sequence[Ask], now: float
+) -> list[WorkflowSubmitted | TasksAdded]:
+    """Check every ask, and give the events that make the described tasks known."""
+    described: defaultdict[str, dict[Ask, None]] = defaultdict(dict)
+    for ask in asks:
+        if ask.spec:
+            described[ask.workflow_id or ask.task_id][ask] = None
+        elif ask.workflow_id is None:
+            raise InvalidInputError(
+                "invalid_request",
+                f"task {ask.task_id!r} needs a workflow_id, or a task to describe it",
+            )
+        else:
+            task_of(pool, ask)
+    events: list[WorkflowSubmitted | TasksAdded] = []
+    for workflow_id, its_asks in described.items():
+        specs = [ask.spec for ask in its_asks if ask.spec]
+        workflow = pool.find(workflow_id)
+        if workflow is None:
+            is_open = any(ask.workflow_id for ask in its_asks)
+            events.append(WorkflowSubmitted(now, workflow_id, Dag(specs), is_open))
+            continue
+        # An engine's hint can move between two offers of one task. The first one stands.
+        specs = [
+            structs.replace(spec, workload=known.declared.workload)
+            if (known := workflow.by_id.get(spec.id))
+            else spec
+            for spec in specs
+        ]
+        if event := commands.add_tasks(workflow, specs, now):
+            events.append(event)
+    return events

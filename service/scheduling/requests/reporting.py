@@ -1,0 +1,77 @@
+"""Applying an engine's reports."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from service.core import reports
+from service.core.clocks import RequestClock
+from service.core.pool import Pool
+from service.core.reports import IgnoredReason, Report
+from service.core.skew import Reading
+from service.core.task import Task
+from service.scheduling.requests.timing import read_clock
+from service.scheduling.transaction import Transaction
+
+# The reports that flowtimes and estimates are taken from.
+_TIMED = ("task_started", "task_finished", "task_failed")
+
+
+class Receipt(NamedTuple):
+    # For each report in turn, why it changed nothing. None where it was applied.
+    ignored: list[IgnoredReason | None]
+    place_again: list[Task]
+
+
+def apply_reports(
+    transaction: Transaction,
+    batch: Sequence[Report],
+    wall_time: float,
+    sent_at: float | None = None,
+) -> Receipt:
+    """`sent_at` is the request's own time, and that of the reports that have none."""
+    pool = transaction.pool
+    clock = RequestClock(pool.now)
+    if pool.clock != "virtual":
+        clock = read_clock(transaction, wall_time, _reading(pool, batch, sent_at))
+    times = [clock.time_of(sent_at if each.time is None else each.time) for each in batch]
+    if clock.offsets.engine:
+        batch = [_on_pool_clock(report, clock) for report in batch]
+    for report, time in zip(batch, times, strict=True):
+        reports.check(pool, report, time)
+    ignored: list[IgnoredReason | None] = []
+    for report, time in zip(batch, times, strict=True):
+        verdict = reports.interpret(transaction.pool, report, time)
+        if isinstance(verdict, str):
+            ignored.append(verdict)
+        else:
+            ignored.append(None)
+            is_last = len(ignored) == len(batch) and report.workflow_id is not None
+            (transaction.add_last if is_last else transaction.add)(verdict)
+    # A repeat lists them too, since the first answer may not have arrived.
+    displaced = dict.fromkeys(
+        task
+        for report in batch
+        if report.type in ("machine_restarted", "machine_lost")
+        for task in pool.displaced_from(report.machine_id or "")
+        if not task.workflow.ended
+    )
+    return Receipt(ignored, list(displaced))
+
+
+def _reading(pool: Pool, batch: Sequence[Report], sent_at: float | None) -> Reading:
+    times = [time for report in batch if (time := report.time or report.started_at)]
+    timed = [report for report in batch if report.type in _TIMED]
+    is_dated = sent_at is not None or all(report.time is not None for report in timed)
+    return Reading(
+        sent_at or max(times, default=None),
+        {"report": is_dated} if timed else {},
+        max((reports.seconds_before_cause(pool, report) for report in timed), default=0.0),
+        is_sending_time=sent_at is not None,
+    )
+
+
+def _on_pool_clock(report: Report, clock: RequestClock) -> Report:
+    return replace(
+        report, time=clock.converted(report.time), started_at=clock.converted(report.started_at)
+    )

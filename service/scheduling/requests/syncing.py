@@ -1,0 +1,232 @@
+"""Making a pool match an engine's whole state, as after an outage. The engine is right."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import Literal
+
+from service.core import commands, events
+from service.core.dag import Dag
+from service.core.errors import ConflictError, InvalidInputError
+from service.core.pool import Pool
+from service.core.reports import Report, seconds_before_cause
+from service.core.skew import Reading
+from service.core.specs import MachineSpec, TaskSpec
+from service.core.task import Task
+from service.scheduling.requests.timing import read_clock
+from service.scheduling.transaction import Transaction
+
+SyncedStatus = Literal["pending", "assigned", "running", "finished", "cancelled"]
+
+
+@dataclass(slots=True)
+class TaskState:
+    spec: TaskSpec
+    status: SyncedStatus = "pending"
+    machine_id: str | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+
+
+@dataclass(slots=True)
+class WorkflowState:
+    id: str
+    tasks: Sequence[TaskState]
+    open: bool = False
+    time: float | None = None
+
+
+@dataclass(slots=True)
+class EngineState:
+    machines: Sequence[MachineSpec]
+    workflows: Sequence[WorkflowState]
+    draining: Collection[str] = ()
+
+
+def put_on_pool_clock(
+    transaction: Transaction,
+    state: EngineState,
+    kind: events.Clock | None,
+    given: float | None,
+    wall_time: float,
+) -> float:
+    """Convert the state's times in place, and return the request's own."""
+    times = [workflow.time for workflow in state.workflows]
+    times += [t.finished_at or t.started_at for w in state.workflows for t in w.tasks]
+    latest = given or max(filter(None, times), default=None)
+    finishes = (
+        Report("task_finished", t.finished_at, w.id, t.spec.id, started_at=t.started_at)
+        for w in state.workflows
+        for t in w.tasks
+        if t.finished_at
+    )
+    too_early_by = max(
+        (seconds_before_cause(transaction.pool, each) for each in finishes), default=0.0
+    )
+    reading = Reading(latest, {"ask": True} if given else {}, too_early_by)
+    clock = read_clock(transaction, wall_time, reading, kind or "wall")
+    for workflow in state.workflows if clock.offsets.engine else ():
+        workflow.time = clock.converted(workflow.time)
+        for task in workflow.tasks:
+            task.started_at = clock.converted(task.started_at)
+            task.finished_at = clock.converted(task.finished_at)
+    now = clock.decision_time(given)
+    # The skew is known only roughly, so a time that has just passed can seem to lie ahead.
+    return now if clock.wall_time is None else max(now, clock.time_of(latest))
+
+
+def sync(
+    transaction: Transaction,
+    state: EngineState,
+    clock: events.Clock | None,
+    now: float,
+    patience: float = inf,
+) -> list[Task]:
+    """What is not listed is lost or cancelled. Give the ready tasks that have no machine.
+
+    What is listed has been heard of, and is not to be abandoned for a silence of `patience`.
+    """
+    pool = transaction.pool
+    declared = None
+    if state.machines or not pool.clock:
+        declared = commands.declare_machines(pool, state.machines, clock, now, replaces_all=True)
+    # A machine that is listed as draining and is so already must not be made active on the way.
+    if declared and all(_drains_as_listed(pool, spec, state) for spec in declared.machines):
+        declared = None
+    commands.refuse_duplicates((workflow.id for workflow in state.workflows), "workflow")
+    tasks = (task for workflow in state.workflows for task in workflow.tasks)
+    unfinished = sum(task.status not in ("finished", "cancelled") for task in tasks)
+    transaction.require_room(unfinished - pool.unfinished_tasks)
+    structure = [event for listed in state.workflows if (event := _structure(pool, listed, now))]
+    _check_tasks(state, now)
+    listed_ids = {workflow.id for workflow in state.workflows}
+    unlisted = [each for each in pool.running.values() if each.id not in listed_ids]
+    added = sum(event.dag.reference_count for event in structure)
+    transaction.require_room(0, added - sum(each.reference_count for each in unlisted))
+
+    if declared:
+        transaction.add(declared)
+    for event in structure:
+        transaction.add(event)
+    for workflow_id in [key for key in transaction.pool.running if key not in listed_ids]:
+        transaction.add(events.WorkflowChanged(now, workflow_id, "cancelled"))
+    for listed in state.workflows:
+        _match_tasks(transaction, listed, now, patience)
+    machine_ids = {machine.id for machine in state.machines}
+    for machine in list(transaction.pool.fleet.machines):
+        if machine.id not in machine_ids:
+            transaction.add(events.MachineChanged(now, machine.id, "lost"))
+        elif machine.id in state.draining and machine.state != "draining":
+            transaction.add(events.MachineChanged(now, machine.id, "draining"))
+    running = transaction.pool.running.values()
+    return [
+        task
+        for workflow in running
+        for task in workflow.tasks
+        if not task.placed and all(parent.outcome == "finished" for parent in task.parents)
+    ]
+
+
+def _drains_as_listed(pool: Pool, spec: MachineSpec, state: EngineState) -> bool:
+    machine = pool.fleet.by_id.get(spec.id)
+    return spec.id in state.draining and bool(
+        machine and (machine.spec, machine.state) == (spec, "draining")
+    )
+
+
+def _structure(
+    pool: Pool, listed: WorkflowState, now: float
+) -> events.WorkflowSubmitted | events.TasksAdded | None:
+    specs = [task.spec for task in listed.tasks]
+    known = pool.find(listed.id)
+    if known is None:
+        time = now if listed.time is None else listed.time
+        return events.WorkflowSubmitted(time, listed.id, Dag(specs), listed.open)
+    if known.ended == "cancelled" and any(
+        task.status not in ("finished", "cancelled") or task.spec.id not in known.by_id
+        for task in listed.tasks
+    ):
+        raise ConflictError(
+            "workflow_cancelled", f"workflow {listed.id!r} was cancelled; use a new id to run it"
+        )
+    return commands.new_tasks(known, specs, now)
+
+
+def _check_tasks(state: EngineState, now: float) -> None:
+    machine_ids = {machine.id for machine in state.machines}
+    for workflow in state.workflows:
+        for task in workflow.tasks:
+            name = f"task {task.spec.id!r} of workflow {workflow.id!r}"
+            if task.status in ("assigned", "running") and task.machine_id not in machine_ids:
+                raise InvalidInputError(
+                    "unknown_machine",
+                    f"{name} is {task.status} on {task.machine_id!r}; give a listed machine's id",
+                )
+            finish = now if task.finished_at is None else task.finished_at
+            if not max(workflow.time or 0, task.started_at or 0) <= finish <= now:
+                raise InvalidInputError(
+                    "invalid_time", f"{name} has times out of order, or after the request's {now}"
+                )
+
+
+def _match_tasks(
+    transaction: Transaction, listed: WorkflowState, now: float, patience: float
+) -> None:
+    states = {task.spec.id: task for task in listed.tasks}
+    workflow = transaction.pool.find(listed.id)
+    if workflow is None:  # It had ended, and the others' ends have made the pool forget it.
+        return
+    tasks = [workflow.by_id[task_id] for task_id in states]
+    # Running tasks go before queued ones, which keep the order in which they are listed.
+    tasks.sort(key=lambda task: states[task.id].status != "running")
+    for task in tasks:
+        for event in _differences(transaction.pool, task, states[task.id], now):
+            transaction.add(event)
+    for task in transaction.pool.workflow(listed.id).tasks:
+        if task.id not in states and (task.machine or not task.outcome):
+            transaction.add(events.TaskStopped(now, listed.id, task.id, "cancelled"))
+    # Either event also revives an abandoned workflow.
+    is_overdue = workflow.id in transaction.pool.running and now > workflow.quiet_until + patience
+    is_news = workflow.open != listed.open and not workflow.ended
+    if workflow.ended == "abandoned" or is_overdue or is_news:
+        transaction.add(
+            events.WorkflowChanged(now, listed.id, "opened" if listed.open else "closed")
+        )
+
+
+def _differences(pool: Pool, task: Task, state: TaskState, now: float) -> Iterator[events.Event]:
+    """Each event is applied before the next is worked out."""
+    ids = (task.workflow.id, task.id)
+    machine = pool.fleet.by_id.get(state.machine_id or "")
+    if state.status == "cancelled":
+        if task.outcome is None or (task.machine and not machine):
+            yield events.TaskStopped(now, *ids, "cancelled", still_running=machine is not None)
+        return
+    if state.status == task.outcome:
+        return
+    if task.outcome:
+        if task.workflow.ended == "cancelled":
+            if task.machine:
+                yield events.TaskStopped(now, *ids, "cancelled")
+            return
+        yield events.TaskStopped(now, *ids, "reset")
+    if state.status == "finished":
+        yield events.TaskFinished(
+            now if state.finished_at is None else state.finished_at,
+            *ids,
+            machine.id if machine else None,
+            state.started_at,
+            # Without both times, how long it ran is unknown.
+            timed=state.started_at is not None and state.finished_at is not None,
+        )
+    elif state.status == "pending" or machine is None:
+        if task.machine:
+            yield events.TaskStopped(now, *ids, "withdrawn")
+    elif state.status == "running":
+        if task.machine is not machine or not task.start_reported:
+            start = state.started_at
+            if start is None:
+                start = task.start if task.machine is machine and machine.is_running(task) else now
+            yield events.TaskSeen(start, *ids, machine.id)
+    elif task.machine is not machine:
+        yield events.TaskSeen(now, *ids, machine.id, started=False)

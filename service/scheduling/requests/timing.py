@@ -1,0 +1,37 @@
+"""Dating a request, whose engine may have another clock than the service."""
+
+from service.core.clocks import ClockOffsets, RequestClock, refuse_future
+from service.core.events import Clock
+from service.core.pool import Pool
+from service.core.skew import Reading
+from service.scheduling.transaction import Transaction
+
+
+def standing_clock(pool: Pool, wall_time: float, kind: Clock | None = None) -> RequestClock:
+    """With the pool's offsets as they are. `kind` is a clock that the request may fix."""
+    if (pool.clock or kind) == "virtual":
+        return RequestClock(pool.now)
+    return RequestClock(pool.now, wall_time, pool.clock_offsets)
+
+
+def note_reading(transaction: Transaction, wall_time: float, reading: Reading) -> None:
+    """Only measure the skew, for a request whose entry is made. The next takes up new offsets."""
+    if transaction.skew_monitor and transaction.pool.clock != "virtual":
+        transaction.skew_monitor.observe(reading, transaction.pool.clock_offsets, wall_time)
+
+
+def read_clock(
+    transaction: Transaction, wall_time: float, reading: Reading, kind: Clock | None = None
+) -> RequestClock:
+    """Measure the skew. New offsets date this request, and are journaled if it changes the pool."""
+    pool = transaction.pool
+    clock = standing_clock(pool, wall_time, kind)
+    if clock.wall_time is None or transaction.skew_monitor is None:
+        return clock
+    refuse_future(reading.latest or 0.0, wall_time)
+    adjusted = transaction.skew_monitor.observe(reading, clock.offsets, wall_time)
+    # A pool without a clock may yet get a virtual one.
+    if adjusted is None or not (pool.clock or kind):
+        return clock
+    transaction.first_event = adjusted
+    return clock._replace(offsets=ClockOffsets(adjusted.engine_offset, adjusted.service_offset))

@@ -1,0 +1,1 @@
+"""Reads users' files: workflows, machines, tables and documents."""

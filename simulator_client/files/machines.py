@@ -1,0 +1,146 @@
+"""Pools of machines to simulate: the paper's, or a user's own from a file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from service.core.commands import declare_machines
+from service.core.errors import InvalidInputError
+from service.core.limits import MAX_MACHINES
+from service.core.pool import Pool
+from service.core.specs import MachineSpec
+from simulator_client.files import values
+from simulator_client.files.documents import parse_json, parse_yaml
+from simulator_client.files.errors import Remark, broken, naming
+from simulator_client.files.tables import Columns, column_named, parse_table
+from simulator_client.files.text import read_text
+
+PAPER_SPEEDS = (8.0, 16.0, 32.0, 48.0, 64.0, 96.0)
+
+MACHINE_COLUMNS = {
+    "id": ("id", "machine id", "machine", "name", "machine name", "host", "hostname"),
+    "speed": ("speed",),
+    "count": ("count", "quantity"),
+    "slots": ("slots",),
+    "bandwidth": ("bandwidth",),
+}
+_MOST_PAPER_MACHINES = 100_000
+_TOTALS = ("total", "totals", "sum", "grand total")
+_JSON_START = re.compile(r'\s*(//|(\[\s*)?\{\s*"|\[\s*\])')
+_YAML_START = re.compile(r"^\s*-\s+(\{|\w+\s*:)", re.MULTILINE)
+_Rows = list[tuple[str, dict[str, Any]]]
+
+
+def paper_machines(types: int, each: int) -> list[MachineSpec]:
+    """`each` machines of each of the paper's first speeds, slowest first."""
+    if not (1 <= types <= len(PAPER_SPEEDS) and 1 <= types * each <= _MOST_PAPER_MACHINES):
+        raise InvalidInputError(
+            "invalid_machines",
+            f"there is no pool {types}x{each}; AxB is B machines of each of A speeds, with A from "
+            f"1 to {len(PAPER_SPEEDS)} and 1 to {_MOST_PAPER_MACHINES:,} machines in all",
+        )
+    return [
+        MachineSpec(f"s{speed:g}-{number}", speed)
+        for speed in PAPER_SPEEDS[:types]
+        for number in range(1, each + 1)
+    ]
+
+
+def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
+    """From `AxB`, or from a YAML, JSON or CSV file."""
+    if match := re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", source):
+        return paper_machines(int(match[1]), int(match[2]))
+    path = Path(source)
+    if not path.exists():
+        raise InvalidInputError(
+            "invalid_machines", f"--machines {source!r} is neither a file nor AxB, such as 6x4"
+        )
+    machines: list[MachineSpec] = []
+    with naming(path):
+        for number, (place, row) in enumerate(read_rows(path, MACHINE_COLUMNS, remark), 1):
+            machines += machines_in(row, place, number, MAX_MACHINES - len(machines))
+        check_pool(machines)
+    return machines
+
+
+def read_rows(path: Path, columns: Columns, remark: Remark) -> _Rows:
+    """Each machine's place in the file, and its values under the names of `columns`."""
+    rows, ignored = _rows(read_text(path), columns)
+    if ignored:
+        remark(
+            f"{path}: ignored {', '.join(map(repr, ignored))}; only {', '.join(columns)} are read"
+        )
+    return rows
+
+
+def _rows(text: str, columns: Columns) -> tuple[_Rows, list[str]]:
+    is_json = bool(_JSON_START.match(text))
+    if not (is_json or _YAML_START.search(text)):
+        if table := parse_table(text, columns, required="speed"):
+            return table
+        if ":" not in text:
+            raise broken("no column is headed 'speed'; start with a row such as: id,speed")
+    document = parse_json(text) if is_json else parse_yaml(text)
+    if isinstance(document, dict):
+        listed = [value for key, value in document.items() if values.heading(key) == "machines"]
+        document = listed[0] if listed else document
+    if isinstance(document, dict):
+        if any(values.heading(key) == "speed" for key in document):
+            document = [document]
+        else:
+            document = [_named(name, value) for name, value in document.items()]
+    rows: _Rows = []
+    ignored: dict[str, None] = {}
+    for place, record in values.records(document, "machines"):
+        values.refuse_split_numbers(record, place)
+        row: dict[str, Any] = {}
+        for key, value in record.items():
+            if (column := column_named(key, columns)) is None:
+                ignored[key] = None
+            elif column in row:
+                raise broken(f"{place} gives its {column} twice; keep one")
+            else:
+                row[column] = value
+        rows.append((place, row))
+    return rows, list(ignored)
+
+
+def _named(name: str, value: Any) -> dict[str, Any]:
+    """From `gpu: 96` or `gpu: {speed: 96}`."""
+    values.refuse_split_numbers({name: value}, "machines")
+    return {"id": name, **(value if isinstance(value, dict) else {"speed": value})}
+
+
+def machines_in(
+    row: dict[str, Any], place: str, row_number: int, room: int, default_count: int = 1
+) -> list[MachineSpec]:
+    """Those that one row stands for, of which there may be `room`."""
+    name = values.optional_name(row.get("id"), f"{place}: the id") or f"m{row_number}"
+    if values.heading(name) in _TOTALS:
+        raise broken(f"{place}: {name!r} looks like a row of totals; remove it or rename it")
+
+    def number(column: str) -> float | None:
+        return values.number(row.get(column), f"{place}: the {column} of {name!r}")
+
+    speed, count, slots = number("speed"), number("count"), number("slots")
+    count = float(default_count) if count is None else count
+    if speed is None or speed <= 0:
+        raise broken(f"{place}: machine {name!r} needs a speed above 0")
+    if not (count.is_integer() and 0 <= count <= room):
+        raise broken(
+            f"{place}: the count of {name!r} is {count:g}; "
+            f"give a whole number, for at most {room:,} more machines"
+        )
+    if slots is not None and not slots.is_integer():
+        raise broken(f"{place}: the slots of {name!r} are {slots:g}; give a whole number")
+    bandwidth = number("bandwidth")
+    ids = [name] if count == 1 else [f"{name}-{n}" for n in range(1, int(count) + 1)]
+    return [
+        MachineSpec(each, speed, 1 if slots is None else int(slots), bandwidth=bandwidth)
+        for each in ids
+    ]
+
+
+def check_pool(machines: list[MachineSpec]) -> None:
+    """Refuses what the service would."""
+    declare_machines(Pool(), machines, None, 0.0)

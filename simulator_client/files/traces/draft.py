@@ -1,0 +1,178 @@
+"""What a format's reader collects, and the repairs that all formats share."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from service.core.dag import Dag
+from service.core.errors import InvalidInputError
+from service.core.specs import TaskSpec
+from simulator_client.files import values
+from simulator_client.files.errors import broken
+from simulator_client.files.traces.trace import Trace
+
+MAX_TASKS = 1_000_000
+MAX_EDGES = 5_000_000
+
+# Only the first three tie tasks together.
+_LINKS = ("input", "output", "inout", "checkpoint", "none", "")
+
+
+@dataclass(slots=True)
+class DraftTask:
+    id: str
+    type: str | None
+    runtime: float | None
+    # Each file's name, and its size if known.
+    inputs: dict[str, float | None] = field(default_factory=dict)
+    outputs: dict[str, float | None] = field(default_factory=dict)
+    unknown_links: int = 0
+
+    def use(self, file: str, link: str | None, size: float | None) -> None:
+        link = (link or "").casefold()
+        self.unknown_links += link not in _LINKS
+        if link in ("input", "inout"):
+            self.inputs[file] = size
+        if link in ("output", "inout"):
+            self.outputs[file] = size
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.tasks: dict[str, DraftTask] = {}
+        # Each child's parents, and where the file first declares that edge.
+        self._parents: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._edge_count = self._wordy_sizes = 0
+        self._repairs: list[str] = []
+
+    def add_task(self, task: DraftTask, place: str) -> None:
+        if self.tasks.setdefault(task.id, task) is not task:
+            raise InvalidInputError(
+                "duplicate_task", f"{place}: duplicate task id {task.id!r}; give each its own id"
+            )
+        if len(self.tasks) > MAX_TASKS:
+            raise _too_many(MAX_TASKS, "tasks")
+
+    def add_edge(self, parent: str, child: str, place: str) -> None:
+        parents = self._parents[child]
+        if parent not in parents:
+            parents[parent] = place
+            self._edge_count += 1
+            if self._edge_count > MAX_EDGES:
+                raise _too_many(MAX_EDGES, "edges")
+
+    def size(self, value: object, place: str) -> float | None:
+        """For free-form metadata, where a size may well be `large`. A comma is still refused."""
+        if isinstance(value, str) and re.search(r"[a-df-zA-DF-Z]", value):
+            self._wordy_sizes += 1
+            return None
+        return values.number(value, place)
+
+    def order_children_as_declared(self) -> None:
+        """Tasks that become ready together are offered in the order of their dependencies."""
+        self._check_edges()
+        declared = iter(self._parents)
+        ids = [next(declared) if task in self._parents else task for task in self.tasks]
+        self.tasks = {task: self.tasks[task] for task in ids}
+
+    def finish(self, format_name: str) -> Trace:
+        self._check_edges()
+        # File names get reused, so inferring beside declared edges would add false ones.
+        is_inferred = not self._parents
+        if is_inferred:
+            self._infer_edges()
+        self._repair_negative_runtimes()
+        try:
+            dag = Dag(
+                TaskSpec(task.id, task.runtime, task.type, tuple(self._parents.get(task.id, ())))
+                for task in self.tasks.values()
+            )
+        except InvalidInputError as error:
+            if is_inferred and error.code == "cycle":
+                cycle = error.detail.rpartition("; ")[0]
+                advice = "these edges come from the files that they share; declare the real ones"
+                raise InvalidInputError("cycle", f"{cycle}; {advice}") from error
+            raise
+        edge_bytes = self._edge_bytes()
+        self.note(self._wordy_sizes, "size", "ignored, being no number of bytes")
+        unknown_links = sum(task.unknown_links for task in self.tasks.values())
+        self.note(unknown_links, "file link", "ignored, being neither input nor output")
+        missing = sum(task.runtime is None for task in self.tasks.values())
+        self.note(missing, "runtime", f"missing, of {len(dag)}")
+        return Trace(format_name, dag, edge_bytes, self._repairs)
+
+    def inherit_runtimes(self, by_type: Mapping[str, set[float]]) -> None:
+        """A task without a runtime takes its transformation's, if that has just one."""
+        heirs = 0
+        for task in self.tasks.values():
+            runtimes = by_type.get(task.type or "", set())
+            if task.runtime is None and len(runtimes) == 1:
+                [task.runtime] = runtimes
+                heirs += 1
+        self.note(heirs, "runtime", "taken from the transformation catalog")
+
+    def _check_edges(self) -> None:
+        for child, parents in self._parents.items():
+            for parent, place in parents.items():
+                if parent not in self.tasks or child not in self.tasks:
+                    role, task = ("child", child) if parent in self.tasks else ("parent", parent)
+                    raise broken(
+                        f"{place}: the dependency of {child!r} on {parent!r} has the unknown "
+                        f"{role} {task!r}; add that task or remove the dependency"
+                    )
+
+    def _infer_edges(self) -> None:
+        writers: defaultdict[str, list[DraftTask]] = defaultdict(list)
+        for task in self.tasks.values():
+            for file in task.outputs:
+                if file not in task.inputs:
+                    writers[file].append(task)
+        pairs = sum(len(writers.get(f, ())) for task in self.tasks.values() for f in task.inputs)
+        if pairs > MAX_EDGES:
+            raise _too_many(MAX_EDGES, "edges implied by its files")
+        # Tasks that change a file in place take turns, in the order listed.
+        last_changer: dict[str, DraftTask] = {}
+        for task in self.tasks.values():
+            for file in task.inputs:
+                earlier = [last_changer[file]] if file in last_changer else writers.get(file, [])
+                for writer in earlier:
+                    self.add_edge(writer.id, task.id, f"file {file!r}")
+                if file in task.outputs:
+                    last_changer[file] = task
+        self.note(self._edge_count, "edge", "inferred from files, since none is declared")
+
+    def _repair_negative_runtimes(self) -> None:
+        tasks = self.tasks.values()
+        negative = [task for task in tasks if task.runtime is not None and task.runtime < 0]
+        for task in negative:
+            task.runtime = 0.0
+        self.note(len(negative), "negative runtime", "set to zero")
+
+    def _edge_bytes(self) -> dict[tuple[str, str], int]:
+        """The writer's size counts where the two ends differ, since it made the file."""
+        edge_bytes: dict[tuple[str, str], int] = {}
+        negative = set()
+        for child, parents in self._parents.items():
+            inputs = self.tasks[child].inputs
+            for parent in parents:
+                outputs = self.tasks[parent].outputs
+                for file in outputs.keys() & inputs.keys():
+                    sizes = [size for size in (outputs[file], inputs[file]) if size is not None]
+                    if sizes:
+                        if max(sizes) < 0:
+                            negative.add(file)
+                        size = round(next((size for size in sizes if size >= 0), 0))
+                        edge_bytes[parent, child] = edge_bytes.get((parent, child), 0) + size
+        self.note(len(negative), "negative file size", "set to zero")
+        return edge_bytes
+
+    def note(self, count: int, thing: str, what_happened: str) -> None:
+        if count:
+            self._repairs.append(f"{count} {thing}{'s' * (count > 1)} {what_happened}")
+
+
+def _too_many(limit: int, things: str) -> InvalidInputError:
+    return InvalidInputError(
+        "file_too_large", f"it has over {limit:,} {things}, which is the limit"
+    )

@@ -1,0 +1,102 @@
+"""Tells a workflow file's format by its content, and finds such files in a folder."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from service.core.errors import InvalidInputError
+from simulator_client.files.documents import parse_json, parse_yaml
+from simulator_client.files.errors import Remark, naming
+from simulator_client.files.text import read_text
+from simulator_client.files.traces.dax import read_dax
+from simulator_client.files.traces.pegasus_yaml import read_pegasus
+from simulator_client.files.traces.trace import Trace
+from simulator_client.files.traces.wfformat import read_wfformat
+
+_FIRST_CHARACTER = re.compile(r"\s*(.?)")
+_DAX_ROOT = re.compile(r"<([\w.-]+:)?adag\b")
+_YAML_KEY = re.compile(r"""^[ \t]*["']?(jobs|workflow)["']?[ \t]*:""", re.MULTILINE)
+_NOT_A_WORKFLOW = "not_a_workflow"
+# These only decide whether a file in a folder that does not load is skipped.
+_WORKFLOW_ENDINGS = {".dax", ".json", ".xml", ".yaml", ".yml"}
+_OTHER_ENDINGS = {".csv", ".html", ".j2", ".jsonl", ".log", ".md", ".py", ".rst", ".sh", ".txt"}
+_EVIDENCE = re.compile(
+    r'adag\b|"(schemaVersion|workflow|jobs)"|^(x-)?pegasus:|^jobDependencies:|lfn:', re.MULTILINE
+)
+
+
+def read_trace(path: Path) -> Trace:
+    with naming(path):
+        return _parse(read_text(path))
+
+
+def read_traces(path: Path, remark: Remark) -> Iterator[tuple[Path, Trace | InvalidInputError]]:
+    """The file, or each workflow file under the folder by name, with its trace or its refusal."""
+    in_folder, found = path.is_dir(), False
+    for file in _files_under(path) if in_folder else [path]:
+        result: Trace | InvalidInputError
+        try:
+            result = read_trace(file)
+        except InvalidInputError as error:
+            if in_folder and _is_something_else(file, error):
+                remark(f"{file}: skipped, since it is not a workflow")
+                continue
+            result = error
+        found = True
+        yield file, result
+    if not found:
+        yield path, InvalidInputError("no_workflows", f"{path}: the folder has no workflow files")
+
+
+def trace_name(path: Path) -> str:
+    """The file's name without its endings, as valid text."""
+    stem = Path(re.sub(r"(?<=.)\.gz$", "", path.name, flags=re.IGNORECASE)).stem
+    return stem.encode(errors="replace").decode()
+
+
+def _is_something_else(file: Path, error: InvalidInputError) -> bool:
+    """A broken workflow must stop a run, but a script that mentions `jobs:` must not."""
+    endings = {ending.lower() for ending in file.suffixes[-2:]}
+    if file.stat().st_size == 0:
+        return not endings & _WORKFLOW_ENDINGS
+    if error.code in (_NOT_A_WORKFLOW, "not_text"):
+        return True
+    if not endings & _WORKFLOW_ENDINGS:
+        return bool(endings & _OTHER_ENDINGS)
+    try:
+        return not _EVIDENCE.search(read_text(file))
+    except InvalidInputError:
+        return False
+
+
+def _files_under(folder: Path) -> list[Path]:
+    files = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(file for file in files if file.is_file())
+
+
+def _parse(text: str) -> Trace:
+    opening = _FIRST_CHARACTER.match(text)
+    first = opening[1] if opening else ""
+    document = None
+    if first == "<":
+        if _DAX_ROOT.search(text):
+            return read_dax(text)
+    elif first == "{":
+        document = parse_json(text)
+    elif _YAML_KEY.search(text):
+        # JSON has no comments, but it is the JSON parser that should say so.
+        document = parse_json(text) if first == "/" else parse_yaml(text)
+    if isinstance(document, dict):
+        if isinstance(document.get("workflow"), dict):
+            return read_wfformat(document)
+        if "jobs" in document and ("pegasus" in document or isinstance(document["jobs"], list)):
+            return read_pegasus(document, ending=text[-200:])
+    raise InvalidInputError(
+        _NOT_A_WORKFLOW,
+        f"{'it is not a workflow' if first else 'it is empty'}; expected a DAX (XML with <adag>), "
+        "Pegasus 5 YAML (with `jobs`) or WfFormat JSON (with `workflow`)",
+    )

@@ -1,0 +1,66 @@
+"""Pegasus 5 workflows, which are YAML or the same structure as JSON."""
+
+from collections import defaultdict
+from typing import Any
+
+from simulator_client.files import values
+from simulator_client.files.errors import broken
+from simulator_client.files.traces.dax import RUNTIME_KEYS
+from simulator_client.files.traces.draft import Draft, DraftTask
+from simulator_client.files.traces.trace import Trace
+
+
+def read_pegasus(document: dict[str, Any], ending: str) -> Trace:
+    """`ending` is the end of the file's text."""
+    draft = Draft()
+    for place, job in values.records(document.get("jobs"), "jobs"):
+        draft.add_task(_task(draft, job, place), place)
+    draft.inherit_runtimes(_transformation_runtimes(document))
+    dependencies = values.records(document.get("jobDependencies"), "jobDependencies")
+    for place, dependency in dependencies:
+        parent = values.name(dependency.get("id"), f"{place}.id")
+        for child in values.items(dependency.get("children"), f"{place}.children"):
+            draft.add_edge(parent, values.name(child, f"an id in {place}.children"), place)
+    # YAML has no end mark, so these are the only signs of a file that was cut.
+    if ending.rstrip().endswith(":"):
+        raise broken("the last field has no value; the file may be cut short")
+    ends_mid_line = not ending.rstrip(" \t").endswith(("\n", "]", "}"))
+    draft.note(ends_mid_line, "line", "at the end is unfinished, so the file may be cut short")
+    version = values.optional_name(document.get("pegasus"), "pegasus")
+    return draft.finish(f"Pegasus {version or 5}")
+
+
+def _runtime(entry: dict[str, Any], place: str) -> float | None:
+    profiles = values.fields(entry.get("profiles"), f"{place}.profiles")
+    place = f"{place}.profiles.pegasus"
+    profile = values.fields(profiles.get("pegasus"), place)
+    values.refuse_split_numbers(profile, place)
+    key = next((key for key in RUNTIME_KEYS if key in profile), "")
+    return values.number(profile.get(key), f"{place}.{key}")
+
+
+def _transformation_runtimes(document: dict[str, Any]) -> dict[str, set[float]]:
+    catalog = values.fields(document.get("transformationCatalog"), "transformationCatalog")
+    runtimes: defaultdict[str, set[float]] = defaultdict(set)
+    for place, entry in values.records(catalog.get("transformations"), "transformations"):
+        if (runtime := _runtime(entry, place)) is not None:
+            runtimes[values.name(entry.get("name"), f"{place}.name")].add(runtime)
+    return runtimes
+
+
+def _task(draft: Draft, job: dict[str, Any], place: str) -> DraftTask:
+    task = DraftTask(
+        values.name(job.get("id"), f"{place}.id"),
+        # A sub-workflow has a file where a job has a name.
+        values.optional_name(job.get("name") or job.get("file"), f"{place}.name"),
+        _runtime(job, place),
+    )
+    for use_place, use in values.records(job.get("uses"), f"{place}.uses"):
+        facts = use | values.fields(use.get("metadata"), f"{use_place}.metadata")
+        values.refuse_split_numbers(facts, use_place)
+        task.use(
+            values.name(use.get("lfn"), f"{use_place}.lfn"),
+            values.optional_name(use.get("type"), f"{use_place}.type"),
+            draft.size(facts.get("size"), f"the size in {use_place}"),
+        )
+    return task

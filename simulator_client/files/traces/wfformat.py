@@ -1,0 +1,134 @@
+"""WfCommons WfFormat 1.0 to 1.6. The layout is told by the fields present, not by the version."""
+
+import posixpath
+import re
+from collections import Counter
+from typing import Any
+
+from simulator_client.files import values
+from simulator_client.files.errors import broken
+from simulator_client.files.traces.draft import Draft, DraftTask
+from simulator_client.files.traces.trace import Trace
+
+_Records = list[tuple[str, dict[str, Any]]]
+
+# A name without this is the type: `blastall_ID000022`, `TABIX__chr1__ID0000001`, `FASTQC (s1)`.
+_TASK_NUMBER = re.compile(r"(?<=.)((__.{0,200})?__ID\d+|_(ID)?\d+| \(.{0,200}\))$")
+
+
+def read_wfformat(document: dict[str, Any]) -> Trace:
+    workflow = values.fields(document["workflow"], "workflow")
+    runs: dict[str, tuple[str, dict[str, Any]]] = {}
+    sizes: dict[str, float | None] = {}
+    if "specification" in workflow:
+        specification = values.fields(workflow["specification"], "workflow.specification")
+        records = values.records(specification.get("tasks"), "workflow.specification.tasks")
+        ids = _ids(records, "id", "name")
+        runs = _runs(values.fields(workflow.get("execution"), "workflow.execution"), set(ids))
+        for place, file in values.records(specification.get("files"), "specification.files"):
+            sizes[values.name(file.get("id"), f"{place}.id")] = _size(file, place)
+    else:
+        key = "jobs" if "jobs" in workflow else "tasks"
+        records = values.records(workflow.get(key), f"workflow.{key}")
+        ids = _ids(records, "name", "id")
+
+    draft = Draft()
+    for task_id, (place, record) in zip(ids, records, strict=True):
+        run_place, run = runs.get(task_id, (place, record))
+        key = "runtimeInSeconds" if "runtimeInSeconds" in run else "runtime"
+        runtime = values.number(run.get(key), f"{run_place}.{key}")
+        task = DraftTask(task_id, _type(record, place), runtime)
+        _add_files(task, record, place, sizes)
+        draft.add_task(task, place)
+    _add_edges(draft, records, ids)
+    version = document.get("schemaVersion")
+    return draft.finish(f"WfFormat {version if isinstance(version, str | float) else ''}".strip())
+
+
+def _column(records: _Records, key: str) -> list[str | None]:
+    return [values.optional_name(record.get(key), f"{place}.{key}") for place, record in records]
+
+
+def _ids(records: _Records, preferred: str, fallback: str) -> list[str]:
+    """The first of the two fields that tells every task apart. Nextflow's names repeat."""
+    for key in (preferred, fallback):
+        ids = [task_id for task_id in _column(records, key) if task_id]
+        # Ids that repeat are an error in themselves, which the draft reports.
+        if len(ids) == len(records) and (key == "id" or len(set(ids)) == len(ids)):
+            return ids
+    return [values.name(record.get(preferred), f"{place}.{preferred}") for place, record in records]
+
+
+def _runs(execution: dict[str, Any], ids: set[str]) -> dict[str, tuple[str, dict[str, Any]]]:
+    runs: dict[str, tuple[str, dict[str, Any]]] = {}
+    for place, run in values.records(execution.get("tasks"), "workflow.execution.tasks"):
+        task_id = values.name(run.get("id"), f"{place}.id")
+        if task_id not in ids:
+            raise broken(f"{place} is a run of {task_id!r}, which the specification does not list")
+        if runs.setdefault(task_id, (place, run))[1] != run:
+            raise broken(f"{place} is a second run of {task_id!r}; keep one")
+    return runs
+
+
+def _type(record: dict[str, Any], place: str) -> str | None:
+    # The field `type` only tells `compute` from `transfer`.
+    category = values.optional_name(record.get("category"), f"{place}.category")
+    name = values.optional_name(record.get("name"), f"{place}.name")
+    return category or (name and _TASK_NUMBER.sub("", name))
+
+
+def _size(file: dict[str, Any], place: str) -> float | None:
+    key = "sizeInBytes" if "sizeInBytes" in file else "size"
+    return values.number(file.get(key), f"{place}.{key}")
+
+
+def _add_files(
+    task: DraftTask, record: dict[str, Any], place: str, sizes: dict[str, float | None]
+) -> None:
+    for file_place, file in values.records(record.get("files"), f"{place}.files"):
+        # In Nextflow traces, only the path tells files of one name apart.
+        folder = values.optional_name(file.get("path"), f"{file_place}.path") or ""
+        name = values.optional_name(file.get("name", file.get("id")), f"{file_place}.name") or ""
+        link = values.optional_name(file.get("link"), f"{file_place}.link")
+        if folder or name:
+            task.use(posixpath.join(folder, name), link, _size(file, file_place))
+    for link in ("input", "output"):
+        list_place = f"{place}.{link}Files"
+        for entry in values.items(record.get(f"{link}Files"), list_place):
+            name = values.name(entry, f"a file in {list_place}")
+            task.use(name, link, sizes.get(name))
+
+
+def _add_edges(draft: Draft, records: _Records, ids: list[str]) -> None:
+    """A reference is a task's id here, or else its other label where that is unambiguous."""
+    id_of: dict[str, str | None] = {}
+    for key in ("name", "id"):
+        labels = _column(records, key)
+        uses = Counter(labels)
+        for label, task_id in zip(labels, ids, strict=True):
+            if label:
+                id_of[label] = task_id if uses[label] == 1 else None
+    id_of.update(zip(ids, ids, strict=True))
+
+    def referred(record: dict[str, Any], key: str, place: str) -> list[tuple[str, str | None]]:
+        entries = values.items(record.get(key), f"{place}.{key}")
+        labels = [values.name(entry, f"an entry in {place}.{key}") for entry in entries]
+        return [(label, id_of.get(label, label)) for label in labels]
+
+    def certain(label: str, task_id: str | None, place: str) -> str:
+        if task_id is None:
+            raise broken(f"{place}: several tasks are called {label!r}; refer to one by its id")
+        return task_id
+
+    has_parents = any(record.get("parents") for _, record in records)
+    passed_over = 0
+    for task_id, (place, record) in zip(ids, records, strict=True):
+        for label, parent in referred(record, "parents", place):
+            draft.add_edge(certain(label, parent, f"{place}.parents"), task_id, place)
+        for label, child in referred(record, "children", place):
+            # WfFormat's own migration renames tasks and `parents`, and leaves `children` stale.
+            if has_parents and child not in draft.tasks:
+                passed_over += 1
+            else:
+                draft.add_edge(task_id, certain(label, child, f"{place}.children"), place)
+    draft.note(passed_over, "unknown or ambiguous name", "in children ignored; parents were used")

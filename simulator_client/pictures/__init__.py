@@ -1,0 +1,1 @@
+"""Draws workflows and plans."""

@@ -1,1 +1,0 @@
-"""Users' files as text, numbers, documents and tables, however they were saved."""

@@ -1,0 +1,1 @@
+"""Runs a scenario in process, or against a service over HTTP."""

@@ -1,0 +1,140 @@
+"""Run a scenario in process or over HTTP, and set the result beside `eft` and the lower bound."""
+
+import csv
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from service.core.errors import ConflictError, SchedulerError
+from service.models.loading import load_policy
+from service.policies.base import Policy
+from service.policies.rules import EFT
+from service.simulation import engine
+from service.simulation.in_process import InProcessScheduler, simulate
+from service.simulation.scenario import Outcome, Scenario
+from simulator_client.replay.http_scheduler import HttpScheduler
+from simulator_client.replay.pool_client import PoolClient
+
+ShowProgress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Run:
+    scenario: Scenario
+    outcome: Outcome
+    # What `--json` prints.
+    report: dict[str, Any]
+
+    def write_flowtimes(self, path: Path) -> None:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow(("workflow", "arrival", "flowtime"))
+            for arrival, flowtime in zip(
+                self.scenario.arrivals, self.outcome.flowtimes, strict=True
+            ):
+                name = arrival.workflow_id.rpartition("-")[0]
+                # A spreadsheet would run it as a formula.
+                name = f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name
+                writer.writerow((name, arrival.time, flowtime))
+
+
+def rivals_named(names: Sequence[str]) -> list[Policy]:
+    """`eft`, then the named policies as they are shipped."""
+    return [load_policy(name) for name in dict.fromkeys([EFT.name, *names])]
+
+
+def run_in_process(
+    scenario: Scenario, policy: Policy, rivals: Sequence[Policy], show: ShowProgress
+) -> Run:
+    scheduler = InProcessScheduler(policy)
+    outcome = engine.run(scenario, scheduler, _counter("simulating", scenario, show))
+    known = {policy: outcome} if scenario.asking == "single" else {}
+    means = _rival_means(scenario, rivals, known)
+    report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, means)
+    return Run(scenario, outcome, report)
+
+
+def run_over_http(
+    scenario: Scenario,
+    client: PoolClient,
+    rivals: Sequence[Policy],
+    show: ShowProgress,
+    speedup: float | None = None,
+) -> Run:
+    _require_unused_pool(client)
+    scheduler = HttpScheduler(client, speedup)
+    outcome = engine.run(scenario, scheduler, _counter("replaying", scenario, show))
+    status = client.call("/status")
+    means = _rival_means(scenario, rivals, {})
+    percentiles = np.percentile(scheduler.assign_seconds, (50, 90, 99, 100)).tolist()
+    report = {
+        **_report(scenario, outcome, status["policy"], scheduler.answers_by_policy, means),
+        "pool": client.pool,
+        "service_mean_flowtime": status["flowtime"]["mean"],
+        "assign_latency_seconds": dict(zip(("p50", "p90", "p99", "max"), percentiles, strict=True)),
+        "model_versions": sorted(scheduler.model_versions),
+        "learner_windows": status["learner"]["windows"],
+    }
+    return Run(scenario, outcome, report)
+
+
+def _rival_means(
+    scenario: Scenario, rivals: Sequence[Policy], known: Mapping[Policy, Outcome]
+) -> dict[str, float]:
+    """Each one's mean flowtime, asked a task at a time and with the same learned estimates."""
+    plain = replace(scenario, asking="single")
+    outcomes = {each.name: known.get(each) or simulate(plain, each) for each in rivals}
+    if scenario.true_speeds or any(arrival.truth for arrival in scenario.arrivals):
+        outcomes["eft-on-hints"] = simulate(plain, EFT, learns_estimates=False)
+        outcomes["eft-on-truth"] = simulate(plain.with_true_hints(), EFT)
+    return {name: outcome.mean_flowtime for name, outcome in outcomes.items()}
+
+
+def _require_unused_pool(client: PoolClient) -> None:
+    """Simulated work must never land on real machines' queues."""
+    try:
+        used = client.pool in ("default", *client.call("/status")["pools"])
+    except SchedulerError as error:
+        if error.code != "unknown_pool":
+            raise
+        used = False
+    if used:
+        raise ConflictError(
+            "pool_in_use",
+            f"the pool {client.pool!r} is in use or reserved; leave out --pool to get a new one",
+        )
+
+
+def _counter(stage: str, scenario: Scenario, show: ShowProgress) -> Callable[[], None]:
+    done = count(1)
+    return lambda: show(stage, next(done), len(scenario.arrivals))
+
+
+def _report(
+    scenario: Scenario,
+    outcome: Outcome,
+    policy: str,
+    answers_by_policy: Mapping[str, int],
+    rival_means: dict[str, float],
+) -> dict[str, Any]:
+    eft = rival_means[EFT.name]
+    return {
+        "policy": policy,
+        "asking": scenario.asking,
+        "workflows": len(scenario.arrivals),
+        "tasks": scenario.task_count,
+        "machines": len(scenario.machines),
+        "mean_flowtime": outcome.mean_flowtime,
+        "eft_mean_flowtime": eft,
+        "ratio_to_eft": outcome.mean_flowtime / eft if eft else None,
+        "lower_bound": scenario.lower_bound,
+        "rules": rival_means,
+        "answers_by_policy": dict(answers_by_policy),
+        "decisions_sha256": hashlib.sha256(json.dumps(outcome.placements).encode()).hexdigest(),
+    }

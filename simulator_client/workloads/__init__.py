@@ -1,0 +1,1 @@
+"""Generates workflows, arrivals and training scenarios."""

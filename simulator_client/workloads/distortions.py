@@ -1,0 +1,65 @@
+"""Makes a scenario less like the paper's: wrong hints, missing hints and slow machines."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import isfinite
+
+import numpy as np
+from msgspec import structs
+
+from service.core.dag import Dag
+from service.core.errors import InvalidInputError
+from service.core.specs import MAX_WORKLOAD
+from service.simulation.scenario import Arrival, Scenario
+
+
+def with_noise(scenario: Scenario, sigma: float, seed: int) -> Scenario:
+    """Each real runtime is its hint times its own log-normal factor."""
+    if not 0 <= sigma <= 10:
+        raise InvalidInputError("invalid_noise", f"the noise is {sigma}; give 0 to 10")
+    rng = np.random.default_rng([seed, 2])
+
+    def noisy(arrival: Arrival) -> Arrival:
+        dag = arrival.true_dag
+        workloads = np.minimum(dag.workloads * rng.lognormal(0, sigma, len(dag)), MAX_WORKLOAD)
+        specs = zip(dag.specs, workloads.tolist(), strict=True)
+        return arrival._replace(truth=Dag(structs.replace(spec, workload=w) for spec, w in specs))
+
+    return replace(scenario, arrivals=[noisy(arrival) for arrival in scenario.arrivals])
+
+
+def without_workloads(scenario: Scenario) -> Scenario:
+    """The scheduler gets only the tasks' types."""
+    bare = {
+        dag: Dag(structs.replace(spec, workload=None) for spec in dag.specs)
+        for dag in {arrival.dag for arrival in scenario.arrivals}
+    }
+    arrivals = [a._replace(dag=bare[a.dag], truth=a.true_dag) for a in scenario.arrivals]
+    return replace(scenario, arrivals=arrivals)
+
+
+def without_speeds(scenario: Scenario) -> Scenario:
+    return replace(
+        scenario,
+        machines=[structs.replace(machine, speed=None) for machine in scenario.machines],
+        true_speeds={machine.id: scenario.true_speed(machine) for machine in scenario.machines},
+    )
+
+
+def with_slow_machines(scenario: Scenario, factors: Mapping[str, float]) -> Scenario:
+    """Each of these machines really has its declared speed times its factor."""
+    machines = {machine.id: machine for machine in scenario.machines}
+    for machine_id, factor in factors.items():
+        if machine_id not in machines:
+            some = ", ".join(list(machines)[-8:])
+            raise InvalidInputError(
+                "unknown_machine", f"no machine {machine_id!r}; some are: {some}"
+            )
+        if not (isfinite(factor) and 1e-6 <= factor <= 1e6):
+            raise InvalidInputError(
+                "invalid_speed", f"the factor of {machine_id!r} must be above 0"
+            )
+    speeds = {
+        name: scenario.true_speed(machines[name]) * factor for name, factor in factors.items()
+    }
+    return replace(scenario, true_speeds={**scenario.true_speeds, **speeds})

@@ -1,0 +1,122 @@
+"""Real arrival times from a CSV file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path, PureWindowsPath
+
+from service.simulation.scenario import Arrival
+from simulator_client.files import values
+from simulator_client.files.errors import Remark, broken, naming
+from simulator_client.files.tables import Table, parse_table
+from simulator_client.files.text import read_text
+from simulator_client.files.traces.loading import trace_name
+from simulator_client.workloads.arrivals import NamedDag, pick_workflows
+
+_TIME_HEADINGS = ("time", "arrival", "arrival time", "timestamp", "submitted", "submitted at")
+_COLUMNS = {
+    "time": [f"{name}{unit}" for name in _TIME_HEADINGS for unit in ("", " s", " seconds")],
+    "workflow": ("workflow", "workflow name", "workflow file", "file", "name"),
+}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ Tt])")
+_OTHER_DATE = re.compile(r"\d+[/.-]\w+[/.-]\d+|\d+:\d\d")
+# Unix time reaches this in the year 5138, but its milliseconds passed it in 1973.
+_LATEST_SECONDS = 1e11
+# A spreadsheet keeps a date as a number of days: these are 2009 and 2042.
+_FIRST_SPREADSHEET_DAY, _LAST_SPREADSHEET_DAY = 40_000, 52_000
+
+
+def recorded_arrivals(
+    path: Path, dags: Sequence[NamedDag], seed: int | None, remark: Remark
+) -> list[Arrival]:
+    """In order of time. Without a `workflow` column, the workflows are picked at random."""
+    with naming(path):
+        rows, ignored = _table(read_text(path))
+        times = _seconds([(place, row["time"]) for place, row in rows])
+        order = sorted(range(len(rows)), key=times.__getitem__)
+        if "workflow" in rows[0][1]:
+            by_name = _index(dags)
+            picked = [_find(by_name, rows[row][1]["workflow"], rows[row][0]) for row in order]
+        else:
+            picked = pick_workflows(dags, len(rows), seed)
+    if ignored:
+        remark(f"{path}: ignored {', '.join(map(repr, ignored))}; only time and workflow are read")
+    if all(_FIRST_SPREADSHEET_DAY < time < _LAST_SPREADSHEET_DAY for time in times):
+        remark(
+            f"{path}: the times are read as seconds, though they look like a spreadsheet's dates"
+        )
+    return [picked[number].arrival(number, times[row]) for number, row in enumerate(order)]
+
+
+def _table(text: str) -> Table:
+    table = parse_table(text, _COLUMNS, required="time")
+    if table is None:
+        lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+        if not all(values.is_number(line) or _ISO_DATE.match(line) for _, line in lines):
+            raise broken("no column is headed 'time'; start with a row such as: time,workflow")
+        table = Table([(f"line {number}", {"time": line}) for number, line in lines], [])
+    if not table.rows:
+        raise broken("it lists no arrivals")
+    return table
+
+
+def _seconds(cells: list[tuple[str, str]]) -> list[float]:
+    """Numbers stay as they are. Dates count from the earliest."""
+    if not _ISO_DATE.match(cells[0][1]):
+        return [_number(text, place) for place, text in cells]
+    moments = [_date(text, place) for place, text in cells]
+    for (place, text), moment in zip(cells, moments, strict=True):
+        if (moment.tzinfo is None) != (moments[0].tzinfo is None):
+            raise broken(f"{place}: {text!r}: give a time zone in every row or in none")
+    seconds = [moment.replace(tzinfo=moment.tzinfo or UTC) for moment in moments]
+    earliest = min(seconds)
+    return [(moment - earliest).total_seconds() for moment in seconds]
+
+
+def _number(text: str, place: str) -> float:
+    if _OTHER_DATE.match(text):
+        raise _unclear_time(text, place)
+    seconds = values.number(text, f"{place}: the time")
+    if seconds is None:
+        raise broken(f"{place}: the time is missing")
+    if seconds < 0:
+        raise broken(f"{place}: the time is {text}; give seconds from 0 up")
+    if seconds > _LATEST_SECONDS:
+        raise broken(f"{place}: the time is {text}; give seconds, not milliseconds")
+    return seconds
+
+
+def _date(text: str, place: str) -> datetime:
+    try:
+        if _ISO_DATE.match(text):
+            return datetime.fromisoformat(re.sub(r"(?<= )(?=\d:)", "0", text.upper()))
+    except ValueError:
+        pass
+    raise _unclear_time(text, place)
+
+
+def _unclear_time(text: str, place: str) -> Exception:
+    return broken(
+        f"{place}: the time {text!r} is ambiguous or in a form that is not read; "
+        "write seconds in every row, or in every row a date such as 2026-01-31 14:05:00"
+    )
+
+
+def _index(dags: Sequence[NamedDag]) -> dict[str, set[NamedDag]]:
+    by_name: defaultdict[str, set[NamedDag]] = defaultdict(set)
+    for named in dags:
+        by_name[values.clean(named.name).casefold()].add(named)
+    return by_name
+
+
+def _find(by_name: dict[str, set[NamedDag]], text: str, place: str) -> NamedDag:
+    """By a file's name, with or without its folder and endings."""
+    file_name = PureWindowsPath(text).name  # It splits at either kind of slash.
+    matches = by_name.get(text.casefold()) or by_name.get(file_name.casefold())
+    matches = matches or by_name.get(trace_name(Path(file_name)).casefold(), set())
+    if len(matches) != 1:
+        problem = "several workflows are" if matches else "no workflow is"
+        known = ", ".join(sorted(by_name)[:20])
+        raise broken(f"{place}: {problem} called {text!r}; the command was given: {known}")
+    return next(iter(matches))

@@ -1,0 +1,108 @@
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from service.core.dag import Dag
+from service.core.specs import MachineSpec, TaskSpec
+from service.learning.online.recent_work import LARGEST_WORKFLOW, RecentWork
+from service.policies.rules import EFT
+from service.simulation.in_process import simulate
+from service.simulation.scenario import Arrival, Cancellation, MachineIncident, Scenario
+from service.storage.opening import open_store
+from simulator_client.workloads.distortions import with_noise, with_slow_machines
+from support.builders import dag, machines, stream
+from support.pools import FedPool
+from support.processes import post
+
+RNG = np.random.default_rng
+
+
+@pytest.fixture
+def recent_after(tmp_path):
+    with closing(open_store(tmp_path, None)) as store:
+
+        def run(scenario):
+            FedPool(store, policy=EFT).feed(scenario)
+            recent = RecentWork(store, "p")
+            assert [recent.catch_up(), recent.catch_up()] == [True, False]
+            return recent
+
+        yield run
+
+
+def test_work_is_split_at_a_decision(recent_after):
+    arrivals = [Arrival(10.0 * i, str(i), dag(a=i + 1, b=1)) for i in range(6)]
+    recent = recent_after(Scenario(machines(m=1), arrivals))
+    learned, unseen = recent.before(5, fewest=1), recent.after(5, fewest=1)
+    assert [workflow.tasks[0].workload for workflow in learned.workflows] == [1, 2, 3]
+    assert [workflow.tasks[0].workload for workflow in unseen.workflows] == [4, 5, 6]
+
+    drawn = unseen.stream(41, RNG(0)).arrivals
+    assert [arrival.time for arrival in drawn] == [10 * i for i in range(21)]
+    assert {arrival.dag.workloads[0] for arrival in drawn} == {4, 5, 6}
+
+
+def test_a_replay_has_the_learned_speeds_and_the_real_scatter(recent_after):
+    scenario = with_slow_machines(with_noise(stream(40), 0.4, seed=1), {"s96-1": 0.25})
+    replay = recent_after(scenario).after(0, fewest=1).stream(1000, RNG(0))
+    assert {m.id: m.speed for m in replay.machines}["s96-1"] == pytest.approx(24, rel=0.4)
+    errors = [np.log(np.divide(a.truth.workloads, a.dag.workloads)) for a in replay.arrivals]
+    assert np.concatenate(errors).std() == pytest.approx(0.4, abs=0.08)
+
+
+@pytest.mark.parametrize("asking", ["single", "batch", "inline"])
+def test_a_replay_asks_as_the_engine_does(recent_after, asking):
+    replay = recent_after(replace(stream(6), asking=asking)).after(-1, 1).stream(100, RNG(0))
+    assert replay.asking == asking
+    assert None not in simulate(replay, EFT).flowtimes
+
+
+def test_what_can_no_longer_run_is_left_out(recent_after):
+    pool = [MachineSpec("plain", 1, available_until=1e6), MachineSpec("gpu", 1, labels=("gpu",))]
+    arrivals = [
+        Arrival(0, "needs", Dag([TaskSpec("a", 1, labels=("gpu",))])),
+        Arrival(10, "cancelled", dag(a=5, b=(5, "a"))),
+        Arrival(30, "kept", dag(a=200)),
+    ]
+    incidents = [MachineIncident(5, "gpu", "lost"), Cancellation(11, "cancelled@0.0")]
+    sample = recent_after(Scenario(pool, arrivals, incidents=incidents)).after(-1, 1)
+    assert [workflow.id for workflow in sample.workflows] == ["kept@0.0"]
+    assert sample.machines == [MachineSpec("plain", 1)]
+
+
+def test_there_is_no_sample_of_a_pool_whose_main_work_is_left_out(recent_after):
+    huge = dag(**{f"t{i}": 1 for i in range(LARGEST_WORKFLOW + 1)})
+    arrivals = [Arrival(0, "huge", huge), *(Arrival(i, str(i), dag(a=1)) for i in range(1, 30))]
+    assert len(recent_after(Scenario(machines(m=1e4), arrivals)).after(-1, 1)) == 0
+
+
+def test_a_stream_of_large_workflows_is_longer(recent_after):
+    sample = recent_after(stream(3, shapes=["montage:100"])).after(-1, 1)
+    assert [len(sample.stream(size, RNG(0)).arrivals) for size in (100, 300, 2000)] == [6, 16, 20]
+
+
+def test_tasks_that_trickle_in_without_parents_are_not_replayed(open_client):
+    client = open_client(policy="eft")
+    post(client, "/machines", machines=[{"id": "m", "speed": 1}], clock="virtual")
+    for start, (workflow, parents) in zip((0, 100), [("told", ["a"]), ("untold", [])], strict=True):
+        for time, task, its_parents in [(start, "a", []), (start + 20, "b", parents)]:
+            ids = {"workflow_id": workflow, "task_id": task}
+            workload = 20 if parents else 1
+            post(
+                client,
+                "/assign",
+                **ids,
+                task={"workload": workload, "parents": its_parents},
+                time=time,
+            )
+            post(
+                client,
+                "/events",
+                events=[{"type": "task_finished", **ids, "time": time + workload}],
+            )
+        post(client, "/events", events=[{"type": "workflow_closed", "workflow_id": workflow}])
+    recent = RecentWork(client.app.state.scheduler.store, "default")
+    recent.catch_up()
+    assert [workflow.id for workflow in recent.after(-1, 1).workflows] == ["told"]

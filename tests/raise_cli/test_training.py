@@ -1,0 +1,89 @@
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from service.models.loading import Model, load_policy
+from support.builders import decisions_of, stream
+from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
+
+
+def tiny(**changes):
+    settings = {
+        "architecture.members": 2,
+        "architecture.actor_hidden": 16,
+        "architecture.critic_hidden": 8,
+        "training.teacher_generations": 2,
+        "training.teacher_streams": 2,
+        "training.priming_streams": 4,
+        "training.priming_steps": 400,
+        "training.imitation_rounds": 2,
+        "training.ppo_rounds": 4,
+        "training.scenarios_per_round": 2,
+        "training.scenario_decisions": 400,
+        "training.validation_scenarios": 3,
+    } | {f"training.{name}": value for name, value in changes.items()}
+    return [f"--set={name}={value}" for name, value in settings.items()]
+
+
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(tmp_path):
+    flags = ["inspiral:30", "sipht:30", "--machines", "6x4", *tiny(), "--out", tmp_path / "out"]
+    unbroken = run_json("train", *flags, "--work-dir", tmp_path / "one", "--workers", 2)
+    assert unbroken["scores"]["test_ensemble"] < 0.99
+    assert unbroken["settings"]["update"]["max_gradient_norm"] > 0
+
+    flags += ["--work-dir", tmp_path / "two", "--workers", "1"]
+    with subprocess.Popen([*COMMAND, "train", *flags], stderr=subprocess.DEVNULL) as training:
+        wait_for((tmp_path / "two" / "member-1.safetensors").exists, "a checkpoint")
+        workers = psutil.Process(training.pid).children()
+        training.kill()
+    assert training.returncode == -signal.SIGKILL
+    wait_for(lambda: all(map(has_ended, workers)), "the workers to end")
+    teacher_written = (tmp_path / "two" / "teacher-busy.safetensors").stat().st_mtime_ns
+
+    resumed = run_json("train", *flags)
+    assert (resumed["version"], resumed["weights_sha256"]) == (2, unbroken["weights_sha256"])
+    assert (tmp_path / "two" / "teacher-busy.safetensors").stat().st_mtime_ns == teacher_written
+    weights = Model.load(tmp_path / "out").weights
+    assert (weights["actors.0.head.0.weight"] != weights["actors.1.head.0.weight"]).all()
+
+    other = run_command("train", *flags, "--seed", 1)
+    assert other.returncode == 1
+    assert "another --work-dir" in other.stderr
+
+
+def test_the_paper_profile_trains_and_serves(tmp_path):
+    changes = tiny(teacher_generations=0, imitation_rounds=1, ppo_rounds=1, scenario_decisions=50)
+    manifest = run_json("train", "--profile", "paper", *changes, "--workers", 1, cwd=tmp_path)
+    assert manifest["settings"]["update"]["max_gradient_norm"] == 0.075
+    model = Model.load(tmp_path / manifest["path"])
+    assert model.weights["actors.0.gat1.lin.weight"].shape[1] == 7
+    assert {decision.policy for decision in decisions_of(model.ensemble(), stream(2))} == {"raise"}
+
+
+@pytest.mark.parametrize(("method", "generations"), [("gphh", 4), ("erl-dws", 8)])
+def test_an_evolved_baseline_improves_with_training(tmp_path, dask_address, method, generations):
+    def trained(name, generations, population, *flags):
+        settings = {"generations": generations, "population": population, "scenario_decisions": 1}
+        changes = [f"--set=training.{key}={value}" for key, value in settings.items()]
+        flags = ["--profile", method, "--work-dir", name, "--dask", dask_address, *changes, *flags]
+        return run_json("train", *flags, "--set=training.validation_scenarios=3", cwd=tmp_path)
+
+    barely, manifest = trained("one", 1, 2), trained("two", generations, 12)
+    assert manifest["scores"]["test"] < barely["scores"]["test"]
+    # With every generation in its folder, it goes straight to the same result.
+    assert trained("two", generations, 12)["weights_sha256"] == manifest["weights_sha256"]
+    policy = load_policy(method, tmp_path / manifest["path"])
+    assert {decision.policy for decision in decisions_of(policy, stream(2))} == {method}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [("training.rounds=1", "training.ppo_rounds"), ("update.clip=wide", "update.clip")],
+)
+def test_a_wrong_setting_is_named(tmp_path, change, words):
+    result = run_command("train", "--set", change, cwd=tmp_path)
+    assert result.returncode == 2
+    assert words in result.stderr
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,154 @@
+import pytest
+
+from service.core.errors import InvalidInputError
+from simulator_client.files.catalogue import load_rentals
+from simulator_client.files.machines import load_machines
+from simulator_client.workloads.arrivals import NamedDag
+from simulator_client.workloads.recorded_arrivals import recorded_arrivals
+from support.builders import dag
+
+DAGS = [NamedDag("Montage_25", dag(a=1)), NamedDag("été", dag(b=1))]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "input.txt").write_bytes(text.encode(encoding))
+        return tmp_path / "input.txt"
+
+    return write
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,speed,count\nvieux é,1.5,\ngpu,96,2\n",
+        "Machines: March, 2026\n\n ID ; Speed ; COUNT\r\nvieux é; 1.5 ;1\r\n;;\r\ngpu;96;2;\r\n",
+        'Speed\n\nsep=\t\n"speed"\tName\n1.5\tvieux é\n# retired\t3\n96\tgpu-1\n96\tgpu-2',
+        "machines:\n  - {id: vieux é, speed: 1.5}\n  - Name: gpu\n    SPEED: '96'\n    count: 2\n",
+        "[Rack A]\nOurs: name, speed, count\nid,speed\nvieux é,1.5\n;;\ngpu-1,96\ngpu-2,96",
+        "#machines: id,speed\n- {id: vieux é, speed: 1.5}\n- {id: gpu, speed: 96, count: 2}",
+        "vieux é: 1.5\ngpu: {speed: 96, count: 2}\n",
+        '{"machines": [{"id": "vieux é", "speed": "1.5"}, {"id": "gpu", "speed": 96, "count": 2}]}',
+        '[{"id": " vieux é ", "speed": 1.5}, {"id": "gpu", "speed": 96, "count": 2.0}]',
+    ],
+)
+def test_machines_however_written(file, text, encoding):
+    machines = load_machines(str(file(text, encoding)), pytest.fail)
+    assert [(m.id, m.speed) for m in machines] == [("vieux é", 1.5), ("gpu-1", 96), ("gpu-2", 96)]
+
+
+def test_the_papers_pools_are_slowest_first():
+    assert [m.speed for m in load_machines("3X2", pytest.fail)] == [8, 8, 16, 16, 32, 32]
+
+
+def test_a_column_that_is_not_read_is_named(file):
+    remarks = []
+    assert len(load_machines(str(file("speed,cuont\n1,5")), remarks.append)) == 1
+    assert "ignored 'cuont'" in remarks[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("id;speed\nm;1,5", "line 2: the speed of 'm' is '1,5'.*decimal comma"),
+        ("id,speed\nm,1,5", "line 2 has 3 cells.*decimal comma"),
+        ("speed\n1,5", "decimal comma"),
+        ("- {id: m, speed: 1,5}", "decimal comma"),
+        ("id,speed\nm,0", "line 2: machine 'm' needs a speed above 0"),
+        ("id,speed\nm,", "needs a speed"),
+        ("id,speed\nm,nan", "finite"),
+        ("id,speed\nm,1\nm,2", "duplicate machine id 'm'"),
+        ("id,speed,count\nm,1,2.5", "whole number"),
+        ("id,speed,count\nm,1,10001", "line 2: .* at most 10,000 more"),
+        ("id,speed,Speed\nm,1,2", "both give the speed"),
+        ("id,speed\nm,1\nTotal,1", "line 3: 'Total' looks like a row of totals"),
+        ('[{"speed": NaN}]', "finite"),
+        ('id,speed,notes\na,8,"big\nb,16,x', "line 2: a quote is never closed"),
+        ("id,speed\n", "no machines"),
+        ("id,pace\nm,1", "no column is headed 'speed'"),
+        ("", "no column is headed 'speed'"),
+    ],
+)
+def test_bad_machines_are_refused_with_the_place(file, text, words):
+    with pytest.raises(InvalidInputError, match=f"input.txt: .*{words}"):
+        load_machines(str(file(text)), pytest.fail)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,speed,price_per_hour,count\nold,8,0.06,1\ngpu,96,2,\n",
+        "Name;Speed;Price ($/h);Count\r\nold;8;$0.06;1\r\ngpu;96;$ 2;\r\n",
+        "old: {speed: 8, price: 0.06 €, count: 1}\ngpu: {speed: 96, price: 2}\n",
+    ],
+)
+def test_prices_however_written(file, text):
+    rentals = load_rentals(file(text), 2, pytest.fail)
+    prices = [(each.machine.id, each.price_per_hour) for each in rentals]
+    assert prices == [("old", 0.06), ("gpu-1", 2), ("gpu-2", 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("id,speed,price\n", "no machines"),
+        ("id,speed,price\nm,1,1\nm,2,1", "duplicate machine id 'm'"),
+        ("id,speed,price,count\na,1,1,150\nb,1,1,51", "line 3: .* at most 50 more machines"),
+        ("id,speed,price\na,1,$1\nb,1,1 €", "line 3: .* one currency"),
+        ("id;speed;price\na;1;0,06 €", "decimal comma"),
+        ("id,speed,price\na,1,$", "line 2: the price_per_hour is '\\$'"),
+        ("id,speed,price\na,1,-1", "from 0"),
+    ],
+)
+def test_bad_prices_are_refused_with_the_file(file, text, words):
+    with pytest.raises(InvalidInputError, match=f"input.txt: .*{words}"):
+        load_rentals(file(text), 1, pytest.fail)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,workflow\n0,Montage_25\n90.5,été\n",
+        "Arrivals\n\nWORKFLOW;Arrival (s)\r\nÉTÉ.json.gz; 90.5\r\n;\r\nruns\\montage_25.xml;0\r\n",
+        "file,timestamp\nMontage_25,2026-01-31 23:59:00\nété,2026-02-01T00:00:30.5\n",
+        "name,submitted_at\nMontage_25,2026-01-31T12:00:00Z\nété,2026-01-31T13:01:30.5+01:00\n",
+    ],
+)
+def test_arrivals_however_written(file, text):
+    arrivals = recorded_arrivals(file(text), DAGS, None, pytest.fail)
+    assert [(a.time, a.dag) for a in arrivals] == [(0, DAGS[0].dag), (90.5, DAGS[1].dag)]
+
+
+def test_numbers_that_may_be_a_spreadsheets_dates_are_remarked_on(file):
+    remarks = []
+    recorded_arrivals(file("time\n46024.5\n46025.25"), DAGS, None, remarks.append)
+    assert "spreadsheet" in remarks[0]
+
+
+@pytest.mark.parametrize("text", ["time\n7\n5\n5\n", "7\n\n5\n5"])
+def test_times_alone_take_workflows_at_random(file, text):
+    arrivals = recorded_arrivals(file(text), DAGS, 1, pytest.fail)
+    assert [arrival.time for arrival in arrivals] == [5, 5, 7]
+    assert len({arrival.workflow_id for arrival in arrivals}) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("time\n01/02/2026 10:00", "line 2: the time '01/02/2026 10:00' is ambiguous"),
+        ("time\n2026-01-02\n5", "line 3: .* ambiguous"),
+        ("time\n2026-01-02T10:00Z\n2026-01-02T11:00", "line 3: .* time zone"),
+        ("time;workflow\n1,5;été", "decimal comma"),
+        ("time\n1767225600000", "milliseconds"),
+        ("time (ms)\n5", "no column is headed 'time'"),
+        ("time\n-1", "from 0 up"),
+        ("time,workflow\n,été", "line 2: the time is missing"),
+        ("time,workflow\n1,other", "line 2: no workflow is called 'other'"),
+        ("time,workflow\n", "no arrivals"),
+    ],
+)
+def test_bad_arrivals_are_refused_with_the_place(file, text, words):
+    with pytest.raises(InvalidInputError, match=f"input.txt: .*{words}"):
+        recorded_arrivals(file(text), DAGS, None, pytest.fail)
