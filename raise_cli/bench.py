@@ -28,7 +28,7 @@ def bench(
         typer.Option(
             "--suite",
             metavar="SUITE",
-            help="paper, loaded, held-out, baselines, ablations, learning or speed. "
+            help="paper, loaded, held-out, baselines, ablations, learning, speed or scaling. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),
     ] = None,
@@ -76,6 +76,7 @@ def bench(
     from simulator_client.bench.close_up import close_up
     from simulator_client.bench.comparison import compare
     from simulator_client.bench.entrants import Entrant, learning_model, model_folders
+    from simulator_client.bench.speed import scaling
     from simulator_client.bench.speed.suite import measure
     from simulator_client.bench.speed.workloads import Sizes, Workloads
 
@@ -113,6 +114,9 @@ def bench(
     if speed_parts:
         # Last, once the workers have gone and the machine is quiet.
         results["speed"] = measure(speed_parts, Workloads(Model.load(), Sizes()), output.remark)
+    if "scaling" in (suite_names or ()):
+        chosen = [case for name, case in scaling.cases().items() if only in name]
+        results["scaling"] = {"figures": [figure.plain() for case in chosen for figure in case]}
 
     write_atomically(out / "results.json", json_text.dumps(results, indent=1).encode())
     write_atomically(out / "report.html", report.render(results).encode(errors="replace"))
@@ -130,6 +134,7 @@ def _chosen(
     flags: ScenarioFlags, names: list[str], files: Path | None, only: str, budget: int | None
 ) -> tuple[list["Suite"], list["Experiment"], list[str]]:
     from simulator_client.bench import learning_suite
+    from simulator_client.bench.speed import scaling
     from simulator_client.bench.speed.suite import PARTS
     from simulator_client.bench.suites import Inputs, SuiteName, build_suite, own_suite
 
@@ -152,14 +157,14 @@ def _chosen(
     suites = [
         build_suite(known[name], inputs)
         for name in dict.fromkeys(names)
-        if name not in ("learning", "speed")
+        if name not in ("learning", "speed", "scaling")
     ]
     experiments = learning_suite.experiments(inputs, budget) if "learning" in names else []
     if not names:
         suites = [own_suite(flags.scenario())]
     titles = [case.name for suite in suites for case in suite.cases] + [e.name for e in experiments]
     parts = [*PARTS] if "speed" in names else []
-    titles += parts
+    titles += [*parts, *(scaling.cases() if "scaling" in names else ())]
     if not any(only in title for title in titles):
         listed = "; ".join(dict.fromkeys(titles))
         raise InvalidInputError("unknown_case", f"no case has {only!r} in its name: {listed}")

@@ -14,7 +14,9 @@ from simulator_client.files.machines import paper_machines
 from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
 from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
-SuiteName = Literal["paper", "loaded", "held-out", "baselines", "ablations", "learning", "speed"]
+SuiteName = Literal[
+    "paper", "loaded", "held-out", "baselines", "ablations", "learning", "speed", "scaling"
+]
 
 OURS = ("raise", "teacher", "eft-ranked")
 _BASELINES = (*OURS, "raise-paper", "goodrl", "gphh", "erl-dws", "heft", "peft", "est")

@@ -89,6 +89,8 @@ def main_tables(results: Result) -> Iterator[Table]:
         yield learning_table(results["learning"])
     if results["speed"]:
         yield speed_table(results["speed"])
+    if "scaling" in results:
+        yield speed_table(results["scaling"])
 
 
 def _ratio(comparison: Result | None) -> str:

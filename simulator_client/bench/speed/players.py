@@ -14,7 +14,7 @@ from service.simulation.in_process import InProcessScheduler
 from simulator_client.bench.speed.scripts import ASSIGN, Request, Script
 
 _TURNS = 30
-_TIMEOUT_SECONDS = 120
+_TIMEOUT_SECONDS = 600
 
 
 class Connection:

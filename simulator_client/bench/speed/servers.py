@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -38,6 +39,11 @@ def cpu_seconds(process: psutil.Process | None) -> float:
     return float(sum(process.cpu_times()[:2])) if process else 0.0
 
 
+def peak_bytes(pid: int) -> int:
+    """Return Linux's count of a process's peak memory. `ru_maxrss` would include its parent's."""
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def store_names() -> list[str]:
     return ["SQLite", *["Redis"] * bool(shutil.which("redis-server"))]
 
@@ -53,7 +59,7 @@ class Service(ExitStack):
                 url, self.redis = stack.enter_context(_redis())
                 flags = [*flags, "--redis-url", url]
             started = time.perf_counter()
-            self.url, pid, _ = stack.enter_context(temporary_service(flags=flags))
+            self.url, pid, self.data_dir = stack.enter_context(temporary_service(flags=flags))
             self.start_seconds = time.perf_counter() - started
             self.process = psutil.Process(pid)
             self.push(stack.pop_all())
