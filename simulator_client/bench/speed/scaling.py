@@ -26,7 +26,8 @@ Prepare = Callable[[Connection, int], Request]
 
 
 def _machines(count: int, prefix: str = "m", slots: int = 1) -> list[dict[str, Any]]:
-    speeds = np.geomspace(8, 64, count).tolist()
+    """Return machines of distinct speeds, fastest first: each one to go is the fastest left."""
+    speeds = np.geomspace(64, 8, count).tolist()
     return [{"id": f"{prefix}{n}", "speed": s, "slots": slots} for n, s in enumerate(speeds)]
 
 
