@@ -14,8 +14,8 @@ from raise_cli.scenario_flags import ScenarioFlags, takes_scenario_flags
 from service.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from simulator_client.bench.learning_suite import Experiment
-    from simulator_client.bench.suites import Suite
+    from simulator_client.bench.flowtime.learning import Experiment
+    from simulator_client.bench.flowtime.scenarios import Suite
 
 _RESULTS_FORMAT = 1
 
@@ -72,10 +72,11 @@ def bench(
         )
     from model_store import write_atomically
     from service.models.loading import Model
-    from simulator_client.bench import learning_suite, report, tables
-    from simulator_client.bench.close_up import close_up
-    from simulator_client.bench.comparison import compare
-    from simulator_client.bench.entrants import Entrant, learning_model, model_folders
+    from simulator_client.bench import report, tables
+    from simulator_client.bench.flowtime import learning as learning_suite
+    from simulator_client.bench.flowtime.close_up import close_up
+    from simulator_client.bench.flowtime.comparison import compare
+    from simulator_client.bench.flowtime.entrants import Entrant, learning_model, model_folders
     from simulator_client.bench.speed import scaling
     from simulator_client.bench.speed.suite import measure
     from simulator_client.bench.speed.workloads import Sizes, Workloads
@@ -133,10 +134,10 @@ def bench(
 def _chosen(
     flags: ScenarioFlags, names: list[str], files: Path | None, only: str, budget: int | None
 ) -> tuple[list["Suite"], list["Experiment"], list[str]]:
-    from simulator_client.bench import learning_suite
+    from simulator_client.bench.flowtime import learning as learning_suite
+    from simulator_client.bench.flowtime.scenarios import Inputs, SuiteName, build_suite, own_suite
     from simulator_client.bench.speed import scaling
     from simulator_client.bench.speed.suite import PARTS
-    from simulator_client.bench.suites import Inputs, SuiteName, build_suite, own_suite
 
     known: dict[str, SuiteName] = {name: name for name in get_args(SuiteName)}
     for name in set(names) - set(known):

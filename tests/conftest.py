@@ -15,7 +15,7 @@ from service.models.loading import Model
 from service.models.pool_models import PoolModels
 from service.settings import Settings
 from service.storage.opening import open_store
-from simulator_client.bench.redis_servers import RedisServer
+from simulator_client.bench.harness.redis_servers import RedisServer
 from support.processes import Server, dask_cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
-from simulator_client.bench.kept_runs import Result
+from simulator_client.bench.frame import Result
 
 _WIDTH_INCHES = 9.5
 _MOST_MACHINE_LABELS = 40

@@ -5,7 +5,7 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 
 from simulator_client.bench import plots, tables
-from simulator_client.bench.kept_runs import Result
+from simulator_client.bench.frame import Result
 
 
 def render(results: Result) -> str:

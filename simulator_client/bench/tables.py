@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from simulator_client.bench.kept_runs import Result
+from simulator_client.bench.frame import Result
 
 
 class Table(NamedTuple):

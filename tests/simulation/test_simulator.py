@@ -5,7 +5,7 @@ from service.core.errors import InvalidInputError
 from service.policies.rules import EFT, RULES
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
-from simulator_client.bench import reference
+from simulator_client.bench.flowtime import reference
 from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
 from simulator_client.workloads.shapes import SHAPES, generate
 from support.builders import context_for, dag, finish, machines, place, pool_with

@@ -26,7 +26,7 @@ from service.storage.model_repository import repository_of
 from service.storage.opening import open_store
 from service.storage.recovery import Recovery, compact
 from service.storage.restore import restore
-from simulator_client.bench.redis_servers import RedisServer
+from simulator_client.bench.harness.redis_servers import RedisServer
 from support.builders import stream
 from support.format_fixtures import POOL, answers
 from support.pools import FedPool

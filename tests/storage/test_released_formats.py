@@ -14,7 +14,7 @@ from service.settings import Settings
 from service.storage.base import FORMAT_VERSION
 from service.storage.recovery import Recovery
 from service.storage.restore import restore
-from simulator_client.bench.redis_servers import RedisServer
+from simulator_client.bench.harness.redis_servers import RedisServer
 from support.format_fixtures import POOL, SKEWED_POOL, answers, skewed_answers
 from support.processes import post
 

@@ -21,7 +21,7 @@ from service.models.records import Progress
 from service.policies.architecture import Architecture
 from service.settings import Settings
 from service.storage.recovery import compact
-from simulator_client.bench.redis_servers import RedisServer
+from simulator_client.bench.harness.redis_servers import RedisServer
 from support.builders import publish, scrambled_networks
 from support.processes import metric, post
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simulator_client.bench.speed.figures import LIMIT_MS, Figure, ms
+from simulator_client.bench.figures import LIMIT_MS, Figure, ms
+from simulator_client.bench.harness.servers import NOT_LEARNING, Service, cpu_seconds, store_names
 from simulator_client.bench.speed.players import Connection, HttpPlayer
 from simulator_client.bench.speed.scripts import ASSIGN, Request
-from simulator_client.bench.speed.servers import NOT_LEARNING, Service, cpu_seconds, store_names
 from simulator_client.bench.speed.workloads import Workloads
 
 # The first trial is at this many times what one client gets, and each next one at this share.

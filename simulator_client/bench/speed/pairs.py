@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator
 from service.core.dag import Dag
 from service.core.reports import Report
 from service.simulation.scenario import Arrival
-from simulator_client.bench.speed.figures import LIMIT_MS, Figure, mean_ms, ms
-from simulator_client.bench.speed.players import HttpPlayer, LocalPlayer, Player, take_turns
-from simulator_client.bench.speed.scripts import ASSIGN, Request, Script, Step
-from simulator_client.bench.speed.servers import (
+from simulator_client.bench.figures import LIMIT_MS, Figure, mean_ms, ms
+from simulator_client.bench.harness.servers import (
     NOT_LEARNING,
     Service,
     cpu_seconds,
@@ -17,6 +15,8 @@ from simulator_client.bench.speed.servers import (
     store_names,
     wait_for,
 )
+from simulator_client.bench.speed.players import HttpPlayer, LocalPlayer, Player, take_turns
+from simulator_client.bench.speed.scripts import ASSIGN, Request, Script, Step
 from simulator_client.bench.speed.workloads import Workloads, montage
 
 _LEARNER = "service.runtime.learner_process"

@@ -7,10 +7,10 @@ from itertools import count
 
 from service.core.errors import UnavailableError
 from service.core.reports import Report
-from simulator_client.bench.speed.figures import LIMIT_MS, Figure, ms
+from simulator_client.bench.figures import LIMIT_MS, Figure, ms
+from simulator_client.bench.harness.servers import NOT_LEARNING, Service, store_names
 from simulator_client.bench.speed.players import Connection
 from simulator_client.bench.speed.scripts import ASSIGN, Request
-from simulator_client.bench.speed.servers import NOT_LEARNING, Service, store_names
 from simulator_client.bench.speed.workloads import Workloads, montage
 
 _MEMORY_TARGET_KB = 2.0

@@ -11,10 +11,10 @@ import numpy as np
 
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
-from simulator_client.bench.speed.figures import Figure
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.harness.servers import NOT_LEARNING, Service, peak_bytes
 from simulator_client.bench.speed.players import Connection
 from simulator_client.bench.speed.scripts import Request
-from simulator_client.bench.speed.servers import NOT_LEARNING, Service, peak_bytes
 
 _TURNS = 3
 _RATIO_LIMIT, _MEMORY_LIMIT_MB = 20, 200

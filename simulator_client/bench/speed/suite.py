@@ -4,10 +4,10 @@ import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 
-from simulator_client.bench.kept_runs import Result
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.frame import Result
+from simulator_client.bench.harness.servers import store_names
 from simulator_client.bench.speed import capacity, pairs, pauses
-from simulator_client.bench.speed.figures import Figure
-from simulator_client.bench.speed.servers import store_names
 from simulator_client.bench.speed.workloads import Workloads
 
 PARTS: dict[str, Callable[[Workloads], Iterator[Figure]]] = {

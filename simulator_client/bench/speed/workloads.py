@@ -14,8 +14,8 @@ from service.core.specs import Input, MachineSpec, TaskSpec
 from service.models.loading import Model
 from service.scheduling.requests.asks import Ask
 from service.simulation.scenario import Arrival, Scenario
+from simulator_client.bench.flowtime.scenarios import at_load
 from simulator_client.bench.speed.scripts import Script, Step, record
-from simulator_client.bench.suites import at_load
 from simulator_client.files.machines import paper_machines
 from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
 from simulator_client.workloads.distortions import with_noise

@@ -7,8 +7,8 @@ import numpy as np
 import psutil
 import pytest
 
-from simulator_client.bench.suites import Inputs, build_suite
-from simulator_client.bench.summaries import compared, summary
+from simulator_client.bench.flowtime.scenarios import Inputs, build_suite
+from simulator_client.bench.flowtime.summaries import compared, summary
 from support.pools import QUICK_LEARNING
 from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
 

@@ -1,4 +1,4 @@
-from simulator_client.bench.soak import ROWS, soak
+from simulator_client.bench.operations.soak import ROWS, soak
 
 
 def test_a_short_soak_trims_its_journal_as_it_goes(redis_url):

@@ -12,8 +12,8 @@ from service.policies.features.graphs import task_field
 from service.policies.features.situation import Situation
 from service.simulation.in_process import simulate
 from simulator_client.bench import tables
+from simulator_client.bench.figures import Figure
 from simulator_client.bench.speed import capacity, pairs, pauses, suite
-from simulator_client.bench.speed.figures import Figure
 from simulator_client.bench.speed.plain_networks import PlainNetworks
 from simulator_client.bench.speed.workloads import Sizes, Workloads
 from support.builders import Spy, stream

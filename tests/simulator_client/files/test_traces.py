@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.specs import TaskSpec
-from simulator_client.bench.workflow_files import FILE_BYTES, WRITERS
+from simulator_client.bench.speed.workflow_files import FILE_BYTES, WRITERS
 from simulator_client.files.text import MAX_FILE_BYTES
 from simulator_client.files.traces.loading import read_trace
 from simulator_client.workloads.sources import Runtimes, load_workflows

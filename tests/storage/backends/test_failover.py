@@ -1,4 +1,4 @@
-"""A change of Redis's primary. `simulator_client.bench.failover` times it."""
+"""A change of Redis's primary. `bench --suite failover` times it."""
 
 from contextlib import ExitStack, closing
 
@@ -7,7 +7,7 @@ import redis
 
 from service.storage.backends.redis_url import parse_redis_url
 from service.storage.backends.sentinels import Sentinels
-from simulator_client.bench.redis_servers import (
+from simulator_client.bench.harness.redis_servers import (
     OneAddress,
     Sentinel,
     free_port,

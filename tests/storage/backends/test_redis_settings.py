@@ -8,7 +8,7 @@ from service.core.errors import SchedulerError
 from service.runtime import store_watch
 from service.settings import Settings
 from service.storage.backends.redis_url import parse_redis_url
-from simulator_client.bench.redis_servers import RedisServer
+from simulator_client.bench.harness.redis_servers import RedisServer
 from support.processes import metric, post, run_command, wait_for
 
 

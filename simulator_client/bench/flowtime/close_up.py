@@ -10,10 +10,10 @@ from service.core.placement import PlacementContext
 from service.models.loading import warm_up
 from service.policies.base import Decision, Policy
 from service.simulation.in_process import simulate
-from simulator_client.bench.comparison import as_asked_of
-from simulator_client.bench.entrants import Entrant
-from simulator_client.bench.kept_runs import Result
-from simulator_client.bench.suites import Case
+from simulator_client.bench.flowtime.comparison import as_asked_of
+from simulator_client.bench.flowtime.entrants import Entrant
+from simulator_client.bench.flowtime.scenarios import Case
+from simulator_client.bench.frame import Result
 
 _TIMED_DECISIONS = 3000
 _DRAWN_WORKFLOWS = 20

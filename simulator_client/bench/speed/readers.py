@@ -1,4 +1,4 @@
-"""Time and memory of each reader at 10,000 and 100,000 tasks: `python -m simulator_client.bench.readers`."""
+"""Time and memory of each reader at 10,000 and 100,000 tasks: `python -m simulator_client.bench.speed.readers`."""
 
 import multiprocessing
 import tempfile
@@ -11,7 +11,7 @@ import numpy as np
 from raise_cli.output import print_table, remark
 from service.core.dag import Dag
 from service.core.specs import TaskSpec
-from simulator_client.bench.workflow_files import WRITERS
+from simulator_client.bench.speed.workflow_files import WRITERS
 from simulator_client.files.traces.loading import read_trace
 from simulator_client.workloads.shapes import generate
 

@@ -1,4 +1,4 @@
-"""How long `/plan` takes, and `/assign` meanwhile: `python -m simulator_client.bench.planning_latency`."""
+"""How long `/plan` takes, and `/assign` meanwhile: `python -m simulator_client.bench.planning.latency`."""
 
 import gc
 import json

@@ -1,4 +1,4 @@
-"""The Dask plugin beside Dask's own placing: `python -m simulator_client.bench.dask_plugin [WORD ...]`.
+"""The Dask plugin beside Dask's own placing: `python -m simulator_client.bench.flowtime.dask_plugin [WORD ...]`.
 
 Only the cases with one of the words in their names are run. Each finished run is kept in
 `build/dask/`, so that a stopped benchmark resumes; delete that folder to start again.

@@ -23,8 +23,8 @@ from service.simulation.scenario import Scenario
 from service.storage.base import Store
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
-from simulator_client.bench.kept_runs import Result
-from simulator_client.bench.summaries import compared, summary
+from simulator_client.bench.flowtime.summaries import compared, summary
+from simulator_client.bench.frame import Result
 
 _POOL = "bench"
 

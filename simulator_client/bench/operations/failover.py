@@ -1,4 +1,4 @@
-"""From Redis's failover to the next write, and what is lost: `python -m simulator_client.bench.failover`.
+"""From Redis's failover to the next write, and what is lost: `python -m simulator_client.bench.operations.failover`.
 
 One client asks `/assign` all along. It starts its own Redis servers and Sentinel.
 """
@@ -14,8 +14,8 @@ from pathlib import Path
 
 from raise_cli.output import print_table
 from raise_client import Client, UnavailableError
-from simulator_client.bench.redis_servers import OneAddress, Sentinel, primary_and_replica
-from simulator_client.bench.speed.servers import wait_for
+from simulator_client.bench.harness.redis_servers import OneAddress, Sentinel, primary_and_replica
+from simulator_client.bench.harness.servers import wait_for
 from simulator_client.replay.local_service import temporary_service
 
 RUNS = 5

@@ -1,6 +1,6 @@
-"""From a replica's death to another's first answer: `python -m simulator_client.bench.takeover REDIS_URL`.
+"""From a replica's death to another's first answer: `python -m simulator_client.bench.operations.takeover REDIS_URL`.
 
-Run it on the Redis that `simulator_client.bench.soak` has filled, for a pool at its largest.
+Run it on the Redis that `simulator_client.bench.operations.soak` has filled, for a pool at its largest.
 """
 
 import sys
@@ -10,7 +10,7 @@ import psutil
 
 from raise_cli.output import print_table
 from raise_client import Client, UnavailableError
-from simulator_client.bench.soak import POOL
+from simulator_client.bench.operations.soak import POOL
 from simulator_client.replay.local_service import temporary_service
 
 KILLS = 5

@@ -1,4 +1,4 @@
-"""Time and memory of `backup` and `restore` at two sizes: `python -m simulator_client.bench.backups`.
+"""Time and memory of `backup` and `restore` at two sizes: `python -m simulator_client.bench.operations.backups`.
 
 One client asks `/assign` all through each backup. It starts its own services and Redis servers.
 """
@@ -17,7 +17,7 @@ import psutil
 
 from raise_cli.output import print_table
 from raise_client import Client
-from simulator_client.bench.redis_servers import RedisServer
+from simulator_client.bench.harness.redis_servers import RedisServer
 from simulator_client.replay.local_service import temporary_service
 
 DECISIONS = (2000, 20_000)

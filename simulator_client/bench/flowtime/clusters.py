@@ -1,4 +1,4 @@
-"""Wrong hints and deferring: `python -m simulator_client.bench.clusters FOLDER [CASE ...]`.
+"""Wrong hints and deferring: `python -m simulator_client.bench.flowtime.clusters FOLDER [CASE ...]`.
 
 FOLDER holds the public workflow files. Each finished run is kept in `build/clusters/`, so that a
 stopped benchmark resumes; delete that folder to start again.
@@ -14,7 +14,7 @@ from raise_cli.output import print_table, remark
 from raise_cli.scenario_flags import ScenarioFlags
 from service.models.loading import Model
 from service.policies.rules import EFT
-from simulator_client.bench.reference import WORKFLOWS, synthetic
+from simulator_client.bench.flowtime.reference import WORKFLOWS, synthetic
 from simulator_client.replay.runs import run_in_process
 
 RESULTS = Path("build/clusters")

@@ -1,4 +1,4 @@
-"""The rules against the reference figures: `python -m simulator_client.bench.reference FOLDER [RULE ...]`.
+"""The rules against the reference figures: `python -m simulator_client.bench.flowtime.reference FOLDER [RULE ...]`.
 
 FOLDER holds the workflow files and the reference figures, at any depth. Each finished run is kept
 in `build/reference/`, so that a stopped benchmark resumes; delete that folder to start again.

@@ -12,7 +12,7 @@ from typing import Any
 
 import redis
 
-from simulator_client.bench.speed.servers import wait_for
+from simulator_client.bench.harness.servers import wait_for
 
 
 def free_port() -> int:

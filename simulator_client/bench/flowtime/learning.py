@@ -12,8 +12,8 @@ from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.models.loading import Model
 from service.simulation.scenario import Scenario
-from simulator_client.bench.kept_runs import Result, fingerprint, run_all
-from simulator_client.bench.suites import PAPER_FILES, Inputs
+from simulator_client.bench.flowtime.scenarios import PAPER_FILES, Inputs
+from simulator_client.bench.frame import Result, fingerprint, run_all
 from simulator_client.files.machines import paper_machines
 from simulator_client.replay.runs import ShowProgress
 from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
@@ -109,6 +109,8 @@ def run_experiments(
 
 
 def _learn_on(scenario: Scenario, model: Model, budget: int, untrained_seed: int | None) -> Result:
-    from simulator_client.bench.learning_run import learn_on  # Only the workers need torch.
+    from simulator_client.bench.flowtime.learning_run import (
+        learn_on,  # Only the workers need torch.
+    )
 
     return learn_on(scenario, model, budget, untrained_seed)

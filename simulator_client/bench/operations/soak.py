@@ -1,4 +1,4 @@
-"""Memory and store size over a long replay: `python -m simulator_client.bench.soak [ASSIGNMENTS [REDIS_URL]]`.
+"""Memory and store size over a long replay: `python -m simulator_client.bench.operations.soak [ASSIGNMENTS [REDIS_URL]]`.
 
 The server has its default settings, so the learner is on. Give it a Redis that is empty.
 """

@@ -1,4 +1,4 @@
-"""Hypervolume and run time of each planning method: `python -m simulator_client.bench.planning --help`."""
+"""Hypervolume and run time of each planning method: `python -m simulator_client.bench.planning.methods --help`."""
 
 import multiprocessing
 from collections import defaultdict
@@ -27,7 +27,7 @@ from service.planning.tfp_rl.agents import Agents
 from service.planning.tfp_rl.learned import Network
 from service.planning.tfp_rl.settings import PlannerProfile, Screening
 from service.policies.arrays import Doubles
-from simulator_client.bench.kept_runs import run_all
+from simulator_client.bench.frame import run_all
 from simulator_client.files.catalogue import paper_catalogue
 from simulator_client.workloads.sources import Runtimes, load_workflows
 

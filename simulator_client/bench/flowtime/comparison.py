@@ -12,10 +12,10 @@ from service.policies.rules import EFT, RULES
 from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler
 from service.simulation.scenario import Scenario
-from simulator_client.bench.entrants import Entrant
-from simulator_client.bench.kept_runs import Result, fingerprint, run_all
-from simulator_client.bench.suites import Case, Suite
-from simulator_client.bench.summaries import compared, summary
+from simulator_client.bench.flowtime.entrants import Entrant
+from simulator_client.bench.flowtime.scenarios import Case, Suite
+from simulator_client.bench.flowtime.summaries import compared, summary
+from simulator_client.bench.frame import Result, fingerprint, run_all
 from simulator_client.replay.runs import ShowProgress
 
 

@@ -1,0 +1,1 @@
+"""The servers that suites start on loopback, and the client that times them."""
