@@ -44,6 +44,11 @@ class Run:
                 writer.writerow((name, arrival.time, flowtime))
 
 
+def decisions_sha256(outcome: Outcome) -> str:
+    """Return a hash of every placement, which is equal for two runs that decided alike."""
+    return hashlib.sha256(json.dumps(outcome.placements).encode()).hexdigest()
+
+
 def rivals_named(names: Sequence[str]) -> list[Policy]:
     """`eft`, then the named policies as they are shipped."""
     return [load_policy(name) for name in dict.fromkeys([EFT.name, *names])]
@@ -136,5 +141,5 @@ def _report(
         "lower_bound": scenario.lower_bound,
         "rules": rival_means,
         "answers_by_policy": dict(answers_by_policy),
-        "decisions_sha256": hashlib.sha256(json.dumps(outcome.placements).encode()).hexdigest(),
+        "decisions_sha256": decisions_sha256(outcome),
     }

@@ -21,7 +21,7 @@ from support.builders import dag
 from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
-SAMPLES = ROOT / "tests" / "files" / "samples"
+SAMPLES = ROOT / "tests" / "simulator_client" / "files" / "samples"
 NO_RUNTIMES = '<adag><job id="a"/><job id="b"/><child ref="b"><parent ref="a"/></child></adag>'
 
 

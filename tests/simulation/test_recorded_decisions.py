@@ -4,7 +4,6 @@ After a change that is meant to alter decisions, record them again, from tests/:
 `PYTHONPATH=..:. ../.venv/bin/python simulation/test_recorded_decisions.py`.
 """
 
-import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +23,7 @@ from service.simulation.scenario import (
     SpeedChange,
 )
 from simulator_client.files.machines import paper_machines
+from simulator_client.replay.runs import decisions_sha256
 from simulator_client.workloads import distortions
 from support.builders import stream
 
@@ -101,17 +101,17 @@ CASES = [
 ]
 
 
-def decisions_sha256(case):
+def hash_of(case):
     scenario, asking, policy = case.split()
     outcome = simulate(replace(SCENARIOS[scenario](), asking=asking), load_policy(policy))
-    return hashlib.sha256(json.dumps(outcome.placements).encode()).hexdigest()
+    return decisions_sha256(outcome)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_task_goes_where_it_was_recorded_to(case):
-    assert decisions_sha256(case) == json.loads(RECORDED.read_text())[case]
+    assert hash_of(case) == json.loads(RECORDED.read_text())[case]
 
 
 if __name__ == "__main__":
-    hashes = {case: decisions_sha256(case) for case in CASES}
+    hashes = {case: hash_of(case) for case in CASES}
     RECORDED.write_text(json.dumps(hashes, indent=2) + "\n")
