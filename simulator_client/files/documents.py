@@ -1,10 +1,10 @@
-"""JSON and YAML as plain dicts and lists."""
+"""Loads JSON and YAML as plain dicts and lists."""
 
 import json
-from dataclasses import dataclass
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
 from simulator_client.files.errors import broken
 from simulator_client.files.values import clean
@@ -13,17 +13,9 @@ MAX_DEPTH = 100
 # Aliases share their value and copy nothing, but a reader would still walk each one.
 MAX_ALIASED_NODES = 2_000_000
 
-_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_PLAIN_TAGS = {
-    None,
-    "!",
-    *(
-        f"tag:yaml.org,2002:{kind}"
-        for kind in ("str", "int", "float", "bool", "null", "timestamp", "seq", "map")
-    ),
-}
+_PLAIN_KINDS = ("str", "int", "float", "bool", "null", "timestamp", "seq", "map")
+_PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{kind}" for kind in _PLAIN_KINDS)}
 _NULLS = {"", "~", "null", "Null", "NULL"}
-_MERGE_KEY = "<<"
 
 
 def parse_json(text: str) -> Any:
@@ -51,95 +43,93 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_yaml(text: str) -> Any:
-    """Every scalar but null stays text, so that the id `010` is not 8, nor `no` false.
-
-    It builds from the parser's events: PyYAML's own composer recurses, and counts no aliases.
-    """
-    builder = _YamlBuilder()
+    """Load one document. Every scalar but null stays text, so that the id `010` is not 8."""
     try:
-        for event in yaml.parse(text, _YAML_LOADER):
-            builder.take(event)
+        documents = (node for node in yaml.compose_all(text, _Loader) if node.value is not None)
+        first, second = next(documents, None), next(documents, None)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise broken(f"{place}bad YAML: {error.problem}") from error
     except yaml.YAMLError as error:
         raise broken(f"bad YAML: {' '.join(str(error).split())}") from error
-    return builder.document
+    if second:
+        raise _refusal(second, "a second YAML document starts here; keep one in a file")
+    return first and first.value
 
 
-@dataclass(slots=True)
-class _OpenCollection:
-    # A mapping's keys and values alternate.
-    members: list[Any]
-    anchor: str | None
-    # With aliases counted as if they were written out.
-    node_count: int = 1
+class _Loader(Composer, yaml.CBaseLoader):  # type: ignore[misc]
+    """PyYAML's loader with limits. A node's `value` is a plain value once the node is complete.
 
+    Converting each node at once frees its children: a whole tree takes five times the memory.
+    """
 
-class _YamlBuilder:
-    def __init__(self) -> None:
-        self.document: Any = None
-        self._open: list[_OpenCollection] = []
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._aliased_nodes = 0
+    def __init__(self, text: str) -> None:
+        yaml.CBaseLoader.__init__(self, text)
+        Composer.__init__(self)
+        self._depth = self._nodes = self._aliased_nodes = 0
+        # The number of nodes behind each complete anchor, as if its aliases were written out.
+        self._sizes: dict[str, int] = {}
 
-    def take(self, event: Any) -> None:
-        if getattr(event, "tag", None) not in _PLAIN_TAGS:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        if isinstance(event, yaml.AliasEvent):
+            self._count_alias(event)
+            return super().compose_node(parent, index)
+        if event.tag not in _PLAIN_TAGS:
             raise _refusal(event, f"the YAML tag {event.tag} is not read; write plain values")
+        nodes_before = self._nodes
+        self._nodes += 1
         if isinstance(event, yaml.ScalarEvent):
-            is_null = not event.style and event.value in _NULLS
-            self._add(event, None if is_null else event.value, 1, event.anchor)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            if len(self._open) == MAX_DEPTH:
-                raise _refusal(event, f"the YAML is nested over {MAX_DEPTH} deep")
-            self._open.append(_OpenCollection([], event.anchor))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            closed = self._open.pop()
-            is_mapping = isinstance(event, yaml.MappingEndEvent)
-            value = _mapping(closed.members, event) if is_mapping else closed.members
-            self._add(event, value, closed.node_count, closed.anchor)
-        elif isinstance(event, yaml.AliasEvent):
-            self._add_alias(event)
+            node = self.compose_scalar_node(event.anchor)
+            if not node.style and node.value in _NULLS:
+                node.value = None
+        else:
+            node = self._compose_collection(event)
+        if event.anchor:
+            self._sizes[event.anchor] = self._nodes - nodes_before
+        return node
 
-    def _add_alias(self, event: Any) -> None:
-        if event.anchor not in self._anchors:
+    def _compose_collection(self, event: Any) -> Any:
+        if self._depth == MAX_DEPTH:
+            raise _refusal(event, f"the YAML is nested over {MAX_DEPTH} deep")
+        self._sizes.pop(event.anchor, None)
+        self._depth += 1
+        node: yaml.Node
+        if isinstance(event, yaml.SequenceStartEvent):
+            node = self.compose_sequence_node(event.anchor)
+            node.value = [item.value for item in node.value]
+        else:
+            node = self.compose_mapping_node(event.anchor)
+            node.value = _mapping(node)
+        self._depth -= 1
+        return node
+
+    def _count_alias(self, event: Any) -> None:
+        if event.anchor not in self._sizes:
             raise _refusal(event, f"the alias *{event.anchor} has no finished anchor before it")
-        value, node_count = self._anchors[event.anchor]
-        self._aliased_nodes += node_count
+        self._nodes += self._sizes[event.anchor]
+        self._aliased_nodes += self._sizes[event.anchor]
         if self._aliased_nodes > MAX_ALIASED_NODES:
             raise _refusal(event, f"YAML aliases stand for over {MAX_ALIASED_NODES:,} values")
-        self._add(event, value, node_count, None)
-
-    def _add(self, event: Any, value: Any, node_count: int, anchor: str | None) -> None:
-        if anchor:
-            self._anchors[anchor] = (value, node_count)
-        if self._open:
-            self._open[-1].members.append(value)
-            self._open[-1].node_count += node_count
-        elif self.document is None:
-            self.document = value
-        elif value is not None:
-            raise _refusal(event, "a second YAML document ends here; keep one in a file")
 
 
-def _mapping(members: list[Any], end: Any) -> dict[str, Any]:
+def _mapping(node: yaml.Node) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
-    for key, value in zip(members[::2], members[1::2], strict=True):
-        if not isinstance(key, str | None):
-            raise _refusal(end, "the mapping that ends here has a key that is not text")
-        key = clean(key or "")
-        if key in mapping:
-            raise _refusal(end, f"the mapping that ends here has the field {key!r} twice")
-        mapping[key] = value
-    merged = mapping.pop(_MERGE_KEY, [])
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise _refusal(key, "this key is not text")
+        if (name := clean(key.value or "")) in mapping:
+            raise _refusal(key, f"a mapping has the field {name!r} twice")
+        mapping[name] = value.value
+    merged = mapping.pop("<<", [])
     for source in merged if isinstance(merged, list) else [merged]:
         if not isinstance(source, dict):
-            raise _refusal(end, f"{_MERGE_KEY} in the mapping that ends here needs mappings")
-        for key, value in source.items():
-            mapping.setdefault(key, value)
+            raise _refusal(node, "<< in the mapping that starts here needs mappings")
+        for name, value in source.items():
+            mapping.setdefault(name, value)
     return mapping
 
 
-def _refusal(event: Any, problem: str) -> Exception:
-    return broken(f"line {event.start_mark.line + 1}: {problem}")
+def _refusal(culprit: Any, problem: str) -> Exception:
+    return broken(f"line {culprit.start_mark.line + 1}: {problem}")

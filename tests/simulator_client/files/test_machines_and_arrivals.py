@@ -39,6 +39,13 @@ def test_machines_however_written(file, text, encoding):
     assert [(m.id, m.speed) for m in machines] == [("vieux é", 1.5), ("gpu-1", 96), ("gpu-2", 96)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "Müller", "œuvre €"])
+def test_a_two_line_file_is_decoded(file, name, encoding):
+    [machine] = load_machines(str(file(f"id,speed\n{name},1", encoding)), pytest.fail)
+    assert machine.id == name
+
+
 def test_the_papers_pools_are_slowest_first():
     assert [m.speed for m in load_machines("3X2", pytest.fail)] == [8, 8, 16, 16, 32, 32]
 

@@ -12,6 +12,7 @@ from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.specs import TaskSpec
 from simulator_client.bench.speed.workflow_files import FILE_BYTES, WRITERS
+from simulator_client.files.documents import MAX_DEPTH, parse_yaml
 from simulator_client.files.text import MAX_FILE_BYTES
 from simulator_client.files.traces.loading import read_trace
 from simulator_client.workloads.sources import Runtimes, load_workflows
@@ -74,7 +75,7 @@ SAVED_AS = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "big-endian utf-16": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "gzipped utf-16 with crlf": lambda text: gzip.compress(
         text.replace("\n", "\r\n").encode("utf-16")
     ),
@@ -198,8 +199,36 @@ def test_children_are_offered_in_the_order_of_their_child_elements(read):
 
 
 def test_a_namespace_prefix_and_a_declared_encoding(read):
-    text = '<?xml version="1.0" encoding="KOI8-R"?><p:adag xmlns:p="x"><p:job id="ж"/></p:adag>'
-    assert read(text.encode("koi8-r")).dag.specs[0].id == "ж"
+    text = '<?xml version="1.0" encoding="ISO-8859-1"?><p:adag xmlns:p="x"><p:job id="é"/></p:adag>'
+    assert read(text.encode("latin-1")).dag.specs[0].id == "é"
+
+
+def test_yaml_anchors_merges_and_nulls():
+    text = """---
+base: &x {a: 1, b: ~}
+other: &y {a: 2, c: 'null'}
+merged: {<<: [*x, *y], b: 3}
+again: [&x 4, *x]
+---
+"""
+    assert parse_yaml(text) == {
+        "base": {"a": "1", "b": None},
+        "other": {"a": "2", "c": "null"},
+        "merged": {"a": "1", "b": "3", "c": "null"},
+        "again": ["4", "4"],
+    }
+
+
+def test_yaml_may_nest_to_the_limit_and_no_deeper():
+    assert parse_yaml("[" * MAX_DEPTH + "x" + "]" * MAX_DEPTH)
+    with pytest.raises(InvalidInputError, match="nested over"):
+        parse_yaml("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1))
+
+
+def test_an_empty_file_logs_no_decoding_warning(read, caplog):
+    with pytest.raises(InvalidInputError, match="it is empty"):
+        read("")
+    assert not caplog.records
 
 
 def test_yaml_ids_stay_as_written(read):
@@ -235,7 +264,7 @@ ALIAS_BLOW_UP = "jobs: []\nl0: &l0 [x, x]\n" + "".join(
             dax(job("a", x="input", y="output"), job("b", y="input", x="output")),
             "files that they share",
         ),
-        ("<adag>é\n".encode() + b"\xff</adag>", "line 2: .* damaged byte"),
+        (dax(job("a")).encode("utf-16-be"), "save it as UTF-8"),
         (dax("<job/>"), "line 2: the task's id is missing"),
         (dax(job("a"), job("b"), edge("a", "b"), edge("b", "a")), "'b' -> 'a' -> 'b'"),
         (dax(job("a", "1,5")), "line 2: the runtime of 'a' is '1,5'.* decimal comma"),
@@ -248,7 +277,10 @@ ALIAS_BLOW_UP = "jobs: []\nl0: &l0 [x, x]\n" + "".join(
         (ALIAS_BLOW_UP, "aliases stand for over"),
         ("jobs: &a [*a]", "no finished anchor"),
         ("jobs:\n" + "- " * 100_000, "nested over"),
-        ("jobs:\n- id: a\n  id: b", "'id' twice"),
+        ("jobs: [&a x, &a [*a]]", "no finished anchor"),
+        ("jobs:\n- id: a\n  id: b", "line 3: .*'id' twice"),
+        ("jobs:\n- [id]: a", "line 2: this key is not text"),
+        ("jobs:\n- <<: a", "line 2: << .* needs mappings"),
         ("jobs: [{id: a}]\n---\njobs: [{id: b}]", "second YAML document"),
         ("jobs: [{id: a, profiles: {pegasus: {runtime: 1,5}}}]", "decimal comma"),
         ("jobs: [{id: a}]\njobDependencies:\n- id: a\n  children:", "cut short"),
