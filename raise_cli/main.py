@@ -1,68 +1,26 @@
-"""The commands, and how their failures reach the user."""
+"""The entry point, which turns a command's failure into a message and an exit code."""
 
 import io
 import os
 import sys
-from importlib.metadata import version
-from typing import Annotated
 
-import typer
-
-from raise_cli import backups, bench, demo, files, models, planning, scenarios, serving, training
+from raise_cli.app import app
 from raise_cli.torch_check import require_torch_if_needed
 from service.core.errors import InvalidInputError, SchedulerError
-
-app: typer.Typer = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    demo.demo,
-    serving.serve,
-    scenarios.replay,
-    scenarios.simulate,
-    files.inspect,
-    files.submit,
-    files.generate,
-    planning.plan,
-    training.train,
-    bench.bench,
-    serving.learn,
-    models.models,
-    backups.backup,
-    backups.restore,
-):
-    # Without it, the list of commands cuts each summary short.
-    app.command(short_help=command.__doc__)(command)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(version("raise-scheduler"))
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Gives each ready workflow task a machine, to minimise mean workflow flowtime."""
 
 
 def main() -> None:
     # The matrices are tiny: more threads only add latency. This must come before NumPy loads.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    from model_store import ModelError
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Ids can hold any letter.
     try:
-        require_torch_if_needed(app, sys.argv[1:])
+        require_torch_if_needed(sys.argv[1:])
         app(prog_name="raise-scheduler")
-    except (SchedulerError, ModelError, OSError) as error:
+    except Exception as error:
+        from model_store import ModelError  # It loads NumPy, which would slow down --help.
+
+        if not isinstance(error, SchedulerError | ModelError | OSError):
+            raise
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInputError) else 1)

@@ -10,13 +10,14 @@ from typing import Any
 
 import typer
 
+from raise_cli.app import app
 from service.core.errors import UnavailableError
 from service.settings import ENSEMBLE_POLICIES
 
 _MODULES = ("torch", "torch_geometric")
 
 
-def needs_torch(app: typer.Typer, arguments: Sequence[str]) -> bool:
+def needs_torch(arguments: Sequence[str]) -> bool:
     """Return whether this command line trains a network, at once or in a learner."""
     if not arguments or "--help" in arguments:
         return False
@@ -31,19 +32,17 @@ def needs_torch(app: typer.Typer, arguments: Sequence[str]) -> bool:
     return flags["learner"] in ("process", "thread") and flags["policy"] in ENSEMBLE_POLICIES
 
 
-def require_torch_if_needed(app: typer.Typer, arguments: Sequence[str]) -> None:
+def require_torch_if_needed(arguments: Sequence[str]) -> None:
     """Refuse at start-up a command that would fail later, for lack of PyTorch."""
     missing = [name for name in _MODULES if not find_spec(name)]
-    if missing and needs_torch(app, arguments):
-        way_round = {"serve": ", or give --learner off", "demo": ", or leave out --keep"}
+    if missing and needs_torch(arguments):
+        alternative = {"serve": ", or give --learner off", "demo": ", or leave out --keep"}
         raise UnavailableError(
             "missing_torch",
             f"this command needs {' and '.join(missing)}; install all of raise-scheduler's "
-            f"dependencies, as in `pip install .`{way_round.get(arguments[0], '')}",
+            f"dependencies, as in `pip install .`{alternative.get(arguments[0], '')}",
         )
 
 
 if __name__ == "__main__":
-    from raise_cli.main import app
-
-    sys.exit(needs_torch(app, sys.argv[1:]))
+    sys.exit(needs_torch(sys.argv[1:]))

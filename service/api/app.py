@@ -74,7 +74,7 @@ def create_app(settings: Settings) -> FastAPI:
     routes.add_routes(app, scheduler, metrics)
     add_model_routes(app, scheduler)
     add_gain_route(app, scheduler)
-    planner = add_plan_routes(app, metrics)
+    planner = add_plan_routes(app, settings, metrics)
     add_operations_routes(app, scheduler, metrics)
     add_status_page(app, scheduler, metrics)
     install_error_handlers(app, metrics)

@@ -20,8 +20,8 @@ from service.core.errors import (
 )
 from service.core.placement import NoMachineFitsError
 from service.logs import about
+from service.runtime.leases import PoolElsewhereError
 from service.runtime.metrics import Metrics
-from service.storage.leases import PoolElsewhereError
 
 logger = logging.getLogger(__name__)
 

@@ -35,8 +35,8 @@ class Guard:
 
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app = app
-        self._full_keys = [key.encode() for key in settings.api_keys]
-        self._read_keys = [key.encode() for key in settings.read_keys]
+        self._full_keys = [key.encode() for key in settings.api_key]
+        self._read_keys = [key.encode() for key in settings.read_key]
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -11,7 +11,7 @@ from service.logs import about
 from service.models.loading import Model
 from service.models.records import RECORD_FORMAT, Orders, Record
 from service.policies.arrays import Floats
-from service.settings import Settings
+from service.settings import CommonSettings
 from service.storage.base import Store
 from service.storage.model_repository import ModelRepository, repository_of
 
@@ -33,7 +33,7 @@ class PoolModels:
         self._damage: dict[tuple[str, int | str], str] = {}
 
     @classmethod
-    def of(cls, settings: Settings, store: Store) -> "PoolModels":
+    def of(cls, settings: CommonSettings, store: Store) -> "PoolModels":
         base = Model.load(settings.model, settings.policy, settings.all_changes)
         return cls(settings.data_dir, base, store)
 

@@ -20,30 +20,34 @@ _SECONDS_BETWEEN_STARTS = 5.0
 
 
 class _ThreadLearner(threading.Thread):
+    """The learner in a thread, with the same methods as a `Child`."""
+
     def __init__(self, settings: Settings) -> None:
-        self._stopping, self._alive = threading.Event(), threading.Event()
-        arguments = (self._stopping, settings, self._alive.set)
+        self._stopping, self._heartbeat = threading.Event(), threading.Event()
+        arguments = (self._stopping, settings, self._heartbeat.set)
         super().__init__(target=worker.learn_until, args=arguments, name="learner", daemon=True)
         self.start()
 
     def has_sent_heartbeat(self) -> bool:
-        has_sent_heartbeat = self._alive.is_set()
-        self._alive.clear()
+        has_sent_heartbeat = self._heartbeat.is_set()
+        self._heartbeat.clear()
         return has_sent_heartbeat
 
     def stop(self) -> None:
-        """A thread cannot be killed. One that hangs is left behind, and ends if it ever wakes."""
+        """Ask the thread to stop. One that hangs is left behind, and ends if it ever wakes."""
         self._stopping.set()
         self.join(_SECONDS_BETWEEN_STARTS)
 
 
 class BackgroundLearning:
+    """The served models, and the thread that refreshes them and supervises the learner."""
+
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings
         self._store = store
         self.served = ServedModels(PoolModels.of(settings, store), settings.learner != "off")
         self._learner: Child | _ThreadLearner | None = None
-        self._last_start = self._last_sign = -_SECONDS_BETWEEN_STARTS
+        self._last_start = self._last_heartbeat = -_SECONDS_BETWEEN_STARTS
         self.restarts = 0
         self.windows_waiting: dict[str, float] = {}
         self._stopping = threading.Event()
@@ -56,15 +60,14 @@ class BackgroundLearning:
 
     def stop(self) -> None:
         self._stopping.set()
-        if self._thread.is_alive():
-            self._thread.join()
+        self._thread.join()
 
     @property
     def learner_running(self) -> bool:
-        learner = self._learner
-        return learner is not None and learner.is_alive()
+        return (learner := self._learner) is not None and learner.is_alive()
 
     def droppable_through(self, pool: str, newest: int) -> int:
+        """Return the number up to which the pool's buffered transitions may be dropped."""
         return droppable_through(newest, *self._cursor_and_window(pool))
 
     def _cursor_and_window(self, pool: str) -> tuple[int, int]:
@@ -76,7 +79,7 @@ class BackgroundLearning:
             max(_POLL_SECONDS, _POLL_SECONDS_A_POOL * len(self.served.pools()))
         ):
             try:
-                self.windows_waiting = {pool: self._look_at(pool) for pool in self.served.pools()}
+                self.windows_waiting = {pool: self._refresh(pool) for pool in self.served.pools()}
                 if self._settings.learner in ("process", "thread"):
                     self._keep_learner_running()
             except StoreError:
@@ -87,20 +90,23 @@ class BackgroundLearning:
         if self._learner:
             self._learner.stop()
 
-    def _look_at(self, pool: str) -> float:
-        """Take in its new models, and say how many windows of it wait."""
+    def _refresh(self, pool: str) -> float:
+        """Load the pool's new models, and return how many of its windows await learning."""
         self.served.refresh(pool)
         cursor, window = self._cursor_and_window(pool)
         return unlearned(self._store, pool, cursor) / window
 
     def _keep_learner_running(self) -> None:
-        """It starts at the first full window, so that a quiet service never loads torch."""
+        """Start the learner, or restart one that has ended or hangs.
+
+        It first starts at a full window, so that a quiet service never loads torch.
+        """
         now, learner = time.monotonic(), self._learner
         if learner:
             if learner.has_sent_heartbeat():
-                self._last_sign = now
+                self._last_heartbeat = now
             is_alive = learner.is_alive()
-            if is_alive and now < self._last_sign + self._settings.learner_timeout:
+            if is_alive and now < self._last_heartbeat + self._settings.learner_timeout:
                 return
             how = "hangs" if is_alive else "has ended"
             logger.warning("the learner %s; starting it again", how, extra=about("learner_restart"))
@@ -108,7 +114,7 @@ class BackgroundLearning:
             learner.stop()
         has_work = max(self.windows_waiting.values(), default=0) > 1
         if has_work and now >= self._last_start + _SECONDS_BETWEEN_STARTS:
-            self._last_start = self._last_sign = now
+            self._last_start = self._last_heartbeat = now
             if self._settings.learner == "process":
                 self._learner = Child(worker.__name__, self._settings)
             else:

@@ -1,95 +1,113 @@
-"""The server's child processes, none of which outlives it."""
+"""The server's child processes, none of which outlives it.
+
+The server holds a `Child`, and the child holds a `Parent`. They exchange lines over the child's
+standard input and output, where `ps` shows no password.
+"""
 
 import ctypes
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
-from typing import Any
 
 from service.logs import configure_logging
-from service.settings import Settings
+from service.settings import CommonSettings
 
 LOWEST_PRIORITY = 19
 
 _PR_SET_PDEATHSIG = 1
 
 
-def start_module(module: str, bufsize: int = -1) -> "subprocess.Popen[bytes]":
-    """Call it from a thread that lasts, since on Linux the child ends with that thread."""
-    # -P keeps a `service` folder in the working directory from hiding ours.
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        bufsize=bufsize,
-    )
-
-
 class Child:
-    """One that works from the server's settings."""
+    """A module that runs in a child process.
 
-    def __init__(self, module: str, settings: Settings, **orders: object) -> None:
-        self._process = start_module(module, bufsize=0)
-        assert self._process.stdin
-        assert self._process.stdout
-        self._input, self._output = self._process.stdin, self._process.stdout
-        os.set_blocking(self._output.fileno(), False)
-        # On standard input, where `ps` shows no password.
-        shared = settings.model_dump(mode="json", exclude={"api_keys", "read_keys"})
-        with suppress(BrokenPipeError):
-            self._input.write(json.dumps([shared, orders]).encode() + b"\n")
+    Create it in a long-lived thread, because on Linux the child ends with that thread.
+    """
 
-    @property
-    def exit_code(self) -> int | None:
-        return self._process.poll()
+    def __init__(self, module: str, settings: CommonSettings) -> None:
+        # -P keeps a `service` folder in the working directory from hiding ours.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        assert self.process.stdin
+        assert self.process.stdout
+        self._input, self._output = self.process.stdin, self.process.stdout
+        common = settings.model_dump(mode="json", include={*CommonSettings.model_fields})
+        self.send(json.dumps(common).encode())
 
     def is_alive(self) -> bool:
-        return self.exit_code is None
+        return self.process.poll() is None
+
+    def send(self, line: bytes) -> None:
+        """Send a line, unless the child has ended."""
+        with suppress(OSError, ValueError):  # ValueError: `stop` has closed the pipe.
+            self._input.write(line + b"\n")
+            self._input.flush()
+
+    def receive(self, timeout: float) -> bytes | None:
+        """Return the child's next line, or None if it has ended. Kill it at the timeout."""
+        watchdog = threading.Timer(timeout, self.process.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            line = self._output.readline()
+        except (OSError, ValueError):
+            return None
+        finally:
+            watchdog.cancel()
+        return line if line.endswith(b"\n") else None
 
     def has_sent_heartbeat(self) -> bool:
-        """Whether it has called `speak` since this was last asked."""
-        return bool(self._output.read(2**16))
+        """Return whether the child has sent anything since the last call, without waiting."""
+        os.set_blocking(self._output.fileno(), False)
+        return bool(self._output.read())
 
     def stop(self) -> None:
-        """A child's every write is atomic, so it needs no warning."""
-        self._process.kill()
-        self._process.wait()
-        self._input.close()
+        """Kill the child. Its writes to the store are atomic, so it needs no warning."""
+        self.process.kill()
+        self.process.wait()
+        with suppress(OSError):
+            self._input.close()
         self._output.close()
 
 
-def tie_to_server(niceness: int) -> None:
-    """A child's first step. It must also end when its input does, which is all that macOS has."""
-    if sys.platform == "linux":
-        # This reaches even a child that is stopped, or stuck in compiled code.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    os.nice(niceness)
-    if sys.platform == "linux" and niceness == LOWEST_PRIORITY:
-        # A request that wakes then takes the core at once, and not when this one's turn is over.
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+class Parent:
+    """The server, as its child sees it. Creating one is the child's first step."""
 
+    def __init__(self, niceness: int) -> None:
+        os.nice(niceness)
+        if sys.platform == "linux":
+            # This ends even a child that is suspended, or stuck in compiled code.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            if niceness == LOWEST_PRIORITY:
+                # A request then preempts this process at once, and not after its time slice.
+                with suppress(OSError):
+                    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # What a library prints goes to the log, and not in among the replies.
+        self._output = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        threading.Thread(target=self._read_until_server_ends, daemon=True).start()
+        self.settings = CommonSettings(**json.loads(self.receive()))
+        configure_logging(self.settings.log_format)
 
-def begin(niceness: int) -> tuple[Settings, dict[str, Any]]:
-    """For a `Child`. It gives what that was started with."""
-    tie_to_server(niceness)
-    shared, orders = json.loads(sys.stdin.readline() or sys.exit())
-    settings = Settings.model_validate(shared)
-    configure_logging(settings.log_format)
+    def receive(self) -> bytes:
+        return self._lines.get()
 
-    def end_with_server() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(0)
+    def send(self, line: bytes) -> None:
+        self._output.write(line + b"\n")
+        self._output.flush()
 
-    threading.Thread(target=end_with_server, daemon=True).start()
-    return settings, orders
-
-
-def heartbeat() -> None:
-    os.write(sys.stdout.fileno(), b".")
+    def _read_until_server_ends(self) -> None:
+        # Not `sys.stdin`, whose lock would stop the interpreter from ending after an error.
+        for line in os.fdopen(os.dup(0), "rb"):
+            self._lines.put(line)
+        os._exit(0)  # On macOS, the end of input is the only sign that the server has ended.

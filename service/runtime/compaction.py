@@ -1,63 +1,73 @@
-"""When to take a pool's snapshot, and the child process that does it."""
+"""Decides when a pool needs a snapshot, and has a child process take it."""
 
+import json
 import logging
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from service.logs import about
-from service.runtime import snapshot_process as compactor
 from service.runtime.children import Child
 from service.settings import Settings
 from service.storage.journaled_pool import JournaledPool
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_AFTER_FAILURE = 30.0
-_LONGEST_SECONDS = 900.0
+_RETRY_SECONDS = 30.0
+_TIMEOUT_SECONDS = 900.0
+
+
+class _Job(NamedTuple):
+    child: Child
+    journal: JournaledPool
+    covered_bytes: int
+    deadline: float
 
 
 class Compaction:
-    """One pool at a time, the furthest behind first."""
+    """Takes one snapshot at a time, of the pool with the longest journal since its last one."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._job: tuple[Child, JournaledPool, int, float] | None = None
-        self._not_before: dict[str, float] = {}
+        self._job: _Job | None = None
+        self._retry_at: dict[str, float] = {}
         self.outcomes = {"taken": 0, "failed": 0}
 
-    def tend(self, journals: Iterable[JournaledPool]) -> None:
+    def poll(self, journals: Iterable[JournaledPool]) -> None:
+        """Record the running snapshot's outcome if it has ended, and start the next that is due."""
         now = time.monotonic()
-        if self._job:
-            child, journal, covered, started = self._job
-            if child.is_alive() and now < started + _LONGEST_SECONDS:
+        if job := self._job:
+            if job.child.is_alive() and now < job.deadline:
                 return
-            self._note_end(journal, covered, has_worked=child.exit_code == 0)
+            self._record_outcome(job)
             self.stop()
         due = [
             journal
             for journal in journals
-            if journal.state.journal_bytes >= self._settings.snapshot_every
-            and now >= self._not_before.get(journal.name, 0.0)
+            if journal.state.journal_bytes >= self._settings.snapshot_every * 1024
+            and now >= self._retry_at.get(journal.name, 0.0)
         ]
         if due:
             journal = max(due, key=lambda each: each.state.journal_bytes)
-            child = Child(compactor.__name__, self._settings, pool=journal.name)
-            self._job = child, journal, journal.state.journal_bytes, now
+            child = Child("service.runtime.snapshot_process", self._settings)
+            child.send(json.dumps(journal.name).encode())
+            self._job = _Job(child, journal, journal.state.journal_bytes, now + _TIMEOUT_SECONDS)
 
     def stop(self, pool: str | None = None) -> None:
-        """With a `pool`, only if it is that one's turn."""
-        if self._job and pool in (None, self._job[1].name):
-            self._job[0].stop()
+        """Stop the running snapshot. With `pool`, stop it only if it is that pool's."""
+        if self._job and pool in (None, self._job.journal.name):
+            self._job.child.stop()
             self._job = None
 
-    def _note_end(self, journal: JournaledPool, covered: int, has_worked: bool) -> None:
-        name = journal.name
-        self.outcomes["taken" if has_worked else "failed"] += 1
-        if has_worked:
-            self._not_before.pop(name, None)
-            journal.note_snapshot(covered)
+    def _record_outcome(self, job: _Job) -> None:
+        name = job.journal.name
+        if job.child.process.returncode == 0:
+            self.outcomes["taken"] += 1
+            self._retry_at.pop(name, None)
+            job.journal.note_snapshot(job.covered_bytes)
         else:
-            self._not_before[name] = time.monotonic() + _SECONDS_AFTER_FAILURE
+            self.outcomes["failed"] += 1
+            self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
             logger.warning(
                 "the snapshot of pool %r failed", name, extra=about("snapshot_failed", name)
             )

@@ -1,4 +1,4 @@
-"""The learner on its own: in the server's thread or child process, or as `learn`."""
+"""Runs the learner: in a thread of the server, in its child process, or as `learn`."""
 
 import logging
 import threading
@@ -6,15 +6,15 @@ from collections.abc import Callable
 from contextlib import closing
 
 from service.models.pool_models import PoolModels
-from service.runtime import children
-from service.settings import Settings
+from service.runtime.children import LOWEST_PRIORITY, Parent
+from service.settings import CommonSettings
 from service.storage.opening import open_store
 
 logger = logging.getLogger("service.runtime.learner_process")
 
 
 def learn_until(
-    stop: threading.Event, settings: Settings, show_life: Callable[[], None] = lambda: None
+    stop: threading.Event, settings: CommonSettings, heartbeat: Callable[[], None] = lambda: None
 ) -> None:
     with closing(open_store(settings.data_dir, settings.redis_url)) as store:
         models = PoolModels.of(settings, store)
@@ -23,8 +23,9 @@ def learn_until(
         )
         from service.learning.online.learner import Learner  # Only the learner needs torch.
 
-        Learner(store, models, show_life).run(stop, settings.learner_cpu)
+        Learner(store, models, heartbeat).run(stop, settings.learner_cpu)
 
 
 if __name__ == "__main__":
-    learn_until(threading.Event(), children.begin(children.LOWEST_PRIORITY)[0], children.heartbeat)
+    parent = Parent(LOWEST_PRIORITY)
+    learn_until(threading.Event(), parent.settings, lambda: parent.send(b"heartbeat"))

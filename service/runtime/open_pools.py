@@ -13,11 +13,11 @@ from service.core.errors import SchedulerError
 from service.logs import about
 from service.models.served import ServedModels
 from service.runtime.garbage import Scrap
+from service.runtime.leases import Leases, PoolElsewhereError
 from service.runtime.metrics import Metrics
 from service.runtime.store_watch import StoreWatch
 from service.storage.base import Store, StoreError, UnreadableError
 from service.storage.journaled_pool import JournaledPool
-from service.storage.leases import Leases, PoolElsewhereError
 
 logger = logging.getLogger(__name__)
 

@@ -5,18 +5,17 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import msgspec
 
 from service.core.errors import UnavailableError
 from service.planning.request import PlanRequest
-from service.runtime import planner_process as worker
-from service.runtime.children import start_module
+from service.runtime.children import Child
+from service.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-# The one being planned, and those that wait.
+# The request being planned, and those that wait.
 MAX_PENDING = 4
 # A child that takes this much longer than the time limit counts as hung.
 GRACE_SECONDS = 20.0
@@ -25,59 +24,19 @@ STARTUP_SECONDS = 180.0
 _ATTEMPTS = 2
 
 
-class _Child:
-    """It ends when its standard input does, so it cannot outlive the server."""
-
-    def __init__(self) -> None:
-        self._process = start_module(worker.__name__)
-        assert self._process.stdin
-        assert self._process.stdout
-        self._requests, self._answers = self._process.stdin, self._process.stdout
-        self._prepared: set[str] = set()
-
-    def plan(self, request: PlanRequest) -> bytes | None:
-        """None if the child has died or hung. It is then of no more use."""
-        is_prepared = self._prepared.issuperset(request.methods)
-        line = msgspec.json.encode(request) + b"\n"
-        if self._exchange(line, GRACE_SECONDS if is_prepared else STARTUP_SECONDS):
-            self._prepared.update(request.methods)
-            if answer := self._exchange(b"", request.time_limit + GRACE_SECONDS):
-                return answer
-        return None
-
-    def _exchange(self, line: bytes, seconds: float) -> bytes | None:
-        watchdog = threading.Timer(seconds, self._process.kill)
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            self._requests.write(line)
-            self._requests.flush()
-            reply = self._answers.readline()
-        except (OSError, ValueError):  # ValueError: the pipe was closed by `stop`.
-            return None
-        finally:
-            watchdog.cancel()
-        return reply if reply.endswith(b"\n") else None
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        with suppress(OSError):
-            self._requests.close()
-        self._answers.close()
-
-
 class PlanQueue:
-    """The child starts at the first request."""
+    """The pending plan requests, and the child process, which starts at the first request."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.pending = 0
-        self._turn = asyncio.Lock()
-        # One thread, which lasts: on Linux the child ends with the thread that started it.
+        self._settings = settings
+        self._one_at_a_time = asyncio.Lock()
+        # One long-lived thread: on Linux the child ends with the thread that started it.
         self._thread = ThreadPoolExecutor(1, "planner")
-        self._starting = threading.Lock()
-        self._child: _Child | None = None
-        self._closed = False
+        self._child_lock = threading.Lock()
+        self._child: Child | None = None
+        self._compiled_methods: set[str] = set()
+        self._is_closed = False
 
     def refuse_if_full(self) -> None:
         if self.pending >= MAX_PENDING:
@@ -85,34 +44,39 @@ class PlanQueue:
                 "planner_busy", f"{MAX_PENDING} plans are already pending; send this one again"
             )
 
-    async def plan(
-        self, request: PlanRequest, is_abandoned: Callable[[], Awaitable[bool]]
-    ) -> bytes:
-        """The answer as JSON. It is empty if the caller left while it waited."""
+    async def plan(self, request: PlanRequest, has_left: Callable[[], Awaitable[bool]]) -> bytes:
+        """Return the answer as JSON, or nothing if the caller has left during the wait."""
         self.refuse_if_full()
         self.pending += 1
         try:
-            async with self._turn:
-                if await is_abandoned():
+            async with self._one_at_a_time:
+                if await has_left():
                     return b""
-                return await asyncio.wrap_future(self._thread.submit(self._ask, request))
+                return await asyncio.wrap_future(self._thread.submit(self._ask_child, request))
         finally:
             self.pending -= 1
 
     def close(self) -> None:
-        self._closed = True
+        self._is_closed = True
         self._stop_child()
         self._thread.shutdown()
 
-    def _ask(self, request: PlanRequest) -> bytes:
+    def _ask_child(self, request: PlanRequest) -> bytes:
         for _ in range(_ATTEMPTS):
-            with self._starting:
-                if self._closed:
+            with self._child_lock:
+                if self._is_closed:
                     break
-                child = self._child = self._child or _Child()
-            if answer := child.plan(request):
-                return answer
-            if not self._closed:
+                if self._child is None:
+                    self._child = Child("service.runtime.planner_process", self._settings)
+                    self._compiled_methods = set()
+                child = self._child
+            is_compiled = self._compiled_methods.issuperset(request.methods)
+            child.send(msgspec.json.encode(request))
+            if child.receive(GRACE_SECONDS if is_compiled else STARTUP_SECONDS):
+                self._compiled_methods.update(request.methods)
+                if answer := child.receive(request.time_limit + GRACE_SECONDS):
+                    return answer
+            if not self._is_closed:
                 logger.warning("the planner died or hung; another will take its place")
             self._stop_child()
         raise UnavailableError(
@@ -120,7 +84,7 @@ class PlanQueue:
         )
 
     def _stop_child(self) -> None:
-        with self._starting:
+        with self._child_lock:
             child, self._child = self._child, None
         if child:
             child.stop()

@@ -1,44 +1,21 @@
-"""The server's planning process. It reads a request from a line, and answers on a line."""
-
-import os
-import queue
-import threading
+"""The child process that makes cost plans. Each request and each answer is a line of JSON."""
 
 import msgspec
 
 from service.planning.request import PlanRequest
-from service.runtime.children import tie_to_server
-
-# Sent before each answer, once loading and compiling are over and the time limit starts.
-SEARCHING = b"searching\n"
-
-_NICENESS = 10
+from service.runtime.children import Parent
 
 
 def _serve() -> None:
-    tie_to_server(_NICENESS)
-    # What a library prints must not get in among the answers.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-
-    def read_until_server_ends() -> None:
-        # Not `sys.stdin`, whose lock would stop the interpreter from ending after an error.
-        for line in os.fdopen(os.dup(0), "rb"):
-            lines.put(line)
-        os._exit(0)
-
-    threading.Thread(target=read_until_server_ends, daemon=True).start()
-    from service.planning.planner import Planner
+    parent = Parent(niceness=10)
+    from service.planning.planner import Planner  # Slow to import, so the priority drops first.
 
     planner = Planner()
     while True:
-        request = msgspec.json.decode(lines.get(), type=PlanRequest)
+        request = msgspec.json.decode(parent.receive(), type=PlanRequest)
         planner.prepare(request.methods)
-        answers.write(SEARCHING)
-        answers.flush()
-        answers.write(planner.plan(request).model_dump_json().encode() + b"\n")
-        answers.flush()
+        parent.send(b"searching")  # Compiling is over, and the time limit starts.
+        parent.send(planner.plan(request).model_dump_json().encode())
 
 
 if __name__ == "__main__":

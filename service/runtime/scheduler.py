@@ -20,6 +20,7 @@ from service.policies.base import Policy
 from service.runtime.background_learning import BackgroundLearning
 from service.runtime.compaction import Compaction
 from service.runtime.garbage import Freezer, Scrap
+from service.runtime.leases import Leases, SharedLeases
 from service.runtime.metrics import Metrics
 from service.runtime.open_pools import OpenPools
 from service.runtime.store_watch import StoreWatch
@@ -29,7 +30,6 @@ from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES, Settings
 from service.storage.backends.redis_store import RedisStore
 from service.storage.base import StoreError
 from service.storage.journaled_pool import JournaledPool
-from service.storage.leases import Leases, SharedLeases
 from service.storage.model_repository import repository_of
 from service.storage.opening import open_store, sole_use_of
 
@@ -75,7 +75,7 @@ class Scheduler:
         if not isinstance(self.store, RedisStore):
             return Leases(self.store)
         seat = f"{socket.gethostname()}:{self.settings.data_dir.resolve()}"
-        return SharedLeases(self.store, self.settings.advertise_url, seat)
+        return SharedLeases(self.store, self.settings.public_url, seat)
 
     def pool(self, name: str) -> Pool:
         """For reading. An unknown pool reads as an empty one."""
@@ -155,7 +155,7 @@ class Scheduler:
     async def tend(self) -> None:
         """What no request brings about: takeovers, snapshots, and letting go of old work."""
         await self.pools.match_leases()
-        self.compaction.tend(self.pools.at_hand() if self.watch.is_up else ())
+        self.compaction.poll(self.pools.at_hand() if self.watch.is_up else ())
         for journal in self.pools.at_hand():
             with suppress(StoreError), self._watching(journal.name):
                 self.watch.require_up()

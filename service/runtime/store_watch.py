@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from service.logs import about
+from service.runtime.leases import Leases
 from service.storage.base import Store, StoreError
-from service.storage.leases import Leases
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,6 @@ from service.storage.backends.redis_store import RedisStore
 from service.storage.backends.redis_url import parse_redis_url
 from service.storage.base import Snapshot, Store, StoreError
 from service.storage.formats.backup_file import BackupFile, Summary, damaged, reading_backup
-from service.storage.leases import count_running_replicas
 from service.storage.model_repository import FILE_NAME, ModelRepository, repository_of
 from service.storage.opening import RESTORING, connect_to_store, sole_use_of
 
@@ -71,7 +70,7 @@ def _require_empty(store: Store, data_dir: Path, backup: BackupFile) -> None:
             f"the store is not empty: {found}; restore into a new --data-dir or an empty Redis "
             "database",
         )
-    if isinstance(store, RedisStore) and count_running_replicas(store):
+    if isinstance(store, RedisStore) and store.count_running_replicas():
         raise ConflictError("store_in_use", "a server is using this Redis database; stop it first")
 
 

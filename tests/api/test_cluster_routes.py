@@ -277,7 +277,7 @@ def test_an_abandoned_workflow_is_dropped_and_a_later_word_revives_it(client):
 
 
 def test_a_wall_pool_that_nobody_writes_to_drops_its_workflows_too(open_client):
-    client = open_client(abandon_after=0.5)
+    client = open_client(abandon_after=1)
     post(client, "/machines", machines=[{"id": "m"}])
     post(client, "/workflows", id="w", tasks=[{"id": "a"}])
     wait_for(lambda: client.get("/workflows/w").json()["status"] == "abandoned", "the sweep")

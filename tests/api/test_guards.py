@@ -20,7 +20,7 @@ def bearer(key):
 
 
 def test_every_route_but_health_needs_a_key_and_a_read_key_only_reads(open_client):
-    client = open_client(api_keys=("old", "new"), read_keys=("look",), policy="eft")
+    client = open_client(api_key=("old", "new"), read_key=("look",), policy="eft")
     routes = [(m, r.path) for r in client.app.routes for m in r.methods if m != "HEAD"]
     assert len(routes) > 20
     for method, path in [*routes, ("GET", "/nowhere"), ("POST", "/healthz/")]:
@@ -37,7 +37,7 @@ def test_every_route_but_health_needs_a_key_and_a_read_key_only_reads(open_clien
 
 
 def test_a_browsers_password_only_reads(open_client):
-    client = open_client(api_keys=("full",), policy="eft")
+    client = open_client(api_key=("full",), policy="eft")
     assert client.get("/").headers["WWW-Authenticate"].startswith("Basic")
     assert client.get("/", auth=("anyone", "full")).status_code == 200
     assert client.get("/", headers={"Authorization": "Basic é".encode()}).status_code == 401

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from raise_cli.main import app
+from raise_cli.app import app
 
 pytest.register_assert_rewrite("plan_checks")
 

@@ -1,8 +1,11 @@
 """The flags that users' scripts rely on. A new one is added here, and none is ever taken out."""
 
+import pytest
 import typer
 
-from raise_cli.main import app
+from raise_cli.app import app
+from raise_cli.setting_flags import with_setting_flags
+from service.settings import LearnerSettings, Settings
 
 RUNTIMES = "--default-runtime --reference-speed"
 SCENARIO = f"""--machines --workflows -n --rate --arrivals --seed --ask --noise --hide --slow
@@ -52,3 +55,63 @@ def test_every_command_keeps_its_flags_and_variables():
         for name, command in {"": root, **root.commands}.items()
     }
     assert found == {name: {*flags.split()} for name, flags in FLAGS.items()}
+
+
+def settings_of(*flags):
+    """Return the settings that a command with `serve`'s flags is given."""
+    given, one_command = [], typer.Typer()
+
+    def command(settings: Settings):
+        given.append(settings)
+
+    one_command.command()(with_setting_flags(command))
+    one_command(list(flags), standalone_mode=False)
+    return given[0]
+
+
+def test_the_released_defaults_stay():
+    assert settings_of().model_dump(mode="json") == {
+        **dict.fromkeys(["redis_url", "model", "window", "advertise_url"]),
+        **{name: [] for name in ("changes", "api_key", "read_key")},
+        "host": "127.0.0.1",
+        "port": 8000,
+        "data_dir": "raise-data",
+        "policy": "raise",
+        "learner": "process",
+        "learner_cpu": 0.5,
+        "learner_timeout": 1800,
+        "abandon_after": 86_400,
+        "snapshot_every": 4096,
+        "max_unfinished_tasks": 1_000_000,
+        "allow_no_key": False,
+        "log_format": "text",
+    }
+
+
+def test_a_flag_wins_over_its_variable_and_python_reads_variables_alike(monkeypatch):
+    variables = {"SET": "a.b=1 c.d=2", "API_KEY": "s3cret other", "PORT": "81", "WINDOW": ""}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"RAISE_{name}", value)
+    settings = settings_of()
+    assert settings == Settings()
+    assert (settings.changes, settings.api_key) == (["a.b=1", "c.d=2"], ["s3cret", "other"])
+    assert (settings.port, settings.window) == (81, None)
+    assert "s3cret" not in repr(settings)
+
+    monkeypatch.setenv("RAISE_PORT", "not a number")
+    settings = settings_of("--set", "e.f=x y", "--api-key", "k", "--port", "82")
+    assert (settings.changes, settings.api_key, settings.port) == (["e.f=x y"], ["k"], 82)
+
+
+def test_the_learner_ignores_the_variables_of_the_server(monkeypatch):
+    monkeypatch.setenv("RAISE_PORT", "not a number")
+    assert LearnerSettings().policy == "raise"
+
+
+@pytest.mark.parametrize(
+    "line", ["--learner-cpu nan", "--learner-cpu 2", "--window 1", "--port 65536", "--policy x"]
+)
+def test_a_bad_value_names_its_flag(line):
+    with pytest.raises(typer.BadParameter) as refusal:
+        settings_of(*line.split())
+    assert f"Invalid value for '{line.split()[0]}'" in refusal.value.format_message()

@@ -6,8 +6,8 @@ from itertools import count
 import pytest
 
 from raise_client import Client
+from service.runtime.leases import PoolElsewhereError, SharedLeases
 from service.storage.base import FencedError
-from service.storage.leases import PoolElsewhereError, SharedLeases
 from service.storage.opening import open_store
 from support.processes import COMMAND, metric, wait_for
 

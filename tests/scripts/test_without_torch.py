@@ -7,7 +7,6 @@ from contextlib import closing
 
 import pytest
 
-from raise_cli.main import app
 from raise_cli.torch_check import needs_torch
 from service.policies.rules import EFT
 from simulator_client.replay.pool_client import PoolClient
@@ -49,13 +48,13 @@ def no_torch(tmp_path, monkeypatch):
     ],
 )
 def test_only_what_trains_needs_torch(line, needed):
-    assert needs_torch(app, line.split()) is needed
+    assert needs_torch(line.split()) is needed
 
 
 def test_a_variable_counts_as_its_flag_does(monkeypatch):
     monkeypatch.setenv("RAISE_LEARNER", "off")
-    assert not needs_torch(app, ["serve"])
-    assert needs_torch(app, ["serve", "--learner", "process"])
+    assert not needs_torch(["serve"])
+    assert needs_torch(["serve", "--learner", "process"])
 
 
 @pytest.mark.parametrize(

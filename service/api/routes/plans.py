@@ -17,7 +17,7 @@ from service.planning.answer import PlanAnswer
 from service.planning.request import MethodName, PlanRequest, Rental
 from service.runtime.metrics import Metrics
 from service.runtime.plan_queue import PlanQueue
-from service.settings import DEFAULT_POOL
+from service.settings import DEFAULT_POOL, Settings
 
 MAX_TIME_LIMIT = 60.0
 _DURATION_BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120)
@@ -78,9 +78,9 @@ class PlanIn(Bulk):
         return request
 
 
-def add_plan_routes(app: FastAPI, metrics: Metrics) -> PlanQueue:
+def add_plan_routes(app: FastAPI, settings: Settings, metrics: Metrics) -> PlanQueue:
     """The caller closes the queue when the service stops."""
-    queue, registry = PlanQueue(), metrics.registry
+    queue, registry = PlanQueue(settings), metrics.registry
     pending = Gauge("raise_pending_plans", "Plans being made or waiting.", registry=registry)
     pending.set_function(lambda: queue.pending)
     duration = Histogram(

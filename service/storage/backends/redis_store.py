@@ -1,5 +1,6 @@
 """The production store: for each pool, two Redis streams and its snapshots."""
 
+import json
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,6 +28,8 @@ _DRAFT_SECONDS = 60
 META = "raise:meta"
 # By pool: the number of its last journal entry, and its lease.
 HEADS, LEASES = "raise:pools", "raise:leases"
+# By replica: its heartbeat, as JSON that says when it `expires`.
+REPLICAS = "raise:replicas"
 _FENCED = -1
 
 # Redis refuses a script for want of memory only at its first write, and never a deletion. So a
@@ -122,6 +125,12 @@ class RedisStore(Store):
 
     def heads(self) -> dict[str, int]:
         return {name.decode(): int(head) for name, head in self.call("HGETALL", HEADS).items()}
+
+    def count_running_replicas(self) -> int:
+        """Count the servers whose heartbeat has not expired, by Redis's own clock."""
+        seconds, microseconds = self.call("TIME")
+        now = seconds + microseconds / 1e6
+        return sum(json.loads(entry)["expires"] > now for entry in self.call("HVALS", REPLICAS))
 
     def append(
         self,

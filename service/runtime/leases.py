@@ -10,12 +10,17 @@ from contextlib import suppress
 from typing import Any
 
 from service.core.errors import SchedulerError
-from service.storage.backends.redis_store import EVEN_WHEN_FULL, HEADS, LEASES, META, RedisStore
+from service.storage.backends.redis_store import (
+    EVEN_WHEN_FULL,
+    HEADS,
+    LEASES,
+    META,
+    REPLICAS,
+    RedisStore,
+)
 from service.storage.base import FIRST_FORMAT, FencedError, Store, StoreError
 
 LEASE_SECONDS = 4.0
-
-_REPLICAS = "raise:replicas"
 
 # Redis's own clock decides who is alive, so the replicas' clocks need not agree.
 _COMMON = """
@@ -85,11 +90,6 @@ local entry = alive(holder(lease))
 if entry then return {lease, entry.url} end
 if holder(lease) ~= me then lease = grant(pool, me) end
 return {lease, ''}
-"""
-_COUNT_ALIVE = """
-local count = 0
-for _, id in ipairs(redis.call('HKEYS', replicas)) do if alive(id) then count = count + 1 end end
-return count
 """
 
 
@@ -191,16 +191,12 @@ class SharedLeases(Leases):
 
     def leave(self) -> None:
         with suppress(StoreError):
-            self._redis.call("HDEL", _REPLICAS, self._id)
+            self._redis.call("HDEL", REPLICAS, self._id)
 
     def _is_ours(self, lease: str) -> bool:
         return lease.partition(":")[0] == self._id
 
     def _run(self, script: str, *arguments: object) -> Any:
-        keys = [_REPLICAS, LEASES, HEADS, META]
+        keys = [REPLICAS, LEASES, HEADS, META]
         # A pool needs an owner on a full Redis too, to be deleted.
         return self._redis.run(EVEN_WHEN_FULL + _COMMON + script, keys, [self._id, *arguments])
-
-
-def count_running_replicas(store: RedisStore) -> int:
-    return int(store.run(_COMMON + _COUNT_ALIVE, [_REPLICAS], []))
