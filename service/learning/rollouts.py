@@ -7,11 +7,11 @@ import numpy as np
 
 from service.core.placement import PlacementContext
 from service.policies.architecture import Architecture
-from service.policies.arrays import Floats
+from service.policies.arrays import Floats, softmax
 from service.policies.base import Decision, Policy
 from service.policies.baselines.teacher import TeacherWeights, teacher_costs
 from service.policies.ensemble.policy import transition_of
-from service.policies.ensemble.stacked import StackedActors, softmax
+from service.policies.ensemble.stacked import StackedActors
 from service.policies.features.feature_sets import FEATURE_SETS
 from service.policies.features.graphs import TaskField, system_graph, task_field
 from service.policies.features.situation import Situation

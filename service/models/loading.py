@@ -85,7 +85,7 @@ def load_policy(name: str, folder: Path | None = None, changes: Sequence[str] = 
     stored = stored_model(name, folder)
     with checking(stored, _owner(name), FEATURE_VERSION):
         if name == Teacher.name:
-            return Teacher(TeacherWeights.among(stored.weights), stored.manifest.version)
+            return Teacher(TeacherWeights.from_weights(stored.weights), stored.manifest.version)
         return (Gphh if name == Gphh.name else ErlDws)(stored.weights, stored.manifest.version)
 
 

@@ -6,9 +6,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 FeatureSetName = Literal["default", "paper"]
 
-MLP_LAYERS = 4
 ATTENTION_HEADS = 2
 LEAKY_SLOPE = 0.2
+
+
+def head_widths(inputs: int, hidden: int) -> list[int]:
+    """Return the widths, from input to output, of the four-layer MLP that ends each network."""
+    return [inputs, hidden, hidden, hidden, 1]
 
 
 class Architecture(BaseModel):

@@ -1,4 +1,4 @@
-"""Array types, and the one transform that every feature goes through."""
+"""Array types, and the transforms that features and scores go through."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,18 @@ _LARGEST_RATIO = 1e4
 
 @compiled
 def squash(ratios: Doubles) -> Floats:
-    """`log1p`, with negatives as zero and extremes held near the range seen in training."""
+    """Return `log1p` of each ratio, clipped to about the range seen in training."""
     squashed = np.zeros(ratios.shape, np.float32)
     for place in np.ndindex(ratios.shape):
         ratio = float(ratios[place])
         if ratio > 1e-3:
             squashed[place] = np.log(np.float32(1 + min(ratio, _LARGEST_RATIO)))
         elif not ratio <= 0:
-            squashed[place] = ratio  # Its own log1p, where the quicker `log` would round it away.
+            squashed[place] = ratio  # log1p(x) is about x here, and 1 + x would lose digits.
     return squashed
+
+
+def softmax(logits: Floats) -> Floats:
+    weights: Floats = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return weights

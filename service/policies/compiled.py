@@ -1,4 +1,4 @@
-"""Compiles the few numeric loops that every decision runs."""
+"""The decorator that compiles numeric loops with Numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -12,8 +12,8 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": 
 
 
 def compiled(function: _Function) -> _Function:
-    """At its first call, which takes seconds unless an earlier process has cached the result."""
+    """Compile the function at its first call. That takes seconds, unless it has been cached."""
     try:
         return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # No folder can be written to.
+    except RuntimeError:  # No cache folder is writable.
         return cast(_Function, numba.njit(**_OPTIONS)(function))

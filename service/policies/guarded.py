@@ -1,4 +1,4 @@
-"""What every learned policy shares: an answer always comes."""
+"""The base of every learned policy, which falls back to `eft` if its model fails."""
 
 from abc import abstractmethod
 from math import isfinite
@@ -19,7 +19,7 @@ class GuardedPolicy(Policy):
 
     def decide(self, context: PlacementContext) -> Decision:
         try:
-            # A non-finite score is caught where it counts, so NumPy need not warn of it.
+            # `finite` checks the final scores, so NumPy need not warn on the way.
             with np.errstate(all="ignore"):
                 return self.ask_model(context)
         except Exception as error:
@@ -30,6 +30,7 @@ class GuardedPolicy(Policy):
 
 
 def finite(scores: _Array) -> _Array:
+    """Return the scores, or raise if any is NaN or infinite."""
     if not isfinite(sum(scores.ravel().tolist())):
         raise FloatingPointError("the model gave a score that is not finite")
     return scores

@@ -41,7 +41,7 @@ def _search(run: TrainingRun, quiet: bool, executor: Executor, report: ProgressR
     path, stage = run.work_dir / f"teacher-{regime}.safetensors", f"teacher for {regime} pools"
     if path.exists():
         groups, notes = Checkpoint.load(path)
-        rates, done = Rates.among(groups["rates"], ""), notes["generations"]
+        rates, done = Rates.from_weights(groups["rates"]), notes["generations"]
     else:
         rates, done = executor.submit(_first_rates, run).result(), 0
     total = ceil(settings.teacher_generations * (_QUIET_SHARE if quiet else 1))

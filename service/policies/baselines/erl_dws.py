@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from service.core.placement import PlacementContext
-from service.policies.arrays import Floats, squash
+from service.policies.arrays import Floats, softmax, squash
 from service.policies.base import Decision
-from service.policies.ensemble.stacked import softmax
 from service.policies.features.machine_features import MACHINE_FEATURES, machine_features
 from service.policies.guarded import GuardedPolicy, finite
 
@@ -36,20 +35,20 @@ class ErlDws(GuardedPolicy):
 
     def __init__(self, weights: Mapping[str, Floats], version: int = 0) -> None:
         self.version = version
-        self._layers = {name: (weights[name][:-1], weights[name][-1]) for name in _LAYERS}
-        for name, shape in _LAYERS.items():
-            if self._layers[name][0].shape != shape:
-                raise ValueError(f"the layer {name} is not {shape[0]} by {shape[1]}")
+        self._layers = {name: weights[name] for name in _LAYERS}
+        for name, (inputs, outputs) in _LAYERS.items():
+            if weights[name].shape != (inputs + 1, outputs):
+                raise ValueError(f"the layer {name} is not {inputs} by {outputs}")
 
     def priorities(self, features: Floats) -> Floats:
         machines = self._apply("embedding", features)
         by_head = self._apply("attention_in", machines).reshape(len(machines), 3, _HEADS, -1)
         queries, keys, values = by_head.transpose(1, 2, 0, 3)
-        heard = softmax(queries @ keys.swapaxes(1, 2) * keys.shape[-1] ** -0.5) @ values
-        heard = heard.swapaxes(0, 1).reshape(machines.shape)
-        machines = _normalised(machines + self._apply("attention_out", heard))
+        attended = softmax(queries @ keys.swapaxes(1, 2) * keys.shape[-1] ** -0.5) @ values
+        attended = attended.swapaxes(0, 1).reshape(machines.shape)
+        machines = _layer_norm(machines + self._apply("attention_out", attended))
         widened = np.maximum(self._apply("feed_forward_in", machines), 0)
-        machines = _normalised(machines + self._apply("feed_forward_out", widened))
+        machines = _layer_norm(machines + self._apply("feed_forward_out", widened))
         hidden = self._apply("priority_hidden", np.concatenate([machines, features], axis=1))
         return self._apply("priority", np.maximum(hidden, 0))[:, 0]
 
@@ -59,12 +58,10 @@ class ErlDws(GuardedPolicy):
         return Decision(options[priorities.argmax()], self.name, self.version)
 
     def _apply(self, layer: str, rows: Floats) -> Floats:
-        weight, bias = self._layers[layer]
-        output: Floats = rows @ weight + bias
-        return output
+        return rows @ self._layers[layer][:-1] + self._layers[layer][-1]
 
 
-def _normalised(rows: Floats) -> Floats:
+def _layer_norm(rows: Floats) -> Floats:
     centred = rows - rows.sum(axis=1, keepdims=True) / _WIDTH
     spread = np.sqrt((centred * centred).sum(axis=1, keepdims=True) / _WIDTH + 1e-5)
     normalised: Floats = centred / spread

@@ -24,7 +24,7 @@ FUNCTIONS: dict[str, Callable[[Doubles, Doubles], Doubles]] = {
     "minimum": np.minimum,
     "maximum": np.maximum,
 }
-# A stored tree is its symbols' places in this list, in prefix order. It is never run as code.
+# A stored tree is its symbols' indices in this list, in prefix order. It is never run as code.
 SYMBOLS = (*FUNCTIONS, *MACHINE_FEATURES)
 
 

@@ -2,7 +2,7 @@
 
 It charges each candidate for seven amounts of time, and takes the cheapest. A network with one
 hidden layer gives the logarithm of each amount's rate. There is one such network for quiet pools
-and one for busy ones: in a single search, the large gains under load drown the small ones.
+and one for busy ones: in a single search, the large gains under load hide the small ones.
 """
 
 from collections.abc import Mapping
@@ -37,6 +37,8 @@ _LOAD, _QUIET_FEATURE = NAMES.index("recent_load"), log1p(QUIET_LOAD)
 
 
 class Rates(NamedTuple):
+    """The network that gives each amount's rate."""
+
     # From the standardised features and a constant, to the hidden units and then the log rates.
     inputs: Floats
     # From the hidden units to the log rates.
@@ -46,7 +48,7 @@ class Rates(NamedTuple):
 
     @classmethod
     def untrained(cls, samples: Floats, rng: np.random.Generator) -> "Rates":
-        """Minds delay most, and charges more for time on faster machines."""
+        """Return rates that weigh delay most, and charge more for time on faster machines."""
         mean, spread = samples.mean(axis=0), samples.std(axis=0) + np.float32(0.05)
         inputs = np.zeros((len(NAMES) + 1, _HIDDEN + len(_CHARGED)), np.float32)
         inputs[:-1, :_HIDDEN] = rng.normal(0, len(NAMES) ** -0.5, (len(NAMES), _HIDDEN))
@@ -57,7 +59,7 @@ class Rates(NamedTuple):
         return cls(inputs, np.zeros((_HIDDEN, len(_CHARGED)), np.float32), mean, spread)
 
     @classmethod
-    def among(cls, weights: Mapping[str, Floats], prefix: str) -> "Rates":
+    def from_weights(cls, weights: Mapping[str, Floats], prefix: str = "") -> "Rates":
         found = cls(*(np.array(weights[prefix + name], np.float32) for name in cls._fields))
         features, charges = len(NAMES), len(_CHARGED)
         shapes = [(features + 1, _HIDDEN + charges), (_HIDDEN, charges), (features,), (features,)]
@@ -82,9 +84,9 @@ class TeacherWeights(NamedTuple):
     busy: Rates
 
     @classmethod
-    def among(cls, weights: Mapping[str, Floats]) -> "TeacherWeights":
-        """An ensemble's weights hold its teacher's too."""
-        return cls(*(Rates.among(weights, f"teacher.{regime}.") for regime in cls._fields))
+    def from_weights(cls, weights: Mapping[str, Floats]) -> "TeacherWeights":
+        """Read the teacher from the weights of an ensemble, which include it."""
+        return cls(*(Rates.from_weights(weights, f"teacher.{regime}.") for regime in cls._fields))
 
     def named(self) -> dict[str, Floats]:
         return {
@@ -96,7 +98,7 @@ class TeacherWeights(NamedTuple):
 
 @compiled
 def teacher_costs(teacher: TeacherWeights, features: Floats) -> Floats:
-    """Each candidate's, in one decision."""
+    """Return each candidate's cost, from the features of one decision."""
     weights = teacher.quiet if features[0, _LOAD] < _QUIET_FEATURE else teacher.busy
     inputs, hidden = weights.inputs, weights.hidden
     costs = np.zeros(len(features), np.float32)

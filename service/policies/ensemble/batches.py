@@ -1,11 +1,10 @@
-"""Many decisions' graphs joined into one, as PyTorch Geometric layers take them."""
+"""Minibatches for PyTorch Geometric: the graphs of many decisions, joined into one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from service.policies.arrays import Floats, Ints
@@ -24,13 +23,13 @@ class ActorGraphs(NamedTuple):
     @classmethod
     def of(cls, field: TaskField) -> "ActorGraphs":
         links = field.candidate_links()
-        # Keep what the task can hear in two hops: other candidates' queues drop out.
+        # Keep the nodes within two hops of the task. Other candidates' queues drop out.
         links &= links[:, 0, : links.shape[1], None].copy()
-        heard = links.any(axis=1)
-        numbers = heard.cumsum().reshape(heard.shape) - 1
+        kept = links.any(axis=1)
+        numbers = kept.cumsum().reshape(kept.shape) - 1
         copy, target, source = links.nonzero()
         edges = np.stack([numbers[copy, source], numbers[copy, target]])
-        nodes = field.candidate_nodes()[heard]
+        nodes = field.candidate_nodes()[kept]
         return cls(nodes, edges, numbers[:, 0], field.candidates, field.prior)
 
 
@@ -42,7 +41,7 @@ class ActorBatch(NamedTuple):
     candidates: Tensor
     prior: Tensor
     decision: Tensor
-    # The edges that end at a focused task, with the candidate's number as their target.
+    # The edges that end at a task being placed, with the candidate's number as their target.
     edges_to_focus: Tensor
 
     @classmethod
@@ -105,10 +104,12 @@ def _join(arrays: Sequence[Floats]) -> Tensor:
     return torch.from_numpy(np.concatenate(arrays))
 
 
-def _join_numbered(node_numbers: Sequence[Ints], offsets: NDArray[Any]) -> Tensor:
+def _join_numbered(node_numbers: Sequence[Ints], offsets: Ints) -> Tensor:
+    """Join arrays of node numbers, adding to each the offset of its graph."""
     shifts = np.repeat(offsets[:-1], [numbers.shape[-1] for numbers in node_numbers])
     return torch.from_numpy(np.concatenate(node_numbers, axis=-1) + shifts)
 
 
 def _owners(arrays: Sequence[Floats]) -> Tensor:
+    """Return, for each row of the joined arrays, the number of the array that it came from."""
     return torch.from_numpy(np.repeat(np.arange(len(arrays)), [len(array) for array in arrays]))

@@ -1,4 +1,4 @@
-"""The actor and the critic as PyTorch Geometric modules: the definition, and what is trained."""
+"""The actor and the critic as PyTorch Geometric modules, which define them and are trained."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv
 from torch_geometric.utils import to_dense_batch
 
-from service.policies.architecture import ATTENTION_HEADS, LEAKY_SLOPE, MLP_LAYERS, Architecture
+from service.policies.architecture import ATTENTION_HEADS, LEAKY_SLOPE, Architecture, head_widths
 from service.policies.arrays import Floats
 from service.policies.ensemble.batches import ActorBatch, CriticBatch
 from service.policies.features.feature_sets import FEATURE_SETS
@@ -18,8 +18,7 @@ class _Head(nn.ModuleList):
     """An MLP with one output, which starts at zero."""
 
     def __init__(self, inputs: int, hidden: int) -> None:
-        widths = [inputs, *[hidden] * (MLP_LAYERS - 1), 1]
-        super().__init__(nn.Linear(*pair) for pair in pairwise(widths))
+        super().__init__(nn.Linear(*pair) for pair in pairwise(head_widths(inputs, hidden)))
         for parameter in self[-1].parameters():
             nn.init.zeros_(parameter)
 
@@ -48,9 +47,9 @@ class Actor(nn.Module):
         self.head = _Head(hidden + features.candidate_width, hidden)
 
     def forward(self, batch: ActorBatch) -> Tensor:
-        """Logits, a row for each decision, padded with a score that softmax turns into zero."""
+        """Return a row of logits for each decision, padded with a value of probability zero."""
         nodes = self.gat1(batch.nodes, batch.edges).relu()
-        # Only the focused tasks are read, so the second layer leaves out the other targets.
+        # Only the tasks being placed are read, so the second layer leaves out the other targets.
         focus = self.gat2((nodes, nodes[batch.focus]), batch.edges_to_focus).relu()
         learned = self.head(torch.cat([focus, batch.candidates], dim=-1))
         scores = self.prior_weight * batch.prior + learned
@@ -71,7 +70,7 @@ class Critic(nn.Module):
         self.action_head = _Head(hidden + features.node_width + features.candidate_width, hidden)
 
     def forward(self, batch: CriticBatch) -> tuple[Tensor, Tensor]:
-        """V and Q for each decision and the action given for it."""
+        """Return V for each decision's state, and Q for its action."""
         nodes = self.gat2(self.gat1(batch.nodes, batch.edges).relu(), batch.edges).relu()
         nodes, present = to_dense_batch(nodes, batch.decision)
         attended, _ = self.attention(
@@ -95,7 +94,7 @@ class EnsembleNetworks(nn.Module):
 
 
 def weights_of(module: nn.Module) -> dict[str, Floats]:
-    """Copies, which later training does not change."""
+    """Return copies of the weights, which later training does not change."""
     return {name: tensor.numpy().copy() for name, tensor in module.state_dict().items()}
 
 

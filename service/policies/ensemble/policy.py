@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from service.core.placement import PlacementContext
 from service.policies.architecture import Architecture, Voting
-from service.policies.arrays import Floats
+from service.policies.arrays import Floats, softmax
 from service.policies.base import Decision, TieBreak
-from service.policies.ensemble.stacked import StackedActors, StackedCritics, softmax
+from service.policies.ensemble.stacked import StackedActors, StackedCritics
 from service.policies.ensemble.voting import best_ranked, mean_ranks, most_voted
 from service.policies.features.feature_sets import FEATURE_SETS, FeatureSet
 from service.policies.features.graphs import SystemGraph, TaskField, system_graph, task_field
@@ -22,9 +22,10 @@ _RAISE_VOTING = Voting()
 
 
 class Ensemble(GuardedPolicy):
-    """Never changes once built, so that swapping one reference swaps every weight at once.
+    """An immutable ensemble, so that swapping one reference swaps every weight at once.
 
-    One that is `overruled` answers as `eft`, and still votes so that the learner has transitions.
+    With `record`, each decision carries its transition. An `overruled` ensemble answers as `eft`,
+    but still votes, so that the learner has transitions.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class Ensemble(GuardedPolicy):
     def _rank(
         self, tied: list[int], system: SystemGraph, field: TaskField, decision_number: int
     ) -> tuple[str, list[float]]:
+        """Return the name of the critic set that was asked, and each tied action's mean rank."""
         has_both = self._voting.critic_sets == "both"
         critics = critic_set_for(decision_number) if has_both else "adaptive"
         values = finite(self.critics[critics].action_values(system, field))[:, tied]
@@ -86,7 +88,7 @@ class Ensemble(GuardedPolicy):
 
 
 def critic_set_for(decision_number: int) -> str:
-    """A fair coin that a replay, a restart and the simulator all toss alike."""
+    """Pick a set of critics at random, seeded so that a replay or a restart picks the same."""
     return CRITIC_SETS[random.Random(decision_number).random() < 0.5]
 
 

@@ -3,14 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-from service.policies.arrays import Floats
+from service.policies.arrays import Doubles, Floats
 
 
 def most_voted(votes: Sequence[int]) -> list[int]:
-    """The actions that share the highest number of votes, in ascending order."""
+    """Return the actions that share the highest number of votes, in ascending order."""
     if 2 * votes.count(votes[0]) > len(votes):
         return [votes[0]]
     counts = Counter(votes)
@@ -18,12 +15,12 @@ def most_voted(votes: Sequence[int]) -> list[int]:
     return sorted(action for action, count in counts.items() if count == highest)
 
 
-def mean_ranks(values: Floats) -> NDArray[np.float64]:
-    """For [critic, action] values: how many actions a critic puts above each, on average."""
-    ranks: NDArray[np.float64] = (values[:, None, :] > values[:, :, None]).sum(axis=2).mean(axis=0)
+def mean_ranks(values: Floats) -> Doubles:
+    """Return how many actions rank above each, on average. `values` is [critic, action]."""
+    ranks: Doubles = (values[:, None, :] > values[:, :, None]).sum(axis=2).mean(axis=0)
     return ranks
 
 
 def best_ranked(tied: list[int], ranks: Sequence[float], prior: Floats) -> int:
-    """The tied action with the lowest mean rank. Where ranks tie too, the earliest finish."""
+    """Return the tied action with the lowest mean rank, and then the earliest finish."""
     return tied[min(range(len(tied)), key=lambda i: (ranks[i], -prior[tied[i]]))]

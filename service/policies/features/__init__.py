@@ -1,1 +1,1 @@
-"""Turns a placement decision into the numbers and graphs that models read."""
+"""The numbers and graphs that models read for a placement decision."""

@@ -1,6 +1,6 @@
-"""What each choice means for the task, its workflow and the pool, as numbers without units.
+"""The features of each candidate machine: its effect on the task, the workflow and the pool.
 
-It reads plain arrays, so that the service and the teacher's quick simulator share this one
+The inputs are plain arrays, so that the service and the teacher's quick simulator share this one
 definition. Times are seconds from now.
 """
 
@@ -56,7 +56,7 @@ NAMES = (
 
 
 class DecisionFacts(NamedTuple):
-    """Floats only, or the features would be compiled anew. Work is in units of workload."""
+    """What all candidates share. Pass only floats: another type would be compiled again."""
 
     fastest: float
     capacity: float
@@ -83,7 +83,7 @@ class DecisionFacts(NamedTuple):
 def describe_candidates(
     candidates: Doubles, slots: Doubles, upcoming: Doubles, facts: DecisionFacts
 ) -> Floats:
-    """A row for each candidate, with `log1p` of the quantities in `NAMES`.
+    """Return a row for each candidate, with `log1p` of the quantities in `NAMES`.
 
     `candidates` has rows of speed, start and finish. `slots` has rows of the candidate whose band
     the slot is in, its speed, and when it is free. `upcoming` has rows of release, workload and
@@ -168,7 +168,7 @@ def describe_candidates(
 
 @compiled
 def _first_free(slots: Doubles, bands: int, kept: int) -> tuple[Doubles, Ints]:
-    """For each band, when its first slots are free, in order, and how many of those there are."""
+    """Return the earliest `kept` free times of each band's slots, sorted, and their number."""
     free_at, sizes = np.full((bands, kept), np.inf), np.zeros(bands, np.int64)
     for slot in range(len(slots)):
         band, free = int(slots[slot, 0]), max(slots[slot, 2], 0.0)
@@ -188,32 +188,32 @@ def _look_ahead(
 ) -> tuple[Doubles, Doubles, float]:
     """Place the upcoming tasks by earliest finish, once this task has taken each candidate.
 
-    Give the workflow's finish and the tasks' summed finishes for each candidate, and the
+    Return the workflow's finish and the tasks' summed finishes for each candidate, and the
     workflow's finish if this task took no machine at all.
     """
     count = len(candidates)
     # The last entry is for taking none. A band that the others do not want changes nothing.
     outlooks, crowding, wanted = np.zeros((3, count + 1))
-    plan = np.empty_like(free_at)
+    timeline = np.empty_like(free_at)
     for taken in range(count, -1, -1):
         if taken < count and not wanted[taken]:
             outlooks[taken], crowding[taken] = outlooks[count], crowding[count]
             continue
         for band in range(count):
             for place in range(sizes[band]):
-                plan[band, place] = free_at[band, place]
+                timeline[band, place] = free_at[band, place]
         if taken < count:
-            _book(plan, taken, sizes[taken], candidates[taken, 2])
+            _occupy(timeline, taken, sizes[taken], candidates[taken, 2])
         outlooks[taken] = facts.remaining_span
         for task in range(len(upcoming)):
             release, workload, path_after = upcoming[task, 0], upcoming[task, 1], upcoming[task, 2]
             best, best_finish = 0, np.inf
             for band in range(count):
                 # Every machine of a band counts as having its candidate's speed.
-                finish = max(plan[band, 0], release) + workload / candidates[band, 0]
+                finish = max(timeline[band, 0], release) + workload / candidates[band, 0]
                 if finish < best_finish:
                     best, best_finish = band, finish
-            _book(plan, best, sizes[best], best_finish)
+            _occupy(timeline, best, sizes[best], best_finish)
             wanted[best] += taken == count
             crowding[taken] += best_finish
             outlooks[taken] = max(outlooks[taken], best_finish + path_after / facts.fastest)
@@ -221,10 +221,10 @@ def _look_ahead(
 
 
 @compiled
-def _book(plan: Doubles, band: int, size: int, finish: float) -> None:
+def _occupy(timeline: Doubles, band: int, size: int, finish: float) -> None:
     """Take the band's first slot until `finish`, and keep its slots in order."""
     place = 0
-    while place + 1 < size and plan[band, place + 1] < finish:
-        plan[band, place] = plan[band, place + 1]
+    while place + 1 < size and timeline[band, place + 1] < finish:
+        timeline[band, place] = timeline[band, place + 1]
         place += 1
-    plan[band, place] = finish
+    timeline[band, place] = finish

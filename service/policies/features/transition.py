@@ -1,19 +1,29 @@
-"""What the learner needs to know of one decision, and its stored form."""
+"""One decision as the learner needs it, and its stored form."""
 
 from functools import lru_cache
 from math import prod
 from struct import pack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import msgspec
 import safetensors.numpy
 
 from service.policies.features.graphs import SystemGraph, TaskField
 
+# Each stored array's type. The widest types come first, so that every array is aligned.
+_ARRAYS = {
+    "action_and_votes": "I64",
+    "seconds": "F64",
+    "tails": "I64",
+    **dict.fromkeys(("nodes", "focus_rows", "candidates", "prior", "system_nodes"), "F32"),
+    **dict.fromkeys(("links", "system_links"), "BOOL"),
+    "feature_set": "U8",
+}
 _BYTES = {"I64": 8, "F64": 8, "F32": 4, "BOOL": 1, "U8": 1}
 
 
 class Transition(NamedTuple):
-    """The next state is the next transition's."""
+    """A state, its action and the inputs of its reward. The next transition has the next state."""
 
     feature_set: str
     field: TaskField
@@ -21,25 +31,21 @@ class Transition(NamedTuple):
     action: int
     # Each actor's own choice.
     votes: tuple[int, ...]
-    # Seconds by which the action pushed out its workflow's projected finish.
+    # Seconds by which the action delayed its workflow's projected finish.
     delay: float
     # The summed flowtime of the workflows that the pool had finished by then.
     total_flowtime: float
     typical_span: float
 
     def encode(self) -> bytes:
-        """As safetensors. The library's writer takes longer than the actors do."""
+        """Return it as safetensors. `safetensors.numpy.save` would slow `/assign` by over 10%."""
         field, system, name = self.field, self.system, self.feature_set.encode()
-        count, (one_hop, nodes) = len(field.tails), field.links.shape
-        widths = field.nodes.shape[1], field.candidates.shape[1]
-        sizes = len(self.votes), count, nodes, one_hop, len(system.nodes), len(name)
-        parts: tuple[Any, ...] = (
-            _header(*sizes, *widths),
-            pack(f"<{1 + len(self.votes)}q3d", self.action, *self.votes, *self[5:]),
-            *(field.tails, field.nodes, field.focus_rows, field.candidates, field.prior),
-            *(system.nodes, field.links, system.links, name),
-        )
-        return b"".join(parts)
+        choices = (self.action, *self.votes)
+        seconds = (self.delay, self.total_flowtime, self.typical_span)
+        features = (field.nodes, field.focus_rows, field.candidates, field.prior, system.nodes)
+        arrays = (field.tails, *features, field.links, system.links)
+        header = _header((len(choices),), (3,), *[array.shape for array in arrays], (len(name),))
+        return b"".join((header, pack(f"<{len(choices)}q3d", *choices, *seconds), *arrays, name))
 
     @classmethod
     def decode(cls, data: bytes) -> "Transition":
@@ -56,35 +62,12 @@ class Transition(NamedTuple):
 
 
 @lru_cache(maxsize=2048)
-def _header(
-    votes: int,
-    count: int,
-    nodes: int,
-    one_hop: int,
-    system_nodes: int,
-    letters: int,
-    node_width: int,
-    candidate_width: int,
-) -> bytes:
-    """For the arrays in the order of `encode`: the widest types first, so that all are aligned."""
-    entries, end = [], 0
-    for name, kind, shape in (
-        ("action_and_votes", "I64", [1 + votes]),
-        ("seconds", "F64", [3]),
-        ("tails", "I64", [count]),
-        ("nodes", "F32", [nodes, node_width]),
-        ("focus_rows", "F32", [count, node_width]),
-        ("candidates", "F32", [count, candidate_width]),
-        ("prior", "F32", [count]),
-        ("system_nodes", "F32", [system_nodes, node_width]),
-        ("links", "BOOL", [one_hop, nodes]),
-        ("system_links", "BOOL", [system_nodes, system_nodes]),
-        ("feature_set", "U8", [letters]),
-    ):
-        start, end = end, end + _BYTES[kind] * prod(shape)
-        entries.append(
-            f'"{name}":{{"dtype":"{kind}","shape":{shape},"data_offsets":[{start},{end}]}}'
-        )
-    text = f"{{{','.join(entries)}}}".encode()
+def _header(*shapes: tuple[int, ...]) -> bytes:
+    """Return the safetensors header for `_ARRAYS` with these shapes."""
+    entries, end = {}, 0
+    for (name, dtype), shape in zip(_ARRAYS.items(), shapes, strict=True):
+        start, end = end, end + _BYTES[dtype] * prod(shape)
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": (start, end)}
+    text = msgspec.json.encode(entries)
     text += b" " * (-len(text) % 8)
     return pack("<Q", len(text)) + text

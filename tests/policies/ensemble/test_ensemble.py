@@ -8,9 +8,9 @@ from service.core.dag import Dag
 from service.core.specs import MAX_SPEED, MAX_WORKLOAD, MIN_SPEED, MachineSpec
 from service.models.loading import Model
 from service.policies.architecture import Architecture, Voting
+from service.policies.arrays import softmax
 from service.policies.ensemble.networks import weights_of
 from service.policies.ensemble.policy import Ensemble, critic_set_for
-from service.policies.ensemble.stacked import softmax
 from service.policies.ensemble.voting import most_voted
 from service.policies.features.candidate_features import NAMES
 from service.policies.features.situation import Situation

@@ -8,7 +8,7 @@ import torch
 
 from service.models.profiles import PROFILES
 from service.policies.ensemble.batches import ActorBatch, ActorGraphs, CriticBatch, CriticGraph
-from service.policies.ensemble.dense_layer import dense_layer
+from service.policies.ensemble.kernels import linear_relu
 from service.policies.ensemble.networks import weights_of
 from service.policies.ensemble.stacked import StackedActors, StackedCritics
 from service.policies.features.feature_sets import FEATURE_SETS
@@ -114,15 +114,14 @@ def test_graphs_stay_small_beside_thousands_of_neighbours():
 
 
 @pytest.mark.parametrize("outputs", [1, 63, 64, 70, 128])
-def test_a_dense_layer_of_any_width_is_a_product_and_a_relu(outputs):
+def test_a_linear_layer_of_any_width_is_a_product_and_a_relu(outputs):
     rng = np.random.default_rng(outputs)
-    weight, x = rng.normal(size=(12, outputs)).astype("f"), rng.normal(size=11).astype("f").clip(0)
-    y = np.full(outputs + 1, -7, "f")
-    dense_layer(x, weight, np.empty(11, np.int64), y)
-    np.testing.assert_allclose(y, [*(x @ weight[:-1] + weight[-1]).clip(0), -7], atol=1e-5)
-    x[3] = np.nan
-    dense_layer(x, weight, np.empty(11, np.int64), y)
-    assert np.isnan(y[:-1]).all()
+    weight = rng.normal(size=(12, outputs)).astype("f")
+    x = rng.normal(size=(2, 11)).astype("f").clip(0)
+    expected = (x @ weight[:-1] + weight[-1]).clip(0)
+    np.testing.assert_allclose(linear_relu(x, weight), expected, atol=1e-5, strict=True)
+    x[0, 3] = np.nan
+    assert np.isnan(linear_relu(x, weight)).tolist() == [[True] * outputs, [False] * outputs]
 
 
 def test_the_library_reads_a_transition_as_it_was(case):

@@ -1,0 +1,134 @@
+"""Compiled inference: the GAT layer that actors and critics share, and the actors' forward pass.
+
+The matrices are so small that NumPy's call overhead would be most of their cost. Compiled code
+checks no bounds, so `stacked` checks the weights' shapes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.policies.architecture import LEAKY_SLOPE
+from service.policies.arrays import Bools, Floats, Ints
+from service.policies.compiled import compiled
+
+
+class GatWeights(NamedTuple):
+    """One GAT layer of every member."""
+
+    # [member, source or target, input]. Attention is linear, so it can read the layer's inputs.
+    attention: Floats
+    # [member, input, output], with the bias as the last row, like every layer here.
+    linear: Floats
+
+
+class ActorWeights(NamedTuple):
+    gat1: GatWeights
+    gat2: GatWeights
+    head_input: Floats
+    # [member, layer, input, output]
+    head_hidden: Floats
+    head_output: Floats
+    prior_weight: np.float32
+
+
+@compiled
+def linear_relu(x: Floats, weight: Floats) -> Floats:
+    """Return `relu(x @ weight[:-1] + weight[-1])`, skipping zero inputs. NaN is passed on."""
+    inputs, outputs = len(weight) - 1, weight.shape[1]
+    y, nonzero = np.empty((len(x), outputs), np.float32), np.empty(inputs, np.uint64)
+    for row in range(len(x)):
+        # Most inputs are zero. Listing the others first avoids a branch that cannot be predicted.
+        count = 0
+        for i in range(inputs):
+            nonzero[count] = i
+            count += x[row, i] != 0
+        for j in range(outputs):
+            y[row, j] = weight[inputs, j]
+        for place in range(count):
+            i = nonzero[place]
+            value = x[row, i]
+            for j in range(outputs):
+                y[row, j] += value * weight[i, j]
+        for j in range(outputs):
+            y[row, j] = 0 if y[row, j] < 0 else y[row, j]
+    return y
+
+
+@compiled
+def gat(weights: GatWeights, member: int, nodes: Floats, links: Bools, targets: Ints) -> Floats:
+    """Return a GAT layer's output, after ReLU, for each of the target nodes.
+
+    `links[i, j]` says whether node i attends to node j.
+    """
+    width = nodes.shape[1]
+    as_source, as_target, logits = np.empty((3, len(nodes)), np.float32)
+    for node in range(len(nodes)):
+        source_term = target_term = np.float32(0)
+        for column in range(width):
+            source_term += nodes[node, column] * weights.attention[member, 0, column]
+            target_term += nodes[node, column] * weights.attention[member, 1, column]
+        as_source[node], as_target[node] = source_term, target_term
+
+    # Each target's mean of its neighbours, weighted by the softmax of their logits.
+    means = np.zeros((len(targets), width), np.float32)
+    for row, target in enumerate(targets):
+        largest, total = np.float32(-np.inf), np.float32(0)
+        for source in range(len(nodes)):
+            if links[target, source]:
+                logit = as_target[target] + as_source[source]
+                logits[source] = logit if logit > 0 else np.float32(LEAKY_SLOPE) * logit
+                largest = max(largest, logits[source])
+        for source in range(len(nodes)):
+            if links[target, source]:
+                share = np.exp(logits[source] - largest)
+                total += share
+                for column in range(width):
+                    means[row, column] += share * nodes[source, column]
+        for column in range(width):
+            means[row, column] /= total
+    return linear_relu(means, weights.linear[member])
+
+
+@compiled
+def actor_scores(
+    weights: ActorWeights,
+    nodes: Floats,
+    links: Bools,
+    focus_rows: Floats,
+    tails: Ints,
+    candidates: Floats,
+    prior: Floats,
+) -> Floats:
+    """Return the scores as [actor, candidate], for the arrays of a `TaskField`."""
+    members, _, hidden = weights.gat1.linear.shape
+    head_inputs = np.empty((members, len(tails), hidden + candidates.shape[1]), np.float32)
+    nodes = nodes.copy()
+    for candidate, tail in enumerate(tails):
+        # In a candidate's graph, the task (node 0) has joined the end of that machine's queue.
+        for column in range(nodes.shape[1]):
+            nodes[0, column] = focus_rows[candidate, column]
+        joined = links.copy()
+        joined[0, tail] = joined[tail, 0] = True
+        # Only the task's output is read, so the first layer is needed only for its neighbours.
+        [neighbours] = joined[0].nonzero()
+        to_all = np.ones((1, len(neighbours)), np.bool_)
+        for member in range(members):
+            embedded = gat(weights.gat1, member, nodes, joined, neighbours)
+            task = gat(weights.gat2, member, embedded, to_all, neighbours[:1])
+            for column in range(hidden):
+                head_inputs[member, candidate, column] = task[0, column]
+            for column in range(candidates.shape[1]):
+                head_inputs[member, candidate, hidden + column] = candidates[candidate, column]
+
+    scores = np.empty((members, len(tails)), np.float32)
+    for member in range(members):
+        x = linear_relu(head_inputs[member], weights.head_input[member])
+        for layer in range(weights.head_hidden.shape[1]):
+            x = linear_relu(x, weights.head_hidden[member, layer])
+        for candidate in range(len(tails)):
+            score = weights.head_output[member, hidden, 0]
+            for column in range(hidden):
+                score += x[candidate, column] * weights.head_output[member, column, 0]
+            scores[member, candidate] = score + weights.prior_weight * prior[candidate]
+    return scores
