@@ -1,4 +1,4 @@
-"""`train` for the planning networks."""
+"""The `train` command's part for the planning networks."""
 
 import os
 from pathlib import Path
@@ -23,7 +23,7 @@ def prepare(
     runtimes: "Runtimes",
     seed: int,
 ) -> "PlannerRun":
-    """Refuses bad input before anything is written."""
+    """Check the input and return the run. Nothing is written, and torch is loaded last."""
     from simulator_client.files.catalogue import load_rentals, paper_catalogue
     from simulator_client.workloads.planning_curriculum import PlanningCurriculum
     from simulator_client.workloads.sources import load_workflows

@@ -1,4 +1,4 @@
-"""`plan`."""
+"""The `plan` command."""
 
 from collections import Counter
 from pathlib import Path
@@ -110,7 +110,7 @@ def plan(
         tasks=dag.specs,
         rentals=tuple(rentals),
         billing_unit=billing_unit,
-        methods=tuple(map(_method, methods)) if methods else DEFAULT_METHODS,
+        methods=tuple(map(_method_named, methods)) if methods else DEFAULT_METHODS,
         time_limit=time_limit,
         max_evaluations=max_evaluations,
         max_plans=max_plans,
@@ -133,7 +133,7 @@ def plan(
         plan_drawing.draw_plans(request, answer, name, draw)
 
 
-def _method(name: str) -> MethodName:
+def _method_named(name: str) -> MethodName:
     for known in METHOD_NAMES:
         if known == name.lower():
             return known
@@ -144,7 +144,7 @@ def _method(name: str) -> MethodName:
 
 def _planner(request: PlanRequest, model: Path | None) -> "Planner":
     from service.planning.planner import Planner
-    from service.planning.tfp_rl.learned import Network
+    from service.planning.tfp_rl.rollouts import NetworkMethod
 
     if model is None:
         return Planner()
@@ -153,24 +153,17 @@ def _planner(request: PlanRequest, model: Path | None) -> "Planner":
         raise InvalidInputError(
             "conflicting_flags", "--model needs exactly one of tfp-rl and rl-np among the methods"
         )
-    return Planner({networks[0]: Network.load(networks[0], model)})
+    return Planner({networks[0]: NetworkMethod.load(networks[0], model)})
 
 
 def _print(answer: "PlanAnswer", rentals: list[Rental]) -> None:
-    choice, types = answer.choice, _types(rentals)
-    output.print_table(
-        ("plan", "makespan (s)", "cost", "method", "machines"),
-        [
-            (
-                f"{index}{' *' if choice and index == choice.index else ''}",
-                f"{each.makespan:,.2f}",
-                f"{each.cost:,.6g}",
-                each.method,
-                _fleet(each, types),
-            )
-            for index, each in enumerate(answer.plans)
-        ],
-    )
+    choice, types = answer.choice, _machine_types(rentals)
+    rows = []
+    for index, each in enumerate(answer.plans):
+        label = f"{index} *" if choice and index == choice.index else str(index)
+        fleet = _describe_fleet(each, types)
+        rows.append((label, f"{each.makespan:,.2f}", f"{each.cost:,.6g}", each.method, fleet))
+    output.print_table(("plan", "makespan (s)", "cost", "method", "machines"), rows)
     if choice is None:
         return
     chosen = answer.plans[choice.index]
@@ -180,26 +173,25 @@ def _print(answer: "PlanAnswer", rentals: list[Rental]) -> None:
     if choice.met:
         print(f"Chosen: {result}.")
     else:
-        misses = [f"{choice.over_deadline:,.6g} s over the deadline"] * bool(choice.over_deadline)
-        misses += [f"{choice.over_budget:,.6g} over the budget"] * bool(choice.over_budget)
+        over = {"s over the deadline": choice.over_deadline, "over the budget": choice.over_budget}
+        misses = [f"{amount:,.6g} {words}" for words, amount in over.items() if amount]
         print(f"No plan found fits. The closest is {result}: {' and '.join(misses)}.")
 
 
-def _types(rentals: list[Rental]) -> dict[str, str]:
-    """Each machine's type: `big` for `big-1` and `big-2`, if all of that name are alike."""
+def _machine_types(rentals: list[Rental]) -> dict[str, str]:
+    """Return each machine's type: `big` for `big-1` and `big-2`, if all of that name are alike."""
+    types = {rental.machine.id: rental.machine.id for rental in rentals}
     families: dict[str, list[Rental]] = {}
     for rental in rentals:
         families.setdefault(rental.machine.id.rpartition("-")[0], []).append(rental)
-    stems = {
-        rental.machine.id: stem
-        for stem, family in families.items()
-        if len(family) > 1 and len({(r.machine.speed, r.price_per_hour) for r in family}) == 1
-        for rental in family
-    }
-    return {r.machine.id: stems.get(r.machine.id) or r.machine.id for r in rentals}
+    for stem, family in families.items():
+        kinds = {(each.machine.speed, each.price_per_hour) for each in family}
+        if stem and len(family) > 1 and len(kinds) == 1:
+            types |= {each.machine.id: stem for each in family}
+    return types
 
 
-def _fleet(chosen: "Plan", types: dict[str, str]) -> str:
+def _describe_fleet(chosen: "Plan", types: dict[str, str]) -> str:
     used = {assignment.machine_id for assignment in chosen.assignments}
     counts = Counter(kind for machine_id, kind in types.items() if machine_id in used)
     parts = [f"{count} {kind}" for kind, count in counts.items()]

@@ -1,4 +1,4 @@
-"""What a planner answers, to `POST /plan` and to `plan --json` alike."""
+"""The answer of `POST /plan` and of `plan --json`."""
 
 from pydantic import BaseModel, Field
 

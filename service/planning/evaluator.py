@@ -1,4 +1,4 @@
-"""The one evaluator that scores every method's schedules: equations 1 to 11 of TFP-RL's paper.
+"""Scores every method's schedules, by equations 1 to 11 of TFP-RL's paper.
 
 A schedule is an order of the tasks, parents first, and a machine for each task.
 """
@@ -16,7 +16,7 @@ _ALMOST_ONE = 1 - 1e-12
 
 
 class Timeline(NamedTuple):
-    """What `evaluate` writes."""
+    """The arrays that `evaluate` fills. One timeline serves many calls."""
 
     # By task.
     start: Doubles
@@ -28,7 +28,7 @@ class Timeline(NamedTuple):
     scratch: Doubles
 
     @classmethod
-    def blank(cls, problem: Problem) -> "Timeline":
+    def empty(cls, problem: Problem) -> "Timeline":
         return cls(*np.zeros((4, problem.task_count)), *np.zeros((2, problem.machine_count)))
 
 
@@ -41,9 +41,9 @@ def billed_seconds(leased: float, billing_unit: float) -> float:
 def evaluate(
     problem: Problem, order: Ints, machines: Ints, timeline: Timeline
 ) -> tuple[float, float]:
-    """The makespan and the cost."""
+    """Return a schedule's makespan and cost, and write its times into `timeline`."""
     start, finish, leased_from, leased_until, leased_seconds, free = timeline
-    pace = problem.seconds_per_byte
+    per_byte = problem.seconds_per_byte
     free.fill(0.0)
     makespan = 0.0
     for task in order:
@@ -54,10 +54,10 @@ def evaluate(
         first_output = np.inf if last > first else 0.0
         for edge in range(first, last):
             parent = problem.parents[edge]
-            arrival = finish[parent]
+            arrival, sender = finish[parent], machines[parent]
             first_output = min(first_output, arrival)
-            if machines[parent] != machine:
-                arrival += problem.edge_bytes[edge] * max(pace[machine], pace[machines[parent]])
+            if sender != machine:
+                arrival += problem.edge_bytes[edge] * max(per_byte[machine], per_byte[sender])
                 leased_until[parent] = max(leased_until[parent], arrival)
             begin = max(begin, arrival)
         start[task] = begin
@@ -84,17 +84,17 @@ def evaluate(
             counted_until[machine] = leased_until[task]
 
     cost = 0.0
-    for machine in range(len(pace)):
+    for machine in range(len(per_byte)):
         billed = billed_seconds(leased_seconds[machine], problem.billing_unit)
         cost += billed * problem.price_per_second[machine]
     return makespan, cost
 
 
 def evaluate_all(problem: Problem, orders: Ints, machines: Ints) -> Doubles:
-    """A row of makespan and cost for each schedule."""
+    """Return a point, which is a row of makespan and cost, for each schedule."""
     points = np.empty((len(orders), 2))
     orders, machines = (np.ascontiguousarray(each, np.int64) for each in (orders, machines))
-    _evaluate_rows(problem, orders, machines, Timeline.blank(problem), points)
+    _evaluate_rows(problem, orders, machines, Timeline.empty(problem), points)
     return points
 
 

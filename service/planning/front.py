@@ -1,4 +1,4 @@
-"""The non-dominated schedules found so far."""
+"""Pareto fronts of points, each of which is a row of makespan and cost."""
 
 import moocore
 import numpy as np
@@ -6,28 +6,27 @@ import numpy as np
 from service.planning.problem import Problem
 from service.policies.arrays import Doubles, Ints
 
-_MOST_KEPT = 400
-# Sums in another order differ in their last bits, which must not count as a trade-off.
+_MAX_FRONT_SIZE = 400
 _BITS_COMPARED = 36
 
 
-def comparable(points: Doubles) -> Doubles:
+def rounded(points: Doubles) -> Doubles:
+    """Round off the last bits, so that sums in another order do not look like a trade-off."""
     fractions, exponents = np.frexp(points)
     digits = np.round(np.ldexp(fractions, _BITS_COMPARED))
-    rounded: Doubles = np.ldexp(digits, exponents - _BITS_COMPARED)
-    return rounded
+    return np.asarray(np.ldexp(digits, exponents - _BITS_COMPARED))
 
 
-def non_dominated(points: Doubles) -> Ints:
-    """Their positions, fastest first. Of equal points, the earliest stays."""
-    makespans, costs = comparable(points).T
+def non_dominated(points: Doubles, limit: int | None = None) -> Ints:
+    """Return the indices of the front, fastest first. Of equal points, the first is kept."""
+    makespans, costs = rounded(points).T
     ranked = np.lexsort([costs, makespans])
-    is_cheaper = np.diff(np.minimum.accumulate(costs[ranked]), prepend=np.inf) < 0
-    return ranked[is_cheaper]
+    kept = ranked[np.diff(np.minimum.accumulate(costs[ranked]), prepend=np.inf) < 0]
+    return kept if limit is None else kept[thinned(points[kept], limit)]
 
 
 def thinned(points: Doubles, count: int) -> Ints:
-    """The positions of at most `count` points of a front: its ends, and those that add most."""
+    """Return the indices of at most `count` points of a front: its ends, and what adds most."""
     kept = np.arange(len(points))
     while len(kept) > max(count, 2):
         steps = np.abs(np.diff(points[kept], axis=0))
@@ -35,14 +34,14 @@ def thinned(points: Doubles, count: int) -> Ints:
     return kept[:count]
 
 
-def balanced(points: Doubles) -> int:
-    """The knee of a front: its point nearest to the best of both, each on its own range."""
+def knee(points: Doubles) -> int:
+    """Return the index of the point nearest to the ideal one, with each axis scaled to 1."""
     span = np.ptp(points, axis=0)
     return int(np.hypot(*((points - points.min(0)) / np.where(span > 0, span, 1)).T).argmin())
 
 
 def hypervolume(points: Doubles, among: Doubles) -> float:
-    """The area that `points` dominate, on axes where the front of `among` spans 0 to 1.
+    """Return the area that `points` dominate, on axes where the front of `among` spans 0 to 1.
 
     The reference point is (1.1, 1.1). An axis on which that front is flat spans its own value.
     """
@@ -53,12 +52,13 @@ def hypervolume(points: Doubles, among: Doubles) -> float:
 
 
 class Front:
-    """Fastest first. A schedule is credited to the first method that reached its point."""
+    """The non-dominated schedules found so far, fastest first."""
 
     def __init__(self, problem: Problem) -> None:
         self.points: Doubles = np.empty((0, 2))
         self.orders: Ints = np.empty((0, problem.task_count), np.int64)
         self.machines: Ints = np.empty((0, problem.task_count), np.int64)
+        # The first method that reached each point.
         self.methods: list[str] = []
 
     def __len__(self) -> int:
@@ -67,8 +67,7 @@ class Front:
     def add(self, points: Doubles, orders: Ints, machines: Ints, method: str) -> None:
         known = len(self)
         merged = np.vstack([self.points, points])
-        kept = non_dominated(merged)
-        kept = kept[thinned(merged[kept], _MOST_KEPT)]
+        kept = non_dominated(merged, _MAX_FRONT_SIZE)
         if (kept < known).all():
             return
         self.points = merged[kept]

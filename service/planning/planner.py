@@ -10,29 +10,29 @@ from service.core.dag import Dag
 from service.core.specs import MachineSpec, TaskSpec
 from service.planning.answer import MethodRun, PlanAnswer
 from service.planning.front import Front
-from service.planning.greedy import extremes
+from service.planning.list_scheduling import fastest_and_cheapest
+from service.planning.methods.ecmsmoo import ecmsmoo
 from service.planning.methods.local_search import local_search
 from service.planning.methods.moheft import moheft
-from service.planning.methods.swarms import ecmsmoo
 from service.planning.presenting import present
 from service.planning.problem import Problem, build_problem
 from service.planning.request import METHOD_NAMES, MethodName, PlanRequest, Rental
 from service.planning.search import Search
-from service.planning.tfp_rl.learned import Network
+from service.planning.tfp_rl.rollouts import NetworkMethod
 
 Method = Callable[[Search], None]
 
-# Credited with the plans that answer when no method has finished one in time.
-FALLBACK = "heft"
+# The `method` of the plans that answer when no method has finished one in time.
+_FALLBACK = "heft"
 
 
 class _Allowance(NamedTuple):
-    # Of the time, against the other methods of a request.
+    # The method's weight in sharing out the time limit.
     share: float
-    # Times tasks squared times machines, this many evaluations are enough. So a small problem
-    # is answered at once, and only a large one takes the whole time limit.
+    # Its default count of evaluations is effort * tasks ** 2 * machines. So a small problem is
+    # answered at once, and only a large one takes the whole time limit.
     effort: float
-    # About what its first schedules take, for each task. With less, it would only waste its share.
+    # About how long its first schedules take. With less time, it would only waste its share.
     seconds_per_task: float = 0
 
 
@@ -44,28 +44,27 @@ _ALLOWANCES: dict[MethodName, _Allowance] = {
     "ecmsmoo": _Allowance(1, 5),
     "local-search": _Allowance(20, 500),
 }
-_FEWEST_EVALUATIONS = 16
+_MIN_EVALUATIONS = 16
 
 
 class Planner:
-    """Keeps the methods that it has loaded. Those `given` take the place of the usual ones."""
+    """Loads each method once. The `given` methods replace the usual ones of those names."""
 
     def __init__(self, given: Mapping[MethodName, Method] | None = None) -> None:
         self._methods: dict[MethodName, Method] = dict(given or {})
         self._warm: set[MethodName] = set()
 
     def prepare(self, names: Sequence[MethodName]) -> None:
-        """Loads and compiles, which must not eat into a time limit."""
+        """Load the methods and compile their kernels, which must not count against a time limit."""
         for name in set(names) - self._warm:
             if name not in self._methods:
                 self._methods[name] = _load(name)
             dag = Dag([TaskSpec("a", 1.0), TaskSpec("b", 1.0, parents=("a",))])
             problem = build_problem(dag, [Rental(MachineSpec("m", 1.0), 1.0)], 1.0)
             rng = np.random.default_rng(0)
-            self._methods[name](
-                Search(name, problem, Front(problem), rng, np.inf, _enough(name, problem))
-            )
-            extremes(problem)
+            evaluations = _default_evaluations(name, problem)
+            self._methods[name](Search(name, problem, Front(problem), rng, np.inf, evaluations))
+            fastest_and_cheapest(problem)
             self._warm.add(name)
 
     def plan(self, request: PlanRequest) -> PlanAnswer:
@@ -83,7 +82,7 @@ class Planner:
         max_evaluations: int | None,
         seed: int,
     ) -> tuple[Front, list[MethodRun]]:
-        """Time that one method leaves goes to the later ones. The local search goes last."""
+        """Run the methods in the order of METHOD_NAMES. Unused time goes to the later ones."""
         self.prepare(methods)
         names = [name for name in METHOD_NAMES if name in methods]
         front, runs, ends_at = Front(problem), [], time.monotonic() + time_limit
@@ -92,26 +91,27 @@ class Planner:
             share /= sum(_ALLOWANCES[later].share for later in names[position:])
             started = time.monotonic()
             left = ends_at - started
-            turn = max(share * left, min(left / 2, seconds_per_task * problem.task_count))
-            enough = max_evaluations or _enough(name, problem)
+            allowed = max(share * left, min(left / 2, seconds_per_task * problem.task_count))
+            evaluations = max_evaluations or _default_evaluations(name, problem)
             rng = np.random.default_rng([seed, METHOD_NAMES.index(name)])
-            search = Search(name, problem, front, rng, started + turn, enough)
+            search = Search(name, problem, front, rng, started + allowed, evaluations)
             self._methods[name](search)
             seconds = time.monotonic() - started
             runs.append(MethodRun(method=name, evaluations=search.evaluations, seconds=seconds))
         if not front:
-            Search(FALLBACK, problem, front, rng, ends_at, 2).submit(*extremes(problem))
+            fallback = Search(_FALLBACK, problem, front, rng, ends_at, 2)
+            fallback.submit(*fastest_and_cheapest(problem))
         return front, runs
 
 
-def _enough(name: MethodName, problem: Problem) -> int:
+def _default_evaluations(name: MethodName, problem: Problem) -> int:
     size = problem.task_count**2 * problem.machine_count
-    return max(_FEWEST_EVALUATIONS, int(_ALLOWANCES[name].effort * size))
+    return max(_MIN_EVALUATIONS, int(_ALLOWANCES[name].effort * size))
 
 
 def _load(name: MethodName) -> Method:
     if name == "tfp-rl" or name == "rl-np":
-        return Network.load(name)
+        return NetworkMethod.load(name)
     if name == "nsga2":
         from service.planning.methods.nsga2 import nsga2  # pymoo takes most of a second to load.
 

@@ -1,4 +1,4 @@
-"""From a front to an answer: the chosen plan, the plans worth listing, and their timetables."""
+"""Turns a front into an answer: the chosen plan, the plans to list, and their tasks' times."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def present(
 ) -> PlanAnswer:
     listed, choice = thinned(front.points, request.max_plans).tolist(), None
     if request.deadline is not None or request.budget is not None:
-        choice = choose(front.points, request.deadline, request.budget)
+        choice = _choose(front.points, request.deadline, request.budget)
         if choice.index not in listed:
             others = thinned(front.points, request.max_plans - 1).tolist()
             listed = sorted({choice.index, *others})
@@ -28,27 +28,25 @@ def present(
     return PlanAnswer(plans=plans, choice=choice, searches=runs)
 
 
-def choose(points: Doubles, deadline: float | None, budget: float | None) -> PlanChoice:
-    """The cheapest within a deadline, or the fastest within a budget alone. Fastest is first.
+def _choose(points: Doubles, deadline: float | None, budget: float | None) -> PlanChoice:
+    """Choose the cheapest point within a deadline, or the fastest within a budget alone.
 
-    If none fits, the one whose worse overrun is the smallest share of its limit.
+    If none fits, choose the one whose worse overrun is the smallest share of its limit.
     """
     limits = np.array([np.inf if limit is None else limit for limit in (deadline, budget)])
     over = np.where(points * (1 - _TOLERANCE) > limits, points - limits, 0)
     fitting = np.flatnonzero(~over.any(1))
-    if len(fitting):
+    if met := len(fitting) > 0:
         index = fitting[0 if deadline is None else -1]
     else:
         index = (over / np.maximum(limits, 1e-100)).max(1).argmin()
     seconds, money = over[index].tolist()
-    return PlanChoice(
-        index=int(index), met=bool(len(fitting)), over_deadline=seconds, over_budget=_tidy(money)
-    )
+    return PlanChoice(index=int(index), met=met, over_deadline=seconds, over_budget=_rounded(money))
 
 
 def _plan(request: PlanRequest, problem: Problem, front: Front, position: int) -> Plan:
     order, machines = front.orders[position], _on_first_twins(problem, front.machines[position])
-    timeline = Timeline.blank(problem)
+    timeline = Timeline.empty(problem)
     makespan, cost = evaluate(problem, order, machines, timeline)
     starts, finishes = timeline.start.tolist(), timeline.finish.tolist()
     machine_ids = [request.rentals[machine].machine.id for machine in machines.tolist()]
@@ -62,13 +60,13 @@ def _plan(request: PlanRequest, problem: Problem, front: Front, position: int) -
         for task in sorted(order.tolist(), key=starts.__getitem__)
     ]
     method = front.methods[position]
-    return Plan(makespan=makespan, cost=_tidy(cost), method=method, assignments=assignments)
+    return Plan(makespan=makespan, cost=_rounded(cost), method=method, assignments=assignments)
 
 
 def _on_first_twins(problem: Problem, machines: Ints) -> Ints:
-    """A plan with two machines of a type uses the first two."""
+    """Swap twins, so that a plan with two machines of a type uses the first two."""
     types: list[int] = []
-    for machine, twin in enumerate(problem.twin.tolist()):
+    for machine, twin in enumerate(problem.previous_twin.tolist()):
         types.append(machine if twin < 0 else types[twin])
     renamed, used = np.empty(len(types), np.int64), np.unique(machines)
     for kind in {types[machine] for machine in used}:
@@ -78,5 +76,5 @@ def _on_first_twins(problem: Problem, machines: Ints) -> Ints:
     return renamed[machines]
 
 
-def _tidy(cost: float) -> float:
+def _rounded(cost: float) -> float:
     return float(f"{cost:.{_COST_DIGITS}g}")

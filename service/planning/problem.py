@@ -11,13 +11,13 @@ from service.core.dag import Dag
 from service.planning.request import Rental
 from service.policies.arrays import Doubles, Ints
 
-_SECONDS_AN_HOUR = 3600
+_SECONDS_PER_HOUR = 3600
 
 
 class Problem(NamedTuple):
     # By task and machine. A run time is infinite where the task may not run.
     run_time: Doubles
-    # For the inputs that no parent writes.
+    # The time to fetch the inputs that no parent writes.
     fetch_time: Doubles
     # Task t's parents, and the bytes from each, are at parent_offsets[t]:parent_offsets[t + 1].
     parent_offsets: Ints
@@ -29,13 +29,13 @@ class Problem(NamedTuple):
     # The workload on the longest path from a task's children to an exit.
     work_after: Doubles
     # HEFT's upward rank, and the tasks from the highest rank down, which puts parents first.
-    urgency: Doubles
-    most_urgent_first: Ints
+    upward_rank: Doubles
+    heft_order: Ints
     speed: Doubles
     price_per_second: Doubles
     seconds_per_byte: Doubles
-    # The machine before this one that differs from it only by name, or -1.
-    twin: Ints
+    # Twins are machines that differ only by name. This is each machine's previous twin, or -1.
+    previous_twin: Ints
     billing_unit: float
 
     @property
@@ -50,7 +50,7 @@ class Problem(NamedTuple):
 def build_problem(dag: Dag, rentals: Sequence[Rental], billing_unit: float) -> Problem:
     workload = np.array(dag.workloads, float)
     speed = np.array([rental.machine.speed or 1.0 for rental in rentals], float)
-    price = np.array([rental.price_per_hour for rental in rentals]) / _SECONDS_AN_HOUR
+    price = np.array([rental.price_per_hour for rental in rentals]) / _SECONDS_PER_HOUR
     seconds_per_byte = 1 / np.array([rental.machine.bandwidth or np.inf for rental in rentals])
 
     run_time = workload[:, None] / speed
@@ -60,8 +60,9 @@ def build_problem(dag: Dag, rentals: Sequence[Rental], billing_unit: float) -> P
     fetch_time = _fetch_times(dag, rentals, seconds_per_byte)
     edge_bytes = _edge_bytes(dag)
 
+    traits = np.vstack([speed, price, seconds_per_byte, run_time, fetch_time]).T
     mean_run_time = run_time.mean(axis=1, where=np.isfinite(run_time))
-    urgency = _upward_ranks(dag, mean_run_time, edge_bytes, float(seconds_per_byte.mean()))
+    upward_rank = _upward_ranks(dag, mean_run_time, edge_bytes, float(seconds_per_byte.mean()))
     parents_first = np.array(dag.order, np.int64)
     return Problem(
         run_time=run_time,
@@ -73,12 +74,12 @@ def build_problem(dag: Dag, rentals: Sequence[Rental], billing_unit: float) -> P
         children=np.fromiter(chain.from_iterable(dag.children), np.int64),
         workload=workload,
         work_after=np.array(dag.path_to_exit) - workload,
-        urgency=urgency,
-        most_urgent_first=parents_first[np.argsort(-urgency[parents_first], kind="stable")],
+        upward_rank=upward_rank,
+        heft_order=parents_first[np.argsort(-upward_rank[parents_first], kind="stable")],
         speed=speed,
         price_per_second=price,
         seconds_per_byte=seconds_per_byte,
-        twin=_twins(np.vstack([speed, price, seconds_per_byte, run_time, fetch_time]).T),
+        previous_twin=_previous_twins(traits),
         billing_unit=float(billing_unit),
     )
 
@@ -98,17 +99,17 @@ def _edge_bytes(dag: Dag) -> list[list[float]]:
 
 
 def _fetch_times(dag: Dag, rentals: Sequence[Rental], seconds_per_byte: Doubles) -> Doubles:
-    """Transfers do not slow each other, so the longest one counts."""
+    """Return the time of each task's longest fetch, since transfers do not slow each other."""
     positions: dict[str | None, int] = {each.machine.id: at for at, each in enumerate(rentals)}
     times = np.zeros((len(dag), len(rentals)))
     for task, spec in enumerate(dag.specs):
         for source in spec.inputs:
             if source.task_id is None:
-                pace = seconds_per_byte
+                per_byte = seconds_per_byte
                 if (holder := positions.get(source.machine_id)) is not None:
-                    pace = np.maximum(pace, pace[holder])
-                    pace[holder] = 0
-                times[task] = np.maximum(times[task], source.size * pace)
+                    per_byte = np.maximum(per_byte, per_byte[holder])
+                    per_byte[holder] = 0
+                times[task] = np.maximum(times[task], source.size * per_byte)
     return times
 
 
@@ -123,10 +124,10 @@ def _upward_ranks(
     return np.array(ranks)
 
 
-def _twins(descriptions: Doubles) -> Ints:
+def _previous_twins(traits: Doubles) -> Ints:
     last_seen: dict[bytes, int] = {}
-    twins = np.empty(len(descriptions), np.int64)
-    for machine, description in enumerate(descriptions):
-        twins[machine] = last_seen.get(description.tobytes(), -1)
-        last_seen[description.tobytes()] = machine
+    twins = np.empty(len(traits), np.int64)
+    for machine, row in enumerate(traits):
+        twins[machine] = last_seen.get(row.tobytes(), -1)
+        last_seen[row.tobytes()] = machine
     return twins

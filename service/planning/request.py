@@ -1,4 +1,4 @@
-"""What a planner is asked, and the limits on it. Checking needs none of the heavy modules."""
+"""A planning request and its limits. The server checks it without importing the planner."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Rental:
             )
 
     def as_json(self) -> dict[str, object]:
-        """As `POST /plan` takes it."""
+        """Return the machine in the form that `POST /plan` takes."""
         return {
             "id": self.machine.id,
             "speed": self.machine.speed,
@@ -89,7 +89,7 @@ class PlanRequest:
                 )
 
     def checked_dag(self) -> Dag:
-        """Refuses whatever cannot be planned."""
+        """Return the task graph, or raise InvalidInputError if it cannot be planned."""
         edges = sum(len(task.parents) for task in self.tasks)
         for name, count, limit in (
             ("tasks", len(self.tasks), MAX_TASKS),

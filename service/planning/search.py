@@ -1,4 +1,4 @@
-"""One method's turn: what it works on, where its schedules go, and when it must stop."""
+"""One method's run: its problem, the front that it adds to, and its limits."""
 
 import time
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Search:
         return self.evaluations_left <= 0 or self.seconds_left <= 0
 
     def submit(self, orders: Ints, machines: Ints, evaluations: int | None = None) -> Doubles:
-        """Scores schedules and keeps the non-dominated. By default each is one evaluation."""
+        """Add schedules to the front, and return their points. By default each is an evaluation."""
         points = evaluate_all(self.problem, orders, machines)
         self.front.add(points, orders, machines, self.method)
         self.evaluations += len(points) if evaluations is None else evaluations

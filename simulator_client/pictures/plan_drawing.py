@@ -11,7 +11,7 @@ import numpy as np
 
 from service.core.errors import InvalidInputError
 from service.planning.answer import Plan, PlanAnswer
-from service.planning.front import balanced
+from service.planning.front import knee
 from service.planning.request import PlanRequest
 from simulator_client.pictures.drawing import IMAGE_ENDINGS, plain_text, printable, type_colour
 
@@ -40,7 +40,7 @@ def draw_plans(request: PlanRequest, answer: PlanAnswer, title: str, path: Path)
     from matplotlib.figure import Figure
 
     points = np.array([(plan.makespan, plan.cost) for plan in answer.plans])
-    index = answer.choice.index if answer.choice else balanced(points)
+    index = answer.choice.index if answer.choice else knee(points)
     chosen = answer.plans[index]
     lanes = len({assignment.machine_id for assignment in chosen.assignments})
     chart_height = min(14.0, max(2.6, 0.8 + 0.28 * lanes))

@@ -4,7 +4,7 @@ import pytest
 
 from raise_cli.app import app
 
-pytest.register_assert_rewrite("plan_checks")
+pytest.register_assert_rewrite("support.plan_checks")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A walk from one schedule by small changes, which notes each new trade-off that it passes."""
+"""Simulated annealing of one schedule of the front, which keeps each new trade-off it passes."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,13 @@ import numpy as np
 
 from service.planning.evaluator import Timeline, evaluate
 from service.planning.problem import Problem
+from service.planning.search import Search
 from service.policies.arrays import Doubles, Ints
 from service.policies.compiled import compiled
 
 # The random numbers that one step takes.
-DRAWS = 5
-_MOST_FINDS = 32
+_DRAWS = 5
+_MAX_FOUND = 32
 # Most changes alter neither the makespan nor the rounded-up cost. The mean finish time and the
 # leases before rounding get this much weight, to give those plateaus a slope.
 _SLOPE = 0.15
@@ -23,52 +24,59 @@ _TO_ANY, _TO_USED, _REORDER_TO_USED, _SWAP, _REORDER, _ALL_TO_USED, _ALL_TO_ANY 
 _MOVES = np.repeat(np.arange(7), [10, 20, 15, 25, 23, 4, 3])
 
 
-class Finds(NamedTuple):
+class _Found(NamedTuple):
+    """New non-dominated schedules. An unused row has an infinite point."""
+
     points: Doubles
     orders: Ints
     machines: Ints
 
 
-def anneal(
-    problem: Problem,
-    order: Ints,
-    machines: Ints,
-    weights: Doubles,
-    heat: float,
-    front: Doubles,
-    draws: Doubles,
-) -> tuple[Ints, Ints]:
-    """Minimises the objectives under `weights`, for a step for each row of `draws`.
+def anneal(search: Search, steps: int) -> None:
+    """Anneal a random schedule of the front, under random weights for makespan and cost."""
+    problem, front, points, rng = search.problem, search.front, search.front.points, search.rng
+    # A schedule with wide gaps beside it has the most to gain.
+    gaps = np.abs(np.diff(points, axis=0)) / positive(points[1:] + points[:-1])
+    room = np.convolve(np.sqrt(gaps.sum(1)), [1, 1]) if len(gaps) else np.ones(1)
+    room[[0, -1]] = room.max()
+    pick = rng.choice(len(front), p=room / room.sum())
+    start = np.stack([front.orders[pick], front.machines[pick]])
 
-    Gives the orders and machines of the schedules that `front` does not dominate.
-    """
-    orders, placements = np.empty((2, _MOST_FINDS, problem.task_count), np.int64)
-    finds = Finds(np.full((_MOST_FINDS, 2), np.inf), orders, placements)
-    current = np.stack([order, machines])
-    timeline = Timeline.blank(problem)
-    _walk(problem, current, current.copy(), timeline, weights, heat, front, draws, finds)
-    found = finds.points[:, 0] < np.inf
-    return orders[found], placements[found]
+    share = 1 / (1 + np.exp(rng.normal(0, 2)))
+    weights = np.array([share, 1 - share]) / positive(points[pick])
+    temperature = 10 ** rng.uniform(-2, 0.3) / problem.task_count**1.3
+    draws = rng.random((steps, _DRAWS))
+    orders, machines = np.empty((2, _MAX_FOUND, problem.task_count), np.int64)
+    found = _Found(np.full((_MAX_FOUND, 2), np.inf), orders, machines)
+    _walk(problem, start, Timeline.empty(problem), weights, temperature, points, draws, found)
+    is_used = found.points[:, 0] < np.inf
+    search.submit(orders[is_used], machines[is_used], steps)
+
+
+def positive(values: Doubles) -> Doubles:
+    """Return the values with zeros made tiny, so that they can be divisors."""
+    return np.maximum(values, 1e-100)
 
 
 @compiled
 def _walk(
     problem: Problem,
     current: Ints,
-    trial: Ints,
     timeline: Timeline,
     weights: Doubles,
-    heat: float,
+    temperature: float,
     front: Doubles,
     draws: Doubles,
-    finds: Finds,
+    found: _Found,
 ) -> None:
+    """Take a step for each row of `draws`. The rows of `current` are an order and its machines."""
+    trial = current.copy()
     order, machines, energy = trial[0], trial[1], np.inf
     for step in range(len(draws)):
-        if step and not _change(problem, order, machines, draws[step]):
+        if step and not _mutate(problem, order, machines, draws[step]):
             continue
         makespan, cost = evaluate(problem, order, machines, timeline)
-        _note(makespan, cost, order, machines, front, finds)
+        _keep_if_new(makespan, cost, order, machines, front, found)
 
         mean_finish = rent = 0.0
         for finish in timeline.finish:
@@ -77,20 +85,20 @@ def _walk(
             rent += leased * problem.price_per_second[machine]
         new = weights[0] * (makespan + _SLOPE * mean_finish) + weights[1] * (cost + _SLOPE * rent)
         source, target = current, trial
-        if new <= energy - heat * (1 - step / len(draws)) * np.log(draws[step, 4]):
+        if new <= energy - temperature * (1 - step / len(draws)) * np.log(draws[step, 4]):
             source, target, energy = trial, current, new
         for at in range(len(order)):
             target[0, at], target[1, at] = source[0, at], source[1, at]
 
 
 @compiled
-def _note(
-    makespan: float, cost: float, order: Ints, machines: Ints, front: Doubles, finds: Finds
+def _keep_if_new(
+    makespan: float, cost: float, order: Ints, machines: Ints, front: Doubles, found: _Found
 ) -> None:
     for known in range(len(front)):
         if front[known, 0] * _CLEARLY_LESS <= makespan and front[known, 1] * _CLEARLY_LESS <= cost:
             return
-    points, slot = finds.points, -1
+    points, slot = found.points, -1
     for known in range(len(points)):
         if points[known, 0] <= makespan and points[known, 1] <= cost:
             return
@@ -98,21 +106,18 @@ def _note(
             points[known, 0] = points[known, 1] = np.inf
             slot = known
     if slot < 0:
-        slot = int(makespan * 1e6 % len(points))  # Any will do.
+        slot = int(makespan * 1e6 % len(points))  # Replace an arbitrary one.
     points[slot, 0], points[slot, 1] = makespan, cost
     for at in range(len(order)):
-        finds.orders[slot, at], finds.machines[slot, at] = order[at], machines[at]
+        found.orders[slot, at], found.machines[slot, at] = order[at], machines[at]
 
 
 @compiled
-def _change(problem: Problem, order: Ints, machines: Ints, draw: Doubles) -> bool:
-    """Whether it changed anything."""
+def _mutate(problem: Problem, order: Ints, machines: Ints, draw: Doubles) -> bool:
+    """Apply one random move to the schedule, and return whether that changed it."""
     count, machine_count = problem.run_time.shape
-    move, at, other_at = (
-        _MOVES[int(draw[0] * len(_MOVES))],
-        int(draw[1] * count),
-        int(draw[2] * count),
-    )
+    move = _MOVES[int(draw[0] * len(_MOVES))]
+    at, other_at = int(draw[1] * count), int(draw[2] * count)
     if move == _SWAP:  # Neighbours in the order are the likeliest to fit each other's place.
         other_at = min(count - 1, max(0, at + int((2 * draw[2] - 1) ** 3 * count)))
     task, other = order[at], order[other_at]
@@ -138,7 +143,7 @@ def _change(problem: Problem, order: Ints, machines: Ints, draw: Doubles) -> boo
 
 @compiled
 def _reorder(problem: Problem, order: Ints, at: int, draw: float) -> bool:
-    """Moves one task earlier or later, as far as its parents and children allow."""
+    """Move a task within the order, but not past a parent or child. Return whether it moved."""
     task = order[at]
     direction = 1 if draw >= 0.5 else -1
     offsets, neighbours = problem.parent_offsets, problem.parents

@@ -1,17 +1,17 @@
-"""How the population methods write a schedule: each task's machine, then each one's priority."""
+"""The genome of NSGA-II and ECMSMOO: a machine gene for each task, then a priority for each."""
 
 import numpy as np
 
-from service.planning.orders import orders_by_priority
+from service.planning.list_scheduling import orders_by_priority
 from service.planning.problem import Problem
 from service.planning.search import Search
-from service.policies.arrays import Doubles, Ints
+from service.policies.arrays import Doubles
 
 
 class Genomes:
-    """A machine gene is a place among the machines from slowest to fastest, from 0 to their count.
+    """Draws and decodes the genomes of one problem.
 
-    A priority gene is from 0 to 1.
+    A machine gene indexes the machines from slowest to fastest. A priority gene is from 0 to 1.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -27,18 +27,17 @@ class Genomes:
             self._machine_at[task] = slowest_first[allowed[nearest]]
 
     def random(self, count: int, rng: np.random.Generator) -> Doubles:
-        """Each on its own few or many machines, or no cheap plan would ever be drawn."""
+        """Draw genomes, each on a random subset of the machines so that some are cheap."""
         fleets = rng.permuted(np.tile(np.arange(self.machine_count), (count, 1)), axis=1)
         sizes = ((self.machine_count + 1) ** rng.random((count, 1))).astype(int)
         places = np.take_along_axis(fleets, rng.integers(sizes, size=(count, self.task_count)), 1)
-        heft_order = 1 - np.argsort(self._problem.most_urgent_first) / self.task_count
+        heft_order = 1 - np.argsort(self._problem.heft_order) / self.task_count
         chance = rng.random((count, 1))
         priorities = (1 - chance) * heft_order + chance * rng.random(places.shape)
         return np.hstack([places + 0.5, priorities])
 
     def submit(self, genomes: Doubles, search: Search) -> Doubles:
-        places: Ints = (
-            genomes[:, : self.task_count].astype(np.int64).clip(0, self.machine_count - 1)
-        )
+        """Decode the genomes, add their schedules to the front, and return their points."""
+        places = genomes[:, : self.task_count].astype(np.int64).clip(0, self.machine_count - 1)
         orders = orders_by_priority(self._problem, genomes[:, self.task_count :])
         return search.submit(orders, self._machine_at[np.arange(self.task_count), places])

@@ -3,34 +3,36 @@
 import numpy as np
 
 from service.planning.front import hypervolume
-from service.planning.greedy import extremes, list_schedule
-from service.planning.methods.annealing import DRAWS, anneal
-from service.planning.orders import jittered_orders
+from service.planning.list_scheduling import (
+    fastest_and_cheapest,
+    heft,
+    jittered_orders,
+    list_schedule,
+)
+from service.planning.methods.annealing import anneal, positive
 from service.planning.search import Search
-from service.policies.arrays import Doubles
 
-# Of tasks and edges visited in one call, which keeps a call to some milliseconds.
-_WORK_PER_WALK = 1_000_000
-_WORK_PER_REFIT = 1_000_000
+# The tasks and edges that one move may visit, which keeps a move to some milliseconds.
+_WORK_PER_MOVE = 1_000_000
 _STEPS_PER_TASK = 60
-_MOST_REFITS = 64
+_MAX_BATCH = 64
 _FLEET_SIZES = 32
 
 
 def local_search(search: Search) -> None:
     problem = search.problem
     size = problem.task_count + len(problem.parents)
-    steps = min(_STEPS_PER_TASK * problem.task_count, _WORK_PER_WALK // size)
+    steps = min(_STEPS_PER_TASK * problem.task_count, _WORK_PER_MOVE // size)
     steps = min(steps, max(50, search.max_evaluations // 50))
-    refits = min(_MOST_REFITS, max(1, _WORK_PER_REFIT // (size * problem.machine_count)))
-    search.submit(*extremes(problem))
-    _sweep_fleets(search, refits)
+    batch = min(_MAX_BATCH, max(1, _WORK_PER_MOVE // (size * problem.machine_count)))
+    search.submit(*fastest_and_cheapest(problem))
+    _sweep_fleets(search, batch)
 
     # Whichever move has lately added more to the front gets more of the turns.
-    moves, gains = ((_refit, refits), (_walk, steps)), np.full(2, 1e-9)
+    moves, gains = ((_reschedule, batch), (anneal, steps)), np.full(2, 1e-9)
     while not search.is_over:
-        refit_odds = np.clip(gains[0] / gains.sum(), 0.15, 0.7)
-        chosen = int(search.rng.random() > refit_odds)
+        reschedule_odds = np.clip(gains[0] / gains.sum(), 0.15, 0.7)
+        chosen = int(search.rng.random() > reschedule_odds)
         (move, count), before = moves[chosen], search.front.points
         move(search, min(count, search.evaluations_left))
         after, gain = search.front.points, 0.0
@@ -40,7 +42,7 @@ def local_search(search: Search) -> None:
 
 
 def _sweep_fleets(search: Search, batch: int) -> None:
-    """HEFT on the best 1, 2, 3... machines: best for the money, and then simply fastest."""
+    """Run HEFT on the best 1, 2, 3... machines: the best for the money, and then the fastest."""
     problem = search.problem
     price_of_work = problem.price_per_second / problem.speed
     rankings = (
@@ -53,13 +55,11 @@ def _sweep_fleets(search: Search, batch: int) -> None:
     for first in range(0, len(fleets), batch):
         if search.is_over:
             return
-        some = fleets[first : first + batch]
-        orders = np.tile(problem.most_urgent_first, (len(some), 1))
-        search.submit(orders, list_schedule(problem, orders, some, np.zeros(len(some))))
+        search.submit(*heft(problem, fleets[first : first + batch]))
 
 
-def _refit(search: Search, count: int) -> None:
-    """List-schedules afresh on the machines of known schedules, give or take a few."""
+def _reschedule(search: Search, count: int) -> None:
+    """List-schedule again on the fleets of known schedules, give or take a few machines."""
     problem, front, rng = search.problem, search.front, search.rng
     picks, rows = rng.integers(len(front), size=count), np.arange(count)
     fleets = np.zeros((count, problem.machine_count), bool)
@@ -73,34 +73,6 @@ def _refit(search: Search, count: int) -> None:
     orders = jittered_orders(problem, count, rng)
     unchanged = rng.random(count) < 0.2
     orders[unchanged] = front.orders[picks[unchanged]]
-    makespans, costs = _positive(front.points[picks]).T
-    thrifts = makespans / costs * 10 ** rng.uniform(-2, 1.5, count) * (rng.random(count) < 0.5)
-    search.submit(orders, list_schedule(problem, orders, fleets, thrifts))
-
-
-def _walk(search: Search, steps: int) -> None:
-    front, rng = search.front, search.rng
-    # A schedule with wide gaps beside it has the most to gain.
-    points = front.points
-    gaps = np.abs(np.diff(points, axis=0)) / _positive(points[1:] + points[:-1])
-    room = np.convolve(np.sqrt(gaps.sum(1)), [1, 1]) if len(gaps) else np.ones(1)
-    room[[0, -1]] = room.max()
-    pick = rng.choice(len(front), p=room / room.sum())
-
-    share = 1 / (1 + np.exp(rng.normal(0, 2)))
-    weights = np.array([share, 1 - share]) / _positive(points[pick])
-    heat = 10 ** rng.uniform(-2, 0.3) / search.problem.task_count**1.3
-    orders, machines = anneal(
-        search.problem,
-        front.orders[pick],
-        front.machines[pick],
-        weights,
-        heat,
-        points,
-        rng.random((steps, DRAWS)),
-    )
-    search.submit(orders, machines, steps)
-
-
-def _positive(values: Doubles) -> Doubles:
-    return np.maximum(values, 1e-100)
+    makespans, costs = positive(front.points[picks]).T
+    cost_weights = makespans / costs * 10 ** rng.uniform(-2, 1.5, count) * (rng.random(count) < 0.5)
+    search.submit(orders, list_schedule(problem, orders, fleets, cost_weights))

@@ -14,10 +14,10 @@ from service.planning.methods.genomes import Genomes
 from service.planning.search import Search
 from service.policies.arrays import Doubles
 
-POPULATION = 50
+_POPULATION = 50
 _FLEET_MUTATION_RATE = 0.3
 
-# It would print this to standard output, which carries results.
+# pymoo would print this warning to standard output, which carries results.
 Config.warnings["not_compiled"] = False
 
 
@@ -31,7 +31,7 @@ class _Scheduling(Problem):  # type: ignore[misc]
 
 
 class _Reassign(Mutation):  # type: ignore[misc]
-    """Moves about one task, and at times all of one machine's: only that can save a lease."""
+    """Moves about one task, and at times all of a machine's tasks, which can save its lease."""
 
     def __init__(self, genomes: Genomes, rng: np.random.Generator) -> None:
         super().__init__()
@@ -52,8 +52,8 @@ class _Reassign(Mutation):  # type: ignore[misc]
 def nsga2(search: Search) -> None:
     genomes = Genomes(search.problem)
     algorithm = NSGA2(
-        pop_size=POPULATION,
-        sampling=genomes.random(POPULATION, search.rng),
+        pop_size=_POPULATION,
+        sampling=genomes.random(_POPULATION, search.rng),
         crossover=UniformCrossover(prob=0.5),
         mutation=_Reassign(genomes, search.rng),
         eliminate_duplicates=False,

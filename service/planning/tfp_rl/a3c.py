@@ -27,7 +27,7 @@ ProblemSource = Callable[[np.random.Generator, int], Problem]
 CHECKPOINT_NAME = "a3c.safetensors"
 _UPDATES_BETWEEN_CHECKPOINTS = 10
 _POLL_SECONDS = 0.1
-_WIDE = 100
+_WIDE_LAYER_INPUTS = 100
 _MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 _UPDATE_STREAM, _VALIDATION_STREAM = 0, 1
 
@@ -39,7 +39,7 @@ class PlannerRun:
     seed: int
 
     def draw(self, update: int) -> tuple[Problem, np.random.Generator]:
-        """Each update has its own random stream, so resuming needs no generator's state."""
+        """Return an update's problem and its own generator, so that resuming needs no state."""
         return self._draw(_UPDATE_STREAM, update)
 
     def validation_problems(self) -> list[Problem]:
@@ -47,6 +47,7 @@ class PlannerRun:
         return [self._draw(_VALIDATION_STREAM, number)[0] for number in range(count)]
 
     def identity(self) -> str:
+        """Return a text that tells this run's checkpoint from another's."""
         sample, _ = self.draw(0)
         data = [sample.run_time.shape, f"{sample.workload.sum():.9g}", f"{sample.speed.sum():.9g}"]
         return json.dumps([self.profile.model_dump(), self.seed, data])
@@ -62,7 +63,8 @@ class GlobalAgent:
 
     def __init__(self, run: PlannerRun) -> None:
         self.agent = Agent.untrained(run.profile.architecture, run.seed).share_memory()
-        self.moments = {
+        self._identity = run.identity()
+        self._moments = {
             moment: {
                 name: torch.zeros(() if moment == "step" else weight.shape).share_memory_()
                 for name, weight in self.agent.named_parameters()
@@ -72,30 +74,39 @@ class GlobalAgent:
 
     def optimiser(self) -> torch.optim.Adam:
         groups = [
-            {"params": [each], "share": _step_share(each)} for each in self.agent.parameters()
+            {"params": [each], "factor": _rate_factor(each)} for each in self.agent.parameters()
         ]
         adam = torch.optim.Adam(groups, betas=(0.9, 0.99))
         for name, weight in self.agent.named_parameters():
-            adam.state[weight] = {moment: self.moments[moment][name] for moment in _MOMENTS}
+            adam.state[weight] = {moment: self._moments[moment][name] for moment in _MOMENTS}
         return adam
 
-    def tensors(self) -> dict[str, dict[str, torch.Tensor]]:
-        return {"weights": self.agent.state_dict(), **self.moments}
-
-    def checkpoint(self, notes: dict[str, object]) -> Checkpoint:
+    def save(self, path: Path, updates: int) -> None:
         groups = {
             group: {name: tensor.numpy().copy() for name, tensor in members.items()}
-            for group, members in self.tensors().items()
+            for group, members in self._tensors().items()
         }
-        return Checkpoint(groups, notes)
+        Checkpoint(groups, {"run": self._identity, "updates": updates}).save(path)
+
+    def restore(self, path: Path) -> int:
+        """Load a checkpoint of this run, and return its count of updates."""
+        groups, notes = Checkpoint.load(path)
+        if notes.get("run") != self._identity:
+            raise holds_another_run(path.parent)
+        for group, members in self._tensors().items():
+            for name, tensor in members.items():
+                tensor.copy_(torch.tensor(groups[group][name]))
+        return int(notes["updates"])
+
+    def _tensors(self) -> dict[str, dict[str, torch.Tensor]]:
+        return {"weights": self.agent.state_dict(), **self._moments}
 
 
 def train(run: PlannerRun, workers: int, work_dir: Path, report: ProgressReport) -> Agent:
-    """Goes on from the checkpoint in `work_dir`, if there is one."""
-    shared, identity = GlobalAgent(run), run.identity()
-    path, total = work_dir / CHECKPOINT_NAME, run.profile.training.updates
+    """Train an agent, resuming from the checkpoint in `work_dir` if there is one."""
+    shared, path, total = GlobalAgent(run), work_dir / CHECKPOINT_NAME, run.profile.training.updates
     work_dir.mkdir(parents=True, exist_ok=True)
-    saved_at = _restore(shared, path, identity) if path.exists() else 0
+    saved_at = shared.restore(path) if path.exists() else 0
 
     context = torch.multiprocessing.get_context("spawn")
     claimed, applied = context.Value("q", saved_at), context.Value("q", saved_at)
@@ -115,7 +126,7 @@ def train(run: PlannerRun, workers: int, work_dir: Path, report: ProgressReport)
             running = [process for process in running if process.exitcode != 0]
             if not running or applied.value >= saved_at + _UPDATES_BETWEEN_CHECKPOINTS:
                 saved_at = applied.value
-                shared.checkpoint({"run": identity, "updates": saved_at}).save(path)
+                shared.save(path, saved_at)
                 report("A3C updates", saved_at, total)
     finally:
         for process in running:
@@ -123,31 +134,21 @@ def train(run: PlannerRun, workers: int, work_dir: Path, report: ProgressReport)
     return shared.agent
 
 
-def _step_share(weight: torch.Tensor) -> float:
-    """A wide layer takes smaller steps, or its noise would drown what the narrow ones learn."""
+def _rate_factor(weight: torch.Tensor) -> float:
+    """Return a layer's factor on the learning rate: lower if wide, or its noise would dominate."""
     inputs = weight.shape[-1]
-    return float(inputs**-0.5 if inputs < _WIDE else inputs**-0.8)
-
-
-def _restore(shared: GlobalAgent, path: Path, identity: str) -> int:
-    groups, notes = Checkpoint.load(path)
-    if notes.get("run") != identity:
-        raise holds_another_run(path.parent)
-    for group, members in shared.tensors().items():
-        for name, tensor in members.items():
-            tensor.copy_(torch.tensor(groups[group][name]))
-    return int(notes["updates"])
+    return float(inputs**-0.5 if inputs < _WIDE_LAYER_INPUTS else inputs**-0.8)
 
 
 def _work(
     run: PlannerRun, shared: GlobalAgent, claimed: "Synchronized[int]", applied: "Synchronized[int]"
 ) -> None:
-    """Algorithm 1: copy the global weights, play, and apply the gradients to the global ones."""
+    """Run algorithm 1: copy the global weights, play, and apply the gradients to them."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
     training, leader = run.profile.training, multiprocessing.parent_process()
     local, optimiser = Agent(run.profile.architecture), shared.optimiser()
-    while leader and leader.is_alive() and (update := _take_next(claimed)) < training.updates:
+    while leader and leader.is_alive() and (update := _post_increment(claimed)) < training.updates:
         local.load_state_dict(shared.agent.state_dict())
         local.zero_grad()
         problem, rng = run.draw(update)
@@ -159,12 +160,12 @@ def _work(
                 theirs.grad = ours.grad
             rate = training.learning_rate * (1 - 0.9 * update / training.updates)
             for group in optimiser.param_groups:
-                group["lr"] = rate * group["share"]
+                group["lr"] = rate * group["factor"]
             optimiser.step()
-        _take_next(applied)
+        _post_increment(applied)
 
 
-def _take_next(counter: "Synchronized[int]") -> int:
+def _post_increment(counter: "Synchronized[int]") -> int:
     with counter.get_lock():
         counter.value += 1
         return counter.value - 1

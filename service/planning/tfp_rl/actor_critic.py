@@ -8,18 +8,17 @@ from torch import Tensor
 
 from service.planning.evaluator import evaluate_all
 from service.planning.problem import Problem
-from service.planning.tfp_rl.agents import Agents
 from service.planning.tfp_rl.features import STATE_COLUMNS, by_sub_agent
 from service.planning.tfp_rl.networks import Agent
-from service.planning.tfp_rl.preferences import Spectrum
-from service.planning.tfp_rl.rollouts import Rollouts
+from service.planning.tfp_rl.preferences import PreferenceRange
+from service.planning.tfp_rl.rollouts import NetworkMethod
 from service.planning.tfp_rl.settings import PlannerProfile, Training
 
 _IMPOSSIBLE = -1e9
 
 
 class Episodes(NamedTuple):
-    """By step and roll-out, after the sub-agent where there is one."""
+    """A batch of episodes. Each tensor is by sub-agent, where that applies, step and roll-out."""
 
     inputs: Tensor
     states: Tensor
@@ -34,16 +33,18 @@ class Episodes(NamedTuple):
 def play(
     agent: Agent, problem: Problem, profile: PlannerProfile, rng: np.random.Generator
 ) -> Episodes:
+    """Play several exploring roll-outs for each of a few preferences."""
     training = profile.training
-    haste = (np.arange(training.preferences) + rng.random()) / training.preferences
-    preferences = Spectrum(problem).at(haste.repeat(training.rollouts))
-    queues = np.tile(problem.most_urgent_first, (len(preferences.weight), 1))
-    rollouts = Rollouts(problem, preferences, profile.screening, queues)
-    steps = list(rollouts.play(Agents(agent.sizes, agent.weights()), rng, explore=True))
+    positions = (np.arange(training.preferences) + rng.random()) / training.preferences
+    preferences = PreferenceRange(problem).at(positions.repeat(training.rollouts))
+    queues = np.tile(problem.heft_order, (len(preferences.weight), 1))
+    method = NetworkMethod(profile, agent.weights())
+    steps = list(method.roll_out(problem, preferences, queues, rng, explore=True))
 
     objectives = np.stack([step.objectives for step in steps], 1)
-    # The rewards must add up to what the evaluator says.
-    objectives[:, -1] = evaluate_all(problem, rollouts.drafts.order, rollouts.drafts.machines).T
+    # The rewards must add up to the evaluator's score.
+    finished = steps[-1].batch
+    objectives[:, -1] = evaluate_all(problem, finished.order, finished.machines).T
     rewards = -np.diff(objectives, axis=1, prepend=0) / preferences.scales[:, None]
 
     def padded(arrays: list[np.ndarray]) -> np.ndarray:
@@ -68,7 +69,7 @@ def play(
 
 
 def final_scores(agent: Agent, episodes: Episodes) -> Tensor:
-    """Of the shortlisted pairs, by sub-agent, step, roll-out and place."""
+    """Return the shortlisted pairs' scores, by sub-agent, step, roll-out and place."""
     results = []
     for sub_agent, inputs in zip(agent.sub_agents, episodes.inputs, strict=True):
         scores = sub_agent.point(inputs, episodes.counts).gather(2, episodes.slots)
@@ -95,22 +96,22 @@ def loss(agent: Agent, episodes: Episodes, training: Training) -> Tensor:
         log_policy = scores.masked_fill(~episodes.is_real, _IMPOSSIBLE).log_softmax(-1)
         taken = log_policy.gather(2, episodes.actions[..., None])[..., 0]
         entropy = -(log_policy.exp() * log_policy).sum(-1)
-        gain = taken * _against_peers(advantage, training.rollouts)
+        gain = taken * _normalised(advantage, training.rollouts)
         total = total - (gain + training.entropy_weight * entropy).mean()
     return total
 
 
 def _advantages(rewards: Tensor, values: Tensor, gae_lambda: float) -> Tensor:
-    """Undiscounted, since the rewards of an episode add up to its objective."""
-    surprises = rewards - values
-    surprises[:, :-1] += values[:, 1:]
+    """Return GAE's advantages, undiscounted since an episode's rewards add up to its objective."""
+    advantages = rewards - values
+    advantages[:, :-1] += values[:, 1:]
     for step in reversed(range(rewards.shape[1] - 1)):
-        surprises[:, step] += gae_lambda * surprises[:, step + 1]
-    return surprises
+        advantages[:, step] += gae_lambda * advantages[:, step + 1]
+    return advantages
 
 
-def _against_peers(advantage: Tensor, rollouts: int) -> Tensor:
-    """Roll-outs with one preference share the critics' error on this workflow: take it out."""
+def _normalised(advantage: Tensor, rollouts: int) -> Tensor:
+    """Standardise advantages among one preference's roll-outs, which share the critics' error."""
     groups = advantage.reshape(len(advantage), -1, rollouts)
     groups = groups - groups.mean(2, keepdim=True)
     return (groups / (groups.square().mean((0, 2), keepdim=True).sqrt() + 1e-3)).flatten(1)

@@ -1,9 +1,9 @@
-"""What the sub-agents see of each pair. Every feature is free of units, and at least 0."""
+"""The features of each pair of task and machine. Each is free of units, and at least 0."""
 
 import numpy as np
 
-from service.planning.drafts import COST_GROWTH, FINISH, LEASE_GROWTH, START, Drafts
 from service.planning.evaluator import billed_seconds
+from service.planning.partial_schedules import COST_GROWTH, FINISH, LEASE_GROWTH, START, Partials
 from service.planning.problem import Problem
 from service.planning.tfp_rl.pairs import Pairs
 from service.planning.tfp_rl.preferences import Preferences
@@ -17,46 +17,37 @@ _OWN, _OF_THE_PAIR, STATE_SIZE = 6, 7, 11
 INPUT_SIZE = _OWN + _OF_THE_PAIR + STATE_SIZE
 _ROW_SIZE = INPUT_SIZE + _OWN
 _STATE = _OWN + _OF_THE_PAIR
-# The columns that describe the draft, whatever the pair.
+# The columns that describe the schedule, whatever the pair.
 STATE_COLUMNS = slice(_STATE, INPUT_SIZE)
 
 # One decision moves an objective by about a hundredth.
-_FINE = 100.0
+_STEP_SCALE = 100.0
 _LARGEST = 1e3
-# These are taken relative to the best of the draft's pairs.
-_REGRETS = (0, 1, 2, 3, _OWN, _OWN + 1, _OWN + 2, _OWN + 3)
+# These features are taken relative to the best of the schedule's pairs.
+_RELATIVE_COLUMNS = (0, 1, 2, 3, _OWN, _OWN + 1, _OWN + 2, _OWN + 3)
 
 
-def describe(
-    problem: Problem,
-    drafts: Drafts,
-    pairs: Pairs,
-    preferences: Preferences,
-    projected: Doubles,
-    work_left: Doubles,
-) -> Floats:
-    """By draft, pair and feature. `projected` is a lower bound on each draft's final makespan."""
-    raw = np.zeros((len(projected), pairs.counts.max(), _ROW_SIZE))
-    _measure(problem, drafts, pairs, preferences, projected, work_left, raw)
-    # fmax and fmin also clear what is not a number.
+def log_scaled(raw: Doubles) -> Floats:
+    """Return raw features as the networks read them. fmax and fmin also clear any NaN."""
     return np.log1p(np.fmin(np.fmax(raw, 0), _LARGEST).astype(np.float32))
 
 
 def by_sub_agent(features: Floats) -> Floats:
-    """The time sub-agent's inputs and the cost sub-agent's, in a new first axis."""
+    """Return the time sub-agent's inputs and the cost sub-agent's, in a new first axis."""
     return np.stack([features[..., :INPUT_SIZE], features[..., _OWN:]])
 
 
 @compiled
-def _measure(
+def raw_features(
     problem: Problem,
-    drafts: Drafts,
+    batch: Partials,
     pairs: Pairs,
     preferences: Preferences,
     projected: Doubles,
     work_left: Doubles,
-    raw: Doubles,
-) -> None:
+) -> Doubles:
+    """Return features by schedule, pair and column. `projected` is a lower bound on makespan."""
+    raw = np.zeros((len(projected), pairs.counts.max(), _ROW_SIZE))
     speeds, prices, unit = problem.speed, problem.price_per_second, problem.billing_unit
     top_speed, best_rate, all_work = 0.0, np.inf, 0.0
     for machine in range(len(speeds)):
@@ -68,15 +59,15 @@ def _measure(
     for row in range(len(raw)):
         weight, seconds = preferences.weight[row], preferences.seconds[row]
         money, left = preferences.money[row], work_left[row]
-        per_second, per_coin = _FINE * weight / seconds, _FINE * (1 - weight) / money
+        per_second, per_money = _STEP_SCALE * weight / seconds, _STEP_SCALE * (1 - weight) / money
         fleet = capacity = fastest = booked = paid_work = 0.0
         for machine in range(len(speeds)):
-            if drafts.used[row, machine]:
-                leased = drafts.leased_seconds[row, machine]
+            if batch.used[row, machine]:
+                leased = batch.leased_seconds[row, machine]
                 fleet += 1
                 capacity += speeds[machine]
                 fastest = max(fastest, speeds[machine])
-                booked += speeds[machine] * drafts.free[row, machine]
+                booked += speeds[machine] * batch.free[row, machine]
                 paid_work += speeds[machine] * (billed_seconds(leased, unit) - leased)
         lead = pairs.tasks[row, 0]
         path_left = problem.workload[lead] + problem.work_after[lead]
@@ -85,15 +76,15 @@ def _measure(
             task, machine = pairs.tasks[row, slot], pairs.machines[row, slot]
             offer, out = pairs.offers[row, slot], raw[row, slot]
             speed, price, workload = speeds[machine], prices[machine], problem.workload[task]
-            is_new = 0.0 if drafts.used[row, machine] else 1.0
+            is_new = 0.0 if batch.used[row, machine] else 1.0
             best_speed = max(fastest, speed)
             # Two guesses at the makespan on this fleet: by its load, and by the longest path.
             by_load = (booked + left + is_new * speed * offer[START]) / (capacity + is_new * speed)
             by_path = offer[FINISH] + problem.work_after[task] / best_speed
             path_time = path_left / best_speed
-            leased = drafts.leased_seconds[row, machine] + offer[LEASE_GROWTH]
-            spent = offer[COST_GROWTH] * per_coin
-            waste = (offer[LEASE_GROWTH] * price - workload * best_rate) * per_coin
+            leased = batch.leased_seconds[row, machine] + offer[LEASE_GROWTH]
+            spent = offer[COST_GROWTH] * per_money
+            waste = (offer[LEASE_GROWTH] * price - workload * best_rate) * per_money
             unpaid_work = max(0.0, left - paid_work - is_new * speed * unit)
 
             # Time's own: finish, start, both guesses, the delay beyond them, and slowness.
@@ -108,37 +99,38 @@ def _measure(
             # less urgent the task is than the first, and the idle time left before it.
             out[_OWN] = out[0] + spent
             out[_OWN + 1] = out[0] + waste
-            out[_OWN + 2] = out[2] + out[3] + spent + unpaid_work * best_rate * per_coin
+            out[_OWN + 2] = out[2] + out[3] + spent + unpaid_work * best_rate * per_money
             out[_OWN + 3] = max(by_load, by_path, projected[row]) * per_second + spent
             out[_OWN + 4] = 2 * is_new
-            out[_OWN + 5] = 20 * (1 - problem.urgency[task] / problem.urgency[lead])
-            out[_OWN + 6] = (offer[START] - drafts.free[row, machine]) * (1 - is_new) * per_second
+            out[_OWN + 5] = 20 * (1 - problem.upward_rank[task] / problem.upward_rank[lead])
+            out[_OWN + 6] = (offer[START] - batch.free[row, machine]) * (1 - is_new) * per_second
 
-            # The draft's state. The constant factors bring each near 1.
+            # The schedule's state. The constant factors bring each near 1.
             out[_STATE] = 3 * weight
             out[_STATE + 1] = 3 * left / all_work
             out[_STATE + 2] = projected[row] / seconds
             out[_STATE + 3] = (booked + left) / (capacity if fleet else top_speed) / seconds
             out[_STATE + 4] = path_left / (fastest if fleet else top_speed) / seconds
-            out[_STATE + 5] = drafts.cost[row] / money
+            out[_STATE + 5] = batch.cost[row] / money
             out[_STATE + 6] = max(0.0, left - paid_work) * best_rate / money
             out[_STATE + 7] = min(unit / seconds, 10.0)
             out[_STATE + 8] = fleet / 4
             out[_STATE + 9] = pairs.ready_counts[row] / (fleet + 1) / 2
-            out[_STATE + 10] = drafts.makespan[row] / seconds
+            out[_STATE + 10] = batch.makespan[row] / seconds
 
             # Cost's own: the bill's growth, rent above the best rate, the rate, paid time left
             # over, the task's least cost, and what this rate would add to the remaining work.
             out[INPUT_SIZE] = spent
             out[INPUT_SIZE + 1] = waste
             out[INPUT_SIZE + 2] = price / speed / best_rate - 1
-            out[INPUT_SIZE + 3] = (billed_seconds(leased, unit) - leased) * price * per_coin
-            out[INPUT_SIZE + 4] = workload * best_rate * per_coin
-            out[INPUT_SIZE + 5] = (price / speed - best_rate) * left * per_coin * is_new
+            out[INPUT_SIZE + 3] = (billed_seconds(leased, unit) - leased) * price * per_money
+            out[INPUT_SIZE + 4] = workload * best_rate * per_money
+            out[INPUT_SIZE + 5] = (price / speed - best_rate) * left * per_money * is_new
 
-        for column in _REGRETS:
+        for column in _RELATIVE_COLUMNS:
             least = np.inf
             for slot in range(pairs.counts[row]):
                 least = min(least, raw[row, slot, column])
             for slot in range(pairs.counts[row]):
                 raw[row, slot, column] -= least
+    return raw

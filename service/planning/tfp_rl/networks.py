@@ -1,4 +1,4 @@
-"""The sub-agents in torch: their definition, for training. `agents.py` runs them without it."""
+"""The sub-agents in torch, for training. `numpy_agent.py` runs them for planning."""
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ class SubAgent(nn.Module):
         )
 
     def point(self, pairs: Tensor, counts: Tensor) -> Tensor:
-        """Equations 15 and 16. Pairs are by step, draft, pair and feature."""
+        """Score pairs that are by step, schedule, pair and feature: equations 15 and 16."""
         packed = nn.utils.rnn.pack_padded_sequence(
             pairs.flatten(0, 1), counts.flatten(), batch_first=True, enforce_sorted=False
         )
@@ -41,7 +41,7 @@ class SubAgent(nn.Module):
         return padded.reshape(pairs.shape[:3])
 
     def fuse(self, pairs: Tensor, scores: Tensor, is_real: Tensor) -> Tensor:
-        """Equations 18 to 25, on the top n pairs: new scores, in the light of earlier steps."""
+        """Correct the top n pairs' scores in the light of earlier steps: equations 18 to 25."""
         below_first = torch.tanh((scores - scores[..., :1]) / 4)
         condition = torch.cat([pairs, below_first[..., None]], -1) * is_real[..., None]
         correction: Tensor = self.from_fusion(self.fusion(condition.flatten(2))[0])

@@ -1,11 +1,11 @@
-"""What one roll-out aims at: a place between the cheapest plan and the fastest."""
+"""Preferences between time and cost, which aim a roll-out at one part of the front."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from service.planning.evaluator import evaluate_all
-from service.planning.greedy import extremes
+from service.planning.list_scheduling import fastest_and_cheapest
 from service.planning.problem import Problem
 from service.policies.arrays import Doubles
 
@@ -17,7 +17,7 @@ _TINY = 1e-30
 class Preferences(NamedTuple):
     """A roll-out minimises `weight * makespan / seconds + (1 - weight) * cost / money`.
 
-    The scales are a guess at its result, so that this is near 1 whatever the units.
+    `seconds` and `money` are a guess at the result, so that the sum is near 1 whatever the units.
     """
 
     weight: Doubles
@@ -26,7 +26,7 @@ class Preferences(NamedTuple):
 
     @property
     def weights(self) -> Doubles:
-        """Time's and cost's, in the first axis."""
+        """The weights of time and of cost, in the first axis."""
         return np.stack([self.weight, 1 - self.weight])
 
     @property
@@ -34,15 +34,15 @@ class Preferences(NamedTuple):
         return np.stack([self.seconds, self.money])
 
 
-class Spectrum:
+class PreferenceRange:
     def __init__(self, problem: Problem) -> None:
-        fast, cheap = evaluate_all(problem, *extremes(problem))
+        fast, cheap = evaluate_all(problem, *fastest_and_cheapest(problem))
         # A free machine would otherwise make every price look infinite.
         floor = np.maximum(fast, cheap) * 1e-3 + _TINY
         self._fast, self._cheap = np.maximum(fast, floor), np.maximum(cheap, floor)
 
-    def at(self, haste: Doubles) -> Preferences:
-        """From 0, the cheapest, to 1, the fastest."""
-        odds = _CHEAP_ODDS + haste * (_FAST_ODDS - _CHEAP_ODDS)
-        seconds, money = self._cheap[:, None] * (self._fast / self._cheap)[:, None] ** haste
+    def at(self, positions: Doubles) -> Preferences:
+        """Return a preference for each position, from 0 (cheapest) to 1 (fastest)."""
+        odds = _CHEAP_ODDS + positions * (_FAST_ODDS - _CHEAP_ODDS)
+        seconds, money = self._cheap[:, None] * (self._fast / self._cheap)[:, None] ** positions
         return Preferences(1 / (1 + np.exp(-odds)), seconds, money)

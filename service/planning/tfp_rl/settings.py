@@ -33,7 +33,7 @@ class Training(StrictSettings):
     rollouts: int = Field(8, ge=2)
     fewest_tasks: int = Field(60, ge=1)
     most_tasks: int = Field(120, ge=1)
-    # For a layer with one input. It falls with a layer's width, and to a tenth over the run.
+    # The rate of a layer with one input. It falls with the width, and to a tenth over the run.
     learning_rate: float = Field(0.04, gt=0)
     gae_lambda: float = Field(1.0, ge=0, le=1)
     entropy_weight: float = Field(0.01, ge=0)

@@ -1,4 +1,4 @@
-"""Trains a planning network, and says how much better than its untrained self it has become."""
+"""Trains a planning network, and scores it against its untrained weights."""
 
 from pathlib import Path
 from statistics import fmean
@@ -11,10 +11,9 @@ from service.planning.front import Front, hypervolume
 from service.planning.request import NetworkName
 from service.planning.search import Search
 from service.planning.tfp_rl import a3c
-from service.planning.tfp_rl.agents import Agents
 from service.planning.tfp_rl.features import FEATURE_VERSION
-from service.planning.tfp_rl.learned import Network
 from service.planning.tfp_rl.networks import Agent
+from service.planning.tfp_rl.rollouts import NetworkMethod
 
 _VALIDATION_ROLLOUTS = 32
 
@@ -42,8 +41,8 @@ def train_network(
 
 
 def _validate(agents: list[Agent], run: a3c.PlannerRun, report: ProgressReport) -> list[float]:
-    """Each agent's mean share of the hypervolume that all of them reach together."""
-    networks = [Network(Agents(a.sizes, a.weights()), run.profile.screening) for a in agents]
+    """Return each agent's mean share of the hypervolume that all of them reach together."""
+    networks = [NetworkMethod(run.profile, agent.weights()) for agent in agents]
     problems, shares = run.validation_problems(), []
     for number, problem in enumerate(problems):
         fronts = [Front(problem) for _ in networks]

@@ -23,8 +23,7 @@ from service.planning.request import (
     NETWORK_NAMES,
     MethodName,
 )
-from service.planning.tfp_rl.agents import Agents
-from service.planning.tfp_rl.learned import Network
+from service.planning.tfp_rl.rollouts import NetworkMethod
 from service.planning.tfp_rl.settings import PlannerProfile, Screening
 from service.policies.arrays import Doubles
 from simulator_client.bench.frame import run_all
@@ -88,9 +87,8 @@ def entrant_named(name: str) -> tuple[Planner, tuple[MethodName, ...]]:
 
         weights = Agent.untrained(profile.architecture, manifest.seed).weights()
         screening = profile.screening
-    return Planner({"tfp-rl": Network(Agents(profile.architecture, weights), screening)}), (
-        "tfp-rl",
-    )
+    method = NetworkMethod(profile.model_copy(update={"screening": screening}), weights)
+    return Planner({"tfp-rl": method}), ("tfp-rl",)
 
 
 def measure(run: Run, source: str) -> dict[str, Any]:

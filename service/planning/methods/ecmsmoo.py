@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.planning.front import non_dominated, thinned
+from service.planning.front import non_dominated
 from service.planning.methods.genomes import Genomes
 from service.planning.search import Search
 from service.policies.arrays import Doubles
@@ -10,16 +10,16 @@ from service.policies.arrays import Doubles
 _SWARM_SIZE = 25
 _ARCHIVE_SIZE = 50
 _INERTIA = 0.5
-# Towards a particle's own best, its swarm's best and a member of the shared archive.
+# The pulls towards a particle's own best, its swarm's best and a member of the shared archive.
 _PULLS = (1.0, 0.7, 1.0)
 _HORMONE = 0.5
-_TOP_SPEED = 0.3
+_MAX_VELOCITY = 0.3
 # The particles of each swarm that restart from the archive in each round.
 _RESTARTS = 5
 
 
 def ecmsmoo(search: Search) -> None:
-    """One swarm minimises makespan and the other cost. They meet in an archive."""
+    """Run one swarm that minimises makespan and one that minimises cost, with a shared archive."""
     rng, genomes = search.rng, Genomes(search.problem)
     bounds, swarms = genomes.upper_bounds, np.arange(2)
     shape = (2, _SWARM_SIZE, len(bounds))
@@ -31,8 +31,7 @@ def ecmsmoo(search: Search) -> None:
         flat = positions.reshape(-1, len(bounds))
         points = genomes.submit(flat, search)
         merged = np.vstack([archive_points, points])
-        kept = non_dominated(merged)
-        kept = kept[thinned(merged[kept], _ARCHIVE_SIZE)]
+        kept = non_dominated(merged, _ARCHIVE_SIZE)
         archive, archive_points = np.vstack([archive, flat])[kept], merged[kept]
 
         fitness = points.reshape(2, _SWARM_SIZE, 2)[swarms, :, swarms]
@@ -45,7 +44,7 @@ def ecmsmoo(search: Search) -> None:
         for pull, target in zip(_PULLS, (own_best, swarm_best, guides), strict=True):
             velocities += pull * rng.random(shape) * (target - positions)
         velocities += _hormone(fitness)[..., None] * rng.random(shape) * (swarm_best - positions)
-        velocities = velocities.clip(-_TOP_SPEED * bounds, _TOP_SPEED * bounds)
+        velocities = velocities.clip(-_MAX_VELOCITY * bounds, _MAX_VELOCITY * bounds)
         positions = (positions + velocities).clip(0, bounds)
 
         # Copies of archive members with about two genes redrawn keep the swarms from stalling.
@@ -55,7 +54,7 @@ def ecmsmoo(search: Search) -> None:
 
 
 def _hormone(fitness: Doubles) -> Doubles:
-    """The further a particle trails its swarm, the harder it is drawn to the leader."""
+    """Return each particle's extra pull towards its swarm's best, which grows with its lag."""
     behind = fitness - fitness.min(1, keepdims=True)
     usual = behind.mean(1, keepdims=True)
     level: Doubles = _HORMONE * np.arctan(behind / np.where(usual > 0, usual, 1))

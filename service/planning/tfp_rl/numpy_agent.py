@@ -1,6 +1,6 @@
 """Both sub-agents in NumPy, stacked, so that planning never loads torch.
 
-`networks.py` is the definition, and a test holds this to it.
+`networks.py` is the definition, and a test checks that both give the same scores.
 """
 
 from collections.abc import Mapping
@@ -12,22 +12,22 @@ from service.planning.tfp_rl.settings import Architecture
 from service.policies.arrays import Bools, Doubles, Floats, Ints
 
 # The LSTM's hidden state and cell state.
-Memory = tuple[Floats, Floats]
+LstmState = tuple[Floats, Floats]
 
 
 class Shortlist(NamedTuple):
-    """The pairs that reach the final choice. A draft with few pairs has places to spare."""
+    """The pairs that reach the final choice. A schedule with few pairs has places to spare."""
 
     slots: Ints
     is_real: Bools
-    # By sub-agent, draft and place, before the softmax.
+    # By sub-agent, schedule and place, before the softmax.
     scores: Floats
 
 
-class Agents:
+class NumpyAgent:
     def __init__(self, sizes: Architecture, weights: Mapping[str, Floats]) -> None:
         def both(name: str) -> Floats:
-            """Transposed, so that rows of inputs multiply it."""
+            """Stack a weight of both sub-agents, transposed so that rows of inputs multiply it."""
             stacked = [np.atleast_2d(weights[f"{agent}.{name}"].T) for agent in ("time", "cost")]
             return np.ascontiguousarray(stacked)
 
@@ -46,14 +46,14 @@ class Agents:
             self._gate_bias = (both("fusion.bias_ih_l0") + both("fusion.bias_hh_l0")) * halves
             self._from_fusion = both("from_fusion.weight")
 
-    def blank_memory(self, count: int) -> Memory:
+    def initial_state(self, count: int) -> LstmState:
         hidden, cell = np.zeros((2, 2, count, self.sizes.fusion_hidden), np.float32)
         return hidden, cell
 
     def shortlist(
-        self, inputs: Floats, counts: Ints, weights: Doubles, memory: Memory
+        self, inputs: Floats, counts: Ints, weights: Doubles, state: LstmState
     ) -> Shortlist:
-        """Inputs are by sub-agent, draft, pair and feature. `memory` is moved on a step."""
+        """Score inputs that are by sub-agent, schedule, pair and feature. Advance `state`."""
         scores = self._point(inputs, counts)
         slots = np.broadcast_to(np.arange(scores.shape[2]), scores.shape[1:])
         is_real = slots < counts[:, None]
@@ -65,7 +65,7 @@ class Agents:
         slots = np.argsort(-blended, kind="stable")[:, np.minimum(places, scores.shape[2] - 1)]
         is_real = places < counts[:, None]
         rows = np.arange(len(counts))[:, None]
-        fused = self._fuse(inputs[:, rows, slots], scores[:, rows, slots], is_real, memory)
+        fused = self._fuse(inputs[:, rows, slots], scores[:, rows, slots], is_real, state)
         return Shortlist(slots, is_real, fused)
 
     def _point(self, inputs: Floats, counts: Ints) -> Floats:
@@ -90,14 +90,15 @@ class Agents:
         scores[:, rows, slots] = (np.tanh(attention) @ self._pointer)[..., 0]
         return scores
 
-    def _fuse(self, pairs: Floats, scores: Floats, is_real: Bools, memory: Memory) -> Floats:
-        hidden, cell = memory
+    def _fuse(self, pairs: Floats, scores: Floats, is_real: Bools, state: LstmState) -> Floats:
+        hidden, cell = state
         below_first = np.tanh((scores - scores[..., :1]) / 4)
         condition = np.concatenate([pairs, below_first[..., None]], -1) * is_real[..., None]
         gates = np.concatenate([condition.reshape(2, len(is_real), -1), hidden], -1) @ self._gates
         gates += self._gate_bias
-        admit, keep, news, show = np.split(np.tanh(gates, out=gates), 4, axis=-1)
-        cell[:] = ((1 + keep) * cell + (1 + admit) * news) / 2
-        hidden[:] = (1 + show) * np.tanh(cell) / 2
+        np.tanh(gates, out=gates)
+        input_gate, forget_gate, candidate, output_gate = np.split(gates, 4, axis=-1)
+        cell[:] = ((1 + forget_gate) * cell + (1 + input_gate) * candidate) / 2
+        hidden[:] = (1 + output_gate) * np.tanh(cell) / 2
         fused: Floats = scores + hidden @ self._from_fusion
         return fused

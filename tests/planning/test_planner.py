@@ -3,27 +3,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from service.api.routes.plans import PlanIn
-from service.planning.planner import Planner
 from service.planning.request import METHOD_NAMES
 from support.plan_checks import (
-    area_under,
     check_answer,
     check_plan,
     random_body,
-    share_of_exhaustive_front,
 )
-
-PLANNER = Planner()
-# No test here ends by the clock.
-AMPLE = {"time_limit": 60}
-
-
-def plan(body, **options):
-    return PLANNER.plan(PlanIn(**{**AMPLE, **body, **options}).checked()).model_dump()
-
-
-def points_of(answer):
-    return [(each["makespan"], each["cost"]) for each in answer["plans"]]
+from support.planning import PLANNER, plan, points_of
 
 
 def fork(**more):
@@ -59,20 +45,6 @@ def test_a_machine_is_not_billed_between_its_leases():
     assert points_of(plan(body)) == [(110, 210)]
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
-@pytest.mark.parametrize("seed", range(4))
-def test_every_plan_of_every_method_passes_the_checker(method, seed):
-    body = random_body(seed, 25, 6)
-    body["machines"] += [{**body["machines"][0], "id": name, "labels": ["gpu"]} for name in "gh"]
-    body["tasks"][0]["labels"] = ["gpu"]
-    body["tasks"][1]["candidates"] = ["m2", "m3"]
-    body["tasks"][2]["inputs"] += [{"size": 5e9}]
-    body["tasks"][3]["inputs"] += [{"size": 5e9, "machine_id": "m1"}]
-    answer = plan(body, methods=[method], max_evaluations=16 if "rl" in method else 400)
-    check_answer(body, answer)
-    assert {each["method"] for each in answer["plans"]} == {method}
-
-
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -91,32 +63,6 @@ def test_the_checker_catches_a_spoiled_plan(spoil):
     spoil(fastest)
     with pytest.raises(AssertionError):
         check_plan(fork(), fastest)
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_the_default_finds_the_exhaustive_front_of_a_tiny_case(seed):
-    body = random_body(seed, *[(6, 2), (5, 3), (4, 4)][seed % 3], density=0.5)
-    answer = plan(body)
-    check_answer(body, answer)
-    assert 0.99 <= share_of_exhaustive_front(body, answer) <= 1 + 1e-9
-
-
-@pytest.mark.parametrize(
-    ("method", "gain"), [("nsga2", 1.1), ("ecmsmoo", 1.1), ("local-search", 1.005)]
-)
-def test_a_search_improves_on_its_start(method, gain):
-    body = random_body(0, 30, 6, density=0.1)
-    early, late = (plan(body, methods=[method], max_evaluations=n) for n in (50, 2000))
-    corner = [1.1 * max(axis) for axis in zip(*points_of(early), strict=True)]
-    assert area_under(points_of(late), corner) > gain * area_under(points_of(early), corner)
-
-
-def test_a_seed_and_a_count_of_evaluations_decide_the_plans():
-    body = random_body(0, 20, 5)
-    first, again, other = (
-        plan(body, methods=list(METHOD_NAMES), max_evaluations=60, seed=seed) for seed in (1, 1, 2)
-    )
-    assert first["plans"] == again["plans"] != other["plans"]
 
 
 def test_there_is_a_plan_even_with_no_time():

@@ -13,12 +13,11 @@ from service.planning.front import Front, hypervolume
 from service.planning.request import NETWORK_NAMES
 from service.planning.search import Search
 from service.planning.tfp_rl import a3c, actor_critic
-from service.planning.tfp_rl.agents import Agents, Shortlist
-from service.planning.tfp_rl.learned import Network
 from service.planning.tfp_rl.networks import Agent
-from service.planning.tfp_rl.preferences import Spectrum
-from service.planning.tfp_rl.rollouts import Rollouts, pareto_selection
-from service.planning.tfp_rl.settings import PLANNER_PROFILES, Screening
+from service.planning.tfp_rl.numpy_agent import NumpyAgent, Shortlist
+from service.planning.tfp_rl.preferences import PreferenceRange
+from service.planning.tfp_rl.rollouts import NetworkMethod, pareto_selection
+from service.planning.tfp_rl.settings import PLANNER_PROFILES, PlannerProfile, Screening
 from simulator_client.workloads.planning_curriculum import PlanningCurriculum
 from support.processes import COMMAND, has_ended, wait_for
 
@@ -28,12 +27,14 @@ def problem_of(size, seed=7):
 
 
 @pytest.mark.parametrize("name", NETWORK_NAMES)
-def test_numpy_scores_what_torch_does_and_every_weight_learns(name, monkeypatch):
+def test_numpy_and_torch_agree_and_every_weight_gets_a_gradient(name, monkeypatch):
     profile = with_changes(PLANNER_PROFILES[name], ["training.rollouts=2"])
     agent, seen = Agent.untrained(profile.architecture, 0), []
-    shortlist = Agents.shortlist
-    monkeypatch.setattr(Agents, "shortlist", lambda *a: seen.append(shortlist(*a)) or seen[-1])
-    episodes = actor_critic.play(agent, problem_of(15), profile, np.random.default_rng(0))
+    shortlist = NumpyAgent.shortlist
+    monkeypatch.setattr(NumpyAgent, "shortlist", lambda *a: seen.append(shortlist(*a)) or seen[-1])
+    problem = problem_of(15)
+    episodes = actor_critic.play(agent, problem, profile, np.random.default_rng(0))
+    assert len(seen) == problem.task_count
 
     expected = actor_critic.final_scores(agent, episodes).detach().numpy()
     for step, (slots, is_real, scores) in enumerate(seen):
@@ -43,7 +44,7 @@ def test_numpy_scores_what_torch_does_and_every_weight_learns(name, monkeypatch)
     assert all(torch.any(weight.grad != 0) for weight in agent.parameters())
 
 
-def test_pareto_selection_keeps_what_neither_sub_agent_can_better():
+def test_pareto_selection_keeps_the_non_dominated_pairs():
     time, cost = [3, 2, 1, 1, 2, 9], [1, 2, 3, 2, 2, 9]
     is_real = np.array([[True] * 5 + [False]])
     shortlist = Shortlist(np.arange(6)[None], is_real, np.array([[time], [cost]], np.float32))
@@ -53,10 +54,12 @@ def test_pareto_selection_keeps_what_neither_sub_agent_can_better():
 def test_without_screening_the_pointer_reads_every_distinct_pair():
     problem = problem_of(12)
     everything = Screening(ready_tasks=1000, pairs=1000, drop_dominated=False)
-    preferences = Spectrum(problem).at(np.array([0.5]))
-    rollouts = Rollouts(problem, preferences, everything, problem.most_urgent_first[None].copy())
-    first = next(rollouts.play(Network.load("tfp-rl").agents, np.random.default_rng(0), False))
-    roots, kinds = (np.diff(problem.parent_offsets) == 0).sum(), (problem.twin < 0).sum()
+    preferences = PreferenceRange(problem).at(np.array([0.5]))
+    profile = PlannerProfile(screening=everything)
+    method = NetworkMethod(profile, read_model(SHIPPED_MODELS / "tfp-rl").weights)
+    queues = problem.heft_order[None].copy()
+    first = next(method.roll_out(problem, preferences, queues, np.random.default_rng(0)))
+    roots, kinds = (np.diff(problem.parent_offsets) == 0).sum(), (problem.previous_twin < 0).sum()
     assert first.counts.tolist() == [roots * kinds]
 
 
@@ -66,7 +69,7 @@ def test_the_shipped_network_beats_its_untrained_self(name):
     assert manifest.command.startswith(f"raise-scheduler train --profile {name} ")
     assert manifest.settings == profile.model_dump()
     blank = Agent.untrained(profile.architecture, manifest.seed).weights()
-    networks = Network.load(name), Network(Agents(profile.architecture, blank), profile.screening)
+    networks = NetworkMethod.load(name), NetworkMethod(profile, blank)
     margins = []
     for problem in (problem_of(40, seed) for seed in range(3)):
         fronts = Front(problem), Front(problem)
@@ -80,7 +83,7 @@ def test_the_shipped_network_beats_its_untrained_self(name):
 
 def test_a_model_of_another_kind_is_refused():
     with pytest.raises(ModelError, match="needs 'tfp-rl'"):
-        Network.load("tfp-rl", SHIPPED_MODELS / "rl-np")
+        NetworkMethod.load("tfp-rl", SHIPPED_MODELS / "rl-np")
 
 
 def test_killed_training_leaves_no_worker_and_resumes(tmp_path, run_in_process):
@@ -94,6 +97,7 @@ def test_killed_training_leaves_no_worker_and_resumes(tmp_path, run_in_process):
         wait_for(lambda: path.exists() and Checkpoint.load(path).notes["updates"], "a checkpoint")
         workers = psutil.Process(training.pid).children()
         training.kill()
+    assert workers
     wait_for(lambda: all(map(has_ended, workers)), "the workers to end")
     # A mark in Adam's counts shows that the next run went on from this checkpoint.
     checkpoint = Checkpoint.load(path)
@@ -106,6 +110,6 @@ def test_killed_training_leaves_no_worker_and_resumes(tmp_path, run_in_process):
     groups, notes = Checkpoint.load(path)
     assert notes["updates"] == 40
     assert all(1030 <= count <= 1050 for count in groups["step"].values())
-    assert Network.load("tfp-rl", tmp_path).agents.sizes.fusion_hidden == 8
+    assert NetworkMethod.load("tfp-rl", tmp_path).agent.sizes.fusion_hidden == 8
     with pytest.raises(ConflictError, match="another --work-dir"):
         run_in_process(*flags, "--seed=1")
