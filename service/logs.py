@@ -34,5 +34,5 @@ def configure_logging(log_format: LogFormat) -> None:
 
 
 def about(event: str, pool: str | None = None) -> dict[str, str]:
-    """A record's `extra`, which lets a program find it without reading its words."""
+    """Return a record's `extra`, by which a program can find it without parsing the message."""
     return {"event": event} if pool is None else {"event": event, "pool": pool}

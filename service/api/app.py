@@ -11,17 +11,12 @@ from fastapi import FastAPI
 
 from service.api.bodies import BodyReader
 from service.api.errors import install_error_handlers
-from service.api.metrics.learning import LearningCollector
-from service.api.metrics.state import StateCollector
-from service.api.middleware import AssignTimer, Guard, HeadAsGet
-from service.api.routes import engine as routes
-from service.api.routes.gain import add_gain_route
-from service.api.routes.models import add_model_routes
-from service.api.routes.operations import add_operations_routes
-from service.api.routes.plans import add_plan_routes
-from service.api.routes.status_page import add_status_page
+from service.api.metrics import SchedulerCollector
+from service.api.middleware import guard, head_as_get, time_assignments
+from service.api.routes import engine, gain, models, operations, plans, status_page
 from service.api.schemas import answers
 from service.runtime.metrics import Metrics
+from service.runtime.plan_queue import PlanQueue
 from service.runtime.scheduler import Scheduler
 from service.settings import Settings
 
@@ -36,8 +31,8 @@ def create_app(settings: Settings) -> FastAPI:
     """Open the store and recover now, so that a bad store or model fails before a port opens."""
     metrics = Metrics(settings.policy)
     scheduler = Scheduler(settings, metrics)
-    metrics.registry.register(StateCollector(scheduler))
-    metrics.registry.register(LearningCollector(scheduler))
+    metrics.registry.register(SchedulerCollector(scheduler))
+    plan_queue = PlanQueue(settings, metrics.registry)
 
     async def tend() -> None:
         while True:
@@ -55,7 +50,7 @@ def create_app(settings: Settings) -> FastAPI:
             yield
         finally:
             tending.cancel()
-            planner.close()
+            plan_queue.close()
             scheduler.close()
 
     app = FastAPI(
@@ -71,15 +66,16 @@ def create_app(settings: Settings) -> FastAPI:
         },
     )
     app.state.scheduler = scheduler
-    routes.add_routes(app, scheduler, metrics)
-    add_model_routes(app, scheduler)
-    add_gain_route(app, scheduler)
-    planner = add_plan_routes(app, settings, metrics)
-    add_operations_routes(app, scheduler, metrics)
-    add_status_page(app, scheduler, metrics)
-    install_error_handlers(app, metrics)
-    app.add_middleware(AssignTimer, metrics=metrics)
-    app.add_middleware(BodyReader, metrics=metrics)
-    app.add_middleware(Guard, settings=settings, metrics=metrics)
-    app.add_middleware(HeadAsGet)
+    app.state.metrics = metrics
+    app.state.plan_queue = plan_queue
+    app.state.gain_lock = asyncio.Lock()
+    engine.add_routes(app, scheduler, metrics)
+    for routes in (models, gain, plans, operations, status_page):
+        app.include_router(routes.router)
+    install_error_handlers(app)
+    # A request passes through these from the last to the first.
+    app.add_middleware(time_assignments, metrics)
+    app.add_middleware(BodyReader)
+    app.add_middleware(guard, settings)
+    app.add_middleware(head_as_get)
     return app

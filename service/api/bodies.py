@@ -4,12 +4,12 @@ import asyncio
 import time
 from contextlib import ExitStack
 
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.api.errors import error_response
+from service.api.errors import answer_error
 from service.api.json_shape import MAX_DEPTH, JsonShape
 from service.core.errors import InvalidInputError, SchedulerError, UnavailableError
-from service.runtime.metrics import Metrics
 
 MAX_BODY_BYTES = 64 * 2**20
 # For the routes whose bodies FastAPI parses, on the event loop.
@@ -20,22 +20,19 @@ _LOWER_LIMITS = {
     "/plan": (MAX_PLAN_BYTES, "use `plan FILE`"),
     **{f"/models/{order}": (MAX_PLAN_BYTES, "see /docs") for order in ("pin", "unpin", "rollback")},
 }
-_LEAST_BYTES_A_SECOND = 2**16
-# Bodies over the first size share the second, from their arrival to their answers.
+_MIN_BYTES_PER_SECOND = 2**16
+# Large bodies share a budget of bytes, from their arrival until their answers.
 _LARGE_BYTES, _LARGE_BYTES_IN_ALL = 2**20, 4 * MAX_BODY_BYTES
-# A parsed body takes many times its size, so only a few large ones are worked on at a time.
+# A parsed body takes many times its size, so only a few huge ones are worked on at a time.
 _HUGE_BYTES, _HUGE_AT_ONCE = 2**22, 2
-_STATUS_OF = {"body_too_large": 413, "request_timeout": 408, "server_busy": 503}
-_HEADERS_OF = {408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 
 
 class BodyReader:
-    """The routes get a body only when it is whole and within the limits."""
+    """Middleware that passes a body on only when it is whole and within the limits."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._metrics = metrics
-        self._turns = asyncio.Semaphore(_HUGE_AT_ONCE)
+        self._huge_slots = asyncio.Semaphore(_HUGE_AT_ONCE)
         self._bytes_held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -46,9 +43,7 @@ class BodyReader:
             try:
                 unread = [{"type": "http.request", "body": await self._read(scope, receive, held)}]
             except SchedulerError as error:
-                status = _STATUS_OF.get(error.code, 422)
-                headers = _HEADERS_OF.get(status)
-                refusal = error_response(self._metrics, status, error.code, error.detail, headers)
+                refusal = await answer_error(Request(scope), error)
                 await refusal(scope, receive, send)
                 return
 
@@ -56,38 +51,39 @@ class BodyReader:
                 return unread.pop() if unread else await receive()
 
             async def release_and_send(message: Message) -> None:
-                """A client that is slow to take its answer must not keep the others waiting."""
-                held.close()
+                held.close()  # A client that reads its answer slowly must not hold up others.
                 await send(message)
 
             await self._app(scope, receive_whole, release_and_send)
 
     async def _read(self, scope: Scope, receive: Receive, held: ExitStack) -> bytes:
-        """What the body takes of the shared limits is given back when `held` closes."""
+        """Return the whole body. Its share of the limits is released when `held` closes."""
         _check_size(scope, float(dict(scope["headers"]).get(b"content-length", 0)))
         parts: list[bytes] = []
-        shape, size, patience, has_more = JsonShape(), 0, STALL_SECONDS, True
+        shape, size, seconds_left, has_more = JsonShape(), 0, STALL_SECONDS, True
         while has_more:
             started = time.monotonic()
-            part, has_more = await _next_part(receive, patience)
-            earned = len(part) / _LEAST_BYTES_A_SECOND - (time.monotonic() - started)
-            patience = min(patience + earned, STALL_SECONDS)
+            part, has_more = await _next_part(receive, seconds_left)
+            # Waiting uses up the allowance, and bytes that arrive earn it back.
+            earned = len(part) / _MIN_BYTES_PER_SECOND - (time.monotonic() - started)
+            seconds_left = min(seconds_left + earned, STALL_SECONDS)
             _check_size(scope, size + len(part))
+            # A body in one part with so few brackets is small and shallow enough.
             if size or has_more or part.count(b"[") + part.count(b"{") > MAX_DEPTH:
                 shape.add(part)
             parts.append(part)
             size += len(part)
             if size > _LARGE_BYTES:
-                self._hold(len(part), held)
+                self._reserve(len(part), held)
         if size > _HUGE_BYTES:
-            await self._turns.acquire()
-            held.callback(self._turns.release)
+            await self._huge_slots.acquire()
+            held.callback(self._huge_slots.release)
         return b"".join(parts)
 
-    def _hold(self, size: int, held: ExitStack) -> None:
+    def _reserve(self, size: int, held: ExitStack) -> None:
         if self._bytes_held + size > _LARGE_BYTES_IN_ALL:
             raise UnavailableError(
-                "server_busy", "the server has too many large bodies at hand; send it again"
+                "server_busy", "the server has too many large bodies in progress; send it again"
             )
         self._bytes_held += size
         held.callback(self._release, size)
@@ -97,7 +93,7 @@ class BodyReader:
 
 
 async def _next_part(receive: Receive, seconds: float) -> tuple[bytes, bool]:
-    """Return it, and whether more will follow."""
+    """Return the next part of the body, and whether more will follow."""
     try:
         async with asyncio.timeout(seconds):
             message = await receive()
@@ -105,7 +101,7 @@ async def _next_part(receive: Receive, seconds: float) -> tuple[bytes, bool]:
         raise InvalidInputError(
             "request_timeout",
             f"the body has stalled for {STALL_SECONDS:.0f} s, or comes at less than "
-            f"{_LEAST_BYTES_A_SECOND // 2**10} KiB a second; send the request again",
+            f"{_MIN_BYTES_PER_SECOND // 2**10} KiB a second; send the request again",
         ) from None
     if message["type"] == "http.disconnect":
         raise InvalidInputError("invalid_request", "the body was cut short")

@@ -11,7 +11,7 @@ _MAX_HEAD_BYTES = 2**17
 
 
 class LimitedProtocol(HttpToolsProtocol):
-    """Uvicorn itself times only the silence after an answer, and takes headers of any size."""
+    """Limits the time and size of a request's head. Uvicorn itself limits neither."""
 
     _head_bytes = 0
 

@@ -1,7 +1,5 @@
-"""The app under Uvicorn, in a process that is tuned for short pauses."""
+"""Runs the app under Uvicorn, in a process that is tuned for short pauses."""
 
-import ctypes
-import platform
 import sys
 
 import uvicorn
@@ -16,9 +14,6 @@ _KEEP_ALIVE_SECONDS = 120
 _SHUTDOWN_SECONDS = 3
 # After each of its dozens of calls to the system, a request waits this long behind a busy thread.
 _SWITCH_SECONDS = 0.0002
-# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Below these sizes it keeps the memory that is
-# freed, which each batch would otherwise have to fault in again.
-_MALLOC_OPTIONS = {-1: 2**24, -3: 2**22}
 
 
 class Server(uvicorn.Server):
@@ -34,9 +29,6 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         super().__init__(config)
-        if platform.libc_ver()[0] == "glibc":
-            for option, size in _MALLOC_OPTIONS.items():
-                ctypes.CDLL(None).mallopt(option, size)
         sys.setswitchinterval(_SWITCH_SECONDS)
         # A learner in this process leaves its cycles to the collector.
         app.state.scheduler.freezer.start(keep_freezing=settings.learner != "thread")

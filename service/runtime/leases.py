@@ -1,7 +1,7 @@
-"""Which server may write to which pool.
+"""Leases, which say which server may write to which pool.
 
-In Redis, a lease is "REPLICA:EPOCH", and lasts for as long as that replica keeps beating. Every
-write names its lease, so one from a replica that was only paused is refused.
+In Redis, a lease is "REPLICA:EPOCH", and lasts for as long as that replica sends heartbeats. Every
+write names its lease, so a write from a replica that was only paused is refused.
 """
 
 import time
@@ -39,9 +39,9 @@ local function grant(pool, id)
     return lease
 end
 """
-# Stay alive, share out the pools of the dead, and hand one on if we have too many.
+# Record our heartbeat, share out dead replicas' pools, and hand one on if we have too many.
 # It returns the number of replicas, and then each pool with its lease.
-_BEAT = """
+_HEARTBEAT = """
 local url, seat, seconds, is_new = ARGV[2], ARGV[3], ARGV[4], ARGV[5] == '1'
 redis.call('HSET', replicas, me, cjson.encode({url = url, seat = seat, expires = now + seconds}))
 redis.call('HSETNX', meta, 'format', ARGV[6])
@@ -49,7 +49,7 @@ redis.call('HSETNX', meta, 'id', ARGV[7])
 local counts, result = {}, {0}
 for _, id in ipairs(redis.call('HKEYS', replicas)) do
     local entry = alive(id)
-    -- We have its address or its folder, so it is our forerunner, and has gone.
+    -- We have its address or its folder, so it is our predecessor, and has ended.
     local is_replaced = is_new and id ~= me and entry and (entry.url == url or entry.seat == seat)
     if entry and not is_replaced then
         counts[id], result[1] = 0, result[1] + 1
@@ -102,28 +102,28 @@ class PoolElsewhereError(SchedulerError):
 
 
 class Leases:
-    """For a store with only one server, which owns every pool. Another thread may call `beat`."""
+    """The leases of a store's only server, which owns every pool."""
 
-    # For a pool that this server is the first to write to.
+    # The lease on a pool that this server creates.
     first_lease = ""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self.replicas = 1
         self.all_pools = {*store.pools()}
-        self._is_in_doubt = False
+        self._is_stale = False
 
-    def beat(self) -> None:
-        """Renew our leases."""
+    def heartbeat(self) -> None:
+        """Renew our leases. Another thread may call this."""
 
     def held(self) -> dict[str, str]:
-        """Our pools, each with its lease."""
+        """Return our pools, each with its lease."""
         return dict.fromkeys(self.all_pools, self.first_lease)
 
     def claim(self, pool: str) -> str | None:
-        """Our lease on it, or None if there is no such pool. Raise if it is another replica's."""
-        if self._is_in_doubt:
-            self.all_pools, self._is_in_doubt = {*self._store.pools()}, False
+        """Return our lease, or None if there is no such pool. Raise if another replica has it."""
+        if self._is_stale:
+            self.all_pools, self._is_stale = {*self._store.pools()}, False
         return self.first_lease if pool in self.all_pools else None
 
     def note_created(self, pool: str) -> None:
@@ -133,42 +133,44 @@ class Leases:
         self.all_pools = self.all_pools - {pool}
 
     def doubt(self, pool: str) -> None:
-        """A write has failed, and may have made or deleted the pool, or found it taken."""
-        self._is_in_doubt = True
+        """Ask the store at the next claim. A failed write may have made, deleted or lost a pool."""
+        self._is_stale = True
 
     def leave(self) -> None:
         """Let the others take over at once."""
 
 
 class SharedLeases(Leases):
-    def __init__(self, store: RedisStore, url: str, seat: str) -> None:
-        """`seat` is something that no two running replicas can have at once."""
+    """The leases of one of the replicas that share a Redis."""
+
+    def __init__(self, store: RedisStore, url: str, location: str) -> None:
+        """`location` is the host and data folder, which no two running replicas can share."""
         super().__init__(store)
         self._redis = store
         self._id = uuid.uuid4().hex[:12]
         self._url = url
-        self._seat = seat
+        self._location = location
         self.first_lease = f"{self._id}:0"
         self._held: dict[str, str] = {}
-        self._sure_until = 0.0
-        self.beat()
+        self._valid_until = 0.0
+        self.heartbeat()
 
-    def beat(self) -> None:
-        started, is_new = time.monotonic(), not self._sure_until
-        identity = (self._url, self._seat, LEASE_SECONDS, int(is_new))
-        self.replicas, *rows = self._run(_BEAT, *identity, FIRST_FORMAT, self._store.id)
+    def heartbeat(self) -> None:
+        started, is_new = time.monotonic(), not self._valid_until
+        identity = (self._url, self._location, LEASE_SECONDS, int(is_new))
+        self.replicas, *rows = self._run(_HEARTBEAT, *identity, FIRST_FORMAT, self._store.id)
         leases = {
             p.decode(): lease.decode() for p, lease in zip(rows[::2], rows[1::2], strict=True)
         }
         self._held = {pool: lease for pool, lease in leases.items() if self._is_ours(lease)}
         self.all_pools = {*leases}
-        self._sure_until = started + LEASE_SECONDS
+        self._valid_until = started + LEASE_SECONDS
 
     def held(self) -> dict[str, str]:
-        return dict(self._held) if time.monotonic() < self._sure_until else {}
+        return dict(self._held) if time.monotonic() < self._valid_until else {}
 
     def claim(self, pool: str) -> str | None:
-        if time.monotonic() < self._sure_until and (lease := self._held.get(pool)):
+        if time.monotonic() < self._valid_until and (lease := self._held.get(pool)):
             return lease
         found = [part.decode() for part in self._run(_CLAIM, pool)]
         if not found:

@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
+from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from service.core.errors import UnavailableError
 from service.planning.request import PlanRequest
@@ -27,7 +29,7 @@ _ATTEMPTS = 2
 class PlanQueue:
     """The pending plan requests, and the child process, which starts at the first request."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, registry: CollectorRegistry) -> None:
         self.pending = 0
         self._settings = settings
         self._one_at_a_time = asyncio.Lock()
@@ -37,6 +39,14 @@ class PlanQueue:
         self._child: Child | None = None
         self._compiled_methods: set[str] = set()
         self._is_closed = False
+        gauge = Gauge("raise_pending_plans", "Plans being made or waiting.", registry=registry)
+        gauge.set_function(lambda: self.pending)
+        self._duration = Histogram(
+            "raise_plan_duration_seconds",
+            "Time to answer POST /plan, the wait in its queue included.",
+            buckets=(0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120),
+            registry=registry,
+        )
 
     def refuse_if_full(self) -> None:
         if self.pending >= MAX_PENDING:
@@ -48,6 +58,7 @@ class PlanQueue:
         """Return the answer as JSON, or nothing if the caller has left during the wait."""
         self.refuse_if_full()
         self.pending += 1
+        started = time.perf_counter()
         try:
             async with self._one_at_a_time:
                 if await has_left():
@@ -55,6 +66,7 @@ class PlanQueue:
                 return await asyncio.wrap_future(self._thread.submit(self._ask_child, request))
         finally:
             self.pending -= 1
+            self._duration.observe(time.perf_counter() - started)
 
     def close(self) -> None:
         self._is_closed = True

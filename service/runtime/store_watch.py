@@ -1,4 +1,4 @@
-"""Whether the store takes writes. While it does not, requests are refused at once."""
+"""Tracks whether the store takes writes. While it does not, requests are refused at once."""
 
 import logging
 import threading
@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_WARNINGS = 60.0
 
 
 class StoreWatch:
-    """Its thread also keeps the leases, which must not lapse while a long request runs."""
+    """Probes the store from a thread, which also renews the leases while a long request runs."""
 
     def __init__(self, store: Store, leases: Leases) -> None:
         self._store = store
@@ -43,7 +43,7 @@ class StoreWatch:
             raise StoreError(failure)
 
     def probe(self) -> None:
-        """Find out now. It may block."""
+        """Try a write now, and raise StoreError if it fails. This may block."""
         try:
             self._store.probe(0 if self.is_up else _BYTES_TO_RECOVER)
         except StoreError as error:
@@ -51,7 +51,7 @@ class StoreWatch:
             raise
 
     def note(self, error: StoreError) -> None:
-        # Its subclasses are about one pool, and come from a store that works.
+        """Mark the store as down, unless the error is a subclass, which concerns only one pool."""
         if type(error) is StoreError:
             was_up, self._failure = self.is_up, error.detail
             if was_up:
@@ -73,7 +73,7 @@ class StoreWatch:
                 return
             was_down = not self.is_up
             try:
-                self._leases.beat()
+                self._leases.heartbeat()
                 self.probe()
                 if was_down or time.monotonic() >= self._next_warning:
                     self._warn_of_risks()
@@ -85,7 +85,7 @@ class StoreWatch:
                 logger.info("the store is back", extra=about("store_up"))
 
     def _warn_of_risks(self) -> None:
-        """Log those that are new. Settings change, and a failover brings another server's."""
+        """Log the store's unsafe settings, once each. They can change, as at a failover."""
         risks = self._store.risks()
         for risk in risks:
             if risk not in self._risks:

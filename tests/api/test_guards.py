@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import redis
+from fastapi.routing import iter_route_contexts
 
 from service.api.bodies import MAX_BODY_BYTES
 from service.core import commands, limits
@@ -21,7 +22,8 @@ def bearer(key):
 
 def test_every_route_but_health_needs_a_key_and_a_read_key_only_reads(open_client):
     client = open_client(api_key=("old", "new"), read_key=("look",), policy="eft")
-    routes = [(m, r.path) for r in client.app.routes for m in r.methods if m != "HEAD"]
+    declared = iter_route_contexts(client.app.routes)
+    routes = [(m, r.path) for r in declared for m in r.methods if m != "HEAD"]
     assert len(routes) > 20
     for method, path in [*routes, ("GET", "/nowhere"), ("POST", "/healthz/")]:
         refused = {

@@ -78,7 +78,7 @@ def test_the_store_itself_refuses_a_former_owner(redis_server, tmp_path):
     with closing(open_store(tmp_path, redis_server.url)) as store:
         former, heir = (SharedLeases(store, f"http://127.0.0.1:{n}", str(n)) for n in (1, 2))
         store.append("p", 1, b"[]", lease=former.first_lease)
-        former.beat()
+        former.heartbeat()
         with pytest.raises(PoolElsewhereError, match=":1 serves"):
             heir.claim("p")
         former.leave()

@@ -7,7 +7,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from service.api import views
 from service.api.routes import submitting, task_lists
-from service.api.routes.admission import OwnPool
+from service.api.routes.dependencies import OpenPool as OwnPool
 from service.api.routes.pool_route import PoolRoute
 from service.api.schemas import answers, requests
 from service.core import commands

@@ -1,12 +1,11 @@
-"""`POST /plan`."""
+"""`POST /plan`, which makes cost plans."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
-from prometheus_client import Gauge, Histogram
 from pydantic import Field
 
 from service.api.schemas import answers
@@ -15,12 +14,9 @@ from service.core.specs import MAX_SPEED, MIN_SPEED, MachineSpec
 from service.planning import request as limits
 from service.planning.answer import PlanAnswer
 from service.planning.request import MethodName, PlanRequest, Rental
-from service.runtime.metrics import Metrics
-from service.runtime.plan_queue import PlanQueue
-from service.settings import DEFAULT_POOL, Settings
+from service.settings import DEFAULT_POOL
 
 MAX_TIME_LIMIT = 60.0
-_DURATION_BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120)
 
 
 class RentalIn(_Request):
@@ -78,41 +74,29 @@ class PlanIn(Bulk):
         return request
 
 
-def add_plan_routes(app: FastAPI, settings: Settings, metrics: Metrics) -> PlanQueue:
-    """The caller closes the queue when the service stops."""
-    queue, registry = PlanQueue(settings), metrics.registry
-    pending = Gauge("raise_pending_plans", "Plans being made or waiting.", registry=registry)
-    pending.set_function(lambda: queue.pending)
-    duration = Histogram(
-        "raise_plan_duration_seconds",
-        "Time to answer POST /plan, the wait in its queue included.",
-        buckets=_DURATION_BUCKETS,
-        registry=registry,
-    )
+class _RefusesBeforeParsing(APIRoute):
+    """Refuses a request while the queue is full, without spending the event loop on its body."""
 
-    class RefusesBeforeParsing(APIRoute):
-        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-            parse_and_answer = super().get_route_handler()
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        parse_and_answer = super().get_route_handler()
 
-            async def handle(request: Request) -> Response:
-                queue.refuse_if_full()
-                return await parse_and_answer(request)
+        async def handle(request: Request) -> Response:
+            request.app.state.plan_queue.refuse_if_full()
+            return await parse_and_answer(request)
 
-            return handle
+        return handle
 
-    async def plan(body: PlanIn, http: Request, pool: PoolName = DEFAULT_POOL) -> Response:
-        """The trade-offs between makespan and cost. It reads and changes no pool."""
-        request = await asyncio.to_thread(body.checked)
-        with duration.time():
-            answer = await queue.plan(request, http.is_disconnected)
-        return Response(answer, media_type="application/json")
 
-    app.router.add_api_route(
-        "/plan",
-        plan,
-        methods=["POST"],
-        response_model=PlanAnswer,
-        responses={503: {"model": answers.Error, "description": "The queue is full. Try again."}},
-        route_class_override=RefusesBeforeParsing,
-    )
-    return queue
+router = APIRouter(route_class=_RefusesBeforeParsing)
+
+
+@router.post(
+    "/plan",
+    response_model=PlanAnswer,
+    responses={503: {"model": answers.Error, "description": "The queue is full. Try again."}},
+)
+async def plan(body: PlanIn, http: Request, pool: PoolName = DEFAULT_POOL) -> Response:
+    """The trade-offs between makespan and cost. It reads and changes no pool."""
+    request = await asyncio.to_thread(body.checked)
+    answer = await http.app.state.plan_queue.plan(request, http.is_disconnected)
+    return Response(answer, media_type="application/json")

@@ -1,29 +1,31 @@
-"""The status page, and the one route that it draws from."""
+"""The status page, and the route that gives it its data."""
 
 import base64
 import hashlib
 from contextlib import suppress
+from functools import cache
 from importlib.resources import files
 from itertools import islice
 from statistics import quantiles
 
-from fastapi import FastAPI
+from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from service.api import views
-from service.api.routes.admission import OwnPool
+from service.api.routes.dependencies import AppScheduler, OpenPool
 from service.api.schemas.requests import PoolName
 from service.core.history import Run
-from service.runtime.metrics import Metrics
-from service.runtime.scheduler import Scheduler
 from service.settings import DEFAULT_POOL
 from service.storage.base import StoreError
+
+router = APIRouter()
 
 _MACHINES_DRAWN, _QUEUED_DRAWN, _TYPES_SHOWN = 64, 64, 5
 
 
+@cache
 def _page() -> tuple[str, dict[str, str]]:
-    """With a policy that lets only our own script run, whatever an id holds."""
+    """Return the HTML, and headers that let only its own script run, whatever an id holds."""
     html, style, script = (
         (files("service.api") / "page" / name).read_text("utf-8")
         for name in ("status.html", "status.css", "status.js")
@@ -38,36 +40,35 @@ def _page() -> tuple[str, dict[str, str]]:
     return html, {"Content-Security-Policy": policy}
 
 
-def add_status_page(app: FastAPI, scheduler: Scheduler, metrics: Metrics) -> None:
+@router.get("/", include_in_schema=False)
+async def status_page(scheduler: AppScheduler, pool: PoolName = DEFAULT_POOL) -> HTMLResponse:
+    # This redirects to the pool's replica. If the store is down, the page still loads to say so.
+    with suppress(StoreError):
+        await scheduler.pools.admit(pool)
     html, headers = _page()
+    return HTMLResponse(html, headers=headers)
 
-    @app.get("/", include_in_schema=False)
-    async def status_page(pool: PoolName = DEFAULT_POOL) -> HTMLResponse:
-        # It goes to the pool's own replica, and loads even if the store is down, to say so.
-        with suppress(StoreError):
-            await scheduler.pools.admit(pool)
-        return HTMLResponse(html, headers=headers)
 
-    @app.get("/overview", include_in_schema=False)
-    async def overview(pool: OwnPool) -> dict[str, object]:
-        """The page's own. Programs should use /status."""
-        status = views.status(scheduler, pool, _MACHINES_DRAWN, _TYPES_SHOWN)
-        state = scheduler.pool(pool)
-        machines = state.fleet.machines
-        served = scheduler.learning.served.loaded(pool) if scheduler.learning else None
-        seconds = list(metrics.recent_durations)
-        cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else seconds * 99
-        return {
-            **status.model_dump(),
-            "machine_count": len(machines),
-            "now": scheduler.pools.get(pool).time_to_show(),
-            "flowtimes": [each._asdict() for each in state.history.flowtimes],
-            "finished": [run._asdict() for run in state.history.runs],
-            "queued": [
-                {**Run.of(task, machine.id)._asdict(), "running": place < machine.running}
-                for machine in machines[:_MACHINES_DRAWN]
-                for place, task in enumerate(islice(machine.queue, _QUEUED_DRAWN))
-            ],
-            "latency": cuts and {"median": cuts[49], "p99": cuts[98], "recent": seconds[-300:]},
-            "verdicts": served.progress.verdicts if served else [],
-        }
+@router.get("/overview", include_in_schema=False)
+async def overview(pool: OpenPool, scheduler: AppScheduler, request: Request) -> dict[str, object]:
+    """The data that the page draws. Programs should use /status."""
+    status = views.status(scheduler, pool, _MACHINES_DRAWN, _TYPES_SHOWN)
+    state = scheduler.pool(pool)
+    machines = state.fleet.machines
+    served = scheduler.learning.served.loaded(pool) if scheduler.learning else None
+    seconds = list(request.app.state.metrics.recent_durations)
+    cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else seconds * 99
+    return {
+        **status.model_dump(),
+        "machine_count": len(machines),
+        "now": scheduler.pools.get(pool).time_to_show(),
+        "flowtimes": [each._asdict() for each in state.history.flowtimes],
+        "finished": [run._asdict() for run in state.history.runs],
+        "queued": [
+            {**Run.of(task, machine.id)._asdict(), "running": place < machine.running}
+            for machine in machines[:_MACHINES_DRAWN]
+            for place, task in enumerate(islice(machine.queue, _QUEUED_DRAWN))
+        ],
+        "latency": cuts and {"median": cuts[49], "p99": cuts[98], "recent": seconds[-300:]},
+        "verdicts": served.progress.verdicts if served else [],
+    }

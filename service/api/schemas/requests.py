@@ -1,4 +1,4 @@
-"""The bodies of requests, and the core's own forms of them."""
+"""The bodies of requests, and their conversion to the core's types."""
 
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -20,7 +20,7 @@ TOO_SMALL_TO_COUNT = object()
 _MOST_FIELDS = 64
 
 _Item = TypeVar("_Item")
-# It stops at the first wrong item. An error for each of a million would take gigabytes.
+# Validation stops at the first wrong item. An error for each of a million would take gigabytes.
 Items = Annotated[list[_Item], Field(fail_fast=True)]
 Id = Annotated[str, Field(min_length=1, max_length=4096)]
 Time = Annotated[
@@ -66,7 +66,7 @@ class MachineIn(_Request):
 
 
 class Bulk(_Request):
-    """Its lists are counted before they are read, so that too large a one is refused quickly."""
+    """A body whose lists are counted before validation, so that a huge one is refused quickly."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,125 @@
+"""The metrics that are read from the scheduler at each scrape.
+
+A scrape matters most when the store is down, so it reads only what is in memory.
+"""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from service.models.records import Outcome, Progress
+from service.runtime.scheduler import Scheduler
+from service.settings import DEFAULT_POOL
+from service.storage.journaled_pool import JournaledPool
+
+# A name that ends in `_total` is a counter, and any other is a gauge.
+_DESCRIPTIONS = {
+    "raise_store_up": "1 while the store takes writes.",
+    "raise_replicas": "Servers that share the store.",
+    "raise_pools": "Pools that this server has open.",
+    "raise_pools_unreadable": "Pools that it cannot open.",
+    "raise_tasks_unfinished_limit": "The most unfinished tasks that a pool may have.",
+    "raise_full_collections_total": "Full runs of the garbage collector.",
+    "raise_snapshots_total": "By outcome.",
+    "raise_learner_restarts_total": "Times that the learner ended or hung, and was started again.",
+    "raise_machines": "Machines in the pool.",
+    "raise_workflows_running": "Workflows submitted and not finished.",
+    "raise_tasks_queued": "Tasks assigned and not finished.",
+    "raise_tasks_unfinished": "Tasks of running workflows that have not ended.",
+    "raise_clock_skew_seconds": "How far the engine's clock seems to be ahead of the service's.",
+    "raise_clock_correction_seconds": "The skew that the pool corrects for.",
+    "raise_journal_bytes": "What a restart would replay after the pool's snapshot.",
+    "raise_model_version": "The version in use; 0 under a rule.",
+    "raise_model_pinned": "1 while an operator has pinned the version.",
+    "raise_model_falling_back": "1 while eft answers because the model loses to it.",
+    "raise_models_damaged": "Kept versions that do not open.",
+    "raise_learner_failures_total": "Steps that raised, or gave weights that are not finite.",
+    "raise_learner_windows_waiting": "Buffered windows that are not yet learned from.",
+    "raise_learner_windows_total": "Live windows learned from.",
+    "raise_learner_decisions_total": "Decisions learned from.",
+    "raise_learner_dropped_gradients_total": "Gradients dropped for their size.",
+    "raise_learner_last_window": "The latest live update's figures.",
+    "raise_learner_last_replay": "The latest replayed update's figures.",
+    "raise_gate_verdicts_total": "Candidates judged.",
+    "raise_gate_last_ratio": "Mean flowtimes at the latest verdict.",
+}
+
+# A metric's name, its value, and its labels beside `pool`.
+_Samples = Iterator[tuple[str, float, dict[str, str]]]
+
+
+class SchedulerCollector(Collector):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def collect(self) -> list[Metric]:
+        scheduler, families = self._scheduler, {}
+        for name, description in _DESCRIPTIONS.items():
+            kind = "counter" if name.endswith("_total") else "gauge"
+            families[name] = Metric(name.removesuffix("_total"), description, kind)
+
+        def add(samples: _Samples, **pool_label: str) -> None:
+            for name, value, labels in samples:
+                families[name].add_sample(name, pool_label | labels, value)
+
+        add(_server_samples(scheduler))
+        for journal in scheduler.pools.at_hand():
+            add(_pool_samples(journal), pool=journal.name)
+        # Until the default pool exists, its series show the model that a new pool would get.
+        for pool in sorted({DEFAULT_POOL} - scheduler.leases.all_pools | {*scheduler.pools.names}):
+            add(_learning_samples(scheduler, pool), pool=pool)
+        return list(families.values())
+
+
+def _server_samples(scheduler: Scheduler) -> _Samples:
+    learning = scheduler.learning
+    yield "raise_store_up", scheduler.watch.is_up, {}
+    yield "raise_replicas", scheduler.leases.replicas, {}
+    yield "raise_pools", len(scheduler.pools.names), {}
+    yield "raise_pools_unreadable", len(scheduler.pools.unreadable), {}
+    yield "raise_tasks_unfinished_limit", scheduler.settings.max_unfinished_tasks, {}
+    yield "raise_full_collections_total", scheduler.freezer.full_collections, {}
+    yield "raise_learner_restarts_total", learning.restarts if learning else 0, {}
+    for outcome, count in scheduler.compaction.outcomes.items():
+        yield "raise_snapshots_total", count, {"outcome": outcome}
+
+
+def _pool_samples(journal: JournaledPool) -> _Samples:
+    pool, measured = journal.current(), journal.skew_monitor.estimate
+    yield "raise_machines", len(pool.fleet.machines), {}
+    yield "raise_workflows_running", len(pool.running), {}
+    yield "raise_tasks_queued", sum(len(machine.queue) for machine in pool.fleet.machines), {}
+    yield "raise_tasks_unfinished", pool.unfinished_tasks, {}
+    yield "raise_clock_skew_seconds", pool.clock_offsets.skew if measured is None else measured, {}
+    yield "raise_clock_correction_seconds", pool.clock_offsets.skew, {}
+    yield "raise_journal_bytes", journal.state.journal_bytes, {}
+
+
+def _learning_samples(scheduler: Scheduler, pool: str) -> _Samples:
+    learning = scheduler.learning
+    served = learning.served.loaded(pool) if learning else None
+    progress = served.progress if served else Progress()
+    waiting = learning.windows_waiting if learning else {}
+    model = served.model if served else scheduler.policy(pool)
+    yield "raise_model_version", model.version or 0, {}
+    yield "raise_model_pinned", served is not None and served.pinned, {}
+    yield "raise_model_falling_back", served is not None and served.overruled, {}
+    yield "raise_models_damaged", learning.served.models.damaged_count(pool) if learning else 0, {}
+    yield "raise_learner_failures_total", progress.failures, {}
+    yield "raise_learner_windows_waiting", waiting.get(pool, 0), {}
+    yield "raise_learner_windows_total", progress.windows, {}
+    yield "raise_learner_decisions_total", progress.live_decisions, {"source": "live"}
+    yield "raise_learner_decisions_total", progress.replayed_decisions, {"source": "replayed"}
+    yield "raise_learner_dropped_gradients_total", progress.dropped_gradients, {}
+    for statistic, value in progress.last_window.items():
+        yield "raise_learner_last_window", value, {"statistic": statistic}
+    for statistic, value in progress.last_replay.items():
+        yield "raise_learner_last_replay", value, {"statistic": statistic}
+    for outcome in get_args(Outcome):
+        count = progress.verdict_counts.get(outcome, 0)
+        yield "raise_gate_verdicts_total", count, {"outcome": outcome}
+    for verdict in progress.verdicts[-1:]:
+        for ratio in ("candidate_over_incumbent", "candidate_over_eft", "incumbent_over_eft"):
+            yield "raise_gate_last_ratio", getattr(verdict, ratio), {"comparison": ratio}

@@ -1,1 +1,0 @@
-"""The Prometheus metrics that are read at each scrape."""
