@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from raise_cli import backups, bench, demo, files, models, planning, scenarios, serving, training
+from raise_cli import backups, bench, files, models, planning, scenarios, serving, training
 
 app: typer.Typer = typer.Typer(
     no_args_is_help=True,
@@ -14,7 +14,7 @@ app: typer.Typer = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    demo.demo,
+    scenarios.demo,
     serving.serve,
     scenarios.replay,
     scenarios.simulate,

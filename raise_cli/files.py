@@ -1,4 +1,4 @@
-"""`inspect`, `submit` and `generate`."""
+"""The commands `inspect`, `submit` and `generate`."""
 
 from collections import Counter
 from contextlib import closing
@@ -35,12 +35,9 @@ def inspect(
     is_folder = Path(source).is_dir()
     if draw and is_folder:
         raise InvalidInputError("conflicting_flags", "--draw takes one file, not a folder")
-    summaries, refusals = [], 0
-    for path, trace in read_source(source, output.remark):
-        if isinstance(trace, InvalidInputError):
-            output.remark(f"error: {trace}")
-            refusals += 1
-            continue
+    summaries = []
+    errors: list[InvalidInputError] = []
+    for path, trace in read_source(source, output.remark, errors.append):
         remark_on_repairs(path, trace.repairs, output.remark)
         summaries.append(_summary(path, trace))
         if draw:
@@ -51,7 +48,9 @@ def inspect(
         _print_listing(summaries, Path(source))
     elif summaries:
         _print_summary(summaries[0])
-    if refusals:
+    for error in errors:
+        output.remark(f"error: {error}")
+    if errors:
         raise typer.Exit(2)
 
 
@@ -69,7 +68,6 @@ def submit(
 ) -> None:
     """Send a workflow file to a running service, for an engine to ask about its tasks."""
     from simulator_client.files.traces.loading import trace_name
-    from simulator_client.replay.http_scheduler import workflow_body
     from simulator_client.replay.pool_client import PoolClient
     from simulator_client.workloads.sources import Runtimes, read_source, remark_on_repairs
 
@@ -79,8 +77,6 @@ def submit(
     # Every file is read before any is sent, so that a broken one changes nothing.
     bodies: dict[str, dict[str, Any]] = {}
     for path, trace in read_source(source, output.remark):
-        if isinstance(trace, InvalidInputError):
-            raise trace
         remark_on_repairs(path, trace.repairs, output.remark)
         name = workflow_id or trace_name(path)
         if name in bodies:
@@ -88,7 +84,7 @@ def submit(
                 "duplicate_workflow", f"{path}: another file is called {name!r}; rename one"
             )
         dag = trace.workloads(runtimes.reference_speed, runtimes.default, with_inputs=True)
-        bodies[name] = workflow_body(name, dag)
+        bodies[name] = {"id": name, "tasks": dag.specs}
     with closing(PoolClient(url, pool, api_key)) as client:
         answers = [client.call("/workflows", body) for body in bodies.values()]
     if json:

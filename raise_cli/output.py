@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 from rich.table import Table
 
-# Told a stage's name, the steps done and the steps in all.
+# Takes a stage's name, the steps done and the steps in all.
 ShowProgress = Callable[[str, int, int], None]
 
 _WIDTH_WITHOUT_TERMINAL = 240
@@ -26,7 +26,7 @@ def print_json(result: dict[str, Any] | list[dict[str, Any]]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """The first column is a name, and the others are numbers."""
+    """Print a table with names in the first column and numbers in the others."""
     table = Table(*headings, box=SIMPLE_HEAD)
     table.columns[0].overflow = "fold"
     for column in table.columns[1:]:
@@ -42,7 +42,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 @contextmanager
 def progress() -> Iterator[ShowProgress]:
-    """Bars on a terminal, and a line for each tenth of the way in a log."""
+    """Show progress as bars on a terminal, and elsewhere as a line for each tenth of the way."""
     console = Console(stderr=True)
     if not console.is_terminal:
         yield _progress_lines()

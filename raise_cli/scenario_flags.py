@@ -107,7 +107,7 @@ class ScenarioFlags:
 
 
 def takes_scenario_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field as a flag, and hand the command its first argument made of them."""
+    """Give a command a flag for each field of `ScenarioFlags`, gathered in its first argument."""
 
     @wraps(command)
     def with_flags(**arguments: Any) -> None:

@@ -1,7 +1,9 @@
-"""`simulate` and `replay`."""
+"""The commands that run a scenario: `simulate`, `replay` and `demo`."""
 
 import secrets
-from contextlib import closing
+import signal
+import threading
+from contextlib import closing, suppress
 from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +16,9 @@ from service.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from simulator_client.replay.runs import Run
+
+_DEMO_RATE_PER_HOUR = 36.0
+_DEMO_SEED = 1
 
 
 @takes_scenario_flags
@@ -35,7 +40,7 @@ def simulate(
     deciding = load_policy(policy, model, changes or ())
     with output.progress() as show:
         run = run_in_process(scenario, deciding, rivals, show)
-    present(run, json, flowtimes)
+    _print_run(run, json, flowtimes)
 
 
 @takes_scenario_flags
@@ -62,17 +67,48 @@ def replay(
         raise InvalidInputError("invalid_speedup", f"--speedup is {speedup}; it must be above 0")
     rivals = rivals_named(compare or [])
     scenario = flags.scenario()
-    client = PoolClient(url, pool or new_pool_name("replay"), api_key)
+    client = PoolClient(url, pool or _new_pool_name("replay"), api_key)
     with closing(client), output.progress() as show:
         run = run_over_http(scenario, client, rivals, show, speedup)
-    present(run, json, flowtimes)
+    _print_run(run, json, flowtimes)
 
 
-def new_pool_name(purpose: str) -> str:
+def demo(
+    workflows: Annotated[
+        int, typer.Option("--workflows", "-n", min=1, help="How many workflows arrive.")
+    ] = 300,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Start a service, replay generated workflows against it over HTTP, and print the result."""
+    from service.policies.rules import RULES
+    from simulator_client.replay.local_service import temporary_service
+    from simulator_client.replay.pool_client import PoolClient
+    from simulator_client.replay.runs import run_over_http
+
+    flags = ScenarioFlags(workflows=workflows, rates=[_DEMO_RATE_PER_HOUR], seed=_DEMO_SEED)
+    scenario = flags.scenario()
+    # SIGTERM must unwind as Ctrl-C does, so that the service's folder is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A learner needs PyTorch, and would make the decisions depend on how fast it runs.
+    with temporary_service(port, [] if keep else ["--learner", "off"]) as (url, _, _):
+        output.remark(f"The service is up at {url}")
+        client = PoolClient(url, _new_pool_name("demo"))
+        with closing(client), output.progress() as show:
+            run = run_over_http(scenario, client, list(RULES.values()), show)
+        _print_run(run, json)
+        if keep:
+            output.remark(f"See {url}/?pool={client.pool} and {url}/docs. Ctrl-C ends it.")
+            with suppress(KeyboardInterrupt):
+                threading.Event().wait()
+
+
+def _new_pool_name(purpose: str) -> str:
     return f"{purpose}-{secrets.token_hex(4)}"
 
 
-def present(run: "Run", json: bool, flowtimes: Path | None = None) -> None:
+def _print_run(run: "Run", json: bool, flowtimes: Path | None = None) -> None:
     if json:
         output.print_json(run.report)
     else:

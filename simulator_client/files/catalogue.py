@@ -42,7 +42,7 @@ def paper_catalogue(instances: int = DEFAULT_INSTANCES) -> list[Rental]:
 
 
 def load_rentals(path: Path, instances: int, remark: Remark) -> list[Rental]:
-    """A machines file with prices. A row without a count stands for `instances` machines."""
+    """Read a machines file with prices. A row without a count stands for `instances` machines."""
     if not path.exists():
         raise InvalidInputError("invalid_machines", f"--machines: there is no file {str(path)!r}")
     rentals: list[Rental] = []
@@ -57,7 +57,7 @@ def load_rentals(path: Path, instances: int, remark: Remark) -> list[Rental]:
 
 
 def _price(cell: object, place: str, signs: set[str]) -> float:
-    """It may have a currency's sign, as in `$0.06`. `signs` gathers the file's."""
+    """Parse a price such as `$0.06`, and add its currency's sign to the file's `signs`."""
     if isinstance(cell, str):
         text = values.clean(cell)
         own = {end for end in text[:1] + text[-1:] if unicodedata.category(end) == "Sc"}

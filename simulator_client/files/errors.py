@@ -1,4 +1,4 @@
-"""Refusals of a file."""
+"""How a reader reports a problem: an error that names the file, or a remark to the user."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ def broken(detail: str) -> InvalidInputError:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Put the file's name before whatever is refused inside."""
+    """Prefix the file's name to any input error that the block raises."""
     try:
         yield
     except InvalidInputError as error:

@@ -12,7 +12,7 @@ from service.core.specs import MachineSpec
 from simulator_client.files import values
 from simulator_client.files.documents import parse_json, parse_yaml
 from simulator_client.files.errors import Remark, broken, naming
-from simulator_client.files.tables import Columns, column_named, parse_table
+from simulator_client.files.tables import Columns, Table, column_named, parse_table
 from simulator_client.files.text import read_text
 
 PAPER_SPEEDS = (8.0, 16.0, 32.0, 48.0, 64.0, 96.0)
@@ -28,11 +28,10 @@ _MOST_PAPER_MACHINES = 100_000
 _TOTALS = ("total", "totals", "sum", "grand total")
 _JSON_START = re.compile(r'\s*(//|(\[\s*)?\{\s*"|\[\s*\])')
 _YAML_START = re.compile(r"^\s*-\s+(\{|\w+\s*:)", re.MULTILINE)
-_Rows = list[tuple[str, dict[str, Any]]]
 
 
 def paper_machines(types: int, each: int) -> list[MachineSpec]:
-    """`each` machines of each of the paper's first speeds, slowest first."""
+    """Return `each` machines of each of the paper's first `types` speeds, slowest first."""
     if not (1 <= types <= len(PAPER_SPEEDS) and 1 <= types * each <= _MOST_PAPER_MACHINES):
         raise InvalidInputError(
             "invalid_machines",
@@ -47,7 +46,7 @@ def paper_machines(types: int, each: int) -> list[MachineSpec]:
 
 
 def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
-    """From `AxB`, or from a YAML, JSON or CSV file."""
+    """Return the machines that `AxB` stands for, or that a YAML, JSON or CSV file lists."""
     if match := re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", source):
         return paper_machines(int(match[1]), int(match[2]))
     path = Path(source)
@@ -63,17 +62,14 @@ def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
     return machines
 
 
-def read_rows(path: Path, columns: Columns, remark: Remark) -> _Rows:
-    """Each machine's place in the file, and its values under the names of `columns`."""
-    rows, ignored = _rows(read_text(path), columns)
-    if ignored:
-        remark(
-            f"{path}: ignored {', '.join(map(repr, ignored))}; only {', '.join(columns)} are read"
-        )
-    return rows
+def read_rows(path: Path, columns: Columns, remark: Remark) -> list[values.Record]:
+    """Return each row of a machines file, with its values under the names of `columns`."""
+    table = _parse(read_text(path), columns)
+    table.remark_on_ignored(path, columns, remark)
+    return table.rows
 
 
-def _rows(text: str, columns: Columns) -> tuple[_Rows, list[str]]:
+def _parse(text: str, columns: Columns) -> Table:
     is_json = bool(_JSON_START.match(text))
     if not (is_json or _YAML_START.search(text)):
         if table := parse_table(text, columns, required="speed"):
@@ -89,7 +85,7 @@ def _rows(text: str, columns: Columns) -> tuple[_Rows, list[str]]:
             document = [document]
         else:
             document = [_named(name, value) for name, value in document.items()]
-    rows: _Rows = []
+    rows = []
     ignored: dict[str, None] = {}
     for place, record in values.records(document, "machines"):
         values.refuse_split_numbers(record, place)
@@ -102,11 +98,11 @@ def _rows(text: str, columns: Columns) -> tuple[_Rows, list[str]]:
             else:
                 row[column] = value
         rows.append((place, row))
-    return rows, list(ignored)
+    return Table(rows, list(ignored))
 
 
 def _named(name: str, value: Any) -> dict[str, Any]:
-    """From `gpu: 96` or `gpu: {speed: 96}`."""
+    """Return the row that `gpu: 96` or `gpu: {speed: 96}` stands for."""
     values.refuse_split_numbers({name: value}, "machines")
     return {"id": name, **(value if isinstance(value, dict) else {"speed": value})}
 
@@ -114,7 +110,7 @@ def _named(name: str, value: Any) -> dict[str, Any]:
 def machines_in(
     row: dict[str, Any], place: str, row_number: int, room: int, default_count: int = 1
 ) -> list[MachineSpec]:
-    """Those that one row stands for, of which there may be `room`."""
+    """Return the machines that one row stands for. More than `room` of them is an error."""
     name = values.optional_name(row.get("id"), f"{place}: the id") or f"m{row_number}"
     if values.heading(name) in _TOTALS:
         raise broken(f"{place}: {name!r} looks like a row of totals; remove it or rename it")
@@ -142,5 +138,5 @@ def machines_in(
 
 
 def check_pool(machines: list[MachineSpec]) -> None:
-    """Refuses what the service would."""
+    """Raise the error that the service would give for these machines, if any."""
     declare_machines(Pool(), machines, None, 0.0)

@@ -1,4 +1,4 @@
-"""CSV as people and spreadsheets write it: any common separator, title rows and blank rows."""
+"""Reads CSV as people and spreadsheets write it: any common separator, titles and blank rows."""
 
 import csv
 import io
@@ -6,11 +6,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice, zip_longest
+from pathlib import Path
 from typing import NamedTuple
 
 from service.core.errors import InvalidInputError
-from simulator_client.files.errors import broken
-from simulator_client.files.values import clean, heading
+from simulator_client.files.errors import Remark, broken
+from simulator_client.files.values import Record, clean, heading
 
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 50
@@ -23,8 +24,12 @@ Columns = Mapping[str, Collection[str]]
 
 class Table(NamedTuple):
     # Each row's place, and its cells under the wanted columns' names.
-    rows: list[tuple[str, dict[str, str]]]
+    rows: list[Record]
     ignored_headings: list[str]
+
+    def remark_on_ignored(self, path: Path, columns: Columns, remark: Remark) -> None:
+        if ignored := ", ".join(map(repr, self.ignored_headings)):
+            remark(f"{path}: ignored {ignored}; only {', '.join(columns)} are read")
 
 
 class _Header(NamedTuple):
@@ -38,7 +43,7 @@ def column_named(text: str, columns: Columns) -> str | None:
 
 
 def parse_table(text: str, columns: Columns, required: str) -> Table | None:
-    """None if no row has a heading for the `required` column."""
+    """Return the table's rows, or None if no row has a heading for the `required` column."""
     header = _find_header(text, columns, required)
     if header is None:
         return None
@@ -70,7 +75,7 @@ def parse_table(text: str, columns: Columns, required: str) -> Table | None:
 
 
 def _find_header(text: str, columns: Columns, required: str) -> _Header | None:
-    """The likeliest row: a title can name the same columns, but has no data right under it."""
+    """Return the likeliest header row. A title can name the columns too, but has no data below."""
     best, best_score = None, (False, 0, 0)
     for separator in _SEPARATORS:
         rows: list[tuple[int, list[str]]] = []
@@ -88,7 +93,7 @@ def _find_header(text: str, columns: Columns, required: str) -> _Header | None:
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Without blank rows, comments, and empty cells at a row's end."""
+    """Yield each row's line and cells, less blank rows, comments and trailing empty cells."""
     # The reader closes an open quote silently at the end, so it must get to see this last row.
     lines = io.StringIO(f"{text}\n{_END_MARK}")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)

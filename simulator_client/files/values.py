@@ -1,4 +1,4 @@
-"""Numbers, names, lists and mappings out of a parsed file. `place` says where, in a refusal."""
+"""Checks and converts the values of a parsed file. `place` locates a value in an error message."""
 
 import re
 import reprlib
@@ -7,6 +7,9 @@ from math import isfinite
 from typing import Any
 
 from simulator_client.files.errors import broken
+
+# A mapping or a table's row, after its place in the file.
+Record = tuple[str, dict[str, Any]]
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _NUMBER_WITH_COMMA = re.compile(r"[+-]?[\d. ]*,[\d.,]*\d([eE][+-]?\d+)?")
@@ -19,7 +22,7 @@ def is_number(text: str) -> bool:
 
 
 def number(value: object, place: str) -> float | None:
-    """None where the value is absent or blank."""
+    """Return the value as a finite number, or None if it is absent or blank."""
     if isinstance(value, str):
         value = clean(value).replace("\N{MINUS SIGN}", "-") or None
         if value and _NUMBER_WITH_COMMA.fullmatch(value):
@@ -38,7 +41,7 @@ def number(value: object, place: str) -> float | None:
 
 
 def clean(text: str) -> str:
-    """Without stray spaces, and with one spelling for each accent."""
+    """Strip spaces and invisible characters, and normalise accents."""
     if text.isascii():
         return text.strip()
     return unicodedata.normalize("NFC", text.strip().strip(_INVISIBLE).strip())
@@ -63,14 +66,14 @@ def name(value: object, place: str) -> str:
 
 
 def items(value: object, place: str) -> list[Any]:
-    """An absent list is empty."""
+    """Return the value as a list, which is empty if the value is absent."""
     if value is None or isinstance(value, list):
         return value or []
     raise broken(f"{place} is {reprlib.repr(value)}; it must be a list")
 
 
 def refuse_split_numbers(mapping: dict[str, Any], place: str) -> None:
-    """YAML reads `{runtime: 1,5}` as a runtime of 1 and a field `5` with no value."""
+    """Refuse `{runtime: 1,5}`, which YAML reads as a runtime of 1 and an empty field `5`."""
     for key, value in mapping.items():
         if value is None and is_number(key):
             raise broken(
@@ -80,14 +83,14 @@ def refuse_split_numbers(mapping: dict[str, Any], place: str) -> None:
 
 
 def fields(value: object, place: str) -> dict[str, Any]:
-    """An absent mapping is empty."""
+    """Return the value as a mapping, which is empty if the value is absent."""
     if value is None or isinstance(value, dict):
         return value or {}
     raise broken(f"{place} is {reprlib.repr(value)}; it must be a mapping of fields")
 
 
-def records(value: object, place: str) -> list[tuple[str, dict[str, Any]]]:
-    """Each mapping of a list, with its own place."""
+def records(value: object, place: str) -> list[Record]:
+    """Return each mapping of a list, paired with its place."""
     return [
         (f"{place}[{index}]", fields(item, f"{place}[{index}]"))
         for index, item in enumerate(items(value, place))
@@ -95,5 +98,5 @@ def records(value: object, place: str) -> list[tuple[str, dict[str, Any]]]:
 
 
 def heading(text: str) -> str:
-    """A column's or field's name without its case and punctuation: `Time (s)` is `time s`."""
+    """Drop the case and punctuation of a column's or field's name: `Time (s)` becomes `time s`."""
     return " ".join(re.findall(r"[^\W_]+", clean(text).casefold()))

@@ -1,43 +1,37 @@
-"""A picture of a workflow: stages from top to bottom, a colour for each type of task."""
+"""Draws a workflow: stages from top to bottom, and a colour for each type of task."""
 
-import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from service.core.dag import Dag
-from service.core.errors import InvalidInputError
+from simulator_client.pictures import style
 
-IMAGE_ENDINGS = (".png", ".svg", ".pdf")
 _TYPES_COLOURED = 18
 
 
 def draw(dag: Dag, title: str, path: Path, with_critical_path: bool) -> None:
-    """The file's ending picks the format."""
-    title = printable(title)
-    critical = critical_tasks(dag) if with_critical_path else []
+    """Write the picture in the format that the file's ending names."""
+    title = style.printable(title)
+    critical = _critical_tasks(dag) if with_critical_path else []
     if path.suffix.lower() == ".dot":
         path.write_text(_graphviz(dag, title, critical), encoding="utf-8")
-    elif path.suffix.lower() in IMAGE_ENDINGS:
-        _plot(dag, title, critical, path)
     else:
-        endings = ", ".join((*IMAGE_ENDINGS, ".dot"))
-        raise InvalidInputError("unknown_image_format", f"{path} must end in one of {endings}")
+        style.check_image_format(path, ".dot")
+        _plot(dag, title, critical, path)
 
 
-def critical_tasks(dag: Dag) -> list[int]:
+def _critical_tasks(dag: Dag) -> list[int]:
     path = [max(dag.roots, key=dag.path_to_exit.__getitem__)]
     while children := dag.children[path[-1]]:
         path.append(max(children, key=dag.path_to_exit.__getitem__))
     return path
 
 
-def layout(dag: Dag) -> list[tuple[float, int]]:
-    """Each task's place across (0 to 1) and its stage. A task sits near its parents."""
+def _layout(dag: Dag) -> list[tuple[float, int]]:
+    """Return each task's position across (0 to 1) and its stage. A task sits near its parents."""
     stages = [0] * len(dag)
     members: defaultdict[int, list[int]] = defaultdict(list)
     for task in dag.order:
@@ -53,27 +47,6 @@ def layout(dag: Dag) -> list[tuple[float, int]]:
         for rank, task in enumerate(tasks):
             across[task] = (rank + 0.5) / len(tasks)
     return list(zip(across, stages, strict=True))
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
-@contextmanager
-def plain_text() -> Iterator[None]:
-    """Names from a file are text, never formulas, and the font may lack their letters."""
-    from matplotlib import rc_context
-
-    with rc_context({"text.parse_math": False, "svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        yield
-
-
-def type_colour(number: int) -> tuple[float, float, float, float]:
-    """The palette pairs each dark colour with a light one: the dark ones go first."""
-    from matplotlib import colormaps
-
-    return colormaps["tab20"](2 * number % 20 + number // 10)
 
 
 def _graphviz(dag: Dag, title: str, critical: list[int]) -> str:
@@ -93,25 +66,17 @@ def _graphviz(dag: Dag, title: str, critical: list[int]) -> str:
 
 
 def _plot(dag: Dag, title: str, critical: list[int], path: Path) -> None:
-    try:
-        from matplotlib.collections import LineCollection
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise InvalidInputError(
-            "no_matplotlib", "images need matplotlib: install it, or draw to a .dot file"
-        ) from None
+    from matplotlib.collections import LineCollection
 
-    places = layout(dag)
+    places = _layout(dag)
     widths = Counter(stage for _, stage in places)
     size = max(2.0, min(120.0, (450 / max(*widths.values(), len(widths))) ** 2))
     by_type: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
-    common = dict(Counter(spec.type for spec in dag.specs).most_common(_TYPES_COLOURED))
+    kinds = style.common_types(dag.specs, _TYPES_COLOURED)
     for task in dag.order:
-        kind = dag.specs[task].type
-        by_type[kind if kind and kind in common else "other"].append(places[task])
+        by_type[kinds[dag.specs[task].id]].append(places[task])
 
-    with plain_text():
-        figure = Figure(figsize=(10, min(14, 2.5 + 0.55 * len(widths))))
+    with style.figure(figsize=(10, min(14, 2.5 + 0.55 * len(widths)))) as figure:
         axes = figure.subplots()
         edges = [(places[p], places[task]) for task in range(len(dag)) for p in dag.parents[task]]
         axes.add_collection(LineCollection(edges, colors="0.7", linewidths=0.6, zorder=1))
@@ -119,20 +84,12 @@ def _plot(dag: Dag, title: str, critical: list[int], path: Path) -> None:
         labels = []
         for number, (kind, points) in enumerate(by_type.items()):
             across, down = zip(*points, strict=True)
-            handles.append(axes.scatter(across, down, s=size, color=type_colour(number), zorder=3))
-            labels.append(f"{printable(kind[-40:])} ({len(points):,})")
+            handles.append(axes.scatter(across, down, s=size, color=style.colour(number), zorder=3))
+            labels.append(f"{style.printable(kind[-40:])} ({len(points):,})")
         if len(critical) > 1:
             handles += axes.plot(*zip(*(places[t] for t in critical), strict=True), "k", zorder=2)
             labels.append("critical path")
         axes.set(title=title, xlim=(-0.02, 1.02), ylim=(len(widths) - 0.5, -0.5))
         axes.set_axis_off()
-        scale = (60 / size) ** 0.5
-        axes.legend(
-            handles,
-            labels,
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            frameon=False,
-            markerscale=scale,
-        )
+        axes.legend(handles, labels, markerscale=(60 / size) ** 0.5, **style.LEGEND_BESIDE)
         figure.savefig(path, dpi=120, bbox_inches="tight")

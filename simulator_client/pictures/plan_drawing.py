@@ -1,9 +1,7 @@
-"""A picture of a planner's answer: the front, and the chosen plan's Gantt chart."""
+"""Draws a planner's answer: the Pareto front, and the chosen plan's Gantt chart."""
 
 from __future__ import annotations
 
-from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +11,7 @@ from service.core.errors import InvalidInputError
 from service.planning.answer import Plan, PlanAnswer
 from service.planning.front import knee
 from service.planning.request import PlanRequest
-from simulator_client.pictures.drawing import IMAGE_ENDINGS, plain_text, printable, type_colour
+from simulator_client.pictures import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,31 +22,23 @@ _WIDE_SPAN = 8
 
 
 def check_can_draw(path: Path) -> None:
-    """Fails before the search, not after it."""
-    if path.suffix.lower() not in IMAGE_ENDINGS:
-        raise InvalidInputError(
-            "unknown_image_format", f"--draw {path} must end in one of {', '.join(IMAGE_ENDINGS)}"
-        )
+    """Refuse a path that cannot be drawn to, before the search has taken its time."""
+    style.check_image_format(path)
     if path.is_dir() or not path.parent.is_dir():
         raise InvalidInputError("invalid_path", f"--draw {path} is not in a folder that exists")
-    if not find_spec("matplotlib"):
-        raise InvalidInputError("no_matplotlib", "--draw needs matplotlib: install it")
 
 
 def draw_plans(request: PlanRequest, answer: PlanAnswer, title: str, path: Path) -> None:
-    """Without a deadline or a budget, the chart is of the plan at the front's knee."""
-    from matplotlib.figure import Figure
-
+    """Draw the front and the chosen plan, which is the knee's without a deadline or a budget."""
     points = np.array([(plan.makespan, plan.cost) for plan in answer.plans])
     index = answer.choice.index if answer.choice else knee(points)
     chosen = answer.plans[index]
     lanes = len({assignment.machine_id for assignment in chosen.assignments})
     chart_height = min(14.0, max(2.6, 0.8 + 0.28 * lanes))
-    with plain_text():
-        figure = Figure(figsize=(11, 4.2 + chart_height), layout="constrained")
+    with style.figure(figsize=(11, 4.2 + chart_height), layout="constrained") as figure:
         above, below = figure.subplots(2, height_ratios=[4.2, chart_height])
         _front(above, request, answer.plans, index)
-        above.set_title(f"{printable(title)}: {len(request.tasks):,} tasks")
+        above.set_title(f"{style.printable(title)}: {len(request.tasks):,} tasks")
         _gantt(below, request, chosen)
         below.set_title(f"Plan {index}: {chosen.makespan:,.1f} s, cost {chosen.cost:,.6g}")
         figure.savefig(path, dpi=110)
@@ -60,8 +50,8 @@ def _front(axes: Axes, request: PlanRequest, plans: list[Plan], chosen: int) -> 
     makespans, costs = np.array([(plan.makespan, plan.cost) for plan in plans]).T
     axes.step(makespans, costs, where="post", color="0.75", zorder=1)
     for method in dict.fromkeys(plan.method for plan in plans):
-        its = [plan.method == method for plan in plans]
-        axes.scatter(makespans[its], costs[its], s=28, label=method, zorder=2)
+        found = [plan.method == method for plan in plans]
+        axes.scatter(makespans[found], costs[found], s=28, label=method, zorder=2)
     axes.plot(makespans[chosen], costs[chosen], "ko", ms=13, mfc="none", label=f"plan {chosen}")
     if request.deadline:
         axes.axvline(request.deadline, color="tab:red", linestyle="--", label="deadline")
@@ -77,27 +67,26 @@ def _front(axes: Axes, request: PlanRequest, plans: list[Plan], chosen: int) -> 
             axis.set_major_formatter("{x:,g}")
             axis.set_minor_formatter(NullFormatter())
     axes.set(xlabel="makespan (s)", ylabel="cost")
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.legend(**style.LEGEND_BESIDE)
 
 
 def _gantt(axes: Axes, request: PlanRequest, plan: Plan) -> None:
     used = {assignment.machine_id for assignment in plan.assignments}
     machine_ids = [each.machine.id for each in request.rentals if each.machine.id in used]
-    common = dict(Counter(task.type for task in request.tasks).most_common(_TYPES_COLOURED))
-    kind_of = {t.id: t.type if t.type and t.type in common else "other" for t in request.tasks}
+    kind_of = style.common_types(request.tasks, _TYPES_COLOURED)
     handles, kinds = [], list(dict.fromkeys(kind_of[each.task_id] for each in plan.assignments))
     for number, kind in enumerate(kinds):
-        its = [each for each in plan.assignments if kind_of[each.task_id] == kind]
+        tasks = [each for each in plan.assignments if kind_of[each.task_id] == kind]
         bars = axes.barh(
-            [machine_ids.index(each.machine_id) for each in its],
-            [each.finish - each.start for each in its],
-            left=[each.start for each in its],
-            color=type_colour(number),
+            [machine_ids.index(each.machine_id) for each in tasks],
+            [each.finish - each.start for each in tasks],
+            left=[each.start for each in tasks],
+            color=style.colour(number),
             edgecolor="white",
             linewidth=0.5 if len(plan.assignments) < 300 else 0,
         )
         handles.append(bars)
-    axes.set_yticks(range(len(machine_ids)), [printable(each[-30:]) for each in machine_ids])
+    axes.set_yticks(range(len(machine_ids)), [style.printable(each[-30:]) for each in machine_ids])
     axes.set(xlabel="seconds", ylim=(len(machine_ids) - 0.5, -0.5))
-    labels = [printable(kind[-30:]) for kind in kinds]
-    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+    labels = [style.printable(kind[-30:]) for kind in kinds]
+    axes.legend(handles, labels, fontsize=8, **style.LEGEND_BESIDE)

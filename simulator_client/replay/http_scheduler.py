@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from service.core.dag import Dag
 from service.core.errors import SchedulerError
 from service.core.reports import Report
 from service.core.specs import MachineSpec
@@ -17,12 +16,8 @@ from service.storage.formats.journal import plain_fields
 from simulator_client.replay.pool_client import PoolClient
 
 
-def workflow_body(workflow_id: str, dag: Dag) -> dict[str, Any]:
-    return {"id": workflow_id, "tasks": dag.specs}
-
-
 class HttpScheduler:
-    """With a `speedup`, it keeps the scenario's time at that multiple of real time."""
+    """Sends each call to the service. A `speedup` paces the scenario against real time."""
 
     def __init__(self, client: PoolClient, speedup: float | None = None) -> None:
         self._client = client
@@ -37,8 +32,8 @@ class HttpScheduler:
 
     def submit(self, arrival: Arrival) -> None:
         self._keep_pace(arrival.time)
-        body = workflow_body(arrival.workflow_id, arrival.dag)
-        self._client.call("/workflows", {**body, "time": arrival.time})
+        body = {"id": arrival.workflow_id, "tasks": arrival.dag.specs, "time": arrival.time}
+        self._client.call("/workflows", body)
 
     def assign_each(self, asks: Sequence[Ask], now: float) -> Iterator[Placement]:
         for ask in asks:

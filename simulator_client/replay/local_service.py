@@ -1,4 +1,4 @@
-"""A service of our own in another process, for the demo and the benchmarks."""
+"""Starts a throwaway service in a child process, for the demo and the benchmarks."""
 
 import os
 import subprocess
@@ -11,13 +11,13 @@ from pathlib import Path
 
 from service.core.errors import UnavailableError
 
-# The line of the log that gives its port.
+# In the service's log, these words come before its URL.
 LISTENING = "listening on "
 
 
 @contextmanager
 def temporary_service(port: int = 0, flags: Sequence[str] = ()) -> Iterator[tuple[str, int, Path]]:
-    """Its URL, process id and data folder."""
+    """Run a service for the length of the block, and yield its URL, process id and data folder."""
     # RAISE_ variables are left out, so that it never writes to a real Redis.
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("RAISE_")

@@ -1,4 +1,4 @@
-"""The client, as the commands use it: with the core's own values and errors."""
+"""Wraps `raise_client` for the commands: it sends the core's values and raises its errors."""
 
 import json
 from typing import Any
@@ -30,7 +30,7 @@ class PoolClient:
         self._client.close()
 
     def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        """POST the body, in which dataclasses may stand, or GET without one. A refusal raises."""
+        """POST the body, which may hold the core's values, or GET if there is none."""
         plain = None if body is None else json.loads(json.dumps(body, default=plain_fields))
         try:
             answer = self._client.request(path, plain)

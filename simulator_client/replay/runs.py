@@ -1,4 +1,4 @@
-"""Run a scenario in process or over HTTP, and set the result beside `eft` and the lower bound."""
+"""Runs a scenario in process or over HTTP, and compares it with `eft` and the lower bound."""
 
 import csv
 import hashlib
@@ -50,7 +50,7 @@ def decisions_sha256(outcome: Outcome) -> str:
 
 
 def rivals_named(names: Sequence[str]) -> list[Policy]:
-    """`eft`, then the named policies as they are shipped."""
+    """Load the policies to compare with: `eft`, then the named ones as they are shipped."""
     return [load_policy(name) for name in dict.fromkeys([EFT.name, *names])]
 
 
@@ -92,7 +92,7 @@ def run_over_http(
 def _rival_means(
     scenario: Scenario, rivals: Sequence[Policy], known: Mapping[Policy, Outcome]
 ) -> dict[str, float]:
-    """Each one's mean flowtime, asked a task at a time and with the same learned estimates."""
+    """Return each rival's mean flowtime when asked one task at a time, reusing `known` runs."""
     plain = replace(scenario, asking="single")
     outcomes = {each.name: known.get(each) or simulate(plain, each) for each in rivals}
     if scenario.true_speeds or any(arrival.truth for arrival in scenario.arrivals):
@@ -102,7 +102,7 @@ def _rival_means(
 
 
 def _require_unused_pool(client: PoolClient) -> None:
-    """Simulated work must never land on real machines' queues."""
+    """Refuse a pool that is in use, so that simulated work never queues on real machines."""
     try:
         used = client.pool in ("default", *client.call("/status")["pools"])
     except SchedulerError as error:

@@ -23,7 +23,7 @@ class NamedDag(NamedTuple):
 
 
 def pick_workflows(dags: Sequence[NamedDag], count: int, seed: int | None) -> list[NamedDag]:
-    """Pick at random. Without a seed, these are the benchmark's picks."""
+    """Pick `count` workflows at random. Without a seed, the picks are the paper's benchmark's."""
     if seed is None:
         draws = max(count, _BENCHMARK_PICKS)
         picks = np.random.RandomState(_BENCHMARK_PICK_SEED).randint(0, len(dags), draws)[::-1]
@@ -35,7 +35,7 @@ def pick_workflows(dags: Sequence[NamedDag], count: int, seed: int | None) -> li
 def poisson_arrivals(
     dags: Sequence[NamedDag], count: int, rates_per_hour: Sequence[float], seed: int | None = None
 ) -> list[Arrival]:
-    """Each rate covers an equal share of the gaps, and the last takes the remainder."""
+    """Draw `count` arrivals. The rates take equal shares in turn, and the last takes the rest."""
     if not rates_per_hour or not all(1e-6 <= rate <= 1e12 for rate in rates_per_hour):
         raise InvalidInputError(
             "invalid_rate", f"the rates {list(rates_per_hour)} must be workflows an hour, above 0"

@@ -44,7 +44,7 @@ class Curriculum:
 
 
 def papers_offline_scenario(rng: np.random.Generator, decisions: int) -> Scenario:
-    """Where the paper trains its baselines: its four small workflows on 5x5, at 5.4 an hour."""
+    """Draw the paper's training scenario: its four small workflows on 5x5, at 5.4 an hour."""
     dags = [generate(shape, size, rng) for shape, size in _TRAINING_SHAPES.items()]
     mean_gap = 3600 / _PAPER_RATE_PER_HOUR
     return Scenario(paper_machines(5, 5), _arrivals(dags, mean_gap, decisions, rng))

@@ -14,7 +14,7 @@ from service.simulation.scenario import Arrival, Scenario
 
 
 def with_noise(scenario: Scenario, sigma: float, seed: int) -> Scenario:
-    """Each real runtime is its hint times its own log-normal factor."""
+    """Make each real runtime its hint times a log-normal factor of its own."""
     if not 0 <= sigma <= 10:
         raise InvalidInputError("invalid_noise", f"the noise is {sigma}; give 0 to 10")
     rng = np.random.default_rng([seed, 2])
@@ -29,7 +29,7 @@ def with_noise(scenario: Scenario, sigma: float, seed: int) -> Scenario:
 
 
 def without_workloads(scenario: Scenario) -> Scenario:
-    """The scheduler gets only the tasks' types."""
+    """Hide the workloads, so that the scheduler gets only the tasks' types."""
     bare = {
         dag: Dag(structs.replace(spec, workload=None) for spec in dag.specs)
         for dag in {arrival.dag for arrival in scenario.arrivals}
@@ -47,7 +47,7 @@ def without_speeds(scenario: Scenario) -> Scenario:
 
 
 def with_slow_machines(scenario: Scenario, factors: Mapping[str, float]) -> Scenario:
-    """Each of these machines really has its declared speed times its factor."""
+    """Scale these machines' real speeds by their factors, and leave the declared speeds."""
     machines = {machine.id: machine for machine in scenario.machines}
     for machine_id, factor in factors.items():
         if machine_id not in machines:

@@ -20,7 +20,7 @@ _USUAL_BANDWIDTH = 8e7
 
 @dataclass(frozen=True)
 class PlanningCurriculum:
-    """Workflows and machines that are given take the place of the random ones."""
+    """Draws planning problems from the given workflows and machines, or from random ones."""
 
     workflows: Sequence[Dag] = ()
     rentals: Sequence[Rental] = ()
@@ -38,7 +38,7 @@ class PlanningCurriculum:
 
 
 def _with_random_data(dag: Dag, rng: np.random.Generator) -> Dag:
-    """From minutes of work to days, with transfers from negligible to as long as the tasks."""
+    """Scale the work to between minutes and days, and add transfers up to as long as the tasks."""
     stretch = 10 ** rng.uniform(2.5, 5.3) * REFERENCE_SPEED / dag.total_work
     mean_seconds = stretch * dag.total_work / len(dag) / REFERENCE_SPEED
     usual_size = mean_seconds * _USUAL_BANDWIDTH * 10 ** rng.uniform(-4, -0.7)
@@ -54,7 +54,7 @@ def _with_random_data(dag: Dag, rng: np.random.Generator) -> Dag:
 
 
 def _random_rentals(rng: np.random.Generator) -> list[Rental]:
-    """Speed may come at a discount or at a premium."""
+    """Draw machine types whose speed comes at a discount or at a premium."""
     premium, rentals = rng.uniform(0.8, 1.6), []
     for kind in range(rng.integers(2, 8)):
         power = 2 ** rng.uniform(0, 4)

@@ -8,7 +8,7 @@ from simulator_client.workloads.shapes import Builder
 
 
 def generate_layered(size: int, rng: np.random.Generator) -> Dag:
-    """Stages of random widths and run times. Some go on from the stage before, task for task."""
+    """Generate stages of random widths and run times. Some follow the last stage task for task."""
     builder = Builder(rng, REFERENCE_SPEED)
     previous: list[str] = []
     while (room := size - len(builder.tasks)) > 0:
@@ -32,7 +32,7 @@ def generate_layered(size: int, rng: np.random.Generator) -> Dag:
 
 
 def generate_tangled(size: int, rng: np.random.Generator) -> Dag:
-    """No stages: each task follows a few of the recent ones, and run times have a long tail."""
+    """Generate tasks that each follow a few recent ones, with long-tailed run times."""
     builder = Builder(rng, REFERENCE_SPEED)
     reach, mean_parents, tail = (
         rng.integers(3, size + 3),

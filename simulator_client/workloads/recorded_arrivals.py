@@ -1,8 +1,8 @@
-"""Real arrival times from a CSV file."""
+"""Reads real arrival times from a CSV file."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
 
@@ -30,18 +30,20 @@ _FIRST_SPREADSHEET_DAY, _LAST_SPREADSHEET_DAY = 40_000, 52_000
 def recorded_arrivals(
     path: Path, dags: Sequence[NamedDag], seed: int | None, remark: Remark
 ) -> list[Arrival]:
-    """In order of time. Without a `workflow` column, the workflows are picked at random."""
+    """Return the arrivals in order of time. Without a `workflow` column, each is a random pick."""
     with naming(path):
-        rows, ignored = _table(read_text(path))
+        table = _table(read_text(path))
+        rows = table.rows
         times = _seconds([(place, row["time"]) for place, row in rows])
         order = sorted(range(len(rows)), key=times.__getitem__)
         if "workflow" in rows[0][1]:
-            by_name = _index(dags)
+            by_name: dict[str, set[NamedDag]] = {}
+            for named in dags:
+                by_name.setdefault(values.clean(named.name).casefold(), set()).add(named)
             picked = [_find(by_name, rows[row][1]["workflow"], rows[row][0]) for row in order]
         else:
             picked = pick_workflows(dags, len(rows), seed)
-    if ignored:
-        remark(f"{path}: ignored {', '.join(map(repr, ignored))}; only time and workflow are read")
+    table.remark_on_ignored(path, _COLUMNS, remark)
     if all(_FIRST_SPREADSHEET_DAY < time < _LAST_SPREADSHEET_DAY for time in times):
         remark(
             f"{path}: the times are read as seconds, though they look like a spreadsheet's dates"
@@ -62,7 +64,7 @@ def _table(text: str) -> Table:
 
 
 def _seconds(cells: list[tuple[str, str]]) -> list[float]:
-    """Numbers stay as they are. Dates count from the earliest."""
+    """Convert the times to seconds. Numbers stay as they are, and dates count from the earliest."""
     if not _ISO_DATE.match(cells[0][1]):
         return [_number(text, place) for place, text in cells]
     moments = [_date(text, place) for place, text in cells]
@@ -88,11 +90,10 @@ def _number(text: str, place: str) -> float:
 
 
 def _date(text: str, place: str) -> datetime:
-    try:
-        if _ISO_DATE.match(text):
+    if _ISO_DATE.match(text):
+        with suppress(ValueError):
+            # Spreadsheets write 9:00 for 09:00.
             return datetime.fromisoformat(re.sub(r"(?<= )(?=\d:)", "0", text.upper()))
-    except ValueError:
-        pass
     raise _unclear_time(text, place)
 
 
@@ -103,15 +104,8 @@ def _unclear_time(text: str, place: str) -> Exception:
     )
 
 
-def _index(dags: Sequence[NamedDag]) -> dict[str, set[NamedDag]]:
-    by_name: defaultdict[str, set[NamedDag]] = defaultdict(set)
-    for named in dags:
-        by_name[values.clean(named.name).casefold()].add(named)
-    return by_name
-
-
 def _find(by_name: dict[str, set[NamedDag]], text: str, place: str) -> NamedDag:
-    """By a file's name, with or without its folder and endings."""
+    """Return the workflow with this file name, given with or without its folder and endings."""
     file_name = PureWindowsPath(text).name  # It splits at either kind of slash.
     matches = by_name.get(text.casefold()) or by_name.get(file_name.casefold())
     matches = matches or by_name.get(trace_name(Path(file_name)).casefold(), set())

@@ -127,7 +127,7 @@ SHAPES: dict[str, tuple[Callable[[Builder, int], None], int]] = {
 def generate(
     shape: str, size: int, rng: np.random.Generator, reference_speed: float = REFERENCE_SPEED
 ) -> Dag:
-    """A workflow of exactly `size` tasks."""
+    """Generate a workflow of this shape with exactly `size` tasks."""
     if shape not in SHAPES:
         raise InvalidInputError(
             "unknown_shape", f"there is no shape {shape!r}; use one of {', '.join(SHAPES)}"

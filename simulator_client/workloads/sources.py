@@ -1,14 +1,13 @@
 """The workflows that a command's arguments name: files, folders and generated shapes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
 
 import numpy as np
 
-from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from simulator_client.files.errors import Remark, naming
 from simulator_client.files.traces.loading import read_traces, trace_name
@@ -37,21 +36,15 @@ class Runtimes:
             raise InvalidInputError("invalid_speed", "--reference-speed must be above 0")
 
 
-def _generated_trace(source: str) -> Trace | None:
-    """The trace of a shape such as `montage:50`, which is the same every time. None for a path."""
+def read_source(
+    source: str, remark: Remark, on_error: Callable[[InvalidInputError], None] | None = None
+) -> Iterable[tuple[Path, Trace]]:
+    """Return the traces of a file, a folder or a shape. A shape is the same every time."""
     shape = _SHAPE.fullmatch(source)
     if shape is None or Path(source).exists():
-        return None
+        return read_traces(Path(source), remark, on_error)
     dag = generate(shape[1].lower(), int(shape[2]), np.random.default_rng(0), reference_speed=1.0)
-    return Trace("generated", dag, {}, [])
-
-
-def read_source(source: str, remark: Remark) -> Iterator[tuple[Path, Trace | InvalidInputError]]:
-    """Each trace or refusal that one argument gives."""
-    if trace := _generated_trace(source):
-        yield Path(source), trace
-    else:
-        yield from read_traces(Path(source), remark)
+    return [(Path(source), Trace("generated", dag, {}, []))]
 
 
 def remark_on_repairs(path: Path, repairs: Sequence[str], remark: Remark) -> None:
@@ -62,28 +55,24 @@ def remark_on_repairs(path: Path, repairs: Sequence[str], remark: Remark) -> Non
 def load_workflows(
     sources: Sequence[str], runtimes: Runtimes, remark: Remark, with_inputs: bool = False
 ) -> list[NamedDag]:
-    """Ready to simulate, in the order given. A file given twice is picked twice as often."""
+    """Return the workflows to simulate, in order. A source given twice is listed twice."""
     loaded: dict[str, list[NamedDag]] = {}
     for source in dict.fromkeys(sources):
         loaded[source] = []
         for path, trace in read_source(source, remark):
-            if isinstance(trace, InvalidInputError):
-                raise trace
+            if runtimes.default is None and not trace.has_runtimes:
+                raise InvalidInputError(
+                    "no_runtimes",
+                    f"{path}: it has no runtimes, and a simulation needs them; "
+                    "give one for every task with --default-runtime SECONDS",
+                )
             with naming(path):
-                dag = _with_true_workloads(trace, runtimes, with_inputs)
+                dag = trace.workloads(
+                    runtimes.reference_speed, runtimes.default or 0.0, with_inputs
+                )
             repairs = list(trace.repairs)
             if trace.missing_runtimes:
                 repairs.append(f"those run for {runtimes.default or 0:g} s (--default-runtime)")
             remark_on_repairs(path, repairs, remark)
             loaded[source].append(NamedDag(trace_name(path), dag))
     return [dag for source in sources for dag in loaded[source]]
-
-
-def _with_true_workloads(trace: Trace, runtimes: Runtimes, with_inputs: bool) -> Dag:
-    if runtimes.default is None and not trace.has_runtimes:
-        raise InvalidInputError(
-            "no_runtimes",
-            "it has no runtimes, and a simulation needs them; give one for every task with "
-            "--default-runtime SECONDS",
-        )
-    return trace.workloads(runtimes.reference_speed, runtimes.default or 0.0, with_inputs)

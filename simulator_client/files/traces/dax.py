@@ -1,4 +1,4 @@
-"""Pegasus DAX 2.x and 3.x."""
+"""Reads Pegasus DAX 2.x and 3.x, and writes DAX 2.1."""
 
 import re
 from collections import defaultdict
@@ -49,7 +49,7 @@ def read_dax(text: str) -> Trace:
 
 
 def write_dax(dag: Dag, name: str) -> str:
-    """As DAX 2.1, with workloads turned back into seconds."""
+    """Return the workflow as DAX 2.1, with its workloads turned back into seconds."""
     lines = [
         '<?xml version="1.0" encoding="UTF-8"?>',
         f'<adag xmlns="http://pegasus.isi.edu/schema/DAX" version="2.1" name={quoteattr(name)}>',
@@ -65,7 +65,7 @@ def write_dax(dag: Dag, name: str) -> str:
 
 
 class _DaxHandler(ContentHandler):
-    """Goes by local names, because the namespace can be missing or have a prefix."""
+    """Fills a draft from SAX events. It matches local names, since the namespace varies."""
 
     def __init__(self, parser: Any) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What a format's reader collects, and the repairs that all formats share."""
+"""A workflow while it is being read, with the checks and repairs that all formats share."""
 
 import re
 from collections import defaultdict
@@ -39,11 +39,13 @@ class DraftTask:
 
 
 class Draft:
+    """A format's reader adds tasks and edges, and `finish` turns them into a trace."""
+
     def __init__(self) -> None:
         self.tasks: dict[str, DraftTask] = {}
         # Each child's parents, and where the file first declares that edge.
         self._parents: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        self._edge_count = self._wordy_sizes = 0
+        self._edge_count = self._non_numeric_sizes = 0
         self._repairs: list[str] = []
 
     def add_task(self, task: DraftTask, place: str) -> None:
@@ -63,14 +65,14 @@ class Draft:
                 raise _too_many(MAX_EDGES, "edges")
 
     def size(self, value: object, place: str) -> float | None:
-        """For free-form metadata, where a size may well be `large`. A comma is still refused."""
+        """Parse a size in free-form metadata, where a word such as `large` counts as unknown."""
         if isinstance(value, str) and re.search(r"[a-df-zA-DF-Z]", value):
-            self._wordy_sizes += 1
+            self._non_numeric_sizes += 1
             return None
         return values.number(value, place)
 
     def order_children_as_declared(self) -> None:
-        """Tasks that become ready together are offered in the order of their dependencies."""
+        """Sort tasks with parents as their dependencies are listed, which breaks later ties."""
         self._check_edges()
         declared = iter(self._parents)
         ids = [next(declared) if task in self._parents else task for task in self.tasks]
@@ -95,7 +97,7 @@ class Draft:
                 raise InvalidInputError("cycle", f"{cycle}; {advice}") from error
             raise
         edge_bytes = self._edge_bytes()
-        self.note(self._wordy_sizes, "size", "ignored, being no number of bytes")
+        self.note(self._non_numeric_sizes, "size", "ignored, being no number of bytes")
         unknown_links = sum(task.unknown_links for task in self.tasks.values())
         self.note(unknown_links, "file link", "ignored, being neither input nor output")
         missing = sum(task.runtime is None for task in self.tasks.values())
@@ -103,14 +105,14 @@ class Draft:
         return Trace(format_name, dag, edge_bytes, self._repairs)
 
     def inherit_runtimes(self, by_type: Mapping[str, set[float]]) -> None:
-        """A task without a runtime takes its transformation's, if that has just one."""
-        heirs = 0
+        """Give each task without a runtime its transformation's, if that has exactly one."""
+        inherited = 0
         for task in self.tasks.values():
             runtimes = by_type.get(task.type or "", set())
             if task.runtime is None and len(runtimes) == 1:
                 [task.runtime] = runtimes
-                heirs += 1
-        self.note(heirs, "runtime", "taken from the transformation catalog")
+                inherited += 1
+        self.note(inherited, "runtime", "taken from the transformation catalog")
 
     def _check_edges(self) -> None:
         for child, parents in self._parents.items():
@@ -150,7 +152,7 @@ class Draft:
         self.note(len(negative), "negative runtime", "set to zero")
 
     def _edge_bytes(self) -> dict[tuple[str, str], int]:
-        """The writer's size counts where the two ends differ, since it made the file."""
+        """Return the bytes on each edge. Where a file's two sizes differ, the writer's counts."""
         edge_bytes: dict[tuple[str, str], int] = {}
         negative = set()
         for child, parents in self._parents.items():
@@ -168,6 +170,7 @@ class Draft:
         return edge_bytes
 
     def note(self, count: int, thing: str, what_happened: str) -> None:
+        """Record a repair, unless `count` is 0."""
         if count:
             self._repairs.append(f"{count} {thing}{'s' * (count > 1)} {what_happened}")
 

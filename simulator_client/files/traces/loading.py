@@ -1,8 +1,8 @@
-"""Tells a workflow file's format by its content, and finds such files in a folder."""
+"""Detects a workflow file's format by its content, and finds such files in a folder."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from service.core.errors import InvalidInputError
@@ -31,32 +31,37 @@ def read_trace(path: Path) -> Trace:
         return _parse(read_text(path))
 
 
-def read_traces(path: Path, remark: Remark) -> Iterator[tuple[Path, Trace | InvalidInputError]]:
-    """The file, or each workflow file under the folder by name, with its trace or its refusal."""
+def read_traces(
+    path: Path, remark: Remark, on_error: Callable[[InvalidInputError], None] | None = None
+) -> Iterator[tuple[Path, Trace]]:
+    """Yield the file's trace, or that of each workflow file under the folder, in order of name.
+
+    A broken file raises its error, unless `on_error` takes it.
+    """
     in_folder, found = path.is_dir(), False
     for file in _files_under(path) if in_folder else [path]:
-        result: Trace | InvalidInputError
         try:
-            result = read_trace(file)
+            yield file, read_trace(file)
         except InvalidInputError as error:
             if in_folder and _is_something_else(file, error):
                 remark(f"{file}: skipped, since it is not a workflow")
                 continue
-            result = error
+            if on_error is None:
+                raise
+            on_error(error)
         found = True
-        yield file, result
     if not found:
-        yield path, InvalidInputError("no_workflows", f"{path}: the folder has no workflow files")
+        raise InvalidInputError("no_workflows", f"{path}: the folder has no workflow files")
 
 
 def trace_name(path: Path) -> str:
-    """The file's name without its endings, as valid text."""
+    """Return the file's name without its endings, as valid Unicode."""
     stem = Path(re.sub(r"(?<=.)\.gz$", "", path.name, flags=re.IGNORECASE)).stem
     return stem.encode(errors="replace").decode()
 
 
 def _is_something_else(file: Path, error: InvalidInputError) -> bool:
-    """A broken workflow must stop a run, but a script that mentions `jobs:` must not."""
+    """Tell a broken workflow from another kind of file, such as a script that mentions `jobs:`."""
     endings = {ending.lower() for ending in file.suffixes[-2:]}
     if file.stat().st_size == 0:
         return not endings & _WORKFLOW_ENDINGS

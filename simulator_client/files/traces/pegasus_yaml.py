@@ -1,4 +1,4 @@
-"""Pegasus 5 workflows, which are YAML or the same structure as JSON."""
+"""Reads Pegasus 5 workflows, which are YAML or the same structure as JSON."""
 
 from collections import defaultdict
 from typing import Any
@@ -11,7 +11,7 @@ from simulator_client.files.traces.trace import Trace
 
 
 def read_pegasus(document: dict[str, Any], ending: str) -> Trace:
-    """`ending` is the end of the file's text."""
+    """Build the trace. `ending`, the last of the file's text, shows whether it was cut short."""
     draft = Draft()
     for place, job in values.records(document.get("jobs"), "jobs"):
         draft.add_task(_task(draft, job, place), place)

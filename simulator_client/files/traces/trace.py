@@ -31,7 +31,7 @@ class Trace:
     def workloads(
         self, reference_speed: float, default_runtime: float | None, with_inputs: bool = False
     ) -> Dag:
-        """The workflow to schedule. Without a default, a missing runtime stays unknown."""
+        """Return the workflow to schedule. Without a default, a missing runtime stays unknown."""
 
         def workload(runtime: float | None) -> float | None:
             runtime = default_runtime if runtime is None else runtime
@@ -47,5 +47,5 @@ class Trace:
         )
 
     def in_seconds(self) -> Dag:
-        """With missing runtimes as zero."""
+        """Return the workflow with runtimes as workloads, and missing ones as zero."""
         return self.workloads(1.0, 0.0) if self.missing_runtimes else self.dag

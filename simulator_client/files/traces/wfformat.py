@@ -1,4 +1,4 @@
-"""WfCommons WfFormat 1.0 to 1.6. The layout is told by the fields present, not by the version."""
+"""Reads WfCommons WfFormat 1.0 to 1.6. The fields present tell the layout, not the version."""
 
 import posixpath
 import re
@@ -9,8 +9,7 @@ from simulator_client.files import values
 from simulator_client.files.errors import broken
 from simulator_client.files.traces.draft import Draft, DraftTask
 from simulator_client.files.traces.trace import Trace
-
-_Records = list[tuple[str, dict[str, Any]]]
+from simulator_client.files.values import Record
 
 # A name without this is the type: `blastall_ID000022`, `TABIX__chr1__ID0000001`, `FASTQC (s1)`.
 _TASK_NUMBER = re.compile(r"(?<=.)((__.{0,200})?__ID\d+|_(ID)?\d+| \(.{0,200}\))$")
@@ -18,7 +17,7 @@ _TASK_NUMBER = re.compile(r"(?<=.)((__.{0,200})?__ID\d+|_(ID)?\d+| \(.{0,200}\))
 
 def read_wfformat(document: dict[str, Any]) -> Trace:
     workflow = values.fields(document["workflow"], "workflow")
-    runs: dict[str, tuple[str, dict[str, Any]]] = {}
+    runs: dict[str, Record] = {}
     sizes: dict[str, float | None] = {}
     if "specification" in workflow:
         specification = values.fields(workflow["specification"], "workflow.specification")
@@ -45,12 +44,12 @@ def read_wfformat(document: dict[str, Any]) -> Trace:
     return draft.finish(f"WfFormat {version if isinstance(version, str | float) else ''}".strip())
 
 
-def _column(records: _Records, key: str) -> list[str | None]:
+def _column(records: list[Record], key: str) -> list[str | None]:
     return [values.optional_name(record.get(key), f"{place}.{key}") for place, record in records]
 
 
-def _ids(records: _Records, preferred: str, fallback: str) -> list[str]:
-    """The first of the two fields that tells every task apart. Nextflow's names repeat."""
+def _ids(records: list[Record], preferred: str, fallback: str) -> list[str]:
+    """Return the tasks' ids from the first field that is unique. Nextflow's names repeat."""
     for key in (preferred, fallback):
         ids = [task_id for task_id in _column(records, key) if task_id]
         # Ids that repeat are an error in themselves, which the draft reports.
@@ -59,8 +58,8 @@ def _ids(records: _Records, preferred: str, fallback: str) -> list[str]:
     return [values.name(record.get(preferred), f"{place}.{preferred}") for place, record in records]
 
 
-def _runs(execution: dict[str, Any], ids: set[str]) -> dict[str, tuple[str, dict[str, Any]]]:
-    runs: dict[str, tuple[str, dict[str, Any]]] = {}
+def _runs(execution: dict[str, Any], ids: set[str]) -> dict[str, Record]:
+    runs: dict[str, Record] = {}
     for place, run in values.records(execution.get("tasks"), "workflow.execution.tasks"):
         task_id = values.name(run.get("id"), f"{place}.id")
         if task_id not in ids:
@@ -99,8 +98,8 @@ def _add_files(
             task.use(name, link, sizes.get(name))
 
 
-def _add_edges(draft: Draft, records: _Records, ids: list[str]) -> None:
-    """A reference is a task's id here, or else its other label where that is unambiguous."""
+def _add_edges(draft: Draft, records: list[Record], ids: list[str]) -> None:
+    """Add the declared edges, which refer to a task by its id or by an unambiguous name."""
     id_of: dict[str, str | None] = {}
     for key in ("name", "id"):
         labels = _column(records, key)
