@@ -46,7 +46,7 @@ class Stream:
         mean_task: float,
         seed: int,
     ) -> "Stream":
-        """`mean_task` is in seconds at speed 1, and `load` is arriving work over capacity."""
+        """Draw a stream. `mean_task` is seconds at speed 1, and `load` is work over capacity."""
         dags = load_workflows(sources, Runtimes(), print)
         work = fmean(each.dag.total_work for each in dags)
         scale = mean_task * fmean(len(each.dag) for each in dags) / work
@@ -55,13 +55,13 @@ class Stream:
 
 
 def sleep(seconds: float, *parents: float) -> float:
-    """A worker is as fast as its entry says. Neither Dask nor the service is told of that."""
+    """Sleep for less on a faster worker. Neither Dask nor the service is told the speeds."""
     time.sleep(seconds / getattr(get_worker(), "true_speed", 1.0))
     return time.time()
 
 
 def last_tasks(dag: Dag, seconds_a_workload: float) -> list[Delayed]:
-    """An ordinary graph, whose keys begin with the name of each task's program."""
+    """Build an ordinary graph, with keys that begin with the types, and return its sinks."""
     tasks: dict[int, Delayed] = {}
     for at in dag.order:
         tasks[at] = delayed(sleep)(
@@ -74,7 +74,7 @@ def last_tasks(dag: Dag, seconds_a_workload: float) -> list[Delayed]:
 
 @contextmanager
 def cluster(speeds: Sequence[float]) -> Iterator[Client]:
-    """One process with one thread for each speed."""
+    """Start a cluster that has a worker process of one thread for each speed."""
     options: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=len(speeds), threads_per_worker=1, **options) as local,
@@ -85,7 +85,7 @@ def cluster(speeds: Sequence[float]) -> Iterator[Client]:
 
 
 def flowtimes(client: Client, stream: Stream) -> list[float]:
-    """From each graph's submission to the end of its last task."""
+    """Run the stream, and return the seconds from each graph's submission to its end."""
     graphs = [last_tasks(arrival.dag, stream.seconds_a_workload) for arrival in stream.arrivals]
     start, submitted = time.time(), []
     for arrival, graph in zip(stream.arrivals, graphs, strict=True):

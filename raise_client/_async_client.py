@@ -1,7 +1,7 @@
 """The client for asyncio."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self
 
 import aiohttp
@@ -9,7 +9,7 @@ from yarl import URL
 
 from raise_client import _calls
 from raise_client._calls import Answer, Call
-from raise_client._exchange import Exchange, Reply, Service
+from raise_client._exchange import BaseClient, Exchange, Reply
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -26,20 +26,10 @@ def _awaitable(
     return method
 
 
-class AsyncClient:
+class AsyncClient(BaseClient):
     """The same as `Client`, with methods to await. Use it in one event loop."""
 
-    def __init__(
-        self,
-        url: str | Sequence[str],
-        *,
-        pool: str = "default",
-        api_key: str | None = None,
-        timeout: float = 10.0,
-        retries: int = 10,
-    ) -> None:
-        self._service = Service(url, pool, api_key, timeout, retries)
-        self._http: aiohttp.ClientSession | None = None
+    _http: aiohttp.ClientSession | None = None
 
     declare_machines = _awaitable(_calls.declare_machines)
     submit_workflow = _awaitable(_calls.submit_workflow)
@@ -66,7 +56,7 @@ class AsyncClient:
         await self.close()
 
     async def _send(self, call: Call[Answer]) -> Answer:
-        exchange = Exchange(self._service, call)
+        exchange = Exchange(self._endpoint, call)
         while (pause := await self._attempt(call, exchange)) is not None:
             await asyncio.sleep(pause)
         return exchange.answer
@@ -75,7 +65,7 @@ class AsyncClient:
         url, seconds = exchange.next_attempt()
         # A session must be made inside the loop that will use it.
         self._http = self._http or aiohttp.ClientSession(
-            headers=self._service.headers, timeout=aiohttp.ClientTimeout()
+            headers=self._endpoint.headers, timeout=aiohttp.ClientTimeout()
         )
         try:
             async with (
@@ -86,7 +76,7 @@ class AsyncClient:
             ):
                 reply = Reply(response.status, response.headers, await response.read())
         except TimeoutError as error:
-            raise exchange.too_late() from error
+            raise exchange.deadline_error() from error
         except aiohttp.ClientError as error:
             return exchange.pause_after_failure(error)
         return exchange.pause_after_reply(reply)

@@ -23,7 +23,7 @@ class Call(Generic[Answer]):
 
 
 def document(method: Callable[..., Any], describe: Callable[..., Call[Any]]) -> None:
-    """Give `help` the name, words and arguments of the function that a method was made from."""
+    """Give a method the name, docstring and signature of the function that it was made from."""
     signature = inspect.signature(describe)
     client = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     method.__name__, method.__doc__ = describe.__name__, describe.__doc__
@@ -34,7 +34,7 @@ def document(method: Callable[..., Any], describe: Callable[..., Call[Any]]) -> 
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's numbers, and sets and generators where a list is meant."""
+    """Convert NumPy's values, sets and generators to what JSON can hold."""
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
@@ -56,7 +56,7 @@ def declare_machines(
     time: float | None = None,
     timeout: float | None = None,
 ) -> Call[bodies.Machines]:
-    """Add machines or describe them anew. The others stay."""
+    """Add or update machines. Machines that are not listed stay as they are."""
     return post("/machines", {"machines": machines, "clock": clock, "time": time}, timeout)
 
 
@@ -69,7 +69,7 @@ def submit_workflow(
     time: float | None = None,
     timeout: float | None = None,
 ) -> Call[bodies.Workflow]:
-    """An `open` one takes more tasks. With one of `plan`'s plans, that gives the machines."""
+    """Submit a workflow. An `open` one takes more tasks, and a cost `plan` fixes the machines."""
     fields = {"id": workflow_id, "tasks": tasks, "open": open, "plan": plan, "time": time}
     return post("/workflows", fields, timeout)
 
@@ -81,7 +81,7 @@ def add_tasks(
     time: float | None = None,
     timeout: float | None = None,
 ) -> Call[bodies.AddedTasks]:
-    """Add to an open workflow."""
+    """Add tasks to an open workflow."""
     return post("/tasks", {"workflow_id": workflow_id, "tasks": tasks, "time": time}, timeout)
 
 
@@ -116,7 +116,7 @@ def assign_batch(
 def report(
     events: Iterable[bodies.Event], *, time: float | None = None, timeout: float | None = None
 ) -> Call[bodies.Receipt]:
-    """Say what happened."""
+    """Report what happened to tasks, workflows and machines."""
     return post("/events", {"events": events, "time": time}, timeout)
 
 
@@ -134,19 +134,19 @@ def sync(
 
 
 def workflow(workflow_id: str, *, timeout: float | None = None) -> Call[bodies.Workflow]:
-    """A running or recently ended workflow."""
+    """Get a running or recently ended workflow."""
     # Dots too, or the id ".." would be read as a step in the path.
     escaped = quote(workflow_id, safe="", errors="replace").replace(".", "%2E")
     return Call("GET", f"/workflows/{escaped}", timeout=timeout)
 
 
 def status(*, timeout: float | None = None) -> Call[bodies.Status]:
-    """The pool's machines, queues, flowtime, estimates, model and learner."""
+    """Get the pool's machines, queues, flowtime, estimates, model and learner."""
     return Call("GET", "/status", timeout=timeout)
 
 
 def gain(*, timeout: float | None = 60.0) -> Call[bodies.Gain]:
-    """What the latest finished workflows would have taken, had the service placed their tasks."""
+    """Estimate the latest finished workflows' flowtime, had the service placed their tasks."""
     return Call("GET", "/gain", timeout=timeout)
 
 
@@ -158,5 +158,5 @@ def delete_pool(*, timeout: float | None = None) -> Call[bodies.Deleted]:
 def request(
     path: str, body: Mapping[str, object] | None = None, *, timeout: float | None = None
 ) -> Call[Any]:
-    """Any other route of the pool. It is a POST if there is a body."""
+    """Call any other route of the pool: with POST if there is a body, and otherwise with GET."""
     return Call("GET", path, timeout=timeout) if body is None else post(path, body, timeout)

@@ -1,7 +1,8 @@
 """The blocking client."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
 from typing import Concatenate, ParamSpec, Self
 
 import urllib3
@@ -9,11 +10,11 @@ from urllib3.exceptions import HTTPError, NewConnectionError
 
 from raise_client import _calls
 from raise_client._calls import Answer, Call
-from raise_client._exchange import Exchange, Reply, Service
+from raise_client._exchange import BaseClient, Exchange, Reply
 
 _Arguments = ParamSpec("_Arguments")
 _CONNECTIONS_KEPT = 32
-_PIECE_BYTES = 2**16
+_CHUNK_BYTES = 2**16
 
 
 def _blocking(
@@ -26,25 +27,11 @@ def _blocking(
     return method
 
 
-class Client:
-    """One pool of a service, or of several replicas. Threads may share it.
+class Client(BaseClient):
+    """A client of one pool, on a service or on a list of its replicas. Threads may share it.
 
     `timeout` is the seconds that a call has, its `retries` included. Each method takes its own too.
     """
-
-    def __init__(
-        self,
-        url: str | Sequence[str],
-        *,
-        pool: str = "default",
-        api_key: str | None = None,
-        timeout: float = 10.0,
-        retries: int = 10,
-    ) -> None:
-        self._service = Service(url, pool, api_key, timeout, retries)
-        # urllib3 writes headers in Latin-1, and a key is compared in UTF-8.
-        headers = {k: v.encode().decode("latin-1") for k, v in self._service.headers.items()}
-        self._http = urllib3.PoolManager(headers=headers, maxsize=_CONNECTIONS_KEPT, retries=False)
 
     declare_machines = _blocking(_calls.declare_machines)
     submit_workflow = _blocking(_calls.submit_workflow)
@@ -68,8 +55,14 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @cached_property
+    def _http(self) -> urllib3.PoolManager:
+        # urllib3 writes headers in Latin-1, and a key is compared in UTF-8.
+        headers = {k: v.encode().decode("latin-1") for k, v in self._endpoint.headers.items()}
+        return urllib3.PoolManager(headers=headers, maxsize=_CONNECTIONS_KEPT, retries=False)
+
     def _send(self, call: Call[Answer]) -> Answer:
-        exchange = Exchange(self._service, call)
+        exchange = Exchange(self._endpoint, call)
         while (pause := self._attempt(call, exchange)) is not None:
             time.sleep(pause)
         return exchange.answer
@@ -90,20 +83,20 @@ class Client:
             # To urllib3, a refused connection is a kind of timeout.
             is_timeout = isinstance(error, urllib3.exceptions.TimeoutError)
             if is_timeout and not isinstance(error, NewConnectionError):
-                raise exchange.too_late() from error
+                raise exchange.deadline_error() from error
             return exchange.pause_after_failure(error)
         return exchange.pause_after_reply(Reply(response.status, response.headers, body))
 
 
 def _read(response: urllib3.BaseHTTPResponse, exchange: Exchange[Answer]) -> bytes:
-    """In pieces, since a socket's timeout starts again with each one."""
-    pieces = []
+    """Read the body by the deadline. A socket's own timeout starts again with each chunk."""
+    chunks = []
     try:
-        while piece := response.read1(_PIECE_BYTES):
-            pieces.append(piece)
+        while chunk := response.read1(_CHUNK_BYTES):
+            chunks.append(chunk)
             if exchange.is_late and response.length_remaining != 0:
                 response.close()
-                raise exchange.too_late()
+                raise exchange.deadline_error()
     finally:
         response.release_conn()
-    return b"".join(pieces)
+    return b"".join(chunks)

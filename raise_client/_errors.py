@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 
 class RaiseError(Exception):
-    """`code` is for programs and `detail` for people. `status` is None if no answer came."""
+    """Any error of the client: `code` is for programs, and `status` is None if no answer came."""
 
     def __init__(
         self,

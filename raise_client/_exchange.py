@@ -1,4 +1,4 @@
-"""Addresses, deadlines, retries and the reading of answers, without any I/O."""
+"""What both clients share, without any I/O: settings, failover, deadlines, retries and errors."""
 
 import json
 import random
@@ -12,8 +12,8 @@ from raise_client import _errors as errors
 from raise_client._calls import Answer, Call
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
-_MOST_REDIRECTS = 3
-_WORTH_RETRYING = (429, 502, 503, 504)
+_MAX_REDIRECTS = 3
+_RETRYABLE = (429, 502, 503, 504)
 _REFUSALS: dict[int, type[errors.RefusedError]] = {
     401: errors.UnauthorizedError,
     403: errors.UnauthorizedError,
@@ -28,8 +28,8 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class Service:
-    """Where the pool is. A replica that does not own it names the one that does."""
+class Endpoint:
+    """A client's checked settings, and the URL of the replica that it now uses."""
 
     def __init__(
         self, url: str | Sequence[str], pool: str, api_key: str | None, timeout: float, retries: int
@@ -51,12 +51,25 @@ class Service:
         self.timeout = timeout
         self.retries = retries
         self.url = self.urls[0]
-        self._turn = 0
+        self._index = 0
 
-    def move_on_from(self, url: str) -> None:
+    def fail_over_from(self, url: str) -> None:
         if url == self.url:  # Another thread may have moved on already.
-            self._turn = self.urls.index(url) + 1 if url in self.urls else self._turn + 1
-            self.url = self.urls[self._turn % len(self.urls)]
+            self._index = self.urls.index(url) + 1 if url in self.urls else self._index + 1
+            self.url = self.urls[self._index % len(self.urls)]
+
+
+class BaseClient:
+    def __init__(
+        self,
+        url: str | Sequence[str],
+        *,
+        pool: str = "default",
+        api_key: str | None = None,
+        timeout: float = 10.0,
+        retries: int = 10,
+    ) -> None:
+        self._endpoint = Endpoint(url, pool, api_key, timeout, retries)
 
 
 class Exchange(Generic[Answer]):
@@ -64,40 +77,40 @@ class Exchange(Generic[Answer]):
 
     answer: Answer
 
-    def __init__(self, service: Service, call: Call[Answer]) -> None:
-        self._service = service
+    def __init__(self, endpoint: Endpoint, call: Call[Answer]) -> None:
+        self._endpoint = endpoint
         self._call = call
-        self._timeout = service.timeout if call.timeout is None else call.timeout
+        self._timeout = endpoint.timeout if call.timeout is None else call.timeout
         self._deadline = time.monotonic() + self._timeout
         self._failures = self._redirects = 0
-        self._url = service.url
+        self._url = endpoint.url
 
     def next_attempt(self) -> tuple[str, float]:
-        """Its URL, and the seconds that it has."""
-        self._url = self._service.url
+        """Return the next attempt's URL, and the seconds left until the deadline."""
+        self._url = self._endpoint.url
         seconds = self._deadline - time.monotonic()
         if not seconds > 0:
-            raise self.too_late()
-        return f"{self._url}{self._call.path}?{self._service.query}", seconds
+            raise self.deadline_error()
+        return f"{self._url}{self._call.path}?{self._endpoint.query}", seconds
 
     @property
     def is_late(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def too_late(self) -> errors.DeadlineError:
-        self._service.move_on_from(self._url)
+    def deadline_error(self) -> errors.DeadlineError:
+        self._endpoint.fail_over_from(self._url)
         return errors.DeadlineError(
             "deadline", f"no answer from {self._url} to {self._call.path} in {self._timeout:g} s"
         )
 
     def pause_after_failure(self, cause: Exception) -> float:
-        """The seconds to wait before the next attempt. Raises if there is to be none."""
+        """Return the seconds to wait before the next attempt, or raise if there is to be none."""
         failure = errors.UnavailableError("unreachable", f"no answer from {self._url} ({cause})")
         failure.__cause__ = cause
         return self._pause_after(failure)
 
     def pause_after_reply(self, reply: Reply) -> float | None:
-        """The same, or None once `answer` is there."""
+        """Set `answer` and return None, or return the seconds until a retry, or raise."""
         if reply.status == 307 and self._follow(reply.headers.get("Location", "")):
             return 0.0
         try:
@@ -109,11 +122,11 @@ class Exchange(Generic[Answer]):
         except (ValueError, KeyError, TypeError):
             code, reasons = "unexpected_answer", None
             detail = f"{self._url} answered {reply.status}; is it a raise-scheduler service?"
-        if 400 <= reply.status < 500 and reply.status not in _WORTH_RETRYING:
+        if 400 <= reply.status < 500 and reply.status not in _RETRYABLE:
             kind = _REFUSALS.get(reply.status, errors.InvalidRequestError)
             raise kind(code, detail, reply.status, reasons)
         failure = errors.UnavailableError(code, detail, reply.status)
-        if reply.status not in (307, *_WORTH_RETRYING):
+        if reply.status not in (307, *_RETRYABLE):
             raise failure
         wait = reply.headers.get("Retry-After", "")
         return self._pause_after(failure, int(wait) if wait.isdecimal() else 0)
@@ -122,18 +135,18 @@ class Exchange(Generic[Answer]):
         owner, found, _ = location.rpartition(f"{self._call.path}?")
         # The key must not go from an encrypted address to a plain one.
         schemes = "https://" if self._url.startswith("https:") else ("http://", "https://")
-        if not (found and owner.startswith(schemes)) or self._redirects == _MOST_REDIRECTS:
+        if not (found and owner.startswith(schemes)) or self._redirects == _MAX_REDIRECTS:
             return False
-        self._service.url = owner
+        self._endpoint.url = owner
         self._redirects += 1
         return True
 
     def _pause_after(self, failure: errors.UnavailableError, asked: float = 0) -> float:
-        self._service.move_on_from(self._url)
+        self._endpoint.fail_over_from(self._url)
         backoff = min(_FIRST_PAUSE * 2 ** min(self._failures, 8), _LONGEST_PAUSE)
         pause = max(asked, backoff * random.SystemRandom().uniform(0.5, 1))
         self._failures, self._redirects = self._failures + 1, 0
-        if self._failures > self._service.retries or time.monotonic() + pause >= self._deadline:
+        if self._failures > self._endpoint.retries or time.monotonic() + pause >= self._deadline:
             raise failure
         return pause
 
@@ -143,7 +156,7 @@ def _checked(url: str) -> str:
         parts = urlsplit(url.strip())
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("it must start with http:// or https://, and name a host")
-        if any(letter.isspace() for letter in parts.netloc):
+        if any(character.isspace() for character in parts.netloc):
             raise ValueError("its host has a space in it")
     except ValueError as error:
         raise errors.ConfigurationError(

@@ -10,16 +10,17 @@ from typing import Any
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
+from raise_client._adapters.connection import Settings, checked_speeds
 from raise_client._adapters.dask_engine import DaskEngine
-from raise_client._adapters.dask_holds import require_a_known_dask
-from raise_client._adapters.link import LinkSettings, checked_speeds
+from raise_client._adapters.dask_holds import require_supported_dask
 
 __all__ = ["RaisePlugin"]
 
 
 class RaisePlugin(SchedulerPlugin):
-    """Dask places the tasks itself whenever the service does not answer within `timeout` seconds.
+    """A scheduler plugin that asks the service where each task should run.
 
+    Dask places the tasks itself whenever the service does not answer within `timeout` seconds.
     The cluster needs a `pool` of its own. With `shadow`, it only reports. With `defer`, a task
     waits on the scheduler until it can start within `lookahead` seconds. `speeds` are hints, by
     worker name. A task's hints are the annotations `raise_workload` and `raise_type`.
@@ -39,12 +40,12 @@ class RaisePlugin(SchedulerPlugin):
         lookahead: float = 0.01,
         speeds: Mapping[Any, float] | None = None,
     ) -> None:
-        self._settings = LinkSettings(url, pool, api_key, timeout, shadow, defer, lookahead)
+        self._settings = Settings(url, pool, api_key, timeout, shadow, defer, lookahead)
         self._speeds = checked_speeds(speeds)
         self._engine: DaskEngine | None = None
 
     async def start(self, scheduler: Scheduler) -> None:
-        require_a_known_dask(scheduler)
+        require_supported_dask(scheduler)
         for name, other in list(scheduler.plugins.items()):
             if isinstance(other, RaisePlugin) and other is not self:
                 await other.close()
@@ -58,19 +59,19 @@ class RaisePlugin(SchedulerPlugin):
 
     async def close(self) -> None:
         if self._engine:
-            await self._engine.link.close()
+            await self._engine.connection.close()
         self._engine = None
 
     def transition(
         self, key: Key, start: str, finish: str, *args: Any, stimulus_id: str = "", **kwargs: Any
     ) -> None:
-        if self._engine is None or self._engine.link.has_ended:
+        if self._engine is None or self._engine.connection.has_ended:
             return
         try:
             self._engine.follow(key, finish, stimulus_id, kwargs)
         except Exception as error:
-            # Dask would pass over it, and leave the held tasks waiting for ever.
-            self._engine.link.fail(error)
+            # Dask would swallow the error, and leave the held tasks waiting for ever.
+            self._engine.connection.fail(error)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         self._wake()
@@ -86,4 +87,4 @@ class RaisePlugin(SchedulerPlugin):
 
     def _wake(self) -> None:
         if self._engine:
-            self._engine.link.wake()
+            self._engine.connection.wake()

@@ -18,8 +18,8 @@ from parsl.jobs.job_status_poller import JobStatusPoller
 from parsl.monitoring.radios.base import RadioConfig
 
 from raise_client import ConfigurationError, bodies
-from raise_client._adapters.link import LinkSettings, checked_speeds
-from raise_client._adapters.mirror import MOST_SLOTS, as_id
+from raise_client._adapters.connection import Settings, checked_speeds
+from raise_client._adapters.engine_state import MAX_SLOTS, as_id
 from raise_client._adapters.parsl_engine import AppCall, ParslEngine
 
 __all__ = ["RaiseExecutor"]
@@ -29,11 +29,11 @@ _IDLE_SECONDS, _STRATEGY_SECONDS = 120.0, 5.0
 
 
 class RaiseExecutor(ParslExecutor):
-    """It starts, scales and stops its `executors`, so list only this one in the `Config`.
+    """An executor that asks the service which of its child `executors` should run each app.
 
-    `slots` and `speeds` go by their labels, and `strategy` is the one that scales their blocks.
-    The last three are any Parsl executor's, and the rest `RaisePlugin`'s.
-    Without the service, the least busy one gets an app.
+    It starts, scales and stops the children, so list only this executor in the `Config`. Without
+    the service, the least busy child gets the app. `slots` and `speeds` go by the children's
+    labels, and `strategy` scales their blocks. The other arguments are Parsl's or `RaisePlugin`'s.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class RaiseExecutor(ParslExecutor):
         # Parsl reads these before a child is chosen, so they must suit every child.
         self.working_dir, self.storage_access = working_dir, storage_access
         self.remote_monitoring_radio = remote_monitoring_radio
-        self._settings = LinkSettings(url, pool, api_key, timeout, shadow, defer, lookahead)
+        self._settings = Settings(url, pool, api_key, timeout, shadow, defer, lookahead)
         self._strategy = strategy
         self._children = {as_id(child.label): child for child in executors}
         if not executors or len(self._children) < len(executors):
@@ -139,7 +139,7 @@ class RaiseExecutor(ParslExecutor):
 
 
 def _slots_of(child: ParslExecutor, given: Mapping[str, int]) -> int:
-    """At its largest, since blocks start only for the apps that it is given."""
+    """Return a child's slots at full scale, since its blocks start only once it is given apps."""
     slots = given.get(child.label, getattr(child, "max_threads", None))
     if slots is None and isinstance(child, BlockProviderExecutor) and child.provider:
         nodes = child.provider.nodes_per_block * child.provider.max_blocks
@@ -151,4 +151,4 @@ def _slots_of(child: ParslExecutor, given: Mapping[str, int]) -> int:
             "invalid_setting",
             f"say how many apps {child.label!r} runs at once, as in slots={{{child.label!r}: 4}}",
         )
-    return min(slots, MOST_SLOTS)
+    return min(slots, MAX_SLOTS)

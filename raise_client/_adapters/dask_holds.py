@@ -1,4 +1,4 @@
-"""Holding a Dask task back, and pinning it to a worker.
+"""Holds a Dask task back, and pins it to a worker.
 
 Dask has no placement callback. A task that is restricted to a worker which does not exist stops in
 `no-worker` once it is ready, and goes on when it is restricted to a real one.
@@ -6,8 +6,7 @@ Dask has no placement callback. A task that is restricted to a worker which does
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from importlib import metadata
 from itertools import count
 from typing import NamedTuple
@@ -30,7 +29,7 @@ _SMALLEST_MEMORY = 2**24
 _BARRIER = "shuffle-barrier-"
 
 
-def require_a_known_dask(scheduler: Scheduler) -> None:
+def require_supported_dask(scheduler: Scheduler) -> None:
     version = metadata.version("distributed")
     tested = "{}.{} to {}.{}".format(*OLDEST_TESTED, *NEWEST_TESTED)
     year_and_month = tuple(int(part) for part in version.split(".")[:2] if part.isdecimal())
@@ -47,9 +46,9 @@ def require_a_known_dask(scheduler: Scheduler) -> None:
 
 
 def may_be_held(ts: TaskState) -> bool:
-    """Only Dask counts resources, keeps actors and weighs a mere preference for some workers.
+    """Return whether the service may place this task.
 
-    A shuffle sets restrictions of its own.
+    Only Dask knows about resources, actors and loose restrictions, and a shuffle sets its own.
     """
     return not (
         ts.actor
@@ -68,12 +67,12 @@ class _Restrictions(NamedTuple):
     def of(cls, ts: TaskState) -> "_Restrictions":
         return cls(ts.worker_restrictions, ts.host_restrictions, ts.loose_restrictions)
 
-    def put_on(self, ts: TaskState) -> None:
+    def apply_to(self, ts: TaskState) -> None:
         ts.worker_restrictions, ts.host_restrictions, ts.loose_restrictions = self
 
 
 class Holds:
-    """Remembers the user's own restrictions, and puts them back."""
+    """Holds and pins tasks by replacing their restrictions, and later restores the user's own."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
@@ -89,19 +88,23 @@ class Holds:
         return ts in self._pinned_until
 
     def hold(self, ts: TaskState) -> None:
-        self.let_go(ts)
+        self.release(ts)
         self._own[ts] = _Restrictions.of(ts)
-        _Restrictions({NOWHERE}, None, False).put_on(ts)
+        _Restrictions({NOWHERE}, None, False).apply_to(ts)
 
-    def let_go(self, ts: TaskState) -> None:
+    def release(self, ts: TaskState) -> None:
         self._pinned_until.pop(ts, None)
         if own := self._own.pop(ts, None):
-            own.put_on(ts)
+            own.apply_to(ts)
 
     def allowed_workers(self, ts: TaskState) -> set[WorkerState] | None:
-        """For a held task, by the user's restrictions and its inputs' size. None is any."""
-        with self._own_restrictions(ts):
+        """Return the workers that a held task's restrictions and inputs allow, or None for any."""
+        ours = _Restrictions.of(ts)
+        self._own[ts].apply_to(ts)
+        try:
             valid = self._scheduler.valid_workers(ts)
+        finally:
+            ours.apply_to(ts)
         size = sum(parent.nbytes for parent in ts.dependencies)
         if size < _SMALLEST_MEMORY:
             return valid
@@ -111,7 +114,7 @@ class Holds:
         return valid if roomy == workers else roomy
 
     def pin(self, ts: TaskState, worker: WorkerState, until: float) -> None:
-        """Strictly, because work stealing undoes a loose restriction."""
+        """Send a task to a worker, by a strict restriction: work stealing undoes a loose one."""
         self._pinned_until[ts], ts.worker_restrictions = until, {worker.address}
         # A worker goes by priority, and the service counts on first in, first out.
         priority = ts.priority
@@ -122,29 +125,29 @@ class Holds:
             ts.priority = priority
 
     def hand_back(self, ts: TaskState) -> None:
-        self.let_go(ts)
+        self.release(ts)
         if ts.state == "no-worker":
             self._move({ts.key: "processing"})
 
-    def unpin_the_stuck(self) -> None:
+    def unpin_overdue(self) -> None:
         now, running = time.time(), self._scheduler.running
         for ts, until in list(self._pinned_until.items()):
             if now > until or ts.processing_on not in running:
-                self.let_go(ts)
+                self.release(ts)
 
-    def let_go_of_all(self) -> None:
+    def release_all(self) -> None:
         ready = [ts for ts in self._own if ts.state == "no-worker"]
         for ts in list(self._own):
-            self.let_go(ts)
-        self.start_over(ready)
+            self.release(ts)
+        self.requeue(ready)
 
-    def start_over(self, ready: Iterable[TaskState]) -> None:
-        """By way of `waiting`, since Dask decides only there which tasks to queue."""
+    def requeue(self, ready: Iterable[TaskState]) -> None:
+        """Move ready tasks back to `waiting`, the only state in which Dask decides to queue."""
         last_first = sorted(ready, key=lambda ts: ts.priority or (), reverse=True)
         self._move(dict.fromkeys((ts.key for ts in last_first), "waiting"))
 
-    def put_off_timeouts(self) -> None:
-        """Dask can be set to fail tasks that stay in `no-worker`. Ours do have workers."""
+    def postpone_timeouts(self) -> None:
+        """Keep Dask's `no-workers-timeout` from failing the tasks that are only being held."""
         unrunnable = self._scheduler.unrunnable
         if self._scheduler.no_workers_timeout and self._scheduler.running:
             now = monotonic()
@@ -154,12 +157,3 @@ class Holds:
 
     def _move(self, steps: dict[Key, TaskStateState]) -> None:
         self._scheduler.transitions(steps, f"raise-{time.time()}")
-
-    @contextmanager
-    def _own_restrictions(self, ts: TaskState) -> Iterator[None]:
-        ours = _Restrictions.of(ts)
-        self._own[ts].put_on(ts)
-        try:
-            yield
-        finally:
-            ours.put_on(ts)

@@ -6,20 +6,20 @@ from math import log2
 from distributed.scheduler import Scheduler, TaskState, WorkerState
 
 from raise_client import bodies
-from raise_client._adapters.mirror import MOST_SLOTS, Key, Mirror, as_id
+from raise_client._adapters.engine_state import MAX_SLOTS, EngineState, Key, as_id
 
 # Smaller inputs move in about the time that a message takes.
 _SMALL_INPUTS = 2**16
 
 
 class Workers:
-    """A machine has its worker's name, so it keeps its learned speed when a nanny restarts it."""
+    """Declares each worker under its name, so that its learned speed outlives a restart."""
 
     def __init__(
-        self, scheduler: Scheduler, mirror: Mirror[Key], speeds: Mapping[str, float]
+        self, scheduler: Scheduler, state: EngineState[Key], speeds: Mapping[str, float]
     ) -> None:
         self._scheduler = scheduler
-        self._mirror = mirror
+        self._state = state
         self._speeds = speeds
         self._ids: dict[str, str] = {}
         self._by_id: dict[str, WorkerState] = {}
@@ -39,17 +39,17 @@ class Workers:
     def remove(self, address: str) -> None:
         if name := self._ids.pop(address, None):
             del self._by_id[name]
-            self._mirror.lose_machine(name)
+            self._state.lose_machine(name)
 
     def update(self) -> int:
-        """Declare what has changed. Say how many threads are free."""
+        """Declare the workers that have changed, and return the number of free threads."""
         measured = max(1, self._scheduler.bandwidth)
         is_faster_or_slower = abs(log2(measured / self._bandwidth)) > 1
         if is_faster_or_slower:
             self._bandwidth = float(measured)
         free, running = 0, self._scheduler.running
         for worker in self._scheduler.workers.values():
-            was_running = self.id_of(worker) not in self._mirror.draining
+            was_running = self.id_of(worker) not in self._state.draining
             if is_faster_or_slower or was_running != (worker in running):
                 self._declare(worker)
             if worker in running:
@@ -57,7 +57,7 @@ class Workers:
         return free
 
     def inputs_of(self, ts: TaskState) -> list[bodies.Input]:
-        """The bytes that lie on each machine."""
+        """Return the bytes of a task's inputs that each machine holds."""
         workers = len(self._scheduler.workers)
         sizes: dict[str, float] = {}
         for source in ts.dependencies:
@@ -74,8 +74,8 @@ class Workers:
         name = self._ids[worker.address]
         machine: bodies.Machine = {
             "id": name,
-            "slots": min(max(1, worker.nthreads), MOST_SLOTS),
+            "slots": min(max(1, worker.nthreads), MAX_SLOTS),
             "speed": self._speeds.get(name),
             "bandwidth": self._bandwidth,
         }
-        self._mirror.set_machine(machine, is_draining=worker not in self._scheduler.running)
+        self._state.set_machine(machine, is_draining=worker not in self._scheduler.running)

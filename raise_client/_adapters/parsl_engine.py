@@ -11,8 +11,8 @@ from parsl.app.errors import RemoteExceptionWrapper
 from parsl.executors.base import ParslExecutor
 
 from raise_client import bodies
-from raise_client._adapters.link import Link, LinkSettings
-from raise_client._adapters.mirror import Task, Workflow
+from raise_client._adapters.connection import Connection, Settings
+from raise_client._adapters.engine_state import Task, Workflow
 
 _HINTS = ("raise_type", "raise_workload")
 # Parsl sends a retry straight after the failure.
@@ -36,7 +36,7 @@ class AppCall:
 
     @property
     def identity(self) -> _Identity:
-        """Parsl gives an executor no task id, but a retry has the very same objects."""
+        """A key that a retry shares. Parsl gives no task id, but passes the very same objects."""
         named = {**self.kwargs}
         # Only this list is made anew for each try.
         inputs = named.pop("inputs") if isinstance(named.get("inputs"), list) else ()
@@ -44,18 +44,18 @@ class AppCall:
 
 
 class ParslEngine:
-    """Parsl shows an executor no DAG, so each app is a workflow of its own."""
+    """Parsl's adapter. An executor sees no DAG, so each app is a workflow of its own."""
 
     name = "Parsl"
 
     def __init__(
         self,
-        settings: LinkSettings,
+        settings: Settings,
         children: Mapping[str, ParslExecutor],
         machines: Mapping[str, bodies.Machine],
     ) -> None:
-        self.link = Link[str](settings, self)
-        self._mirror = self.link.mirror
+        self.connection = Connection[str](settings, self)
+        self._state = self.connection.state
         self._loop = asyncio.get_running_loop()
         self._children = children
         self._machines = machines
@@ -63,34 +63,34 @@ class ParslEngine:
         self._numbers = count()
         self._waiting: dict[Task[str], AppCall] = {}
         self._failed: dict[_Identity, tuple[Task[str], AppCall]] = {}
-        self.look_around()
+        self.poll()
 
     def take(self, call: AppCall) -> None:
         task, earlier = self._failed.pop(call.identity, (None, None))
         if task and earlier:
             call.failed_on = earlier.failed_on
-            self._mirror.fail(task, call.failed_on[-1])
+            self._state.fail(task, call.failed_on[-1])
         else:
             number = next(self._numbers)
             hints = call.resources or {}
-            task = self._mirror.add_task(
-                Workflow(self._mirror.now(), number),
+            task = self._state.add_task(
+                Workflow(self._state.now(), number),
                 f"{call.name}-{number}",
                 hints.get("raise_type", call.name),
                 hints.get("raise_workload"),
             )
         self._waiting[task] = call
-        if self.link.is_in_charge:
-            self.link.line.add(task, {"task_id": task.id}, 0.0, 0.0)
+        if self.connection.has_control:
+            self.connection.ready.add(task, {"task_id": task.id}, 0.0, 0.0)
         else:
-            self.place_itself(task)
-        self.link.wake()
+            self.place_locally(task)
+        self.connection.wake()
 
-    def look_around(self) -> int:
+    def poll(self) -> int:
         for label, machine in self._machines.items():
-            self._mirror.set_machine(machine, is_draining=self._is_broken(label))
+            self._state.set_machine(machine, is_draining=self._is_broken(label))
         if all(map(self._is_broken, self._children)):
-            self.change_hands()  # So that they fail with the executor's own error.
+            self.control_changed()  # So that they fail with the executor's own error.
         return sum(
             max(0, machine["slots"] - self._busy[label])
             for label, machine in self._machines.items()
@@ -101,13 +101,13 @@ class ParslEngine:
         label = assignment["machine_id"]
         if label not in self._children or self._is_broken(label):
             return False
-        self._mirror.assigned(task, label)
+        self._state.assigned(task, label)
         self._launch(task, label)
         return True
 
-    def place_itself(self, task: Task[str]) -> None:
-        """On the child with the least work for its slots."""
-        self.link.line.discard(task)
+    def place_locally(self, task: Task[str]) -> None:
+        """Run the task on the child that has the least work for its slots."""
+        self.connection.ready.discard(task)
         label = min(
             self._children,
             key=lambda label: (
@@ -116,12 +116,12 @@ class ParslEngine:
                 (self._busy[label] + 1) / self._machines[label]["slots"],
             ),
         )
-        self._mirror.queue(task, label)
+        self._state.queue(task, label)
         self._launch(task, label)
 
-    def change_hands(self) -> None:
-        for task in self.link.line:
-            self.place_itself(task)
+    def control_changed(self) -> None:
+        for task in self.connection.ready:
+            self.place_locally(task)
 
     def _is_broken(self, label: str) -> bool:
         return bool(getattr(self._children[label], "bad_state_is_set", False))
@@ -129,8 +129,8 @@ class ParslEngine:
     def _launch(self, task: Task[str], label: str) -> None:
         call = self._waiting.pop(task)
         if not call.future.set_running_or_notify_cancel():
-            self._mirror.cancel(task)
-            self.link.wake()
+            self._state.cancel(task)
+            self.connection.wake()
             return
         self._busy[label] += 1
         resources = {k: value for k, value in (call.resources or {}).items() if k not in _HINTS}
@@ -142,7 +142,7 @@ class ParslEngine:
             inner = Future()
             inner.set_exception(error)
 
-        def pass_on(inner: Future[Any]) -> None:
+        def forward_result(inner: Future[Any]) -> None:
             try:
                 result, error = inner.result(), None
             except BaseException as raised:
@@ -157,7 +157,7 @@ class ParslEngine:
             else:
                 call.future.set_exception(error)
 
-        inner.add_done_callback(pass_on)
+        inner.add_done_callback(forward_result)
 
     def _end(self, task: Task[str], call: AppCall, label: str, has_failed: bool) -> None:
         self._busy[label] -= 1
@@ -165,20 +165,20 @@ class ParslEngine:
             call.failed_on += (label,)
             self._give_up(call.identity)
             self._failed[call.identity] = task, call
-            self._mirror.reset(task)
+            self._state.reset(task)
             self._loop.call_later(_SECONDS_FOR_A_RETRY, self._give_up, call.identity, call)
         else:
-            self._mirror.finish(task, label)
-        self.link.wake()
+            self._state.finish(task, label)
+        self.connection.wake()
 
     def _give_up(self, identity: _Identity, only: AppCall | None = None) -> None:
         task, call = self._failed.get(identity, (None, None))
         if task and only in (None, call):
             del self._failed[identity]
-            self._mirror.cancel(task)
-            self.link.wake()
+            self._state.cancel(task)
+            self.connection.wake()
 
     async def close(self) -> None:
         for identity in list(self._failed):
             self._give_up(identity)
-        await self.link.close()
+        await self.connection.close()

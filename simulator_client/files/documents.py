@@ -58,7 +58,7 @@ def parse_yaml(text: str) -> Any:
     return first and first.value
 
 
-class _Loader(Composer, yaml.CBaseLoader):  # type: ignore[misc]
+class _Loader(Composer, yaml.CBaseLoader):
     """PyYAML's loader with limits. A node's `value` is a plain value once the node is complete.
 
     Converting each node at once frees its children: a whole tree takes five times the memory.
@@ -72,7 +72,7 @@ class _Loader(Composer, yaml.CBaseLoader):  # type: ignore[misc]
         self._sizes: dict[str, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()
+        event: Any = self.peek_event()
         if isinstance(event, yaml.AliasEvent):
             self._count_alias(event)
             return super().compose_node(parent, index)
@@ -80,7 +80,7 @@ class _Loader(Composer, yaml.CBaseLoader):  # type: ignore[misc]
             raise _refusal(event, f"the YAML tag {event.tag} is not read; write plain values")
         nodes_before = self._nodes
         self._nodes += 1
-        if isinstance(event, yaml.ScalarEvent):
+        if self.check_event(yaml.ScalarEvent):
             node = self.compose_scalar_node(event.anchor)
             if not node.style and node.value in _NULLS:
                 node.value = None
@@ -96,7 +96,7 @@ class _Loader(Composer, yaml.CBaseLoader):  # type: ignore[misc]
         self._sizes.pop(event.anchor, None)
         self._depth += 1
         node: yaml.Node
-        if isinstance(event, yaml.SequenceStartEvent):
+        if self.check_event(yaml.SequenceStartEvent):
             node = self.compose_sequence_node(event.anchor)
             node.value = [item.value for item in node.value]
         else:

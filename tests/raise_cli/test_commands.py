@@ -32,7 +32,7 @@ def test_replay_and_simulate_agree_on_generated_dax_files(start_server, tmp_path
     scenario = [*files, "--machines", "4x2", "-n", 12, "--rate", 20, "--rate", 40, "--seed", 3]
     server = start_server("--learner", "off", "--api-key", "clé")
     replay = ["replay", *scenario, "--url", server.url, "--pool", "mine"]
-    assert "401" in run_command(*replay).stderr
+    assert "got 401" in run_command(*replay).stderr
 
     replayed = run_json(*replay, "--api-key", "clé", "--flowtimes", tmp_path / "out.csv")
     simulated = run_json("simulate", *scenario)

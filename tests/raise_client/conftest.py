@@ -11,7 +11,7 @@ POOLS = count()
 
 
 @pytest.fixture(scope="package", autouse=True)
-def collect_the_engines_litter():
+def collect_unclosed_files():
     """Dask and Parsl leave some files unclosed, which must not fail a later test."""
     yield
     with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Keeps the service in step with an engine, and the engine going when the service is not there."""
+"""Syncs an engine with the service, and lets the engine place its own tasks during an outage."""
 
 import asyncio
 import logging
@@ -17,23 +17,23 @@ from raise_client import (
     RaiseError,
     bodies,
 )
-from raise_client._adapters.mirror import Key, Mirror, Request, Task, as_hint, as_id
-from raise_client._adapters.ready_line import ReadyLine
+from raise_client._adapters.engine_state import EngineState, Key, Request, Task, as_hint, as_id
+from raise_client._adapters.ready_queue import ReadyQueue
 
 logger = logging.getLogger("raise_client")
 
-# The engine is looked at this often even if nothing happens.
+# The engine is polled this often even if nothing happens.
 _TICK_SECONDS = 0.25
 _LOWEST_SPEED = 1e-9
 _SHORTEST_WAIT = 0.002
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
 _SECONDS_BETWEEN_CHECKS = 10.0
 # A round's deadline grows with what it sends.
-_SECONDS_A_LETTER, _SECONDS_AN_ITEM = 0.01, 0.0003
+_SECONDS_PER_REQUEST, _SECONDS_PER_ITEM = 0.01, 0.0003
 
 
 @dataclass(frozen=True)
-class LinkSettings:
+class Settings:
     url: str | Sequence[str]
     pool: str
     api_key: str | None = field(repr=False)
@@ -62,29 +62,31 @@ def checked_speeds(speeds: Mapping[Any, float] | None) -> dict[str, float]:
 
 
 class Engine(Protocol[Key]):
+    """What a connection needs from an engine's adapter."""
+
     name: str
 
-    def look_around(self) -> int:
-        """Tell the mirror of what no hook reports. Say how many slots are free."""
+    def poll(self) -> int:
+        """Record the changes that no hook reports, and return the number of free slots."""
 
     def run(self, task: Task[Key], assignment: bodies.Assignment) -> bool:
-        """Start a task of the line, unless that machine can no longer take it."""
+        """Start a ready task. Return False if its machine can no longer take it."""
 
-    def place_itself(self, task: Task[Key]) -> None:
-        """Take a task out of the line, and find it a machine."""
+    def place_locally(self, task: Task[Key]) -> None:
+        """Take a task out of the ready queue, and place it without the service."""
 
-    def change_hands(self) -> None:
-        """`is_in_charge` has changed. If it is now false, nothing may stay in the line."""
+    def control_changed(self) -> None:
+        """React to a change of `has_control`. If it is now false, empty the ready queue."""
 
 
-class Link(Generic[Key]):
-    """It lives on the engine's event loop, and only its requests run on another thread."""
+class Connection(Generic[Key]):
+    """Reports and offers in rounds on the engine's event loop. Requests run on another thread."""
 
-    def __init__(self, settings: LinkSettings, engine: Engine[Key]) -> None:
-        self.mirror = Mirror[Key]()
-        self.line = ReadyLine[Key]()
+    def __init__(self, settings: Settings, engine: Engine[Key]) -> None:
+        self.state = EngineState[Key]()
+        self.ready = ReadyQueue[Key]()
         # Whether ready tasks should wait for the service's answer.
-        self.is_in_charge = not settings.shadow
+        self.has_control = not settings.shadow
         self._settings = settings
         self._engine = engine
         self._client = settings.client()
@@ -98,18 +100,18 @@ class Link(Generic[Key]):
         self._running = asyncio.create_task(self._run())
 
     def wake(self) -> None:
-        """Something has changed."""
+        """Start a round soon, because something has changed."""
         self._offer_again_by = 0.0
         self._woken.set()
 
     def stop(self) -> None:
-        """Leave all placing to the engine, for good. The last news is still sent."""
+        """Leave all placing to the engine, for good. The outbox is still sent."""
         self._is_closing = True
-        self._set_in_charge(False)
+        self._set_control(False)
         self._woken.set()
 
     def fail(self, error: Exception) -> None:
-        """Stop soon, for a caller that is in the middle of the engine's own work."""
+        """Stop at the next round. Unlike `stop`, this is safe inside the engine's own hooks."""
         self._failure = self._failure or error
         self._woken.set()
 
@@ -125,10 +127,10 @@ class Link(Generic[Key]):
         try:
             while not self._is_closing:
                 self._woken.clear()
-                await self._try_a_round()
-                await self._rest()
-            if self.mirror.is_in_step:
-                await self._try_a_round()
+                await self._round()
+                await self._sleep()
+            if self.state.is_synced:
+                await self._round()
         except Exception:
             logger.exception("raise_client has failed; %s places its tasks", self._engine.name)
         finally:
@@ -136,96 +138,96 @@ class Link(Generic[Key]):
             self._thread.submit(self._client.close)
             self._thread.shutdown(wait=False)
 
-    async def _rest(self) -> None:
+    async def _sleep(self) -> None:
         seconds = min(max(self._offer_again_by - time.time(), _SHORTEST_WAIT), _TICK_SECONDS)
         timer = asyncio.get_running_loop().call_later(seconds, self._woken.set)
         await asyncio.sleep(0)  # A round may have had nothing to wait for.
         await self._woken.wait()
         timer.cancel()
 
-    async def _try_a_round(self) -> None:
+    async def _round(self) -> None:
         if self._failure:
             raise self._failure
-        free_slots = self._engine.look_around()
-        is_due, is_in_step = time.time() >= self._offer_again_by, self.mirror.is_in_step
+        free_slots = self._engine.poll()
+        is_due, is_synced = time.time() >= self._offer_again_by, self.state.is_synced
         if is_due:
             self._offer_again_by = inf
         # An idle engine gets no refusal to show that the service has lost its machines.
-        needs_check = self.mirror.has_news or time.monotonic() >= self._next_check
-        if is_in_step and needs_check and self.mirror.is_idle and self.mirror.machines:
-            is_in_step = False
+        needs_check = self.state.has_outbox or time.monotonic() >= self._next_check
+        if is_synced and needs_check and self.state.is_idle and self.state.machines:
+            is_synced = False
         try:
-            if is_in_step:
-                await self._tell_and_ask(free_slots, is_due)
-            elif self.mirror.machines and time.monotonic() >= self._next_try:
-                await self._send([self.mirror.take_state()])
-                self._come_back()
+            if is_synced:
+                await self._report_and_offer(free_slots, is_due)
+            elif self.state.machines and time.monotonic() >= self._next_try:
+                await self._send([self.state.take_sync_request()])
+                self._end_outage()
         except ConfigurationError:
             raise
         except RaiseError as error:
             if isinstance(error, ConflictError):
-                self.mirror.rename_workflows()
-            self._go_down(error)
+                self.state.rename_workflows()
+            self._start_outage(error)
 
-    async def _tell_and_ask(self, free_slots: int, is_due: bool) -> None:
-        mirror = self.mirror
-        can_place = is_due and len(mirror.machines) > len(mirror.draining)
-        front = self.line.front(free_slots) if can_place else {}
+    async def _report_and_offer(self, free_slots: int, is_due: bool) -> None:
+        state = self.state
+        can_place = is_due and len(state.machines) > len(state.draining)
+        front = self.ready.front(free_slots) if can_place else {}
         for task in front:
-            mirror.announce(task.workflow)
-        letters = mirror.take_news()
+            state.announce(task.workflow)
+        requests = state.take_outbox()
         if front:
             offers = [{**offer, "workflow_id": t.workflow.id} for t, offer in front.items()]
             how = {"defer": self._settings.defer, "lookahead": self._settings.lookahead}
-            letters.append(("/assign/batch", {"tasks": offers, **how, "time": mirror.now()}))
-        has_more, machines = len(self.line) > len(front), {*mirror.machines}
-        answer = await self._send(letters) if letters else None
+            requests.append(("/assign/batch", {"tasks": offers, **how, "time": state.now()}))
+        has_more, machines = len(self.ready) > len(front), {*state.machines}
+        answer = await self._send(requests) if requests else None
         if answer and front:
-            for stranger in {each["machine_id"] for each in answer["assignments"]} - machines:
+            for foreign in {each["machine_id"] for each in answer["assignments"]} - machines:
                 raise RaiseError(
                     "unknown_machine",
-                    f"its pool has a machine {stranger!r} that is not ours; "
+                    f"its pool has a machine {foreign!r} that is not ours; "
                     "give each cluster a pool of its own",
                 )
-            self._carry_out(answer, {(task.workflow.id, task.id): task for task in front})
-            self._plan_next_offer(answer, free_slots, has_more)
+            self._apply(answer, {(task.workflow.id, task.id): task for task in front})
+            self._schedule_next_offer(answer, free_slots, has_more)
         if answer:
             self._retry_seconds = max(0.99 * self._retry_seconds, _FIRST_RETRY)
 
-    def _carry_out(self, batch: bodies.Batch, offered: dict[tuple[str, str], Task[Key]]) -> None:
+    def _apply(self, batch: bodies.Batch, offered: dict[tuple[str, str], Task[Key]]) -> None:
         for assignment in batch["assignments"]:
             task = offered[assignment["workflow_id"], assignment["task_id"]]
-            if task in self.line and self._engine.run(task, assignment):
-                self.line.discard(task)
+            if task in self.ready and self._engine.run(task, assignment):
+                self.ready.discard(task)
             elif task.status == "pending":
                 # The task or the machine has changed since we asked.
-                self.mirror.reset(task)
+                self.state.reset(task)
                 self.wake()
         for refusal in batch["unplaceable"]:
             if refusal["code"] != "no_machine_fits":
                 raise RaiseError(refusal["code"], refusal["detail"])
             task = offered[refusal["workflow_id"], refusal["task_id"]]
-            if task in self.line:
-                self._engine.place_itself(task)
+            if task in self.ready:
+                self._engine.place_locally(task)
 
-    def _plan_next_offer(self, batch: bodies.Batch, free_slots: int, has_more: bool) -> None:
+    def _schedule_next_offer(self, batch: bodies.Batch, free_slots: int, has_more: bool) -> None:
         for deferred in batch["deferred"]:
             self._offer_again_by = min(self._offer_again_by, deferred["offer_again_by"])
         leaves_slots_idle = has_more and free_slots > len(batch["assignments"])
         if not leaves_slots_idle:
-            self.line.narrow()
-        if (has_more and not batch["deferred"]) or (leaves_slots_idle and self.line.widen()):
+            self.ready.narrow()
+        if (has_more and not batch["deferred"]) or (leaves_slots_idle and self.ready.widen()):
             self.wake()
 
-    async def _send(self, letters: list[Request]) -> Any:
-        """In order, within one deadline. Gives the last answer."""
+    async def _send(self, requests: list[Request]) -> Any:
+        """Send the requests in order within one deadline, and return the last answer."""
         seconds = self._settings.timeout + sum(
-            _SECONDS_A_LETTER + _SECONDS_AN_ITEM * _items_in(body) for _, body in letters
+            _SECONDS_PER_REQUEST + _SECONDS_PER_ITEM * _items_in(body) for _, body in requests
         )
 
         def send() -> Any:
             deadline, answer = time.monotonic() + seconds, None
-            for path, body in letters:
+            for path, body in requests:
                 answer = self._client.request(path, body, timeout=deadline - time.monotonic())
             return answer
 
@@ -241,7 +243,7 @@ class Link(Generic[Key]):
             return sending.result()
         raise DeadlineError("deadline", f"no answer in {2 * seconds:.2g} s")
 
-    def _go_down(self, error: RaiseError) -> None:
+    def _start_outage(self, error: RaiseError) -> None:
         if not self._is_down:
             logger.warning(
                 "cannot use the scheduling service, so %s places its tasks until it is back: %s",
@@ -251,20 +253,20 @@ class Link(Generic[Key]):
         self._is_down = True
         self._next_try = time.monotonic() + self._retry_seconds
         self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY)
-        self.mirror.fall_out_of_step()
-        self._set_in_charge(False)
+        self.state.require_sync()
+        self._set_control(False)
 
-    def _come_back(self) -> None:
+    def _end_outage(self) -> None:
         if self._is_down:
             logger.info("the scheduling service is back, and has %s's state", self._engine.name)
         self._is_down, self._next_check = False, time.monotonic() + _SECONDS_BETWEEN_CHECKS
-        self._set_in_charge(not (self._settings.shadow or self._is_closing))
+        self._set_control(not (self._settings.shadow or self._is_closing))
         self.wake()
 
-    def _set_in_charge(self, is_in_charge: bool) -> None:
-        if is_in_charge != self.is_in_charge:
-            self.is_in_charge = is_in_charge
-            self._engine.change_hands()
+    def _set_control(self, has_control: bool) -> None:
+        if has_control != self.has_control:
+            self.has_control = has_control
+            self._engine.control_changed()
 
 
 def _items_in(body: dict[str, Any]) -> int:

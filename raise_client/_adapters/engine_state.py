@@ -1,4 +1,4 @@
-"""The engine's state as the service should have it, and the news that it has yet to be told."""
+"""The engine's machines and tasks, and an outbox of the changes that the service lacks."""
 
 import time
 import uuid
@@ -13,12 +13,12 @@ from raise_client import bodies
 # What the engine calls a task.
 Key = TypeVar("Key", bound=Hashable)
 
-MOST_SLOTS = 4096
+MAX_SLOTS = 4096
 _LONGEST_ID = 200
 _LARGEST_HINT = 1e18
-_EVENTS_IN_A_LETTER = 1000
-# With more letters than this waiting, sending the whole state is the quicker way.
-_MOST_LETTERS = 2000
+_EVENTS_PER_REQUEST = 1000
+# With more requests than this waiting, sending the whole state is the quicker way.
+_MAX_OUTBOX = 2000
 
 
 def as_id(name: object) -> str:
@@ -26,7 +26,7 @@ def as_id(name: object) -> str:
 
 
 def as_hint(value: object) -> float | None:
-    """None unless the service would take it."""
+    """Return the value as a workload or a speed, or None if the service would refuse it."""
     if isinstance(value, Real) and isfinite(value) and 0 <= float(value) <= _LARGEST_HINT:
         return float(value)
     return None
@@ -39,7 +39,7 @@ def _new_workflow_id() -> str:
 @dataclass(eq=False)
 class Workflow(Generic[Key]):
     time: float
-    # Workflows of one number share a place in the line of ready tasks.
+    # Workflows of one number share a place in the ready queue.
     number: int
     id: str = field(default_factory=_new_workflow_id)
     tasks: dict[Key, "Task[Key]"] = field(default_factory=dict)
@@ -86,8 +86,8 @@ class Task(Generic[Key]):
 Request = tuple[str, dict[str, Any]]
 
 
-class Mirror(Generic[Key]):
-    """While the service is out of step, it keeps only the state, for `/sync` to send."""
+class EngineState(Generic[Key]):
+    """Records each change. Until the service is synced there is no outbox: `/sync` sends it all."""
 
     def __init__(self) -> None:
         self.machines: dict[str, bodies.Machine] = {}
@@ -96,45 +96,45 @@ class Mirror(Generic[Key]):
         self.tasks: dict[Key, Task[Key]] = {}
         self._announced: dict[Workflow[Key], None] = {}
         self._unsent: list[Workflow[Key]] = []
-        self._news: list[Request] | None = None
+        self._outbox: list[Request] | None = None
         self._last_time = 0.0
 
     @property
-    def is_in_step(self) -> bool:
-        return self._news is not None
+    def is_synced(self) -> bool:
+        return self._outbox is not None
 
     @property
-    def has_news(self) -> bool:
-        return bool(self._news)
+    def has_outbox(self) -> bool:
+        return bool(self._outbox)
 
     @property
     def is_idle(self) -> bool:
-        """It has no work, and nothing to tell but new machines."""
-        return not self.tasks and all(path == "/machines" for path, _ in self._news or ())
+        """Whether there are no tasks, and nothing to report but new machines."""
+        return not self.tasks and all(path == "/machines" for path, _ in self._outbox or ())
 
     def now(self) -> float:
-        """Each is later than the last, which is how the service tells news from a repeat."""
+        """Return a strictly increasing time, by which the service tells an event from a repeat."""
         self._last_time = max(self._last_time + 1e-6, time.time())
         return self._last_time
 
-    def take_news(self) -> list[Request]:
-        news = [("/workflows", workflow.body(Task.description)) for workflow in self._unsent]
-        news += self._news or ()
-        self._news, self._unsent = [], []
-        return news
+    def take_outbox(self) -> list[Request]:
+        requests = [("/workflows", workflow.body(Task.description)) for workflow in self._unsent]
+        requests += self._outbox or ()
+        self._outbox, self._unsent = [], []
+        return requests
 
-    def take_state(self) -> Request:
-        """News is kept from here on."""
-        self._news, self._unsent = [], []
+    def take_sync_request(self) -> Request:
+        """Return the request that sends the whole state, and start an empty outbox."""
+        self._outbox, self._unsent = [], []
         machines = [{**m, "draining": name in self.draining} for name, m in self.machines.items()]
         workflows = [workflow.body(Task.state) for workflow in self._announced]
         return "/sync", {"machines": machines, "workflows": workflows, "time": self.now()}
 
-    def fall_out_of_step(self) -> None:
-        self._news, self._unsent = None, []
+    def require_sync(self) -> None:
+        self._outbox, self._unsent = None, []
 
     def rename_workflows(self) -> None:
-        """The service never lets a cancelled workflow run again under its id."""
+        """Give the workflows new ids, since a cancelled one can never run again under its own."""
         for workflow in self._announced:
             workflow.id = _new_workflow_id()
 
@@ -177,22 +177,22 @@ class Mirror(Generic[Key]):
     def announce(self, workflow: Workflow[Key]) -> None:
         if not workflow.announced:
             workflow.announced, self._announced[workflow] = True, None
-            if self.is_in_step:
+            if self.is_synced:
                 self._unsent.append(workflow)
 
     def assigned(self, task: Task[Key], machine_id: str) -> None:
-        """By the service, which needs no telling."""
+        """Record a placement by the service, which needs no report."""
         self._set(task, "assigned", machine_id)
 
     def queue(self, task: Task[Key], machine_id: str) -> None:
-        """By the engine's own choice."""
+        """Record and report a placement that the engine chose."""
         self._report_on(task, {"type": "task_queued", "machine_id": machine_id})
         self._set(task, "assigned", machine_id)
 
     def finish(
         self, task: Task[Key], machine_id: str, ran: tuple[float, float] | None = None
     ) -> None:
-        """`ran` is when it really started and stopped."""
+        """Record and report a task's end. `ran` is when it really started and stopped."""
         event: bodies.Event = {"type": "task_finished", "machine_id": machine_id}
         task.finished_at = event["time"] = self.now()
         if ran:
@@ -202,7 +202,7 @@ class Mirror(Generic[Key]):
         self._set(task, "finished", machine_id)
 
     def fail(self, task: Task[Key], machine_id: str) -> None:
-        """It will be tried again."""
+        """Record and report a failure that will be retried."""
         self._report_on(task, {"type": "task_failed", "machine_id": machine_id})
         self._set(task, "pending", None)
 
@@ -234,14 +234,14 @@ class Mirror(Generic[Key]):
 
     def _report(self, event: bodies.Event) -> None:
         event.setdefault("time", self.now())
-        last = self._news[-1] if self._news else None
-        if last and last[0] == "/events" and len(last[1]["events"]) < _EVENTS_IN_A_LETTER:
+        last = self._outbox[-1] if self._outbox else None
+        if last and last[0] == "/events" and len(last[1]["events"]) < _EVENTS_PER_REQUEST:
             last[1]["events"].append(event)
         else:
             self._post("/events", {"events": [event]})
 
     def _post(self, path: str, body: dict[str, Any]) -> None:
-        if self._news is not None:
-            self._news.append((path, body))
-            if len(self._news) > _MOST_LETTERS:
-                self.fall_out_of_step()
+        if self._outbox is not None:
+            self._outbox.append((path, body))
+            if len(self._outbox) > _MAX_OUTBOX:
+                self.require_sync()
