@@ -99,7 +99,7 @@ def test_a_loss_that_is_reported_after_the_machine_came_back(client):
     assert machine(client, "fast")["state"] == "draining"
 
 
-def test_a_late_word_of_a_restart_spares_what_was_assigned_since(client):
+def test_a_late_report_of_a_restart_spares_what_was_assigned_since(client):
     assign(client, "a", time=1)
     assign(client, "b", time=6)
     answer = report(client, "machine_restarted", machine_id="fast", time=5)
@@ -260,7 +260,7 @@ def test_explain_shows_the_candidates_the_votes_and_the_tie_break(open_client, t
     assert ties
 
 
-def test_an_abandoned_workflow_is_dropped_and_a_later_word_revives_it(client):
+def test_an_abandoned_workflow_is_dropped_and_a_later_event_revives_it(client):
     assign(client, "a")
     post(client, "/workflows", id="in-time", tasks=[{"id": "x"}], time=1005)
     assert client.get("/workflows/w").json()["status"] == "running"
@@ -363,7 +363,7 @@ def test_two_losses_in_one_request_still_list_the_tasks(client):
 
 
 @pytest.mark.parametrize("kind", ["task_started", "task_failed", "task_finished"])
-def test_a_late_word_from_a_lost_machine_leaves_the_new_attempt_alone(client, kind):
+def test_a_late_event_from_a_lost_machine_leaves_the_new_attempt_alone(client, kind):
     assign(client, "a")
     report(client, "machine_restarted", machine_id="fast", time=5)
     report(client, "task_started", "a", machine_id="slow", time=6)
@@ -375,7 +375,7 @@ def test_a_late_word_from_a_lost_machine_leaves_the_new_attempt_alone(client, ki
     )
 
 
-def test_an_undated_loss_counts_as_the_latest_word(client):
+def test_an_undated_loss_counts_as_the_latest_event(client):
     post(client, "/machines", machines=[{"id": "fast", "speed": 4}], time=100)
     report(client, "machine_lost", machine_id="fast")
     assert assign(client, "a")["machine_id"] == "slow"

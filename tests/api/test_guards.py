@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import redis
 from fastapi.routing import iter_route_contexts
@@ -11,7 +12,7 @@ from fastapi.routing import iter_route_contexts
 from service.api.bodies import MAX_BODY_BYTES
 from service.core import commands, limits
 from service.runtime import scheduler
-from support.processes import metric, post, run_command
+from support.processes import metric, post, run_command, wait_for
 
 HOSTILE = '=1+1 <img src=x>"\\\n{}%s'
 
@@ -123,6 +124,7 @@ def test_logs_hold_no_secret_and_ids_stay_text(start_server, redis_server, log_f
     server.client.delete("/pool", params={"pool": HOSTILE})
     redis_server.kill()
     refused = server.client.get("/readyz")
+    assert refused.status_code == 503
     log = server.log.read_text()
     assert "secret" not in log + refused.text
     if log_format == "json":
@@ -133,6 +135,23 @@ def test_logs_hold_no_secret_and_ids_stay_text(start_server, redis_server, log_f
     else:
         assert repr(HOSTILE) in log
         assert all(line.startswith("20") for line in log.splitlines())
+
+
+def test_a_child_process_gets_the_redis_password_but_does_not_show_it(start_server, redis_server):
+    with redis.Redis.from_url(redis_server.url) as admin:
+        admin.config_set("requirepass", "redis-secret")
+    url = redis_server.url.replace("//", "//:redis-secret@")
+    server = start_server("--redis-url", url, "--policy", "eft", "--snapshot-every", 1)
+    server.post("/machines", machines=[{"id": str(number)} for number in range(100)])
+    children = psutil.Process(server.process.pid).children
+
+    def snapshot_commands():
+        commands = (" ".join(child.cmdline()) for child in children())
+        return [command for command in commands if "snapshot_process" in command]
+
+    [command] = wait_for(snapshot_commands, "the snapshot's process")
+    assert "secret" not in command
+    wait_for(lambda: metric(server.client, "raise_snapshots_total", outcome="taken"), "a snapshot")
 
 
 def test_a_wrong_redis_url_is_not_echoed(tmp_path):

@@ -70,7 +70,7 @@ def test_its_own_pool_answers_while_a_large_workflow_is_made_ready(client, monke
 
 
 @pytest.mark.parametrize(("first_tasks", "status"), [(CHAIN, 200), (CHAIN[:-1], 409)])
-def test_a_workflow_that_comes_meanwhile_stands(client, monkeypatch, first_tasks, status):
+def test_of_two_concurrent_submissions_the_first_to_finish_wins(client, monkeypatch, first_tasks, status):
     def submit():
         return client.post("/workflows", json={"id": "w", "tasks": CHAIN})
 
@@ -159,13 +159,13 @@ def call(client, path, *messages):
     return client.portal.start_task_soon(run)
 
 
-def test_a_body_that_is_cut_short_is_no_fault_of_the_service(open_client):
+def test_a_body_that_is_cut_short_is_a_client_error(open_client):
     part = {"type": "http.request", "body": b"{", "more_body": True}
     answer = call(open_client(policy="eft"), "/assign", part, {"type": "http.disconnect"})
     assert answer.result() == 422
 
 
-def test_a_sync_that_is_cancelled_still_goes_by_its_whole_body(open_client, monkeypatch):
+def test_a_sync_that_is_cancelled_still_applies_its_whole_body(open_client, monkeypatch):
     client = open_client(policy="eft")
     workflows = [{"id": f"workflow {n}", "tasks": [{"id": "a"}]} for n in range(600)]
     body = json.dumps({"machines": [{"id": "m"}], "workflows": workflows}).encode()

@@ -65,7 +65,7 @@ def test_a_server_that_runs_out_of_memory_says_so_and_is_not_ready(start_server)
     assert server.status()["workflows"]["running"] == 1
 
 
-def test_every_way_in_is_limited_and_no_way_out(open_client):
+def test_the_task_limit_refuses_new_work_on_every_route_but_never_an_event(open_client):
     client = open_client(policy="eft", max_unfinished_tasks=3)
     post(client, "/machines", machines=[{"id": "m"}])
     post(client, "/workflows", id="w", open=True, tasks=tasks(3))
@@ -200,7 +200,7 @@ STALLS = {
 def test_a_client_that_stalls_or_trickles_is_dropped(start_server):
     server = start_server("--policy", "eft")
 
-    def last_words(start, trickles):
+    def answer_before_close(start, trickles):
         heard = b""
         with socket.create_connection(("127.0.0.1", server.port), timeout=1) as caller:
             for turn in range(100):
@@ -216,8 +216,10 @@ def test_a_client_that_stalls_or_trickles_is_dropped(start_server):
         pytest.fail("the connection stays open")
 
     with ThreadPoolExecutor(9) as threads:
-        heard = {name: threads.submit(last_words, s, False) for name, (s, _) in STALLS.items()}
-        trickling = threads.submit(last_words, STALLS["in a body"][0], True)
+        heard = {
+            name: threads.submit(answer_before_close, s, False) for name, (s, _) in STALLS.items()
+        }
+        trickling = threads.submit(answer_before_close, STALLS["in a body"][0], True)
         server.post("/machines", machines=[{"id": "m"}])
     for name, (_, status) in STALLS.items():
         assert heard[name].result()[len("HTTP/1.1 ") :][:3] == status, name

@@ -79,7 +79,7 @@ def test_repeats_are_safe(client):
     )
 
 
-def test_the_engine_knows_best(client):
+def test_a_task_is_placed_even_if_its_parent_is_not_reported_finished(client):
     assert post(client, "/assign", workflow_id="w", task_id="b", time=50)["expected_start"] == 100
     assert metric(client, "raise_early_assignments_total") == 1
     post(client, "/events", events=[finished("b", time=120), finished("a", time=110)])
@@ -151,7 +151,7 @@ def test_a_refusal_names_its_cause_and_changes_nothing(client, path, body, statu
         (b"\xff\xfe\xfd", "UTF-8"),
     ],
 )
-def test_what_only_raw_bytes_can_say_is_refused_too(client, content, words):
+def test_malformed_json_and_non_finite_numbers_are_refused(client, content, words):
     response = client.post(
         "/machines", content=content, headers={"Content-Type": "application/json"}
     )
