@@ -18,9 +18,9 @@ from service.core.errors import (
     UnavailableError,
     shortened,
 )
-from service.core.placement import NoMachineFitsError
 from service.logs import about
 from service.runtime.leases import PoolElsewhereError
+from service.scheduling.filters import NoMachineFitsError
 
 logger = logging.getLogger(__name__)
 

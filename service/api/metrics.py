@@ -90,7 +90,7 @@ def _pool_samples(journal: JournaledPool) -> _Samples:
     pool, measured = journal.current(), journal.skew_monitor.estimate
     yield "raise_machines", len(pool.fleet.machines), {}
     yield "raise_workflows_running", len(pool.running), {}
-    yield "raise_tasks_queued", sum(len(machine.queue) for machine in pool.fleet.machines), {}
+    yield "raise_tasks_queued", sum(machine.queue_length for machine in pool.fleet.machines), {}
     yield "raise_tasks_unfinished", pool.unfinished_tasks, {}
     yield "raise_clock_skew_seconds", pool.clock_offsets.skew if measured is None else measured, {}
     yield "raise_clock_correction_seconds", pool.clock_offsets.skew, {}

@@ -4,23 +4,23 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from service.api.schemas import answers
-from service.core.placement import NoMachineFitsError, PlacementContext
+from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.reports import Report
 from service.core.task import Task
 from service.models.records import Progress
 from service.policies.base import Decision
 from service.runtime.scheduler import Scheduler
-from service.scheduling.requests.assigning import Placed
-from service.scheduling.requests.batching import Batch
+from service.scheduling.cycle import Placed, Step
+from service.scheduling.filters import NoMachineFitsError
 from service.scheduling.requests.reporting import Receipt
 
 _TYPES_SHOWN = 1000
 
 
-def assignment(placed: Placed, explain: bool) -> answers.AssignmentOut:
+def assignment(placed: Placed) -> answers.AssignmentOut:
     answer = answers.AssignmentOut.model_validate(placed.assignment)
-    if explain and placed.context and placed.decision:
+    if placed.context and placed.decision:
         answer.explanation = _explanation(placed.context, placed.decision)
     return answer
 
@@ -50,16 +50,16 @@ def _explanation(context: PlacementContext, decision: Decision) -> answers.Expla
     )
 
 
-def batch(result: Batch, explain: bool) -> answers.BatchOut:
+def batch(result: Step) -> answers.BatchOut:
     return answers.BatchOut(
-        assignments=[assignment(placed, explain) for placed in result.placed],
+        assignments=[assignment(placed) for placed in result.placed],
         deferred=[
-            answers.DeferredOut(workflow_id=t.workflow.id, task_id=t.id, offer_again_by=time)
+            answers.DeferredOut(workflow_id=t.workflow_id, task_id=t.id, offer_again_by=time)
             for t, time in result.deferred
         ],
         unplaceable=[
             answers.UnplaceableOut(
-                workflow_id=t.workflow.id,
+                workflow_id=t.workflow_id,
                 task_id=t.id,
                 code=why.code,
                 reasons=why.reasons if isinstance(why, NoMachineFitsError) else {},
@@ -71,7 +71,7 @@ def batch(result: Batch, explain: bool) -> answers.BatchOut:
 
 
 def references(tasks: Iterable[Task]) -> list[answers.TaskRef]:
-    return [answers.TaskRef(workflow_id=task.workflow.id, task_id=task.id) for task in tasks]
+    return [answers.TaskRef(workflow_id=task.workflow_id, task_id=task.id) for task in tasks]
 
 
 def receipt(reports: Sequence[Report], result: Receipt) -> answers.EventsOut:
@@ -91,7 +91,7 @@ def receipt(reports: Sequence[Report], result: Receipt) -> answers.EventsOut:
     return answer
 
 
-def machines(pool: Pool, most: int | None = None) -> list[answers.MachineOut]:
+def machines(pool: Pool, now: float, most: int | None = None) -> list[answers.MachineOut]:
     return [
         answers.MachineOut(
             id=machine.id,
@@ -104,8 +104,8 @@ def machines(pool: Pool, most: int | None = None) -> list[answers.MachineOut]:
             labels=list(machine.spec.labels),
             bandwidth=machine.spec.bandwidth,
             available_until=machine.spec.available_until,
-            queued=len(machine.queue),
-            free_at=machine.plan.free_at[-1] if machine.queue else None,
+            queued=machine.queue_length,
+            free_at=pool.forecast.timeline(machine, now).free_at[-1] if machine.running else None,
             failures_in_a_row=machine.failures_in_a_row,
         )
         for machine in pool.fleet.machines[:most]
@@ -148,7 +148,7 @@ def status(
         policy=scheduler.settings.policy,
         clock=pool.clock,
         time=pool.now,
-        machines=machines(pool, most_machines),
+        machines=machines(pool, scheduler.time_to_show(name), most_machines),
         workflows=answers.WorkflowCounts(running=len(pool.running), finished=finished),
         assignments=pool.assignment_count,
         flowtime=answers.FlowtimeStatus(

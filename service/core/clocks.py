@@ -30,7 +30,7 @@ class RequestClock(NamedTuple):
     offsets: ClockOffsets = ClockOffsets()
 
     def time_of(self, given: float | None) -> float:
-        """The pool's time for one that the engine gave, or for now."""
+        """Convert a time that the engine gave to the pool's clock. None stands for now."""
         if self.wall_time is None:
             return self.latest if given is None else given
         if given is None:
@@ -39,11 +39,11 @@ class RequestClock(NamedTuple):
         return given + self.offsets.engine
 
     def converted(self, given: float | None) -> float | None:
-        """Do as `time_of` does, but leave out a time that was left out."""
+        """Convert as `time_of` does, but keep None as None."""
         return None if given is None else self.time_of(given)
 
     def decision_time(self, given: float | None) -> float:
-        """A request may arrive late, but no task can start in the past."""
+        """Return the time to decide at. A request may be late, but no task starts in the past."""
         return max(self.latest, self.time_of(given))
 
 

@@ -21,7 +21,6 @@ from service.core.limits import (
     require_a_small_enough_workflow,
     require_at_most,
 )
-from service.core.placement import Option, PlacementContext
 from service.core.pool import Pool
 from service.core.specs import MachineSpec, TaskSpec
 from service.core.task import Task
@@ -46,7 +45,7 @@ def declare_machines(
     is_dated: bool = False,
     replaces_all: bool = False,
 ) -> MachinesDeclared | None:
-    """Return None when it is no news.
+    """Check a declaration, and return its event, or None if it changes nothing.
 
     `is_dated` says that `time` is the engine's own, and `replaces_all` that the caller will go on
     to lose every other machine.
@@ -97,7 +96,7 @@ def submission(
 
 
 def require_room(pool: Pool, most_tasks: int, tasks: int, references: int = 0) -> None:
-    """Refuse that many more unfinished tasks, or references of theirs, past the pool's limits."""
+    """Refuse to add unfinished tasks, or their references, past the pool's limits."""
     advice = "wait for work to finish, cancel some, or serve with a higher --max-unfinished-tasks"
     if tasks > 0:
         what = "unfinished tasks in one pool"
@@ -111,7 +110,7 @@ def require_room(pool: Pool, most_tasks: int, tasks: int, references: int = 0) -
 
 
 def require_a_repeat(known: Workflow, event: WorkflowSubmitted) -> None:
-    """It reads only what never changes, so another thread may call it."""
+    """Refuse a different workflow under a known id. Any thread may call it."""
     if known.plan != event.plan or not known.first_dag.declares_same_tasks(event.dag):
         raise ConflictError(
             "workflow_conflict",
@@ -121,7 +120,7 @@ def require_a_repeat(known: Workflow, event: WorkflowSubmitted) -> None:
 
 
 def new_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> TasksAdded | None:
-    """The tasks that the workflow lacks, whether or not it is open. None if it has them all."""
+    """Return the event that adds the tasks which the workflow lacks, even if it is closed."""
     refuse_duplicates((spec.id for spec in specs), "task")
     for spec in specs:
         known = workflow.by_id.get(spec.id)
@@ -148,32 +147,22 @@ def add_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> Tas
 
 
 def standing_assignment(task: Task) -> TaskAssigned | None:
-    """The answer to repeat, or None if the task needs a machine."""
+    """Return the earlier answer to repeat, or None if the task needs a machine."""
     if not task.placed:
         return None
     answer = task.assignment
-    has_moved = answer and task.machine and task.machine.id != answer.machine_id
+    has_moved = answer and task.machine_id not in (None, answer.machine_id)
     if answer and task.outcome != "cancelled" and not has_moved:
         return answer
     raise ConflictError(
         f"task_{task.outcome or 'running'}",
-        f"task {task.id!r} of workflow {task.workflow.id!r} was reported {task.status}, "
+        f"task {task.id!r} of workflow {task.workflow_id!r} was reported {task.status}, "
         "so it needs no machine; to run it again, first send a task_reset event",
     )
 
 
-def assign_task(
-    context: PlacementContext, option: Option, policy: str, model_version: int | None
-) -> TaskAssigned:
-    number, task = context.pool.assignment_count + 1, context.task
-    where_and_when = option.machine.id, option.start, option.finish
-    return TaskAssigned(
-        context.now, f"a{number}", task.workflow.id, task.id, *where_and_when, policy, model_version
-    )
-
-
 def end_abandoned(pool: Pool, now: float, patience: float) -> list[WorkflowChanged]:
-    """An open workflow with nothing left to do is closed for the time being."""
+    """Return the events that end long-silent workflows. An idle open one only lapses."""
     return [
         WorkflowChanged(now, w.id, "abandoned" if w.unfinished_tasks or w.on_machines else "lapsed")
         for w in pool.running.values()

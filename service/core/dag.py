@@ -20,10 +20,11 @@ class Dag:
         self.positions = _positions(self.specs)
         self.workloads = _workloads(self.specs)
         self.parents = [_parent_positions(spec, self.positions, known) for spec in self.specs]
-        self.children: list[list[int]] = [[] for _ in self.specs]
+        children_of: list[list[int]] = [[] for _ in self.specs]
         for child, parents in enumerate(self.parents):
             for parent in parents:
-                self.children[parent].append(child)
+                children_of[parent].append(child)
+        self.children = [tuple(children) for children in children_of]
         self.order = self._parents_first()
 
         self.path_to_exit = list(self.workloads)
@@ -90,7 +91,7 @@ def _positions(specs: Sequence[TaskSpec]) -> dict[str, int]:
 
 def _parent_positions(
     spec: TaskSpec, positions: dict[str, int], known: Container[str]
-) -> list[int]:
+) -> tuple[int, ...]:
     found = []
     for parent in dict.fromkeys(spec.parents):
         if parent in positions:
@@ -101,7 +102,7 @@ def _parent_positions(
                 f"task {spec.id!r} has the unknown parent {parent!r}; "
                 "add that task or remove the dependency",
             )
-    return found
+    return tuple(found)
 
 
 def _workloads(specs: Sequence[TaskSpec]) -> list[float]:

@@ -4,7 +4,7 @@ _LONGEST_DETAIL = 1000
 
 
 def shortened(detail: str) -> str:
-    """Cut out the middle of a long one, which is quoted input. Its cause and its advice stay."""
+    """Cut the middle, which is quoted input, out of a long message. Cause and advice stay."""
     if len(detail) <= _LONGEST_DETAIL:
         return detail
     kept = _LONGEST_DETAIL // 2 - 3

@@ -1,14 +1,11 @@
 """The facts that change a pool. The journal stores them, and recovery applies them again."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+from msgspec import Struct
 
 from service.core.dag import Dag
-from service.core.forecast.estimates import WorkloadEstimates
 from service.core.specs import Input, MachineSpec
-
-if TYPE_CHECKING:
-    from service.core.workflow import Workflow
 
 Clock = Literal["wall", "virtual"]
 MachineChange = Literal["draining", "restarted", "lost"]
@@ -18,8 +15,20 @@ WorkflowChange = Literal["opened", "closed", "lapsed", "cancelled", "abandoned"]
 StopReason = Literal["failed", "cancelled", "reset", "withdrawn"]
 
 
-@dataclass(slots=True)
-class ClockAdjusted:
+class WorkloadEstimates(Struct, frozen=True):
+    """All that `Estimates.workload` answers from, at one moment. Each row ends with its term."""
+
+    revision: int
+    types: tuple[tuple[str | None, bool, float], ...]
+    overall: tuple[tuple[bool, float], ...]
+
+    def equals(self, other: "WorkloadEstimates") -> bool:
+        """Compare without regard to the order of types."""
+        is_alike = (self.revision, self.overall) == (other.revision, other.overall)
+        return is_alike and {*self.types} == {*other.types}
+
+
+class ClockAdjusted(Struct, gc=False):
     """The engine's clock has been found to differ from the service's; see `ClockOffsets`."""
 
     engine_offset: float
@@ -28,22 +37,19 @@ class ClockAdjusted:
     arrival_shift: float = 0.0
 
 
-@dataclass(slots=True)
-class MachinesDeclared:
+class MachinesDeclared(Struct, gc=False):
     clock: Clock
     machines: tuple[MachineSpec, ...]
     time: float = 0.0
 
 
-@dataclass(slots=True)
-class MachineChanged:
+class MachineChanged(Struct, gc=False):
     time: float
     machine_id: str
     change: MachineChange
 
 
-@dataclass(slots=True)
-class WorkflowSubmitted:
+class WorkflowSubmitted(Struct, gc=False):
     time: float
     workflow_id: str
     dag: Dag
@@ -53,27 +59,22 @@ class WorkflowSubmitted:
     plan: dict[str, str] | None = None
     # What it was built with, if the pool's own estimates have moved on since.
     estimates: WorkloadEstimates | None = None
-    # The slow part of applying it, if that was done ahead. The pool takes it, and it is not stored.
-    built: "Workflow | None" = field(default=None, compare=False, repr=False)
 
 
-@dataclass(slots=True)
-class TasksAdded:
+class TasksAdded(Struct, gc=False):
     time: float
     workflow_id: str
     dag: Dag
 
 
-@dataclass(slots=True)
-class WorkflowChanged:
+class WorkflowChanged(Struct, gc=False):
     time: float
     workflow_id: str
     change: WorkflowChange
     still_running: bool = False
 
 
-@dataclass(slots=True)
-class TaskAssigned:
+class TaskAssigned(Struct, gc=False):
     """A decision, exactly as its caller was told it."""
 
     time: float
@@ -87,9 +88,8 @@ class TaskAssigned:
     model_version: int | None
 
 
-@dataclass(slots=True)
-class TaskDeferred:
-    """The first time that a task was left unplaced. After the deadline it no longer is."""
+class TaskDeferred(Struct, gc=False):
+    """A task was deferred for the first time. From the deadline on, it is placed at once."""
 
     time: float
     workflow_id: str
@@ -97,9 +97,8 @@ class TaskDeferred:
     deadline: float
 
 
-@dataclass(slots=True)
-class TaskRevised:
-    """What an engine knows only once the task is ready. It replaces what was declared."""
+class TaskRevised(Struct, gc=False):
+    """Candidates and inputs that the engine knew only once the task was ready."""
 
     time: float
     workflow_id: str
@@ -108,8 +107,7 @@ class TaskRevised:
     inputs: tuple[Input, ...] = ()
 
 
-@dataclass(slots=True)
-class TaskSeen:
+class TaskSeen(Struct, gc=False):
     """The engine has the task on this machine, whoever placed it: started at `time`, or queued."""
 
     time: float
@@ -119,8 +117,7 @@ class TaskSeen:
     started: bool = True
 
 
-@dataclass(slots=True)
-class TaskFinished:
+class TaskFinished(Struct, gc=False):
     time: float
     workflow_id: str
     task_id: str
@@ -133,8 +130,7 @@ class TaskFinished:
     run_time: float | None = None
 
 
-@dataclass(slots=True)
-class TaskStopped:
+class TaskStopped(Struct, gc=False):
     time: float
     workflow_id: str
     task_id: str
@@ -143,7 +139,7 @@ class TaskStopped:
     still_running: bool = False
 
 
-TaskNews = TaskDeferred | TaskRevised | TaskSeen | TaskFinished | TaskStopped
+TaskEvent = TaskDeferred | TaskRevised | TaskSeen | TaskFinished | TaskStopped
 Event = (
     ClockAdjusted
     | MachinesDeclared
@@ -152,5 +148,5 @@ Event = (
     | TasksAdded
     | WorkflowChanged
     | TaskAssigned
-    | TaskNews
+    | TaskEvent
 )

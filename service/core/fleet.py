@@ -1,30 +1,22 @@
-"""A pool's machines, and what is derived from their speeds."""
+"""A pool's machines. Every change to one goes through here, and is noted for the forecast."""
 
-from collections import Counter
+from bisect import bisect_left, insort
 from collections.abc import Iterable
-from heapq import heappop, heappush
-from math import inf
-from operator import attrgetter
+from functools import cached_property
 from typing import NamedTuple
 
 from service.core.errors import NotFoundError
-from service.core.forecast.estimates import Estimates
-from service.core.forecast.fleet_table import FleetTable
 from service.core.limits import MAX_MACHINES
 from service.core.machines import Machine, MachineState
 from service.core.specs import MachineSpec
 from service.core.task import Task, TaskKey
 
-# Bounds the candidates that a policy scores when every machine has its own speed.
-MAX_SPEED_BANDS = 8
 # A machine that has failed this many different tasks in a row gets work only as a trial.
 FAILURES_TO_AVOID = 3
 # A lost machine is remembered, for late reports and for its speed if it comes back.
 _LOST_MACHINES_KEPT = 1000
 # Machines lost earlier leave a small record, so that a request which lost a whole pool can repeat.
 _FORMER_MACHINES_KEPT = MAX_MACHINES
-# Most of the ends on the heap are of plans that have been replaced, so it is made anew at times.
-_ENDS_A_MACHINE = 16
 
 
 class FormerMachine(NamedTuple):
@@ -35,55 +27,39 @@ class FormerMachine(NamedTuple):
 
 
 class Fleet:
-    def __init__(self, estimates: Estimates) -> None:
-        self._estimates = estimates
+    """The machines and their queues. Only `Pool.apply` calls the methods that change them."""
+
+    def __init__(self) -> None:
         self.machines_declared = 0
         self.by_id: dict[str, Machine] = {}
         # Oldest first. None of them is in `by_id`.
         self.former: dict[str, FormerMachine] = {}
         self.failing: set[Machine] = set()
-        # These keep their last values when no machine is left.
-        self.fastest = self._capacity = 1.0
-        self._machines: list[Machine] = []
-        self._bands: list[list[Machine]] = []
-        # `_machines`, `_bands` and `_capacity` are renewed when read, as thousands may go at once.
-        self._is_grouped = True
-        self._active_speeds: Counter[float] = Counter()
-        self._lost: set[Machine] = set()
-        self._table: FleetTable | None = None
-        # The machines whose plans the table lacks.
-        self._changed: set[Machine] = set()
-        # A heap of when plans run out, each with its row, and the time from which all plans hold.
-        self._plan_ends: list[tuple[float, int]] = []
-        self._plans_since = -inf
+        # Of the last machine to be active. They stand in while none is.
+        self.last_speed = self.last_capacity = 1.0
+        # The machines whose timelines are stale, by id. Each has the tasks that have joined the
+        # end of its queue, or None if anything else has changed.
+        self.stale: dict[str, list[Task] | None] = {}
+        # These count the changes to any machine's declaration or state, and to any speed.
+        self.revision = self.speed_revision = 0
+        # The lost machines' `_loss_key`s, in order.
+        self._lost: list[tuple[float, int, str]] = []
 
-    @property
+    @cached_property
     def machines(self) -> list[Machine]:
-        """Those that are not lost, in the order in which they were first declared."""
-        if not self._is_grouped:
-            self._group()
-        return self._machines
+        """The machines that are not lost, in the order in which they were first declared."""
+        return [machine for machine in self.by_id.values() if machine.state != "lost"]
 
-    @property
-    def bands(self) -> list[list[Machine]]:
-        """Machines of one speed, or of neighbouring speeds where there are many, fastest first."""
-        if not self._is_grouped:
-            self._group()
-        return self._bands
+    @cached_property
+    def fastest(self) -> float:
+        speeds = (machine.speed for machine in self.machines if machine.state == "active")
+        return max(speeds, default=self.last_speed)
 
-    @property
+    @cached_property
     def capacity(self) -> float:
-        if not self._is_grouped:
-            self._group()
-        return self._capacity
-
-    @capacity.setter
-    def capacity(self, value: float) -> None:
-        self._capacity = value
-
-    def displaced_from(self, machine_id: str) -> list[TaskKey]:
-        machine = self.by_id.get(machine_id) or self.former.get(machine_id)
-        return machine.displaced if machine else []
+        """The workload that the active machines do in a second."""
+        rates = [each.speed * each.spec.slots for each in self.machines if each.state == "active"]
+        return sum(rates) if rates else self.last_capacity
 
     def machine(self, machine_id: str) -> Machine:
         machine = self.by_id.get(machine_id)
@@ -93,78 +69,70 @@ class Fleet:
             )
         return machine
 
-    def add(self, spec: MachineSpec, position: int) -> Machine:
-        machine = self.by_id[spec.id] = Machine(spec, position, self._changed)
-        return machine
+    def machine_of(self, task: Task) -> Machine | None:
+        return self.by_id[task.machine_id] if task.machine_id else None
 
-    def declare(self, specs: Iterable[MachineSpec], time: float, now: float) -> None:
-        specs = list(specs)
-        for spec in specs:
-            machine = self.by_id.get(spec.id)
-            if machine is None:
-                machine = self.add(spec, self.machines_declared)
-                self.machines_declared += 1
-                if former := self.former.pop(spec.id, None):
-                    machine.displaced = former.displaced
-            if machine.state != "active":
-                self.set_failures(machine, 0)
-            machine.spec, machine.state = spec, "active"
-            machine.state_since = max(machine.state_since, time)
-        self._estimates.declare(specs)
-        self.update(now)
-        for spec in specs:
-            self.by_id[spec.id].replan(now)
+    def is_running(self, task: Task) -> bool:
+        """Say whether the task holds slots, be its start reported or presumed."""
+        return task.machine_id is not None and task in self.by_id[task.machine_id].running
 
-    def update(self, now: float) -> None:
-        """Take in any change to any machine's state."""
-        self._lost = {machine for machine in self.by_id.values() if machine.state == "lost"}
-        self._table, self._is_grouped = None, False
-        self.follow_speeds(self.by_id, now)
+    def displaced_from(self, machine_id: str) -> list[TaskKey]:
+        machine = self.by_id.get(machine_id) or self.former.get(machine_id)
+        return machine.displaced if machine else []
 
-    def follow_state(self, machine: Machine, before: MachineState, now: float) -> None:
-        """Take in one machine's change of state. Only a return takes a pass over all of them."""
-        if machine.state == "active" and before != "active":
-            self.update(now)
-            return
-        self._table, self._is_grouped = None, False
-        if before == "active" and machine.state != "active":
-            self._count_out(machine)
+    def add(self, machine: Machine) -> None:
+        self.by_id[machine.id] = machine
+        self.set_failures(machine, machine.failures_in_a_row)
         if machine.state == "lost":
-            self._lost.add(machine)
-            self._drop_oldest_lost()
+            insort(self._lost, _loss_key(machine))
+        self.stale[machine.id] = None
+        self._note_revision()
 
-    def _count_out(self, machine: Machine) -> None:
-        speeds = self._active_speeds
-        speeds[machine.speed] -= 1
-        if not speeds[machine.speed]:
-            del speeds[machine.speed]
-            if not speeds:
-                self._capacity = machine.speed * machine.spec.slots
-            elif machine.speed == self.fastest:
-                self.fastest = max(speeds)
+    def declare(self, spec: MachineSpec, time: float) -> None:
+        """Add a machine, or describe a known one anew and make it active."""
+        machine = self.by_id.get(spec.id)
+        if machine is None:
+            machine = Machine(spec, self.machines_declared)
+            self.machines_declared += 1
+            if former := self.former.pop(spec.id, None):
+                machine.displaced = former.displaced
+            self.add(machine)
+        if machine.state != "active":
+            self.set_failures(machine, 0)
+        machine.redeclare(spec)
+        self.stale[machine.id] = None
+        self.set_state(machine, "active", max(machine.state_since, time), machine.cleared_at)
 
-    def _drop_oldest_lost(self) -> None:
-        if len(self._lost) > _LOST_MACHINES_KEPT:
-            machine = min(self._lost, key=attrgetter("cleared_at", "position"))
-            self._lost.remove(machine)
-            self.failing.discard(machine)
-            self._changed.discard(machine)
-            self._estimates.forget(machine.id)
-            del self.by_id[machine.id]
-            self.former[machine.id] = FormerMachine(machine.cleared_at, machine.displaced)
+    def set_state(
+        self, machine: Machine, state: MachineState, since: float, cleared_at: float
+    ) -> None:
+        if machine.state == "active":
+            self.last_speed, self.last_capacity = machine.speed, machine.speed * machine.spec.slots
+        elif machine.state == "lost":
+            del self._lost[bisect_left(self._lost, _loss_key(machine))]
+        machine.state, machine.state_since, machine.cleared_at = state, since, cleared_at
+        if state == "lost":
+            insort(self._lost, _loss_key(machine))
+        self._note_revision()
+
+    def drop_oldest_lost(self) -> str | None:
+        """Drop the machine that was lost longest ago, if too many are kept. Return its id."""
+        if len(self._lost) <= _LOST_MACHINES_KEPT:
+            return None
+        machine = self.by_id.pop(self._lost.pop(0)[-1])
+        self.failing.discard(machine)
+        self.stale.pop(machine.id, None)
+        self.former[machine.id] = FormerMachine(machine.cleared_at, machine.displaced)
         if len(self.former) > _FORMER_MACHINES_KEPT:
             del self.former[next(iter(self.former))]
+        return machine.id
 
-    def follow_speeds(self, machine_ids: Iterable[str], now: float) -> None:
-        """Call when these machines' estimated speeds may have changed."""
-        for machine in map(self.by_id.__getitem__, machine_ids):
-            speed = self._estimates.speed(machine.id)
-            if speed != machine.speed and machine.state != "lost":
-                machine.speed = speed
-                machine.replan(now)
-        self._group()
-        if self._table:
-            self._table.copy_speeds()
+    def set_speed(self, machine: Machine, speed: float) -> None:
+        if speed != machine.speed and machine.state != "lost":
+            machine.speed = speed
+            self.stale[machine.id] = None
+            self.speed_revision += 1
+            self._forget("fastest", "capacity")
 
     def set_failures(self, machine: Machine, in_a_row: int) -> None:
         machine.failures_in_a_row = in_a_row
@@ -173,78 +141,43 @@ class Fleet:
         else:
             self.failing.discard(machine)
 
-    def look_at(self, now: float) -> FleetTable:
-        """Make every plan that of time `now`. A plan depends on nothing else but its queue."""
-        table, changed, ends = self._table, self._changed, self._plan_ends
-        if not table or now < self._plans_since or len(ends) > _ENDS_A_MACHINE * len(self.machines):
-            table = self._table = table or FleetTable(self.machines)
-            changed.update(self.machines)
-            ends.clear()
-            self._plans_since = -inf
-        while ends and ends[0][0] < now:
-            machine = self.machines[heappop(ends)[1]]
-            if machine.plan_until < now:
-                changed.add(machine)
-        for machine in changed:
-            if machine.state == "lost":
-                continue
-            if not machine.plan_since <= now <= machine.plan_until:
-                machine.replan(now)
-            table.copy_plan(machine)
-            if machine.plan_until < inf:
-                heappush(ends, (machine.plan_until, table.rows[machine.id]))
-            if machine.plan_since > self._plans_since:
-                self._plans_since = machine.plan_since
-        changed.clear()
-        return table
+    def enqueue(self, task: Task, machine: Machine, now: float) -> None:
+        machine.enqueue(task, now)
+        if (joined := self.stale.setdefault(machine.id, [])) is not None:
+            joined.append(task)
 
-    def input_sizes(self, task: Task) -> dict[Machine | None, float]:
-        """The bytes that the task reads, by the machine that has them. None is outside the pool."""
-        sizes: dict[Machine | None, float] = {}
-        tasks, machine_of = task.workflow.by_id, self.by_id.get
-        for source in task.spec.inputs:
-            if source.task_id is None:
-                holder = machine_of(source.machine_id or "")
-            else:
-                parent = tasks[source.task_id]
-                holder = parent.machine or machine_of(parent.ran_on or "")
-            sizes[holder] = sizes.get(holder, 0.0) + source.size
-        return sizes
+    def mark_started(self, task: Task, machine: Machine, start: float) -> None:
+        machine.mark_started(task, start)
+        self.stale[machine.id] = None
 
-    def transfer_seconds(self, task: Task, machine: Machine) -> float:
-        """How long the task's inputs take to reach the machine, one after another."""
-        if not task.spec.inputs:
-            return 0.0
-        return sum(
-            machine.spec.seconds_to_fetch(size, holder.spec if holder else None)
-            for holder, size in self.input_sizes(task).items()
-        )
+    def release(self, task: Task, time: float) -> None:
+        """Take the task off its machine, if it has one."""
+        if machine := self.machine_of(task):
+            machine.release(task, time)
+            self.stale[machine.id] = None
 
-    def take_apart(self) -> None:
-        """Break its cycles, so that it is freed without the collector."""
-        self._changed.clear()
-        for machine in self.by_id.values():
-            machine.queue = []
-        self._estimates.take_apart()
+    def note_changed(self, tasks: Iterable[Task]) -> None:
+        """Note that these tasks' estimates or outcomes have changed where they stand."""
+        self.stale.update((task.machine_id, None) for task in tasks if task.machine_id)
 
-    def _group(self) -> None:
-        if not self._is_grouped:
-            self._machines = [each for each in self.by_id.values() if each.state != "lost"]
-            self._is_grouped = True
-        active = [machine for machine in self._machines if machine.state == "active"]
-        self._active_speeds = Counter([machine.speed for machine in active])
-        band_of = band_numbers(self._active_speeds)
-        self._bands = [[] for _ in set(band_of.values())]
-        for machine in active:
-            machine.band = band_of[machine.speed]
-            self._bands[machine.band].append(machine)
-        if active:
-            self.fastest = max(band_of)
-            self._capacity = sum(machine.speed * machine.spec.slots for machine in active)
+    def validate(self) -> None:
+        machines = self.by_id.values()
+        for machine in machines:
+            machine.validate()
+        assert self.machines == [each for each in machines if each.state != "lost"]
+        assert self._lost == sorted(_loss_key(each) for each in machines if each.state == "lost")
+        assert self.failing == {m for m in machines if m.failures_in_a_row >= FAILURES_TO_AVOID}
+        assert self.by_id.keys().isdisjoint(self.former), "a machine is both kept and dropped"
+
+    def _note_revision(self) -> None:
+        self.revision += 1
+        self._forget("machines", "fastest", "capacity")
+
+    def _forget(self, *cached_properties: str) -> None:
+        """Have them worked out when next read, since thousands of machines may change at once."""
+        for name in cached_properties:
+            self.__dict__.pop(name, None)
 
 
-def band_numbers(speeds: Iterable[float]) -> dict[float, int]:
-    """Each speed's band, from 0 for the fastest."""
-    distinct = sorted(set(speeds), reverse=True)
-    bands = min(len(distinct), MAX_SPEED_BANDS)
-    return {speed: rank * bands // len(distinct) for rank, speed in enumerate(distinct)}
+def _loss_key(machine: Machine) -> tuple[float, int, str]:
+    return machine.cleared_at, machine.position, machine.id

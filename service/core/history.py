@@ -3,8 +3,6 @@
 from collections import deque
 from typing import NamedTuple
 
-from service.core.task import Task
-
 _WORKFLOWS_KEPT, _TASKS_KEPT = 200, 600
 
 
@@ -20,10 +18,6 @@ class Run(NamedTuple):
     task_id: str
     start: float
     finish: float
-
-    @classmethod
-    def of(cls, task: Task, machine_id: str) -> "Run":
-        return cls(machine_id, task.workflow.id, task.id, task.start, task.finish)
 
 
 class History:

@@ -1,8 +1,9 @@
 """What an engine's reports amount to, when they come late, twice or out of order."""
 
-from dataclasses import dataclass
 from math import inf
 from typing import Literal
+
+from msgspec import Struct
 
 from service.core import events
 from service.core.errors import InvalidInputError
@@ -28,8 +29,7 @@ MACHINE_REPORT_TYPES: dict[events.MachineChange, MachineReportType] = {
 }
 
 
-@dataclass(slots=True)
-class Report:
+class Report(Struct, omit_defaults=True):
     type: TaskReportType | WorkflowReportType | MachineReportType
     time: float | None = None
     workflow_id: str | None = None
@@ -75,15 +75,15 @@ def check(pool: Pool, report: Report, time: float) -> None:
 
 
 def seconds_before_cause(pool: Pool, report: Report) -> float:
-    """By how much a task's report, as it was sent, is dated before what led to it. Usually 0."""
+    """Return by how much a task's report, as sent, is dated before its cause. It is usually 0."""
     workflow = pool.running.get(report.workflow_id or "")
     task = workflow.by_id.get(report.task_id or "") if workflow else None
-    if task is None or task.outcome or report.time is None:
+    if workflow is None or task is None or task.outcome or report.time is None:
         return 0.0
     # A whole number may have been rounded down. So may a start, which can also come from a worker.
     end = report.time + (report.type == "task_started" or report.time % 1 == 0)
     start = end if report.started_at is None else min(end, report.started_at + 1)
-    seconds = task.workflow.arrival - end
+    seconds = workflow.arrival - end
     is_first_attempt = max(task.voided_at, task.withdrawn_at) == -inf
     if (answer := task.assignment) and (
         report.assignment_id == answer.assignment_id
@@ -94,7 +94,10 @@ def seconds_before_cause(pool: Pool, report: Report) -> float:
 
 
 def interpret(pool: Pool, report: Report, time: float) -> Verdict:
-    """For a report that has passed `check`. `time` is its own, or else the time of its receipt."""
+    """Return the event that a checked report amounts to, or why it is ignored.
+
+    `time` is the report's own, or else the time of its receipt.
+    """
     # An earlier report of the same request can have made the pool drop either.
     workflow = pool.find(report.workflow_id or "")
     if report.workflow_id is None and (machine := pool.fleet.by_id.get(report.machine_id or "")):
@@ -103,7 +106,7 @@ def interpret(pool: Pool, report: Report, time: float) -> Verdict:
         return "repeat" if report.type == "machine_lost" else "stale"
     if report.task_id is None:
         return _of_workflow(workflow, report, time)
-    return _of_task(pool, workflow.task(report.task_id), report, time)
+    return _of_task(pool, workflow, workflow.task(report.task_id), report, time)
 
 
 def _of_machine(machine: Machine, report: Report, time: float) -> Verdict:
@@ -135,7 +138,7 @@ def _of_workflow(workflow: Workflow, report: Report, time: float) -> Verdict:
     return events.WorkflowChanged(time, workflow.id, "cancelled", report.still_running)
 
 
-def _of_task(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
+def _of_task(pool: Pool, workflow: Workflow, task: Task, report: Report, time: float) -> Verdict:
     if report.assignment_id is None:
         if _is_of_an_earlier_attempt(task, report, time):
             return "stale"
@@ -145,14 +148,10 @@ def _of_task(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
         return "stale"
 
     def stopped(reason: events.StopReason) -> events.TaskStopped:
-        return events.TaskStopped(
-            time, task.workflow.id, task.id, reason, report.machine_id, report.still_running
-        )
+        return events.TaskStopped(time, *task.key, reason, report.machine_id, report.still_running)
 
     if report.type == "task_reset":
-        if task.workflow.ended == "cancelled" or (
-            task.outcome == "finished" and time < task.finish
-        ):
+        if workflow.ended == "cancelled" or (task.outcome == "finished" and time < task.finish):
             return "stale"
         return stopped("reset") if task.placed or task.assignment else "repeat"
     if task.outcome == "finished":
@@ -160,14 +159,12 @@ def _of_task(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
     if task.outcome == "cancelled":
         # However it ends, that frees the machine which it still holds.
         has_ended = report.type not in ("task_queued", "task_started") and not report.still_running
-        if task.machine and has_ended:
+        if task.machine_id and has_ended:
             return stopped("cancelled")
         return "repeat" if report.type == "task_cancelled" else "stale"
     if report.type == "task_finished":
         where_and_when = (report.machine_id, report.started_at)
-        return events.TaskFinished(
-            time, task.workflow.id, task.id, *where_and_when, run_time=report.run_time
-        )
+        return events.TaskFinished(time, *task.key, *where_and_when, run_time=report.run_time)
     if report.type == "task_cancelled":
         return stopped("cancelled")
     if report.type == "task_failed":
@@ -177,31 +174,31 @@ def _of_task(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
 
 
 def _is_of_an_earlier_attempt(task: Task, report: Report, time: float) -> bool:
-    """As far as times and machines can tell, without an assignment's id."""
+    """Say whether a report without an assignment's id is stale, by its time and machine."""
     if time < task.voided_at:
         return True
     if report.type in ("task_cancelled", "task_reset"):
         return False
     # It may have finished just before its machine went, and that counts unless it runs again.
-    if time < task.withdrawn_at and (task.machine or report.type != "task_finished"):
+    if time < task.withdrawn_at and (task.machine_id or report.type != "task_finished"):
         return True
-    if report.type != "task_failed" or task.machine is None:
+    if report.type != "task_failed" or task.machine_id is None:
         return False
-    has_left = report.machine_id != task.machine.id and report.machine_id in task.failed_on
+    has_left = report.machine_id != task.machine_id and report.machine_id in task.failed_on
     return has_left or (task.start_reported and time < task.start)
 
 
 def _of_start(pool: Pool, task: Task, report: Report, time: float) -> Verdict:
-    machine = pool.fleet.by_id.get(report.machine_id) if report.machine_id else task.machine
-    if not (machine or report.machine_id) and task.assignment:
-        machine = pool.fleet.by_id.get(task.assignment.machine_id)
+    assigned_to = task.assignment.machine_id if task.assignment else ""
+    machine = pool.fleet.by_id.get(report.machine_id or task.machine_id or assigned_to)
     if machine is None or machine.state == "lost":
         return "stale"
-    if task.machine is not machine and time <= machine.cleared_at and task.key in machine.displaced:
+    is_there = task.machine_id == machine.id
+    if not is_there and time <= machine.cleared_at and task.key in machine.displaced:
         return "stale"
     started = report.type == "task_started"
-    if task.machine is machine and (task.start_reported or not started):
+    if is_there and (task.start_reported or not started):
         return "repeat"
-    if task.machine and task.start_reported and time <= task.start:
+    if task.machine_id and task.start_reported and time <= task.start:
         return "stale"
-    return events.TaskSeen(time, task.workflow.id, task.id, machine.id, started)
+    return events.TaskSeen(time, *task.key, machine.id, started)

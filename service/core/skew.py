@@ -50,7 +50,7 @@ class _Sample(NamedTuple):
 
 
 class SkewMonitor:
-    """Its samples are not stored. The offsets that it proposes are, as a part of the pool."""
+    """Samples the skew, and proposes offsets. Only the offsets are stored, as part of the pool."""
 
     def __init__(self) -> None:
         self._samples: deque[_Sample] = deque(maxlen=_SAMPLES_KEPT)
@@ -72,7 +72,7 @@ class SkewMonitor:
         return adjusted
 
     def _shifts_engine(self, offsets: ClockOffsets) -> bool:
-        """An engine's times are kept as they are, unless the service has dated some of its work."""
+        """Say whether to correct the engine's times: only if the service has dated some work."""
         return bool(offsets.engine) or not all(self._dated.values())
 
     def _add_sample(self, reading: Reading, offsets: ClockOffsets, wall_time: float) -> bool:
@@ -100,7 +100,7 @@ class SkewMonitor:
         return is_proven
 
     def _new_skew(self, skew: float, is_proven: bool, is_sending_time: bool) -> float | None:
-        """None if `skew` stands."""
+        """Return the skew to use from now on, or None if `skew` stands."""
         if (estimate := self.estimate) is None:
             return None
         lags = estimate < skew - _SHORTEST_UNPROVEN_LAG and (is_sending_time or self._is_steady())

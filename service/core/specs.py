@@ -12,7 +12,7 @@ MAX_SPEED = 1e18
 MAX_SLOTS = 4096
 
 
-class Input(Struct, frozen=True, gc=False):
+class Input(Struct, frozen=True, omit_defaults=True, gc=False):
     """Bytes that a task reads: a parent's output, data on one machine, or data from outside."""
 
     size: float
@@ -20,8 +20,8 @@ class Input(Struct, frozen=True, gc=False):
     machine_id: str | None = None
 
 
-class TaskSpec(Struct, frozen=True, gc=False):
-    """It runs for `workload / speed` seconds, on a machine that has all of its labels."""
+class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A task, which runs for `workload / speed` seconds on a machine with all of its labels."""
 
     id: str
     workload: float | None = None
@@ -51,7 +51,7 @@ class TaskSpec(Struct, frozen=True, gc=False):
 
     @property
     def reference_count(self) -> int:
-        """Its parents, inputs, labels and candidates, each of which takes memory."""
+        """The number of its parents, inputs, labels and candidates, each of which takes memory."""
         return len(self.parents) + len(self.inputs) + len(self.labels) + len(self.candidates or ())
 
     def means_the_same(self, other: "TaskSpec") -> bool:
@@ -68,8 +68,8 @@ class TaskSpec(Struct, frozen=True, gc=False):
         )
 
 
-class MachineSpec(Struct, frozen=True, gc=False):
-    """`speed` is the workload that each slot does in a second, and `bandwidth` is in bytes."""
+class MachineSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A machine. `speed` is each slot's workload a second, and `bandwidth` is bytes a second."""
 
     id: str
     speed: float | None = None
@@ -93,7 +93,7 @@ class MachineSpec(Struct, frozen=True, gc=False):
             )
 
     def seconds_to_fetch(self, size: float, source: "MachineSpec | None") -> float:
-        """At the slower end's bandwidth. An end that declares none sets no limit."""
+        """Return a transfer's time at the slower end's bandwidth. None sets no limit."""
         if source is not None and source.id == self.id:
             return 0.0
         limits = [end.bandwidth for end in (self, source) if end and end.bandwidth]

@@ -6,85 +6,89 @@ waiting -> ready -> assigned -> running -> finished or cancelled
              '------------- reset -------------'
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from math import inf
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+from msgspec import Struct
 
 from service.core.events import TaskAssigned
 from service.core.specs import TaskSpec
 
-if TYPE_CHECKING:
-    from service.core.machines import Machine
-    from service.core.workflow import Workflow
-
 TaskStatus = Literal["waiting", "ready", "assigned", "running", "finished", "cancelled"]
-# Its workflow's id and its own.
+TaskOutcome = Literal["finished", "cancelled"]
+# The workflow's id and the task's.
 TaskKey = tuple[str, str]
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Task:
-    workflow: Workflow
+class Task(Struct, eq=False, gc=False):
+    """A task of a submitted workflow.
+
+    A pool can hold a million, so they are hidden from the garbage collector. That is safe because
+    a task names its workflow, its relatives and its machine by id or position, and holds none.
+    """
+
+    workflow_id: str
     position: int
     id: str
-    # They differ once an ask has revised the task.
+    # The two differ once a request has revised the task's candidates or inputs.
     spec: TaskSpec
     declared: TaskSpec
     # The workload to assume while nothing has been learned.
     guess: float
     # When the parents placed so far were expected to finish.
     release: float
-    # Both have the most urgent first, so that a prefix holds the neighbours that matter most.
-    parents: list[Task] = field(default_factory=list)
-    children: list[Task] = field(default_factory=list)
+    # Positions in the workflow, the most urgent first.
+    parents: Sequence[int] = ()
+    children: Sequence[int] = ()
 
-    # Its place on a machine, which `Machine` keeps. Times are expectations until it has finished.
-    machine: Machine | None = None
-    ahead: Task | None = None
-    behind: Task | None = None
+    # The machine that it runs on or is queued for. `Machine` writes these.
+    machine_id: str | None = None
     queued_at: float = 0.0
+    transfer_seconds: float = 0.0
+    # When it started, if it runs or ran, and when it last left a machine. For the times that a
+    # queued task can expect, see `Forecast`.
     start: float = 0.0
     finish: float = 0.0
-    transfer_seconds: float = 0.0
     start_reported: bool = False
 
-    outcome: Literal["finished", "cancelled"] | None = None
+    outcome: TaskOutcome | None = None
     # The latest decision, until a failure or a reset voids it. Reports must name this one.
     assignment: TaskAssigned | None = None
     # Reports from before these times are about an attempt that is over.
     voided_at: float = -inf
     withdrawn_at: float = -inf
-    # The machines that failed it, once for each failure.
+    # The machines that failed it, once for each failure, and the one that finished it.
     failed_on: tuple[str, ...] = ()
-    # An id, since the pool may forget the machine before it forgets the task.
     ran_on: str | None = None
-    # Its run time by its machine's estimated speed, where the engine's reports gave one.
+    # Its run time times its machine's estimated speed, where the engine's reports gave one.
     measured_workload: float | None = None
     defer_deadline: float | None = None
 
-    # Its place in the workflow, which `Workflow` keeps. A task is placed once it needs no machine.
+    # `Workflow.settle` writes these. A task is placed once it has a machine or an outcome.
     placed: bool = False
     done: bool = False
     unfinished_parents: int = 0
     unplaced_parents: int = 0
+
+    # `WorkflowPaths` writes these estimates, in units of workload.
     workload: float = 0.0
+    # The longest path from its children to an exit.
     path_after: float = 0.0
     # The work that follows it. A task with several parents counts for a share of each.
     work_after: float = 0.0
-    # A sort key that puts the longest path to the exit first.
+    # A sort key that puts the longest path to an exit first.
     urgency: tuple[float, int] = (0.0, 0)
 
     @property
     def key(self) -> TaskKey:
-        return self.workflow.id, self.id
+        return self.workflow_id, self.id
 
     @property
     def status(self) -> TaskStatus:
         if self.outcome:
             return self.outcome
-        if self.machine:
+        if self.machine_id:
             return "running" if self.start_reported else "assigned"
         return "waiting" if self.unfinished_parents else "ready"
 

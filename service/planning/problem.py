@@ -84,7 +84,7 @@ def build_problem(dag: Dag, rentals: Sequence[Rental], billing_unit: float) -> P
     )
 
 
-def _offsets(lists: list[list[int]]) -> Ints:
+def _offsets(lists: list[tuple[int, ...]]) -> Ints:
     return np.cumsum([0, *map(len, lists)], dtype=np.int64)
 
 

@@ -1,14 +1,16 @@
-"""The one interface that the server, the simulator and the trainer ask for decisions."""
-
-from __future__ import annotations
+"""The interface through which the cycle asks a policy to order tasks and to choose machines."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from service.core.placement import Option, PlacementContext
+from service.core.pool import Pool
+from service.core.task import Task
+from service.core.workflow import Workflow
+from service.policies.features.transition import Transition
 
-if TYPE_CHECKING:
-    from service.policies.features.transition import Transition
+# These were found by a search over simulated streams, with other seeds than the benchmarks'.
+_SLACK_WEIGHT, _PATH_WEIGHT, _RUN_TIME_WEIGHT = 1.3, 0.25, 0.35
 
 
 class TieBreak(NamedTuple):
@@ -30,12 +32,30 @@ class Decision(NamedTuple):
 
 
 class Policy(ABC):
+    """Answers the cycle's steps `order` and `score`. It leaves the pool as it is."""
+
     name: str
     # Of its model. A rule has none.
     version: int | None = None
-    # Whether the simulator hands it the tasks that became ready together most urgent first.
+    # Whether a simulated engine that asks for one task at a time asks for the most urgent first.
     ranked = False
+
+    def sort_key(self, pool: Pool, workflow: Workflow, task: Task, now: float) -> float:
+        """Return the task's turn, lowest first.
+
+        By default the workflow with the least work left to place goes first, and within a
+        workflow the task with the longest path.
+        """
+        fastest = pool.fleet.fastest
+        path = (task.workload + task.path_after) / fastest
+        slack = pool.projected_finish(workflow, now) - now - path
+        return (
+            workflow.paths.unplaced_work / pool.fleet.capacity
+            + _SLACK_WEIGHT * slack
+            - _PATH_WEIGHT * path
+            - _RUN_TIME_WEIGHT * task.workload / fastest
+        )
 
     @abstractmethod
     def decide(self, context: PlacementContext) -> Decision:
-        """Pick one of the options, and leave the pool as it is."""
+        """Choose one of the context's allowed options."""

@@ -2,9 +2,12 @@
 
 from abc import abstractmethod
 
-from service.core.forecast.fleet_table import Column
+from service.core.forecast.table import Column
 from service.core.placement import Option, PlacementContext
 from service.policies.base import Decision, Policy
+
+# What a second of waiting adds to a deferring batch's cost, in an idle pool and in a full one.
+_WAIT_PENALTY, _WAIT_PENALTY_AT_FULL_LOAD = 0.1, 0.5
 
 
 class Rule(Policy):
@@ -32,6 +35,17 @@ class RankedEarliestFinish(EarliestFinish):
     ranked = True
 
 
+class Deferring(Rule):
+    """Earliest finish, with waiting counted extra: a busy pool cannot afford idle machines."""
+
+    name = "defer"
+
+    def values(self, context: PlacementContext) -> Column:
+        load = min(1.0, context.pool.recent_load(context.now))
+        penalty = _WAIT_PENALTY + load * (_WAIT_PENALTY_AT_FULL_LOAD - _WAIT_PENALTY)
+        return context.finishes + penalty * (context.starts - context.now)
+
+
 # The paper's three rules start a task at the machine's last finish even when that is in the
 # past. They are kept so, to reproduce its Table 1.
 
@@ -51,7 +65,7 @@ class PublishedPeft(PublishedHeft):
     name = "peft"
 
     def _work(self, context: PlacementContext) -> float:
-        return context.task.workload + context.task.workflow.lightest_path_after(context.task)
+        return context.task.workload + context.workflow.paths.lightest_path_after(context.task)
 
 
 class PublishedEst(PublishedHeft):
@@ -61,7 +75,7 @@ class PublishedEst(PublishedHeft):
         return 0.0
 
 
-EFT = EarliestFinish()
+EFT, DEFERRING = EarliestFinish(), Deferring()
 RULES: dict[str, Rule] = {
     rule.name: rule
     for rule in (EFT, RankedEarliestFinish(), PublishedHeft(), PublishedPeft(), PublishedEst())

@@ -5,18 +5,9 @@ whatever survives one is frozen, and never walked again. Counting references sti
 frozen, unless it is in a cycle, and so the server breaks the cycles of what it lets go.
 """
 
-import asyncio
 import gc
-import weakref
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
-
-from service.core.archive import Archive
-from service.core.fleet import Fleet
-from service.core.pool import Pool
-from service.core.workflow import Workflow
 
 _OLDEST_GENERATION = 2
 # As Python 3.11 has them. With later defaults, more would pile up before a full collection.
@@ -52,42 +43,3 @@ class Freezer:
             self.full_collections += 1
             if not self._pauses:
                 gc.freeze()
-
-
-class Scrap:
-    """The workflows that pools have let go of, until they are taken apart."""
-
-    def __init__(self) -> None:
-        self._workflows: deque[Workflow] = deque()
-
-    def add(self, workflow: Workflow | None) -> None:
-        if workflow:
-            self._workflows.append(workflow)
-
-    def watch(self, pool: Pool) -> None:
-        pool.finished.discarded = []
-        weakref.finalize(
-            pool, self._add_all, pool.running, pool.finished, pool.fleet
-        ).atexit = False
-
-    async def take_apart(self, idle_pools: Iterable[Pool]) -> None:
-        """A request in a thread may still be reading what its own pool has discarded."""
-        for pool in idle_pools:
-            self._add_discarded(pool.finished)
-        steps = self._steps()
-        while list(islice(steps, _STEPS_AT_ONCE)):
-            await asyncio.sleep(0)
-
-    def _steps(self) -> Iterator[None]:
-        while self._workflows:
-            yield from self._workflows.popleft().take_apart()
-
-    def _add_discarded(self, archive: Archive) -> None:
-        self._workflows += archive.discarded or ()
-        archive.discarded = []
-
-    def _add_all(self, running: dict[str, Workflow], archive: Archive, fleet: Fleet) -> None:
-        self._add_discarded(archive)
-        self._workflows += running.values()
-        self._workflows += [each for each in archive.entries.values() if isinstance(each, Workflow)]
-        fleet.take_apart()

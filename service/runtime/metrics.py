@@ -14,9 +14,8 @@ from prometheus_client import (
 )
 
 from service.core.events import Event, TaskAssigned, TaskDeferred, TaskStopped, WorkflowChanged
-from service.core.placement import PlacementContext
 from service.core.workflow import Workflow
-from service.policies.base import Decision
+from service.scheduling.cycle import Placed
 from service.settings import DEFAULT_POOL
 
 # The default buckets start at 5 ms, above nearly every answer. A large batch can take a minute.
@@ -126,13 +125,15 @@ class Metrics:
             self._flowtime.labels(pool).observe(flowtime)
             self._lower_bound.labels(pool).inc(lower_bound)
 
-    def count_decisions(self, decided: Iterable[tuple[PlacementContext, Decision]]) -> None:
+    def count_decisions(self, placed: Iterable[Placed]) -> None:
         """A request's, together, since each increment takes a lock."""
         counts: defaultdict[Counter, int] = defaultdict(int)
-        for context, decision in decided:
-            if context.is_trial:
+        for _, decision, is_trial, is_early, _ in placed:
+            if decision is None:
+                continue
+            if is_trial:
                 counts[self._trials] += 1
-            if context.task.unfinished_parents:
+            if is_early:
                 counts[self._early] += 1
             if decision.votes:
                 counts[self._votes] += 1

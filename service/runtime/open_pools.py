@@ -12,7 +12,6 @@ from model_store import ModelError
 from service.core.errors import SchedulerError
 from service.logs import about
 from service.models.served import ServedModels
-from service.runtime.garbage import Scrap
 from service.runtime.leases import Leases, PoolElsewhereError
 from service.runtime.metrics import Metrics
 from service.runtime.store_watch import StoreWatch
@@ -36,9 +35,7 @@ class OpenPools:
         watch: StoreWatch,
         models: ServedModels | None,
         metrics: Metrics,
-        scrap: Scrap,
     ) -> None:
-        self._scrap = scrap
         self._store = store
         self._leases = leases
         self._watch = watch
@@ -186,4 +183,4 @@ class OpenPools:
 
     def _journal(self, name: str, lease: str) -> JournaledPool:
         witness = partial(self._metrics.count_event, name)
-        return JournaledPool(name, self._store, witness, lease, self._scrap.watch)
+        return JournaledPool(name, self._store, witness, lease)

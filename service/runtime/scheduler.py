@@ -6,7 +6,7 @@ Once its pool is admitted, a request has the pool to itself until it has its ans
 import logging
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
@@ -19,12 +19,12 @@ from service.models.loading import load_policy, warm_up
 from service.policies.base import Policy
 from service.runtime.background_learning import BackgroundLearning
 from service.runtime.compaction import Compaction
-from service.runtime.garbage import Freezer, Scrap
+from service.runtime.garbage import Freezer
 from service.runtime.leases import Leases, SharedLeases
 from service.runtime.metrics import Metrics
 from service.runtime.open_pools import OpenPools
 from service.runtime.store_watch import StoreWatch
-from service.scheduling.requests.assigning import Placed
+from service.scheduling.cycle import Placed
 from service.scheduling.transaction import Transaction
 from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES, Settings
 from service.storage.backends.redis_store import RedisStore
@@ -45,7 +45,7 @@ class Scheduler:
         self.settings = settings
         self._metrics = metrics
         self._next_failure_log = 0.0
-        self.freezer, self.scrap = Freezer(), Scrap()
+        self.freezer = Freezer()
         self.compaction = Compaction(settings)
         self.learning: BackgroundLearning | None = None
         with ExitStack() as stack:
@@ -64,7 +64,7 @@ class Scheduler:
             self.watch = StoreWatch(self.store, self.leases)
             stack.callback(self.watch.stop)
             models = self.learning.served if self.learning else None
-            self.pools = OpenPools(self.store, self.leases, self.watch, models, metrics, self.scrap)
+            self.pools = OpenPools(self.store, self.leases, self.watch, models, metrics)
             stack.callback(self.compaction.stop)
             if self.learning:
                 self.learning.start()
@@ -81,9 +81,11 @@ class Scheduler:
         """For reading. An unknown pool reads as an empty one."""
         with self._watching():
             journal = self.pools.get(name)
-        pool = journal.current()
-        pool.fleet.look_at(journal.time_to_show())
-        return pool
+        return journal.current()
+
+    def time_to_show(self, name: str) -> float:
+        """Return the time that an answer's forecasts are as of."""
+        return self.pools.get(name).time_to_show()
 
     def require_pool(self, name: str) -> None:
         if name != DEFAULT_POOL and name not in self.pools:
@@ -136,11 +138,10 @@ class Scheduler:
                 repository_of(self.settings.data_dir, self.store, policy, name).clear()
         return lease is not None
 
-    def note(self, name: str, placed: Iterable[Placed]) -> None:
+    def note(self, name: str, placed: Sequence[Placed]) -> None:
         """Count what the journal does not hold of decisions."""
-        decided = [(context, decision) for _, context, decision in placed if context and decision]
-        self._metrics.count_decisions(decided)
-        for failure in (decision.failure for _, decision in decided if decision.failure):
+        self._metrics.count_decisions(placed)
+        for failure in filter(None, (each.decision.failure for each in placed if each.decision)):
             if time.monotonic() >= self._next_failure_log:
                 self._next_failure_log = time.monotonic() + _SECONDS_BETWEEN_FAILURE_LOGS
                 logger.error(
@@ -149,8 +150,6 @@ class Scheduler:
                     exc_info=failure,
                     extra=about("model_failed", name),
                 )
-            # Its traceback would tie the whole pool into a cycle with the decision.
-            failure.__traceback__ = None
 
     async def tend(self) -> None:
         """What no request brings about: takeovers, snapshots, and letting go of old work."""
@@ -160,7 +159,6 @@ class Scheduler:
             with suppress(StoreError), self._watching(journal.name):
                 self.watch.require_up()
                 self._drop_abandoned(journal)
-        await self.scrap.take_apart(journal.current() for journal in self.pools.at_hand())
 
     @contextmanager
     def _watching(self, written_pool: str | None = None) -> Iterator[None]:
@@ -177,7 +175,7 @@ class Scheduler:
         if now >= journal.next_sweep:
             with journal.transaction() as transaction:
                 for event in commands.end_abandoned(transaction.pool, now, patience):
-                    transaction.add_last(event)
+                    transaction.stage(event)
             journal.next_sweep = now + patience / _SWEEPS_PER_PATIENCE
 
     def _droppable(self, name: str, newest: int) -> int:

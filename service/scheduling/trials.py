@@ -1,4 +1,4 @@
-"""Gives a machine that we doubt a task now and then, since only a task can clear its name."""
+"""Trials: a slow or failing machine gets a task now and then, to show whether it has recovered."""
 
 from operator import attrgetter
 
@@ -16,16 +16,16 @@ _PATIENCE = 4
 
 
 def narrow_to_a_trial(context: PlacementContext) -> None:
-    """The last filter: if an idle machine is due a trial, it is the only option left."""
+    """If an idle machine is due a trial, rule out all the others."""
     pool = context.pool
     if context.task.failed_on or not (pool.estimates.in_doubt or pool.fleet.failing):
         return
     doubted = [*map(pool.fleet.by_id.__getitem__, pool.estimates.in_doubt), *pool.fleet.failing]
-    for machine in sorted([m for m in doubted if not m.queue], key=attrgetter("position")):
+    for machine in sorted([m for m in doubted if not m.running], key=attrgetter("position")):
         if _is_due(pool, machine):
-            option = context.option_on(machine.id, as_trial=True)
+            option = context.option_on(machine.id, despite="keeps_failing")
             if option and option.start <= context.now and _is_worth_it(context, option):
-                context.make_trial(option)
+                context.allow_only(option, "trial_elsewhere")
                 return
 
 
@@ -43,6 +43,5 @@ def _is_worth_it(context: PlacementContext, option: Option) -> bool:
     is_overdue = pool.assignment_count - machine.last_tried >= _PATIENCE * _WAIT_IF_SLOW
     if is_overdue or machine in pool.fleet.failing or pool.estimates.has_just_sped_up(machine.id):
         return True
-    fastest = pool.fleet.fastest
-    projected = task.workflow.projected_finish(context.now, fastest)
-    return option.finish + task.path_after / fastest <= projected
+    projected = pool.projected_finish(context.workflow, context.now)
+    return option.finish + task.path_after / pool.fleet.fastest <= projected

@@ -87,7 +87,7 @@ class Cluster:
         self.start_waiting(job.node, now)
 
     def end_next(self) -> Job:
-        """Of those that end together, the lowest machine's goes first."""
+        """End the next job and return it. Of those that end together, the first machine's goes."""
         now, _, _, job = heappop(self._ends)
         job.node.running.remove(job)
         self.start_waiting(job.node, now)

@@ -1,13 +1,14 @@
 """The discrete-event loop. It plays a workflow engine, and asks a scheduler."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
+from msgspec import structs
+
 from service.core.errors import InvalidInputError
-from service.core.placement import mismatch
 from service.core.reports import MACHINE_REPORT_TYPES, Report, TaskReportType
+from service.scheduling.filters import can_run
 from service.scheduling.requests.asks import Ask
 from service.simulation.cluster import Cluster, Job, Node, WorkflowRun
 from service.simulation.engine_state import describe
@@ -74,12 +75,12 @@ class _Engine:
             elif now == next_end:
                 self._end(self._cluster.end_next(), now)
             elif now == next_incident:
-                self._suffer(incidents.pop(), now)
+                self._handle_incident(incidents.pop(), now)
             self._offer(now)
         return self._outcome
 
     def _incidents(self) -> list[Incident | _Reconnection]:
-        """Latest first, with those that the listed ones imply."""
+        """Return the listed incidents and those that they imply, latest first."""
         listed = self._scenario.incidents
         machines = [
             *self._scenario.machines,
@@ -127,13 +128,13 @@ class _Engine:
             offer = self._ready.pop((workflow_id, task_id))
             self._queue(offer, self._cluster.nodes[machine_id], assignment_id, now)
             if echo := self._echoes.pop(offer, None):
-                self._tell(replace(echo, time=now))
+                self._report(structs.replace(echo, time=now))
 
     def _place_unaided(self, now: float) -> None:
-        """On the shortest queue, as an engine that knows nothing of speeds would."""
+        """Put each task on the shortest queue, as an engine that knows no speeds would."""
         nodes = [node for node in self._cluster.nodes.values() if not (node.lost or node.draining)]
         for ids, (workflow, task) in list(self._ready.items()):
-            if fitting := [n for n in nodes if not mismatch(workflow.dag.specs[task], n.spec)]:
+            if fitting := [n for n in nodes if can_run(workflow.dag.specs[task], n.spec)]:
                 node = min(fitting, key=lambda n: (len(n.running) + len(n.waiting)) / n.spec.slots)
                 self._queue(self._ready.pop(ids), node, None, now)
 
@@ -143,7 +144,7 @@ class _Engine:
         self._outcome.placements.append(node.position)
         self._cluster.enqueue(job, now)
 
-    def _tell(self, report: Report) -> list[tuple[str, str]]:
+    def _report(self, report: Report) -> list[tuple[str, str]]:
         return self._scheduler.report(report) if self._connected else []
 
     def _end(self, job: Job, now: float) -> None:
@@ -155,7 +156,7 @@ class _Engine:
         del workflow.jobs[task]
         kind: TaskReportType = "task_failed" if job.fails else "task_finished"
         report = Report(kind, now, workflow.id, task_id, job.assignment_id)
-        self._tell(report)
+        self._report(report)
         if job.fails:
             self._make_ready(workflow, task)
             if self._scenario.echoes_failures and job.assignment_id:
@@ -174,11 +175,11 @@ class _Engine:
         if not workflow.cancelled:
             self._outcome.flowtimes[workflow.number] = now - workflow.arrival.time
             if self._scenario.asking == "inline":
-                self._tell(Report("workflow_closed", now, workflow.id))
+                self._report(Report("workflow_closed", now, workflow.id))
         if self._on_workflow_done:
             self._on_workflow_done()
 
-    def _suffer(self, incident: Incident | _Reconnection, now: float) -> None:
+    def _handle_incident(self, incident: Incident | _Reconnection, now: float) -> None:
         match incident:
             case Join():
                 self._cluster.join(incident.machine)
@@ -207,7 +208,7 @@ class _Engine:
             return
         node.draining, node.lost = incident.kind == "draining", incident.kind == "lost"
         dropped = [] if node.draining else self._cluster.clear(node)
-        listed = self._tell(
+        listed = self._report(
             Report(MACHINE_REPORT_TYPES[incident.kind], now, machine_id=node.spec.id)
         )
         for job in dropped:
@@ -225,7 +226,7 @@ class _Engine:
             job.node.waiting.remove(workflow.jobs.pop(job.task))
         for job in unstarted:
             self._cluster.start_waiting(job.node, now)
-        self._tell(Report("workflow_cancelled", now, workflow.id, still_running=True))
+        self._report(Report("workflow_cancelled", now, workflow.id, still_running=True))
         self._retire_if_over(workflow, now)
 
     def _lose_result(self, workflow: WorkflowRun, task_id: str, now: float) -> None:
@@ -236,5 +237,5 @@ class _Engine:
         for child in workflow.dag.children[task]:
             workflow.blockers[child] += 1
             self._ready.pop((workflow.id, workflow.dag.specs[child].id), None)
-        self._tell(Report("task_reset", now, workflow.id, task_id, result.assignment_id))
+        self._report(Report("task_reset", now, workflow.id, task_id, result.assignment_id))
         self._make_ready(workflow, task)

@@ -7,11 +7,11 @@ from msgspec import structs
 
 from service.core.dag import Dag
 from service.core.errors import ConflictError
-from service.core.placement import mismatch
 from service.core.pool import Pool
 from service.core.specs import MAX_WORKLOAD, MachineSpec
 from service.core.workflow import Workflow
 from service.policies.base import Policy
+from service.scheduling.filters import can_run
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
 
@@ -27,11 +27,11 @@ def machines_as_estimated(pool: Pool) -> list[MachineSpec]:
 
 
 def all_tasks_fit(workflow: Workflow, machines: list[MachineSpec]) -> bool:
-    return all(any(not mismatch(task.spec, m) for m in machines) for task in workflow.tasks)
+    return all(any(can_run(task.spec, m) for m in machines) for task in workflow.tasks)
 
 
 def hinted_and_true(workflow: Workflow) -> tuple[Dag, Dag]:
-    """With the workloads that the pool expected, and with those that it then measured."""
+    """Return the DAG with the workloads that were expected, and with those that were measured."""
     hinted = [structs.replace(task.spec, workload=task.workload) for task in workflow.tasks]
     true = [
         structs.replace(spec, workload=min(task.measured_workload or task.workload, MAX_WORKLOAD))
@@ -82,9 +82,12 @@ class Hindsight:
 
 
 def _delay_of_a_step(workflows: list[Workflow]) -> float:
-    """Among the shortest waits from being ready to starting, which had no queue in them."""
+    """Return one of the shortest waits from ready to start, which had no queue in it."""
     waits = [
-        max(0.0, task.start - max((parent.finish for parent in task.parents), default=w.arrival))
+        max(
+            0.0,
+            task.start - max((parent.finish for parent in w.parents_of(task)), default=w.arrival),
+        )
         for w in workflows
         for task in w.tasks
     ]

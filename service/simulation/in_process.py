@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from service.core.events import MachinesDeclared, TaskAssigned, WorkflowSubmitted
-from service.core.placement import NoMachineFitsError
 from service.core.pool import FINISHED_TASKS_KEPT, Pool
 from service.core.reports import Report
 from service.core.specs import MachineSpec
 from service.policies.base import Policy
-from service.scheduling.requests import assigning, batching, reporting, syncing
-from service.scheduling.requests.asks import Ask, task_of
+from service.scheduling.filters import NoMachineFitsError
+from service.scheduling.requests import assigning, reporting, syncing
+from service.scheduling.requests.asks import Ask, look_up
 from service.scheduling.transaction import Transaction
 from service.simulation import engine
 from service.simulation.scenario import Arrival, Outcome, Scenario
@@ -21,7 +21,7 @@ from service.simulation.scheduler import Placement
 class InProcessScheduler:
     def __init__(self, policy: Policy, learns_estimates: bool = True) -> None:
         self.policy = policy
-        # Keeping fewer than the service does spares the garbage collector.
+        # A simulation never asks about ended workflows, so it keeps few.
         self.pool = Pool(FINISHED_TASKS_KEPT // 100, learns_estimates)
         self.answers_by_policy: Counter[str] = Counter()
 
@@ -30,15 +30,15 @@ class InProcessScheduler:
 
     def declare(self, machines: Sequence[MachineSpec], now: float) -> None:
         with self.transaction() as transaction:
-            transaction.add_last(MachinesDeclared("virtual", tuple(machines), now))
+            transaction.stage(MachinesDeclared("virtual", tuple(machines), now))
 
     def submit(self, arrival: Arrival) -> None:
         with self.transaction() as transaction:
-            transaction.add_last(WorkflowSubmitted(arrival.time, arrival.workflow_id, arrival.dag))
+            transaction.stage(WorkflowSubmitted(arrival.time, arrival.workflow_id, arrival.dag))
 
     def assign_each(self, asks: Sequence[Ask], now: float) -> Iterator[Placement]:
         if self.policy.ranked and not asks[0].spec:
-            asks = sorted(asks, key=lambda ask: task_of(self.pool, ask).urgency)
+            asks = sorted(asks, key=lambda ask: look_up(self.pool, ask).task.urgency)
         for ask in asks:
             try:
                 with self.transaction() as transaction:
@@ -51,14 +51,14 @@ class InProcessScheduler:
         self, asks: Sequence[Ask], now: float, defer: bool
     ) -> tuple[list[Placement], float | None]:
         with self.transaction() as transaction:
-            batch = batching.assign_batch(transaction, self.policy, asks, now, defer)
+            batch = assigning.assign_batch(transaction, self.policy, asks, now, defer)
         again = min((deferred.offer_again_by for deferred in batch.deferred), default=None)
         return [self._counted(placed.assignment) for placed in batch.placed], again
 
     def report(self, report: Report) -> list[tuple[str, str]]:
         with self.transaction() as transaction:
             receipt = reporting.apply_reports(transaction, [report], wall_time=0.0)
-        return [(task.workflow.id, task.id) for task in receipt.place_again]
+        return [task.key for task in receipt.place_again]
 
     def sync(self, state: syncing.EngineState, now: float) -> None:
         with self.transaction() as transaction:

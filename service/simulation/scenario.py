@@ -33,7 +33,7 @@ class Join(NamedTuple):
 
 
 class SpeedChange(NamedTuple):
-    """Nobody tells the scheduler."""
+    """A machine's real speed changes, and nobody tells the scheduler."""
 
     time: float
     machine_id: str
@@ -103,7 +103,7 @@ class Scenario:
         return self.true_speeds.get(machine.id) or machine.speed or 1.0
 
     def with_true_hints(self) -> "Scenario":
-        """The same world, told truly to the scheduler."""
+        """Return the same scenario, with the scheduler told the real speeds and workloads."""
         return replace(
             self,
             machines=[structs.replace(m, speed=self.true_speed(m)) for m in self.machines],

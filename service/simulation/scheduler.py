@@ -23,14 +23,14 @@ class Scheduler(Protocol):
     def submit(self, arrival: Arrival) -> None: ...
 
     def assign_each(self, asks: Sequence[Ask], now: float) -> Iterable[Placement]:
-        """One request for each. A task that no machine fits is left out."""
+        """Send one request for each task. A task that no machine fits is left out."""
 
     def assign_batch(
         self, asks: Sequence[Ask], now: float, defer: bool
     ) -> tuple[list[Placement], float | None]:
-        """Also give the time by which to offer the deferred tasks again."""
+        """Return the placements, and the time by which to offer the deferred tasks again."""
 
     def report(self, report: Report) -> list[tuple[str, str]]:
-        """Give the workflow and task ids to place again."""
+        """Send a report, and return the workflow and task ids to place again."""
 
     def sync(self, state: EngineState, now: float) -> None: ...

@@ -29,7 +29,7 @@ Witness = Callable[[Event, Workflow | None], None]
 
 
 class JournaledPool:
-    """For one thread at a time."""
+    """A pool with its journal. Only one thread at a time may use it."""
 
     def __init__(
         self,
@@ -37,9 +37,7 @@ class JournaledPool:
         store: Store,
         witness: Witness = lambda *_: None,
         lease: str = "",
-        on_new_state: Callable[[Pool], None] = lambda _: None,
     ) -> None:
-        self._on_new_state = on_new_state
         self.name = name
         self.lease = lease
         self._store = store
@@ -61,7 +59,7 @@ class JournaledPool:
 
     @property
     def state(self) -> Recovery:
-        """With whatever the journal has gained since a failed or foreign write."""
+        """The state, with whatever the journal has gained since a failed or foreign write."""
         if self._state and self.may_be_behind and not self._state.is_still_stored():
             logger.error(
                 "the store has lost the latest entries of pool %r; its engine should /sync",
@@ -71,7 +69,6 @@ class JournaledPool:
             self._state = None
         if self._state is None:
             self._state = Recovery(self._store, self.name)
-            self._on_new_state(self._state.pool)
         state = self._state
         if self.may_be_behind:
             try:
@@ -86,12 +83,12 @@ class JournaledPool:
         return self.state.pool
 
     def time_now(self) -> float:
-        """The pool's latest time, carried forward while this server has had the pool."""
+        """Return the pool's latest time, carried forward while this server has had the pool."""
         pool = self.current()
         return pool.now + (0.0 if pool.clock == "virtual" else time.monotonic() - self._last_write)
 
     def time_to_show(self) -> float:
-        """The time that reads are as of. Unlike `time_now`, it does not fall back at a restart."""
+        """Return the time that reads are as of. Unlike `time_now`, a restart keeps it."""
         pool = self.current()
         now = time.time() + pool.clock_offsets.service
         if pool.clock == "virtual" or now > pool.now + LARGEST_SKEW:
@@ -106,7 +103,7 @@ class JournaledPool:
     def transaction(
         self, droppable: Callable[[int], int] = lambda newest: 0
     ) -> Iterator[Transaction]:
-        """Journal the ledger's events as one entry, or leave no trace of them.
+        """Journal the transaction's events as one entry, or leave no trace of them.
 
         `droppable` says, given the newest transition's number, up to which the buffer may drop.
         """
@@ -121,13 +118,14 @@ class JournaledPool:
                 transitions = Transitions(
                     transaction.transitions, droppable(transaction.transitions[-1][0])
                 )
-            entry = transaction.entry or encode_entry(transaction.events)
+            prepared = transaction.prepared
+            entry = prepared.entry if prepared else encode_entry(transaction.events)
             if (
                 version := format_needed(transaction.events, state.pool.fleet.former)
             ) > FIRST_FORMAT:
                 self._store.require_format(version)
             self._append(state.sequence + 1, entry, transitions)
-            transaction.apply_rest()
+            transaction.apply_staged()
         except BaseException:
             if transaction.finished:
                 self._start_again()

@@ -24,10 +24,10 @@ OnEntry = Callable[[Sequence[Event], Sequence[Workflow | None]], None]
 
 
 class Recovery:
-    """It replays decisions, and never asks a model again."""
+    """A pool as read from the store. It replays decisions, and never asks a model again."""
 
     def __init__(self, store: Store, name: str, from_oldest: bool = False) -> None:
-        """With `from_oldest`, it passes through as many entries as the store still has."""
+        """Load the newest sound snapshot, or with `from_oldest` the earliest state still stored."""
         self._store = store
         self._name = name
         self.pool = empty_pool()
@@ -51,7 +51,7 @@ class Recovery:
             break
 
     def catch_up(self, on_entry: OnEntry = lambda *_: None) -> bool:
-        """Say whether there was anything new. After an UnreadableError, start again."""
+        """Apply the later entries, and say if there were any. After UnreadableError, start anew."""
         before = self.sequence
         while entries := self._store.entries(self._name, self.sequence, _ENTRIES_PER_READ):
             for sequence, entry in entries:
@@ -62,7 +62,7 @@ class Recovery:
         return self.sequence > before
 
     def is_still_stored(self) -> bool:
-        """False if the store has lost what we read from it, as Redis can in a power loss."""
+        """Say whether the store still has what was read. Redis can lose it in a power cut."""
         if not self.sequence:
             return True
         rows = self._store.entries(self._name, self.sequence - 1, 1)

@@ -12,8 +12,7 @@ from service.scheduling.requests.asks import Ask
 from service.scheduling.requests.syncing import EngineState, TaskState
 from service.simulation.scenario import Arrival
 from service.simulation.scheduler import Placement
-from service.storage.formats.journal import plain_fields
-from simulator_client.replay.pool_client import PoolClient
+from simulator_client.replay.pool_client import PoolClient, plain_fields
 
 
 class HttpScheduler:

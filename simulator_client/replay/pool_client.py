@@ -1,16 +1,21 @@
 """Wraps `raise_client` for the commands: it sends the core's values and raises its errors."""
 
-import json
 from typing import Any
+
+import msgspec
 
 import raise_client
 from service.core.errors import InvalidInputError, SchedulerError, UnavailableError
-from service.storage.formats.journal import plain_fields
 
 # Repeats are safe, so a replay rides out a restart of the service or its store.
 _TIMEOUT_SECONDS, _RETRIES = 30.0, 100
 # A service that has never answered is more likely not there.
 _FIRST_RETRIES = 2
+
+
+def plain_fields(value: object) -> Any:
+    """Convert the core's values to JSON's types, less the fields that have their defaults."""
+    return msgspec.to_builtins(value, enc_hook=float)  # The hook is for NumPy's numbers.
 
 
 class PoolClient:
@@ -31,7 +36,7 @@ class PoolClient:
 
     def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
         """POST the body, which may hold the core's values, or GET if there is none."""
-        plain = None if body is None else json.loads(json.dumps(body, default=plain_fields))
+        plain = None if body is None else plain_fields(body)
         try:
             answer = self._client.request(path, plain)
         except raise_client.RaiseError as error:

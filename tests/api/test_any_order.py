@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import pytest
 from fastapi.testclient import TestClient
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
@@ -43,7 +42,7 @@ def listed(task_id):
 
 def picture(pool, now):
     """Everything that a later answer could depend on."""
-    pool.fleet.look_at(now)
+    timelines = pool.forecast.timelines(now)
     workflows = {**pool.finished, **pool.running}.values()
     return {
         "pool": (
@@ -54,14 +53,23 @@ def picture(pool, now):
             [*pool.running],
         ),
         "machines": [
-            (m.spec, m.state, m.speed, m.running, m.plan.free_at, m.failures_in_a_row, m.last_tried)
+            (
+                m.spec,
+                m.state,
+                m.speed,
+                len(m.running),
+                m.last_release,
+                m.failures_in_a_row,
+                m.last_tried,
+            )
             for m in pool.fleet.by_id.values()
         ],
         "queues": [
-            [(t.workflow.id, t.id, t.start, t.finish) for t in m.queue] for m in pool.fleet.machines
+            ([task.key for task in line.tasks], [*line.starts], [*line.finishes], [*line.free_at])
+            for line in (timelines[machine.id] for machine in pool.fleet.machines)
         ],
         "workflows": [
-            (w.id, w.status, w.frontier, w.quiet_until, w.projected_finish(now, pool.fleet.fastest))
+            (w.id, w.status, [*w.paths.frontier], w.quiet_until, pool.projected_finish(w, now))
             for w in pool.running.values()
         ],
         "tasks": [
@@ -197,7 +205,7 @@ class Service(RuleBasedStateMachine):
             self.held_back.append(event)
             return
         machine = self.pool.fleet.by_id.get(event.get("machine_id"))
-        wanted = {(t.workflow.id, t.id) for t in machine.queue if not t.done} if machine else set()
+        wanted = {t.key for t in machine.queue if not t.done} if machine else set()
         if answer := self.post("/events", {"events": [event]}):
             if event["type"] in ("machine_lost", "machine_restarted") and answer["applied"]:
                 assert {tuple(task.values()) for task in answer["place_again"]} >= wanted
@@ -245,53 +253,32 @@ class Service(RuleBasedStateMachine):
                 ours = self.pool.workflow(workflow["id"])
                 for theirs in workflow["tasks"] if not ours.ended else []:
                     task = ours.task(theirs["id"])
-                    assert (task.machine and task.machine.id) == theirs.get("machine_id")
+                    assert task.machine_id == theirs.get("machine_id")
                     assert task.done == (theirs["status"] in ("finished", "cancelled"))
             assert self.post("/sync", body)["changes"] == 0
 
     @invariant()
-    def no_task_is_lost_or_placed_twice(self):
+    def the_pool_is_valid_and_no_task_is_lost(self):
         pool = self.pool
-        tasks = [
-            task for w in (*pool.running.values(), *pool.finished.values()) for task in w.tasks
-        ]
-        assert self.accepted <= {(task.workflow.id, task.id) for task in tasks}
-        queued = [
-            (task, machine) for machine in pool.fleet.by_id.values() for task in machine.queue
-        ]
-        assert len(queued) == len(set(queued))
-        assert set(queued) == {(task, task.machine) for task in tasks if task.machine}
-        for workflow in pool.running.values():
-            unplaced = [t for t in workflow.tasks if not (t.machine or t.outcome)]
-            assert workflow.unfinished_tasks == sum(not t.outcome for t in workflow.tasks)
-            assert workflow.unplaced_work == pytest.approx(
-                sum(t.workload for t in unplaced), abs=1e-6
-            )
-            assert workflow.frontier == sorted(
-                t.urgency for t in unplaced if not any(parent in unplaced for parent in t.parents)
-            )
-            assert workflow.status == "running" or workflow.on_machines
-        work = sum(workflow.unplaced_work for workflow in pool.running.values())
-        assert pool.unplaced_work == pytest.approx(work, abs=1e-6)
+        pool.validate()
+        ended = [task for workflow in pool.finished.values() for task in workflow.tasks]
+        assert not any(task.machine_id for task in ended)
+        running = [task for workflow in pool.running.values() for task in workflow.tasks]
+        assert self.accepted <= {task.key for task in ended + running}
 
     @invariant()
-    def no_slot_is_leaked(self):
+    def no_machine_is_overfilled_by_the_service(self):
         for machine in self.pool.fleet.by_id.values():
-            assert len(machine.plan.free_at) == machine.spec.slots
-            assert bool(machine.queue) == bool(machine.running) == bool(machine.busy_slots)
-            assert not (machine.queue and machine.state == "lost")
-            for task in machine.queue:
-                assert task.outcome != "finished"
-                assert task.workflow.id in self.pool.running
             # Only the engine, or a machine that has shrunk, can overfill it.
             self.sizes.setdefault(machine.id, set()).add(machine.spec.slots)
             if machine.busy_slots > machine.spec.slots == max(self.sizes[machine.id]):
-                assert all(task.start_reported for task in machine.queue[: machine.running])
+                assert all(task.start_reported for task in machine.running)
 
     @invariant()
     def a_snapshot_holds_the_whole_state(self):
         saved = encode_snapshot(self.pool)
         restored = decode_snapshot(saved)
+        restored.validate()
         assert encode_snapshot(restored) == saved
         assert_same(restored, self.pool, self.now)
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from service.api.routes import submitting
-from service.scheduling.requests import batching, syncing
+from service.scheduling.requests import assigning, syncing
 from service.storage.formats.journal import plain_size
 from service.storage.recovery import Recovery
 from support.processes import post, wait_for
@@ -70,7 +70,9 @@ def test_its_own_pool_answers_while_a_large_workflow_is_made_ready(client, monke
 
 
 @pytest.mark.parametrize(("first_tasks", "status"), [(CHAIN, 200), (CHAIN[:-1], 409)])
-def test_of_two_concurrent_submissions_the_first_to_finish_wins(client, monkeypatch, first_tasks, status):
+def test_of_two_concurrent_submissions_the_first_to_finish_wins(
+    client, monkeypatch, first_tasks, status
+):
     def submit():
         return client.post("/workflows", json={"id": "w", "tasks": CHAIN})
 
@@ -92,7 +94,7 @@ def test_a_large_batch_holds_up_only_its_own_pool(client, monkeypatch):
         return post(client, "/assign/batch", tasks=asks)
 
     with ThreadPoolExecutor(1) as thread:
-        with held_in(monkeypatch, batching, "describing_events", ask_all) as answer:
+        with held_in(monkeypatch, assigning, "describing_events", ask_all) as answer:
             assert post(client, "/assign?pool=other", task_id="t", task={})["machine_id"] == "m"
             assert 'raise_machines{pool="other"} 1' in client.get("/metrics").text
             later = thread.submit(post, client, "/assign", task_id="later", task={})

@@ -12,7 +12,7 @@ def test_paths_of_a_diamond():
     diamond = dag(a=1, b=(2, "a"), c=(5, "a"), d=(3, "b", "c", "c"))
     workflow = pool_with(diamond, m=1).workflow("w")
     assert [task.path_after for task in workflow.tasks] == [8, 3, 3, 0]
-    assert [workflow.lightest_path_after(task) for task in workflow.tasks] == [5, 3, 3, 0]
+    assert [workflow.paths.lightest_path_after(task) for task in workflow.tasks] == [5, 3, 3, 0]
     assert (diamond.critical_path, diamond.total_work, diamond.edge_count) == (9, 11, 4)
     assert [child.id for child in workflow.task("a").children] == ["c", "b"]
 

@@ -13,7 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from service.api.app import create_app
 from service.api.routes import submitting
-from service.core import archive, fleet, workflow
+from service.core import archive, fleet
+from service.core.forecast import paths as workflow_paths
 from service.settings import Settings
 from service.storage.recovery import compact
 from support.processes import post
@@ -27,8 +28,8 @@ SMALL_LIMITS = [
     (fleet, "_LOST_MACHINES_KEPT", 1),
     (archive, "_UNPACKED_TASKS", 8),
     (archive, "_LARGEST_PACKED", 6),
-    (workflow, "_TASKS_PER_CHANGE", 2),
-    (workflow, "_TASKS_AT_ONCE", 5),
+    (workflow_paths, "_TASKS_PER_CHANGE", 2),
+    (workflow_paths, "_TASKS_AT_ONCE", 5),
     (submitting, "_MOST_TASKS_ON_THE_LOOP", 4),
 ]
 

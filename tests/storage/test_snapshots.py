@@ -1,7 +1,7 @@
 import sqlite3
 from collections import deque
 from contextlib import closing
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 
 import pytest
 import redis
@@ -28,9 +28,8 @@ from support.pools import FedPool
 
 # Caches, and what stands in for an ended workflow among the arrivals.
 NOT_KEPT = {
-    *("plan_since", "plan_until", "horizon", "_lightest_paths", "parents_first"),
-    *("packer", "_unpacked", "_unpacked_tasks", "arrivals"),
-    *("_table", "_changed", "_plan_ends", "_plans_since"),
+    *("forecast", "stale", "speed_revision", "last_speed", "last_capacity"),
+    *("_lightest_paths", "parents_first", "_packer", "_unpacked", "_unpacked_tasks", "workflows"),
 }
 
 
@@ -58,17 +57,19 @@ def assert_deeply_equal(restored, original):
             assert ours.specs == theirs.specs, place
         elif isinstance(theirs, set):
             assert {getattr(x, "id", x) for x in ours} == {getattr(x, "id", x) for x in theirs}
+        elif isinstance(theirs, dict) and any(isinstance(key, Task) for key in theirs):
+            assert [task.key for task in ours] == [task.key for task in theirs], place
         elif isinstance(theirs, dict):
             assert ours.keys() == theirs.keys(), place
             pending += [(ours[key], theirs[key], f"{place}[{key}]") for key in theirs]
         elif isinstance(theirs, list | tuple | deque):
             pending += [(*pair, f"{place}[]") for pair in zip(ours, theirs, strict=True)]
-        elif hasattr(theirs, "free_at") and not hasattr(theirs, "queue"):
-            assert ours.free_at == theirs.free_at, place
-        elif isinstance(theirs, Task) or (hasattr(theirs, "__dict__") and not is_dataclass(theirs)):
+        elif isinstance(theirs, Task) or hasattr(theirs, "__dict__"):
             seen.add((id(ours), id(theirs)))
-            names = Task.__slots__ if isinstance(theirs, Task) else [*vars(ours), *vars(theirs)]
-            names = {*names} - NOT_KEPT - {"displaced"}
+            names = (
+                Task.__struct_fields__ if isinstance(theirs, Task) else [*vars(ours), *vars(theirs)]
+            )
+            names = {*names} - NOT_KEPT - ({"revision"} if place == "pool.fleet" else {"displaced"})
             pending += [(getattr(ours, n), getattr(theirs, n), f"{place}.{n}") for n in names]
         else:
             assert ours == theirs, place
@@ -81,9 +82,7 @@ def test_a_pool_that_is_restored_at_every_turn_makes_the_same_decisions():
     def restore():
         original, restored = scheduler.pool, decode_snapshot(encode_snapshot(scheduler.pool))
         dict(restored.finished), dict(original.finished)
-        for pool in (restored, original):
-            for machine in pool.fleet.by_id.values():
-                machine.replan(pool.now)
+        restored.validate()
         assert_deeply_equal(restored, original)
         scheduler.pool = restored
 

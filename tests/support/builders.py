@@ -4,9 +4,8 @@ import numpy as np
 import torch
 
 from model_store import Manifest, ModelStore
-from service.core import commands
 from service.core.dag import Dag
-from service.core.events import MachinesDeclared, TaskFinished, WorkflowSubmitted
+from service.core.events import MachinesDeclared, TaskAssigned, TaskFinished, WorkflowSubmitted
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.specs import MachineSpec, TaskSpec
@@ -14,6 +13,7 @@ from service.models.profiles import Profile
 from service.policies.base import Policy
 from service.policies.ensemble.networks import EnsembleNetworks, weights_of
 from service.policies.features.feature_sets import FEATURE_VERSION
+from service.scheduling.filters import apply_filters
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Scenario
 from simulator_client.files.machines import paper_machines
@@ -43,20 +43,20 @@ def pool_with(workflow, **speeds):
 
 
 def context_for(pool, task_id, now=0.0):
-    return PlacementContext(pool, pool.workflow("w").task(task_id), now)
+    context = PlacementContext(pool, pool.workflow("w"), pool.workflow("w").task(task_id), now)
+    apply_filters(context)
+    return context
 
 
 def place(pool, task_id, machine_id, now=0.0):
-    task = pool.workflow("w").task(task_id)
-    context = PlacementContext(pool, task, now)
-    pool.apply(commands.assign_task(context, context.option_on(machine_id), "test", None))
-    return task
+    _, *times = context_for(pool, task_id, now).option_on(machine_id)
+    assignment_id = f"a{pool.assignment_count + 1}"
+    pool.apply(TaskAssigned(now, assignment_id, "w", task_id, machine_id, *times, "test", None))
+    return pool.workflow("w").task(task_id)
 
 
 def finish(pool, task_id, time):
-    finished = pool.apply(TaskFinished(time, "w", task_id))
-    pool.fleet.look_at(pool.now)
-    return finished
+    return pool.apply(TaskFinished(time, "w", task_id))
 
 
 def stream(count, rate=54, seed=5, pool=None, shapes=DEFAULT_SHAPES):

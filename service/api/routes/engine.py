@@ -16,7 +16,7 @@ from service.core.events import Clock
 from service.core.skew import Activity, Reading
 from service.runtime.metrics import Metrics
 from service.runtime.scheduler import Scheduler
-from service.scheduling.requests import assigning, batching, reporting, syncing
+from service.scheduling.requests import assigning, reporting, syncing
 from service.scheduling.requests.timing import read_clock
 from service.scheduling.transaction import Transaction
 
@@ -56,9 +56,11 @@ def _add_placement_routes(router: APIRouter, scheduler: Scheduler, metrics: Metr
         """Get a machine for a ready task. Asking again gives the same assignment."""
         with scheduler.transaction(pool) as transaction:
             now = _clock(transaction, body.time, "ask").decision_time(body.time)
-            placed = assigning.assign(transaction, scheduler.policy(pool), body.ask(), now)
+            placed = assigning.assign(
+                transaction, scheduler.policy(pool), body.ask(), now, body.explain
+            )
         scheduler.note(pool, [placed])
-        return views.assignment(placed, body.explain)
+        return views.assignment(placed)
 
     @router.post("/assign/batch")
     def assign_batch(body: requests.BatchIn, pool: OwnPool) -> answers.BatchOut:
@@ -66,11 +68,17 @@ def _add_placement_routes(router: APIRouter, scheduler: Scheduler, metrics: Metr
         asks = [task.ask() for task in body.tasks]
         with scheduler.transaction(pool) as transaction:
             now = _clock(transaction, body.time, "ask").decision_time(body.time)
-            batch = batching.assign_batch(
-                transaction, scheduler.policy(pool), asks, now, body.defer, body.lookahead
+            batch = assigning.assign_batch(
+                transaction,
+                scheduler.policy(pool),
+                asks,
+                now,
+                body.defer,
+                body.lookahead,
+                body.explain,
             )
         scheduler.note(pool, batch.placed)
-        return views.batch(batch, body.explain)
+        return views.batch(batch)
 
     @router.post("/events")
     def report_events(body: requests.EventsIn, pool: OwnPool) -> answers.EventsOut:
@@ -94,11 +102,10 @@ def _add_state_routes(router: APIRouter, scheduler: Scheduler) -> None:
             if event := commands.declare_machines(
                 transaction.pool, machines, body.clock, now, is_dated
             ):
-                transaction.add_last(event)
+                transaction.stage(event)
         state = transaction.pool
-        state.fleet.look_at(state.now)
         assert state.clock
-        return answers.MachinesOut(clock=state.clock, machines=views.machines(state))
+        return answers.MachinesOut(clock=state.clock, machines=views.machines(state, state.now))
 
     @router.post("/workflows", response_model=answers.WorkflowOut)
     async def submit_workflow(body: requests.WorkflowIn, pool: OwnPool) -> Response:
@@ -115,8 +122,7 @@ def _add_state_routes(router: APIRouter, scheduler: Scheduler) -> None:
             now = _clock(transaction, body.time).time_of(body.time)
             if event := commands.add_tasks(workflow, specs, now):
                 transaction.require_room_for([event])
-                transaction.add_last(event)
-        transaction.pool.fleet.look_at(transaction.pool.now)
+                transaction.stage(event)
         tasks = [workflow.task(spec.id) for spec in specs]
         return task_lists.of_tasks(scheduler, pool, workflow, tasks)
 

@@ -14,7 +14,9 @@ from fastapi.responses import HTMLResponse
 from service.api import views
 from service.api.routes.dependencies import AppScheduler, OpenPool
 from service.api.schemas.requests import PoolName
+from service.core.forecast.timeline import Timeline
 from service.core.history import Run
+from service.core.machines import Machine
 from service.settings import DEFAULT_POOL
 from service.storage.base import StoreError
 
@@ -40,6 +42,14 @@ def _page() -> tuple[str, dict[str, str]]:
     return html, {"Content-Security-Policy": policy}
 
 
+def _queued_runs(machine: Machine, timeline: Timeline) -> list[dict[str, object]]:
+    queue = zip(timeline.tasks, timeline.starts, timeline.finishes, strict=True)
+    return [
+        {**Run(machine.id, *task.key, start, finish)._asdict(), "running": task in machine.running}
+        for task, start, finish in islice(queue, _QUEUED_DRAWN)
+    ]
+
+
 @router.get("/", include_in_schema=False)
 async def status_page(scheduler: AppScheduler, pool: PoolName = DEFAULT_POOL) -> HTMLResponse:
     # This redirects to the pool's replica. If the store is down, the page still loads to say so.
@@ -55,19 +65,20 @@ async def overview(pool: OpenPool, scheduler: AppScheduler, request: Request) ->
     status = views.status(scheduler, pool, _MACHINES_DRAWN, _TYPES_SHOWN)
     state = scheduler.pool(pool)
     machines = state.fleet.machines
+    now = scheduler.time_to_show(pool)
     served = scheduler.learning.served.loaded(pool) if scheduler.learning else None
     seconds = list(request.app.state.metrics.recent_durations)
     cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else seconds * 99
     return {
         **status.model_dump(),
         "machine_count": len(machines),
-        "now": scheduler.pools.get(pool).time_to_show(),
+        "now": now,
         "flowtimes": [each._asdict() for each in state.history.flowtimes],
         "finished": [run._asdict() for run in state.history.runs],
         "queued": [
-            {**Run.of(task, machine.id)._asdict(), "running": place < machine.running}
+            run
             for machine in machines[:_MACHINES_DRAWN]
-            for place, task in enumerate(islice(machine.queue, _QUEUED_DRAWN))
+            for run in _queued_runs(machine, state.forecast.timeline(machine, now))
         ],
         "latency": cuts and {"median": cuts[49], "p99": cuts[98], "recent": seconds[-300:]},
         "verdicts": served.progress.verdicts if served else [],

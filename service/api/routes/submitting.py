@@ -9,12 +9,13 @@ from typing import TypeVar
 from service.api.schemas.requests import WorkflowIn
 from service.core import commands
 from service.core.dag import Dag
-from service.core.events import Clock, WorkflowSubmitted
-from service.core.forecast.estimates import Estimates, WorkloadEstimates
+from service.core.events import Clock, WorkflowSubmitted, WorkloadEstimates
+from service.core.forecast.estimates import Estimates
 from service.core.skew import Reading
 from service.core.workflow import Workflow
 from service.runtime.scheduler import Scheduler
 from service.scheduling.requests.timing import note_reading, standing_clock
+from service.scheduling.transaction import PreparedSubmission
 from service.storage.formats.journal import encode_entry
 
 _Result = TypeVar("_Result")
@@ -49,34 +50,30 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
         limit = scheduler.settings.max_unfinished_tasks
         commands.require_room(scheduler.pool(pool), limit, len(body.tasks))
     event = await run(partial(_event, body, now))
-    try:
-        entry = built_with = None
-        while True:
-            state = scheduler.pool(pool)
-            if state.clock != clock:  # The pool's first machines have come meanwhile.
-                scheduler.scrap.add(event.built)
-                (clock, event.time), event.built, event.estimates, entry = dated(), None, None, None
-            if known := state.find(body.id):
-                await run(partial(commands.require_a_repeat, known, event))
-                if scheduler.pool(pool).find(body.id) is known:
-                    return known
-            elif entry is None:
-                built_with = None if is_small else state.estimates.freeze_workloads()
-                entry = await run(partial(_prepare, event, built_with or state.estimates))
-            elif built_with and not built_with.equals(state.estimates.freeze_workloads()):
-                # A restart must build the same workflow from the journal.
-                event.estimates, built_with = built_with, None
-                entry = await run(partial(encode_entry, [event]))
-            else:
-                with scheduler.transaction(pool) as transaction:
-                    transaction.require_room_for([event])
-                    reading = Reading(body.time, {"submit": body.time is not None})
-                    note_reading(transaction, received, reading)
-                    transaction.add_last(event)
-                    transaction.entry = entry
-                return transaction.pool.workflow(body.id)
-    finally:
-        scheduler.scrap.add(event.built)
+    prepared = built_with = None
+    while True:
+        state = scheduler.pool(pool)
+        if state.clock != clock:  # The pool's first machines have come meanwhile.
+            (clock, event.time), event.estimates, prepared = dated(), None, None
+        if known := state.find(body.id):
+            await run(partial(commands.require_a_repeat, known, event))
+            if scheduler.pool(pool).find(body.id) is known:
+                return known
+        elif prepared is None:
+            built_with = None if is_small else state.estimates.freeze_workloads()
+            prepared = await run(partial(_prepare, event, built_with or state.estimates))
+        elif built_with and not built_with.equals(state.estimates.freeze_workloads()):
+            # A restart must build the same workflow from the journal.
+            event.estimates, built_with = built_with, None
+            prepared = prepared._replace(entry=await run(partial(encode_entry, [event])))
+        else:
+            with scheduler.transaction(pool) as transaction:
+                transaction.require_room_for([event])
+                reading = Reading(body.time, {"submit": body.time is not None})
+                note_reading(transaction, received, reading)
+                transaction.stage(event)
+                transaction.prepared = prepared
+            return prepared.workflow
 
 
 def _event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
@@ -85,8 +82,9 @@ def _event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
     return commands.submission(body.id, dag, now, body.open, plan)
 
 
-def _prepare(event: WorkflowSubmitted, estimates: Estimates | WorkloadEstimates) -> bytes:
+def _prepare(
+    event: WorkflowSubmitted, estimates: Estimates | WorkloadEstimates
+) -> PreparedSubmission:
     if isinstance(estimates, WorkloadEstimates):
         estimates = Estimates.of_workloads(estimates)
-    event.built = Workflow.of(event, estimates)
-    return encode_entry([event])
+    return PreparedSubmission(Workflow.of(event, estimates), encode_entry([event]))

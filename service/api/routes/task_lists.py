@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from starlette.background import BackgroundTask
 
 from service.api.schemas import answers
+from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
 from service.runtime.scheduler import Scheduler
@@ -39,15 +40,18 @@ def _response(
     scheduler: Scheduler, name: str, rest: answers.WorkflowOut | answers.TasksOut, tasks: list[Task]
 ) -> Response:
     """`tasks` is the last field of either."""
+    pool, now = scheduler.pool(name), scheduler.time_to_show(name)
     head = rest.model_dump_json().encode().removesuffix(b"]}")
     if len(tasks) <= _TASKS_A_PART:
-        return Response(head + _listed(tasks) + b"]}", media_type="application/json")
+        return Response(head + _listed(pool, now, tasks) + b"]}", media_type="application/json")
 
     async def parts() -> AsyncIterator[bytes]:
         for first in range(0, len(tasks), _TASKS_A_PART):
             await asyncio.sleep(0)
             await scheduler.pools.wait_until_unused(name)
-            yield (b"," if first else head) + _listed(tasks[first : first + _TASKS_A_PART])
+            yield (b"," if first else head) + _listed(
+                pool, max(now, pool.now), tasks[first : first + _TASKS_A_PART]
+            )
         yield b"]}"
 
     async def let_go() -> None:
@@ -59,11 +63,11 @@ def _response(
     )
 
 
-def _listed(tasks: list[Task]) -> bytes:
-    return _TASKS.dump_json([_task(task) for task in tasks])[1:-1]
+def _listed(pool: Pool, now: float, tasks: list[Task]) -> bytes:
+    return _TASKS.dump_json([_task(pool, now, task) for task in tasks])[1:-1]
 
 
-def _task(state: Task) -> answers.TaskOut:
+def _task(pool: Pool, now: float, state: Task) -> answers.TaskOut:
     return answers.TaskOut(
         id=state.id,
         workload=state.spec.workload,
@@ -72,8 +76,8 @@ def _task(state: Task) -> answers.TaskOut:
         parents=list(state.spec.parents),
         status=state.status,
         assignment_id=state.assignment.assignment_id if state.assignment and state.placed else None,
-        machine_id=state.machine.id if state.machine else state.ran_on,
-        expected_finish=state.finish if state.machine else None,
+        machine_id=state.machine_id or state.ran_on,
+        expected_finish=pool.forecast.finish(state, now) if state.machine_id else None,
         finished_at=state.finish if state.outcome == "finished" else None,
         failures=len(state.failed_on),
     )

@@ -6,11 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from service.core.events import Clock
 from service.core.machines import MachineState
-from service.core.placement import Reason
 from service.core.reports import IgnoredReason
 from service.core.task import TaskStatus
 from service.core.workflow import WorkflowStatus
 from service.models.records import Verdict
+from service.scheduling.filters import Reason
 from service.settings import LearnerMode
 
 

@@ -1,68 +1,54 @@
-"""How soon a workflow can finish, for all that its placed tasks can tell."""
+"""How soon each workflow can finish, for all that its placed tasks can tell."""
 
-from __future__ import annotations
+from math import inf
 
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from service.core.machines import Machine
-    from service.core.task import Task
-
-# With more placed tasks than this, only those on the machines that have changed are read again.
-_MANY_TASKS = 200
+from service.core.forecast.timeline import Timeline
 
 
-class Horizon:
-    """The latest of their finishes, each followed by its longest path at the fastest speed."""
+class Horizons:
+    """For each workflow, the latest end of a path that starts with a task on a machine.
 
-    __slots__ = ("_by_machine", "_changed", "_floor", "time")
+    Such a path ends at the task's expected finish, plus its longest path at the fastest speed.
+    """
 
-    def __init__(self, arrival: float) -> None:
-        self._floor = arrival
-        # None when it must be worked out again.
-        self.time: float | None = arrival
-        self._by_machine: dict[Machine, float] = {}
-        self._changed: list[Machine] = []
+    def __init__(self, fastest: float) -> None:
+        self.fastest = fastest
+        # By workflow, and then by machine, so that one machine's change costs only its own queue.
+        self._ends: dict[str, dict[str, float]] = {}
+        self._latest: dict[str, float] = {}
+        # For each machine, its timeline and how many of that timeline's tasks are counted.
+        self._counted: dict[str, tuple[Timeline, int]] = {}
 
-    def forget(self, machine: Machine | None = None) -> None:
-        """Call when an expected finish has changed, on that machine or anywhere."""
-        self.time = None
-        if machine and len(self._changed) < len(self._by_machine):
-            self._changed.append(machine)
-        elif self._by_machine:
-            self._by_machine, self._changed = {}, []
+    def of(self, workflow_id: str) -> float:
+        if workflow_id not in self._ends:
+            return -inf
+        if workflow_id not in self._latest:
+            self._latest[workflow_id] = max(self._ends[workflow_id].values())
+        return self._latest[workflow_id]
 
-    def note(self, task: Task, machine: Machine, fastest: float) -> None:
-        time = task.finish + task.path_after / fastest
-        if self.time is not None and time > self.time:
-            self.time = time
-        if self._by_machine and time > self._by_machine.get(machine, self._floor):
-            self._by_machine[machine] = time
+    def update(self, machine_id: str, timeline: Timeline) -> None:
+        """Count a machine's new timeline, or the tasks that its old one has gained."""
+        counted, count = self._counted.get(machine_id, (timeline, 0))
+        if counted is not timeline:
+            self.remove(machine_id)
+            count = 0
+        for task, finish in zip(timeline.tasks[count:], timeline.finishes[count:], strict=True):
+            if not task.outcome:
+                end = finish + task.path_after / self.fastest
+                ends = self._ends.setdefault(task.workflow_id, {})
+                if end > ends.get(machine_id, -inf):
+                    ends[machine_id] = end
+                    if end > self._latest.get(task.workflow_id, inf):
+                        self._latest[task.workflow_id] = end
+        self._counted[machine_id] = timeline, len(timeline.tasks)
 
-    def work_out(self, placed: Collection[Task], fastest: float) -> float:
-        if len(placed) <= _MANY_TASKS:
-            self.forget()
-            self.time = self._latest(placed, fastest)
-            return self.time
-        workflow = next(iter(placed)).workflow
-        if self._by_machine:
-            for machine in {*self._changed}:
-                own = [task for task in machine.queue if task.workflow is workflow]
-                self._by_machine[machine] = self._latest(own, fastest)
-        else:
-            groups: dict[Machine, list[Task]] = {}
-            for task in placed:
-                assert task.machine
-                groups.setdefault(task.machine, []).append(task)
-            self._by_machine = {m: self._latest(own, fastest) for m, own in groups.items()}
-        self._changed, self.time = [], max(self._by_machine.values())
-        return self.time
-
-    def _latest(self, tasks: Iterable[Task], fastest: float) -> float:
-        latest = self._floor
-        for task in tasks:
-            time = task.finish + task.path_after / fastest
-            if time > latest and not task.done:
-                latest = time
-        return latest
+    def remove(self, machine_id: str) -> None:
+        if machine_id not in self._counted:
+            return
+        timeline, _ = self._counted.pop(machine_id)
+        for workflow_id in {task.workflow_id for task in timeline.tasks} & self._ends.keys():
+            ends = self._ends[workflow_id]
+            if ends.pop(machine_id, -inf) == self._latest.get(workflow_id):
+                del self._latest[workflow_id]
+            if not ends:
+                del self._ends[workflow_id]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
-from service.core.fleet import MAX_SPEED_BANDS
+from service.core.forecast.table import MAX_SPEED_BANDS
 from service.learning import ppo
 from service.learning.offline.teacher_search import features_under
 from service.learning.offline.training_run import TrainingRun

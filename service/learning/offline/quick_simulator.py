@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.dag import Dag
-from service.core.fleet import band_numbers
-from service.core.pool import ARRIVALS_REMEMBERED, OUTLIER_RATIO
+from service.core.forecast.arrivals import ARRIVALS_REMEMBERED, OUTLIER_RATIO
+from service.core.forecast.table import speed_bands
 from service.policies.arrays import Doubles, Floats, Ints
 from service.policies.baselines.teacher import TeacherWeights, teacher_costs
 from service.policies.compiled import compiled
@@ -54,7 +54,7 @@ class World(NamedTuple):
     @classmethod
     def of(cls, scenario: Scenario) -> "World":
         speeds = [scenario.true_speed(m) for m in scenario.machines for _ in range(m.slots)]
-        band_of = band_numbers(speeds)
+        band_of = dict(zip(speeds, speed_bands(np.array(speeds)).tolist(), strict=True))
         # Numbered as the pool first has them, which is the order of the service's candidates.
         in_order = list(dict.fromkeys(band_of[speed] for speed in speeds))
         columns = {dag: _columns(dag) for dag in {arrival.dag for arrival in scenario.arrivals}}

@@ -41,11 +41,11 @@ class FeatureSet(ABC):
         unit: float,
         candidates: Iterable[Option] = (),
     ) -> Floats:
-        """A row for each task as it stands, then for the task to place, on each candidate."""
+        """Return a row for each task as it stands, then for the task to place on each candidate."""
 
     @abstractmethod
     def candidates(self, situation: Situation) -> Floats:
-        """A row for each candidate, which goes straight to the networks' last layers."""
+        """Return a row for each candidate, which goes straight to the networks' last layers."""
 
 
 class DefaultFeatures(FeatureSet):
@@ -63,18 +63,23 @@ class DefaultFeatures(FeatureSet):
         unit: float,
         candidates: Iterable[Option] = (),
     ) -> Floats:
-        """Python only gathers the facts, since arithmetic here would cost more than the actors."""
+        # Python only gathers the facts, since arithmetic here would cost more than the actors.
         own, now, fastest = situation.task, situation.now, situation.fastest
-        facts, workflow, about_workflow = [], None, b""
+        pool, workflow, timelines = situation.pool, situation.workflow, situation.timelines
+        about_own = _pack_workflow(True, situation.projected_finish, workflow.paths.unplaced_work)
+        facts, about_workflows = [], {workflow.id: about_own}
         for task in tasks:
-            if task.workflow is not workflow:
-                workflow = task.workflow
-                finish = workflow.projected_finish(now, fastest)
-                about_workflow = _pack_workflow(
-                    workflow is own.workflow, finish, workflow.unplaced_work
+            if task.workflow_id not in about_workflows:
+                other = pool.running[task.workflow_id]
+                about_workflows[other.id] = _pack_workflow(
+                    False, pool.projected_finish(other, now), other.paths.unplaced_work
                 )
-            if machine := task.machine:
-                speed, time = machine.speed, task.finish
+            if task.machine_id:
+                timeline = timelines[task.machine_id]
+                speed, time = (
+                    pool.fleet.by_id[task.machine_id].speed,
+                    timeline.finishes[timeline.places[task]],
+                )
             else:
                 speed, time = 0.0, task.release
             facts.append(
@@ -85,16 +90,13 @@ class DefaultFeatures(FeatureSet):
                     task.unfinished_parents,
                     task.workload,
                     task.path_after,
-                    about_workflow,
+                    about_workflows[task.workflow_id],
                 )
             )
-        about_workflow = _pack_workflow(
-            True, situation.projected_finish, own.workflow.unplaced_work
-        )
-        rest = own.unfinished_parents, own.workload, own.path_after, about_workflow
+        rest = own.unfinished_parents, own.workload, own.path_after, about_own
         for machine, _, finish in candidates:
             facts.append(_pack_task(True, machine.speed, finish, *rest))
-        capacity = situation.pool.fleet.capacity
+        capacity = pool.fleet.capacity
         return _default_nodes(
             np.frombuffer(b"".join(facts)), float(now), float(fastest), float(capacity), unit
         )
@@ -104,7 +106,7 @@ class DefaultFeatures(FeatureSet):
 def _default_nodes(
     facts: Doubles, now: float, fastest: float, capacity: float, unit: float
 ) -> Floats:
-    """A task without a machine has the speed 0, and its release as its time."""
+    """Return the nodes' features. A task without a machine has speed 0, and its release as time."""
     ratios = np.empty((len(facts) // _FACTS, _NODE_WIDTH))
     for row in range(len(ratios)):
         (
@@ -157,7 +159,11 @@ class PaperFeatures(FeatureSet):
         unit: float,
         candidates: Iterable[Option] = (),
     ) -> Floats:
-        rows = [self._row(situation, task, task.machine, task.finish, unit) for task in tasks]
+        fleet, forecast, now = situation.pool.fleet, situation.pool.forecast, situation.now
+        rows = [
+            self._row(situation, task, fleet.machine_of(task), forecast.finish(task, now), unit)
+            for task in tasks
+        ]
         rows += [
             self._row(situation, situation.task, c.machine, c.finish, unit) for c in candidates
         ]
@@ -176,7 +182,7 @@ class PaperFeatures(FeatureSet):
         return (
             1.0 if task is situation.task else 2.0 if machine else 0.0,
             task.workload / fastest / unit,
-            task.workflow.unfinished_work / fastest / unit,
+            situation.workflow_of(task).paths.unfinished_work / fastest / unit,
             task.workload / speed / unit,
             (finish - now) / unit,
             speed / fastest,

@@ -6,13 +6,12 @@ candidates. Critics read a `SystemGraph`, in which the task is tied to every can
 """
 
 from collections.abc import Iterable
-from itertools import chain
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from service.core.fleet import MAX_SPEED_BANDS
+from service.core.forecast.table import MAX_SPEED_BANDS
 from service.core.task import Task
 from service.policies.arrays import Bools, Floats, Ints
 from service.policies.features.feature_sets import FeatureSet
@@ -61,9 +60,9 @@ class SystemGraph(NamedTuple):
 
 
 def task_field(situation: Situation, features: FeatureSet) -> TaskField:
-    graph = _Graph(situation.task, _MAX_FIELD_NODES)
+    graph = _Graph(situation, _MAX_FIELD_NODES)
     graph.link_neighbours(until=1)
-    tails = graph.add_tails(situation)
+    tails = graph.add_tails()
     one_hop = len(graph.tasks)
     graph.link_neighbours(until=one_hop)
     count = len(graph.tasks)
@@ -79,25 +78,26 @@ def task_field(situation: Situation, features: FeatureSet) -> TaskField:
 
 
 def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
-    """Keeps the task, the candidates' queue ends, the running tasks, then the nearest to those."""
-    graph = _Graph(situation.task, MAX_SYSTEM_NODES)
-    for tail in graph.add_tails(situation):
+    """Build the critics' graph: the task, the queues' ends, running tasks, and their neighbours."""
+    graph = _Graph(situation, MAX_SYSTEM_NODES)
+    for tail in graph.add_tails():
         graph.link_to_task(tail)
-    busy = filter(None, map(attrgetter("queue"), chain.from_iterable(situation.pool.fleet.bands)))
-    graph.add(map(itemgetter(0), busy), until=MAX_SYSTEM_NODES // 2)
+    busy = filter(None, map(attrgetter("running"), situation.context.table.active_by_band))
+    graph.add((next(iter(running)) for running in busy), until=MAX_SYSTEM_NODES // 2)
     graph.link_neighbours(until=MAX_SYSTEM_NODES)
     nodes = features.nodes(situation, graph.tasks, situation.typical_span)
     return SystemGraph(nodes, graph.links())
 
 
 class _Graph:
-    """It grows outwards from one task, which is node 0, up to `room` nodes."""
+    """A graph that grows outwards from the task to place, which is node 0, up to `room` nodes."""
 
-    __slots__ = ("_flags", "_linked", "_numbers", "_room", "tasks")
+    __slots__ = ("_flags", "_linked", "_numbers", "_room", "_situation", "tasks")
 
-    def __init__(self, task: Task, room: int) -> None:
-        self.tasks = [task]
-        self._numbers = {task: 0}
+    def __init__(self, situation: Situation, room: int) -> None:
+        self._situation = situation
+        self.tasks = [situation.task]
+        self._numbers = {situation.task: 0}
         self._room = room
         self._flags = bytearray(room * min(room, MAX_SYSTEM_NODES))
         # How many of the first nodes have been linked to their neighbours.
@@ -112,9 +112,10 @@ class _Graph:
                 numbers[task] = len(tasks)
                 tasks.append(task)
 
-    def add_tails(self, situation: Situation) -> list[int]:
-        """The last task in each candidate's queue, by number. Node 0 stands for none."""
-        tails = [(option.machine.queue or self.tasks[:1])[-1] for option in situation.candidates]
+    def add_tails(self) -> list[int]:
+        """Add the last task in each candidate's queue, and return its node. 0 stands for none."""
+        timelines, candidates = self._situation.timelines, self._situation.candidates
+        tails = [(timelines[each.machine.id].tasks or self.tasks[:1])[-1] for each in candidates]
         self.add(tails, self._room)
         return [self._numbers[tail] for tail in tails]
 
@@ -122,21 +123,20 @@ class _Graph:
         self._flags[number] = self._flags[number * self._room] = 1
 
     def link_neighbours(self, until: int) -> None:
-        """A task attends to itself, its most urgent relatives, and those beside it in its queue."""
+        """Link each task to itself, its most urgent relatives, and those beside it in its queue."""
         tasks, numbers, flags, room = self.tasks, self._numbers, self._flags, self._room
-        row, count = self._linked, len(tasks)
+        situation, row, count = self._situation, self._linked, len(tasks)
         while row < until and row < count:
             task, first = tasks[row], row * room
             flags[first + row] = 1
-            near = task.children[:MAX_NEIGHBOURS] + task.parents[:MAX_NEIGHBOURS]
-            if task.ahead:
-                near.append(task.ahead)
-            if task.behind:
-                near.append(task.behind)
+            relatives = (*task.children[:MAX_NEIGHBOURS], *task.parents[:MAX_NEIGHBOURS])
+            near = [*map(situation.workflow_of(task).tasks.__getitem__, relatives)]
+            if task.machine_id:
+                near += situation.timelines[task.machine_id].neighbours(task)
             for other in near:
                 if other in numbers:
                     flags[first + numbers[other]] = 1
-                elif count < room and (not other.done or other.machine):
+                elif count < room and (not other.done or other.machine_id):
                     numbers[other], flags[first + count] = count, 1
                     tasks.append(other)
                     count += 1

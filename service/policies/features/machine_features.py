@@ -22,12 +22,15 @@ _MOST_MACHINES = 64
 
 
 def machine_features(context: PlacementContext) -> tuple[list[Option], Doubles]:
-    """The options to score, and a row for each."""
+    """Return the options to score, and a row of features for each."""
     options, task, pool, now = context.options(), context.task, context.pool, context.now
     if len(options) > _MOST_MACHINES:
         options = sorted(options, key=lambda option: option.finish)[:_MOST_MACHINES]
     span, fastest = pool.typical_span, pool.fleet.fastest
-    size, work_left = task.workload / fastest / span, task.workflow.unfinished_work / fastest / span
+    size, work_left = (
+        task.workload / fastest / span,
+        context.workflow.paths.unfinished_work / fastest / span,
+    )
     elapsed = max(now - (pool.first_arrival or 0.0), span)
     values: list[float] = []
     for option in options:
@@ -40,7 +43,7 @@ def machine_features(context: PlacementContext) -> tuple[list[Option], Doubles]:
             (option.finish - option.start) / span,
             (option.start - now) / span,
             (option.finish - now) / span,
-            float(len(machine.queue)),
+            float(machine.queue_length),
             min(1.0, machine.busy_seconds / elapsed),
         )
     return options, np.array(values).reshape(len(options), -1)

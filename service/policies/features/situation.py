@@ -5,8 +5,10 @@ from struct import Struct
 
 import numpy as np
 
-from service.core.fleet import MAX_SPEED_BANDS
+from service.core.forecast.table import MAX_SPEED_BANDS
 from service.core.placement import Option, PlacementContext
+from service.core.task import Task
+from service.core.workflow import Workflow
 from service.policies.arrays import Doubles, Floats, Ints, squash
 from service.policies.compiled import compiled
 from service.policies.features.candidate_features import (
@@ -23,21 +25,29 @@ _pack_three = Struct("3d").pack
 
 
 class Situation:
+    """A decision's candidates, which are the first machine to finish in each speed band."""
+
     def __init__(self, context: PlacementContext) -> None:
-        self._choice = context
+        self.context = context
         self.pool = pool = context.pool
         self.task = task = context.task
+        self.workflow = workflow = context.workflow
         self.now = now = context.now
         self.fastest = fastest = pool.fleet.fastest
-        self.projected_finish = task.workflow.projected_finish(now, fastest)
+        self.projected_finish = pool.projected_finish(workflow, now)
+        self.timelines = pool.forecast.timelines(now)
         # Times are scored against this, so that the pool's units do not matter.
         self.typical_span = pool.typical_span
-        spans = task.workflow.critical_path / fastest + self.typical_span
+        spans = workflow.critical_path / fastest + self.typical_span
         self.unit = task.workload / fastest + SPAN_SHARE * spans
         # The prior is zero for the candidate that finishes first, and lower for later ones.
         self._rows, self.prior = _candidates(context.finishes, context.table.bands, self.unit)
         self.candidates = [*map(context.option, self._rows.tolist())]
         self._means: tuple[float, float] | None = None
+
+    def workflow_of(self, task: Task) -> Workflow:
+        is_own = task.workflow_id == self.workflow.id
+        return self.workflow if is_own else self.pool.running[task.workflow_id]
 
     def mean_speed_and_busy_seconds(self) -> tuple[float, float]:
         if self._means is None:
@@ -49,29 +59,29 @@ class Situation:
         return self._means
 
     def delay(self, candidate: Option) -> float:
-        """How far this choice pushes out the workflow's projected finish."""
+        """Return how far this candidate would push out the workflow's projected finish."""
         own_path = candidate.finish + self.task.path_after / self.fastest
         return max(0.0, own_path - self.projected_finish)
 
     def candidate_features(self) -> Floats:
-        now, tasks, table = self.now, self.task.workflow.tasks, self._choice.table
+        now, tasks, table = self.now, self.workflow.tasks, self.context.table
         own, upcoming = self.task, []
-        for _, position in own.workflow.frontier[:LOOKAHEAD_TASKS]:
+        for _, position in self.workflow.paths.frontier[:LOOKAHEAD_TASKS]:
             if (task := tasks[position]) is not own:
                 wait = task.earliest_start(now) - now if task.unfinished_parents else 0.0
                 upcoming.append(_pack_three(wait, task.workload, task.path_after))
         return _describe(
             self._rows,
-            self._choice.starts,
-            self._choice.finishes,
+            self.context.starts,
+            self.context.finishes,
             (table.speeds, table.bands, table.first_slots, table.slot_free_at),
             float(now),
             np.frombuffer(b"".join(upcoming)),
-            self._context(),
+            self._facts(),
         )
 
-    def _context(self) -> DecisionFacts:
-        pool, task, workflow = self.pool, self.task, self.task.workflow
+    def _facts(self) -> DecisionFacts:
+        pool, task, paths = self.pool, self.task, self.workflow.paths
         return DecisionFacts(
             fastest=float(self.fastest),
             capacity=float(pool.fleet.capacity),
@@ -79,13 +89,13 @@ class Situation:
             path_after=float(task.path_after),
             work_after=task.work_after,
             remaining_span=float(self.projected_finish - self.now),
-            unplaced_work=workflow.unplaced_work,
-            frontier_tasks=float(len(workflow.frontier)),
-            more_urgent_tasks=float(bisect_left(workflow.frontier, task.urgency)),
-            other_unplaced_work=pool.unplaced_work - workflow.unplaced_work,
+            unplaced_work=paths.unplaced_work,
+            frontier_tasks=float(len(paths.frontier)),
+            more_urgent_tasks=float(bisect_left(paths.frontier, task.urgency)),
+            other_unplaced_work=pool.unplaced_work - paths.unplaced_work,
             other_workflows=len(pool.running) - 1.0,
             typical_span=self.typical_span,
-            span_inequality=pool.span_inequality,
+            span_inequality=pool.arrivals.span_inequality,
             arrival_rate=pool.arrival_rate(self.now),
             recent_load=pool.recent_load(self.now),
             scatter=pool.estimates.scatter,
@@ -94,7 +104,7 @@ class Situation:
 
 @compiled
 def _candidates(finishes: Doubles, bands: Ints, unit: float) -> tuple[Ints, Floats]:
-    """Each band's first to finish, and its prior. They are in order, so ties fall as in `eft`."""
+    """Return each band's first row to finish, and its prior. Rows are in order, as `eft` ties."""
     rows, earliest = np.full(MAX_SPEED_BANDS, -1), np.full(MAX_SPEED_BANDS, np.inf)
     for row in range(len(finishes)):
         if finishes[row] < earliest[bands[row]]:
@@ -119,7 +129,7 @@ def _describe(
     table: tuple[Doubles, Ints, Ints, Doubles],
     now: float,
     upcoming: Doubles,
-    context: DecisionFacts,
+    facts: DecisionFacts,
 ) -> Floats:
     speeds, bands, first_slots, slot_free_at = table
     candidates, candidate_of_band = np.empty((len(rows), 3)), np.zeros(MAX_SPEED_BANDS)
@@ -134,4 +144,4 @@ def _describe(
                 slots[count, 0], slots[count, 1] = candidate_of_band[bands[row]], speeds[row]
                 slots[count, 2] = slot_free_at[slot] - now
                 count += 1
-    return describe_candidates(candidates, slots[:count], upcoming.copy().reshape(-1, 3), context)
+    return describe_candidates(candidates, slots[:count], upcoming.copy().reshape(-1, 3), facts)

@@ -13,10 +13,14 @@ from service.core.events import TaskRevised, TasksAdded, WorkflowSubmitted
 from service.core.pool import Pool
 from service.core.specs import Input, TaskSpec
 from service.core.task import Task
+from service.scheduling.order import ReadyTask
 
 
 class Ask(NamedTuple):
-    """`spec` describes a task that the pool may not know. Without a workflow, it is its own."""
+    """A request for one task's machine.
+
+    `spec` describes a task that the pool may not know. Without a workflow's id, it stands alone.
+    """
 
     workflow_id: str | None
     task_id: str
@@ -27,24 +31,26 @@ class Ask(NamedTuple):
     inputs: tuple[Input, ...] | None = None
 
 
-def task_of(pool: Pool, ask: Ask) -> Task:
-    return pool.workflow(ask.workflow_id or ask.task_id).task(ask.task_id)
+def look_up(pool: Pool, ask: Ask) -> ReadyTask:
+    workflow = pool.workflow(ask.workflow_id or ask.task_id)
+    return ReadyTask(workflow, workflow.task(ask.task_id), ask.priority)
 
 
 def revision(task: Task, ask: Ask, now: float) -> TaskRevised | None:
+    """Return the event for an ask that changes an unplaced task's candidates or inputs."""
     if ask.candidates is None and ask.inputs is None:
         return None
     candidates = ask.candidates or task.spec.candidates
     inputs = task.spec.inputs if ask.inputs is None else ask.inputs
     if task.placed or (candidates, inputs) == (task.spec.candidates, task.spec.inputs):
         return None
-    return TaskRevised(now, task.workflow.id, task.id, candidates, inputs)
+    return TaskRevised(now, *task.key, candidates, inputs)
 
 
 def describing_events(
     pool: Pool, asks: Sequence[Ask], now: float
 ) -> list[WorkflowSubmitted | TasksAdded]:
-    """Check every ask, and give the events that make the described tasks known."""
+    """Check every ask, and return the events that make the described tasks known."""
     described: defaultdict[str, dict[Ask, None]] = defaultdict(dict)
     for ask in asks:
         if ask.spec:
@@ -55,7 +61,7 @@ def describing_events(
                 f"task {ask.task_id!r} needs a workflow_id, or a task to describe it",
             )
         else:
-            task_of(pool, ask)
+            look_up(pool, ask)
     events: list[WorkflowSubmitted | TasksAdded] = []
     for workflow_id, its_asks in described.items():
         specs = [ask.spec for ask in its_asks if ask.spec]

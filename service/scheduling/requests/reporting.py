@@ -1,8 +1,9 @@
 """Applying an engine's reports."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec import structs
 
 from service.core import reports
 from service.core.clocks import RequestClock
@@ -29,7 +30,7 @@ def apply_reports(
     wall_time: float,
     sent_at: float | None = None,
 ) -> Receipt:
-    """`sent_at` is the request's own time, and that of the reports that have none."""
+    """Check and apply reports. `sent_at` is the request's time, and that of undated reports."""
     pool = transaction.pool
     clock = RequestClock(pool.now)
     if pool.clock != "virtual":
@@ -46,15 +47,16 @@ def apply_reports(
             ignored.append(verdict)
         else:
             ignored.append(None)
+            # The answer needs nothing of the last report, unless that is about a machine.
             is_last = len(ignored) == len(batch) and report.workflow_id is not None
-            (transaction.add_last if is_last else transaction.add)(verdict)
+            (transaction.stage if is_last else transaction.apply)(verdict)
     # A repeat lists them too, since the first answer may not have arrived.
     displaced = dict.fromkeys(
         task
         for report in batch
         if report.type in ("machine_restarted", "machine_lost")
         for task in pool.displaced_from(report.machine_id or "")
-        if not task.workflow.ended
+        if not pool.running[task.workflow_id].ended
     )
     return Receipt(ignored, list(displaced))
 
@@ -72,6 +74,6 @@ def _reading(pool: Pool, batch: Sequence[Report], sent_at: float | None) -> Read
 
 
 def _on_pool_clock(report: Report, clock: RequestClock) -> Report:
-    return replace(
+    return structs.replace(
         report, time=clock.converted(report.time), started_at=clock.converted(report.started_at)
     )

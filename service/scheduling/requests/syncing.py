@@ -1,9 +1,10 @@
 """Making a pool match an engine's whole state, as after an outage. The engine is right."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from math import inf
 from typing import Literal
+
+from msgspec import Struct
 
 from service.core import commands, events
 from service.core.dag import Dag
@@ -13,14 +14,14 @@ from service.core.reports import Report, seconds_before_cause
 from service.core.skew import Reading
 from service.core.specs import MachineSpec, TaskSpec
 from service.core.task import Task
+from service.core.workflow import Workflow
 from service.scheduling.requests.timing import read_clock
 from service.scheduling.transaction import Transaction
 
 SyncedStatus = Literal["pending", "assigned", "running", "finished", "cancelled"]
 
 
-@dataclass(slots=True)
-class TaskState:
+class TaskState(Struct, omit_defaults=True):
     spec: TaskSpec
     status: SyncedStatus = "pending"
     machine_id: str | None = None
@@ -28,16 +29,14 @@ class TaskState:
     finished_at: float | None = None
 
 
-@dataclass(slots=True)
-class WorkflowState:
+class WorkflowState(Struct, omit_defaults=True):
     id: str
     tasks: Sequence[TaskState]
     open: bool = False
     time: float | None = None
 
 
-@dataclass(slots=True)
-class EngineState:
+class EngineState(Struct):
     machines: Sequence[MachineSpec]
     workflows: Sequence[WorkflowState]
     draining: Collection[str] = ()
@@ -82,9 +81,10 @@ def sync(
     now: float,
     patience: float = inf,
 ) -> list[Task]:
-    """What is not listed is lost or cancelled. Give the ready tasks that have no machine.
+    """Make the pool match the state, and return the ready tasks that have no machine.
 
-    What is listed has been heard of, and is not to be abandoned for a silence of `patience`.
+    Unlisted machines are lost, and unlisted work is cancelled. A listed workflow counts as heard
+    of, and so is not abandoned for a silence of `patience`.
     """
     pool = transaction.pool
     declared = None
@@ -105,25 +105,25 @@ def sync(
     transaction.require_room(0, added - sum(each.reference_count for each in unlisted))
 
     if declared:
-        transaction.add(declared)
+        transaction.apply(declared)
     for event in structure:
-        transaction.add(event)
-    for workflow_id in [key for key in transaction.pool.running if key not in listed_ids]:
-        transaction.add(events.WorkflowChanged(now, workflow_id, "cancelled"))
+        transaction.apply(event)
+    for workflow_id in [key for key in pool.running if key not in listed_ids]:
+        transaction.apply(events.WorkflowChanged(now, workflow_id, "cancelled"))
     for listed in state.workflows:
         _match_tasks(transaction, listed, now, patience)
     machine_ids = {machine.id for machine in state.machines}
-    for machine in list(transaction.pool.fleet.machines):
+    for machine in list(pool.fleet.machines):
         if machine.id not in machine_ids:
-            transaction.add(events.MachineChanged(now, machine.id, "lost"))
+            transaction.apply(events.MachineChanged(now, machine.id, "lost"))
         elif machine.id in state.draining and machine.state != "draining":
-            transaction.add(events.MachineChanged(now, machine.id, "draining"))
-    running = transaction.pool.running.values()
+            transaction.apply(events.MachineChanged(now, machine.id, "draining"))
+    running = pool.running.values()
     return [
         task
         for workflow in running
         for task in workflow.tasks
-        if not task.placed and all(parent.outcome == "finished" for parent in task.parents)
+        if not task.placed and all(each.outcome == "finished" for each in workflow.parents_of(task))
     ]
 
 
@@ -172,41 +172,43 @@ def _check_tasks(state: EngineState, now: float) -> None:
 def _match_tasks(
     transaction: Transaction, listed: WorkflowState, now: float, patience: float
 ) -> None:
-    states = {task.spec.id: task for task in listed.tasks}
-    workflow = transaction.pool.find(listed.id)
+    pool, states = transaction.pool, {task.spec.id: task for task in listed.tasks}
+    workflow = pool.find(listed.id)
     if workflow is None:  # It had ended, and the others' ends have made the pool forget it.
         return
     tasks = [workflow.by_id[task_id] for task_id in states]
     # Running tasks go before queued ones, which keep the order in which they are listed.
     tasks.sort(key=lambda task: states[task.id].status != "running")
     for task in tasks:
-        for event in _differences(transaction.pool, task, states[task.id], now):
-            transaction.add(event)
-    for task in transaction.pool.workflow(listed.id).tasks:
-        if task.id not in states and (task.machine or not task.outcome):
-            transaction.add(events.TaskStopped(now, listed.id, task.id, "cancelled"))
+        for event in _differences(pool, workflow, task, states[task.id], now):
+            transaction.apply(event)
+    for task in pool.workflow(listed.id).tasks:
+        if task.id not in states and (task.machine_id or not task.outcome):
+            transaction.apply(events.TaskStopped(now, listed.id, task.id, "cancelled"))
     # Either event also revives an abandoned workflow.
-    is_overdue = workflow.id in transaction.pool.running and now > workflow.quiet_until + patience
+    is_overdue = workflow.id in pool.running and now > workflow.quiet_until + patience
     is_news = workflow.open != listed.open and not workflow.ended
     if workflow.ended == "abandoned" or is_overdue or is_news:
-        transaction.add(
+        transaction.apply(
             events.WorkflowChanged(now, listed.id, "opened" if listed.open else "closed")
         )
 
 
-def _differences(pool: Pool, task: Task, state: TaskState, now: float) -> Iterator[events.Event]:
-    """Each event is applied before the next is worked out."""
-    ids = (task.workflow.id, task.id)
+def _differences(
+    pool: Pool, workflow: Workflow, task: Task, state: TaskState, now: float
+) -> Iterator[events.Event]:
+    """Yield the events that make a task match. The caller applies each before taking the next."""
+    ids = task.key
     machine = pool.fleet.by_id.get(state.machine_id or "")
     if state.status == "cancelled":
-        if task.outcome is None or (task.machine and not machine):
+        if task.outcome is None or (task.machine_id and not machine):
             yield events.TaskStopped(now, *ids, "cancelled", still_running=machine is not None)
         return
     if state.status == task.outcome:
         return
     if task.outcome:
-        if task.workflow.ended == "cancelled":
-            if task.machine:
+        if workflow.ended == "cancelled":
+            if task.machine_id:
                 yield events.TaskStopped(now, *ids, "cancelled")
             return
         yield events.TaskStopped(now, *ids, "reset")
@@ -220,13 +222,13 @@ def _differences(pool: Pool, task: Task, state: TaskState, now: float) -> Iterat
             timed=state.started_at is not None and state.finished_at is not None,
         )
     elif state.status == "pending" or machine is None:
-        if task.machine:
+        if task.machine_id:
             yield events.TaskStopped(now, *ids, "withdrawn")
     elif state.status == "running":
-        if task.machine is not machine or not task.start_reported:
+        if task.machine_id != machine.id or not task.start_reported:
             start = state.started_at
             if start is None:
-                start = task.start if task.machine is machine and machine.is_running(task) else now
+                start = task.start if task in machine.running else now
             yield events.TaskSeen(start, *ids, machine.id)
-    elif task.machine is not machine:
+    elif task.machine_id != machine.id:
         yield events.TaskSeen(now, *ids, machine.id, started=False)

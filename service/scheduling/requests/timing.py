@@ -8,14 +8,14 @@ from service.scheduling.transaction import Transaction
 
 
 def standing_clock(pool: Pool, wall_time: float, kind: Clock | None = None) -> RequestClock:
-    """With the pool's offsets as they are. `kind` is a clock that the request may fix."""
+    """Return the pool's clock with its offsets as they are. The request may fix its `kind`."""
     if (pool.clock or kind) == "virtual":
         return RequestClock(pool.now)
     return RequestClock(pool.now, wall_time, pool.clock_offsets)
 
 
 def note_reading(transaction: Transaction, wall_time: float, reading: Reading) -> None:
-    """Only measure the skew, for a request whose entry is made. The next takes up new offsets."""
+    """Measure the skew for a request whose entry is ready. The next request corrects for it."""
     if transaction.skew_monitor and transaction.pool.clock != "virtual":
         transaction.skew_monitor.observe(reading, transaction.pool.clock_offsets, wall_time)
 
@@ -23,7 +23,10 @@ def note_reading(transaction: Transaction, wall_time: float, reading: Reading) -
 def read_clock(
     transaction: Transaction, wall_time: float, reading: Reading, kind: Clock | None = None
 ) -> RequestClock:
-    """Measure the skew. New offsets date this request, and are journaled if it changes the pool."""
+    """Measure the skew, and return the clock that dates this request.
+
+    New offsets are journaled only if the request goes on to change the pool.
+    """
     pool = transaction.pool
     clock = standing_clock(pool, wall_time, kind)
     if clock.wall_time is None or transaction.skew_monitor is None:

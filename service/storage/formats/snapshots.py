@@ -2,89 +2,112 @@
 
     "raise-snapshot 1\\n", SHA-256 of the rest, the header's length in 8 bytes, header, workflows
 
-The header and each workflow are deflated JSON. The names in the tables below are the format.
-A name may be added, if a snapshot that lacks it still opens.
+The header is a `PoolRecord`. It and each workflow are deflated JSON. No forecast is stored.
 """
 
 import hashlib
 import zlib
-from collections.abc import Iterator
-from math import inf
+from collections import OrderedDict
+from io import BytesIO
+from typing import NamedTuple
 
-from service.core.archive import Packed
+from service.core.archive import Packed, Packer
 from service.core.clocks import ClockOffsets
+from service.core.events import Clock
 from service.core.fleet import FormerMachine
-from service.core.forecast.estimates import Estimates, SpeedTerm, Term
 from service.core.history import Flowtime, Run
-from service.core.machines import Machine
-from service.core.pool import PastArrival, Pool
+from service.core.machines import Machine, MachineState
+from service.core.pool import Pool
+from service.core.task import TaskKey
 from service.storage.base import check_format
-from service.storage.formats.journal import machine_spec
+from service.storage.formats.estimates import EstimatesRecord, estimates_record, restore_estimates
+from service.storage.formats.records import MachineSpecRecord, from_record, to_record
 from service.storage.formats.workflows import (
-    Saved,
-    WorkflowPacker,
-    attributes,
+    SnapshotRecord,
     deflate,
     inflate,
-    set_attributes,
+    pack_workflow,
+    unpack_workflow,
 )
 
 _TITLE, _VERSION = b"raise-snapshot ", 1
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
-
-_POOL = (
-    *("clock", "clock_offsets", "now", "first_arrival", "unplaced_work", "assignment_count"),
-    *("finished_count", "total_flowtime", "total_lower_bound", "span_inequality"),
-    *("_recent_work", "_recent_critical_path"),
-)
-_FLEET = ("fastest", "capacity", "machines_declared")
-_MACHINE = (
-    *("state", "speed", "running", "busy_seconds", "state_since", "cleared_at"),
-    *("failures_in_a_row", "last_tried", "_last_release"),
-)
-_ESTIMATES = ("revision", "_level", "_observations", "_mean_squared_surprise")
-_TERM = ("mean", "variance", "has_hint", "shown", "count", "noise", "streak")
-_SPEED = (*_TERM, "declared", "base", "best_shown", "checked_at", "needs_check")
-_FORGOTTEN = -1
 
 
 class DamagedSnapshotError(Exception):
     pass
 
 
+class PastArrival(NamedTuple):
+    """What a snapshot keeps of a recent arrival that has ended."""
+
+    id: str
+    arrival: float
+    critical_path: float
+    total_work: float
+
+
+class FleetRecord(SnapshotRecord):
+    fastest: float
+    capacity: float
+    machines_declared: int
+
+
+class MachineRecord(SnapshotRecord):
+    spec: MachineSpecRecord
+    position: int
+    state: MachineState
+    speed: float
+    queue: list[TaskKey]
+    # How many of the queue's first tasks run.
+    running: int
+    busy_seconds: float
+    last_release: float
+    state_since: float
+    cleared_at: float
+    displaced: list[TaskKey]
+    failures_in_a_row: int
+    last_tried: int
+
+
+class PoolRecord(SnapshotRecord):
+    clock: Clock | None
+    now: float
+    first_arrival: float | None
+    unplaced_work: float
+    assignment_count: int
+    finished_count: int
+    total_flowtime: float
+    total_lower_bound: float
+    fleet: FleetRecord
+    machines: list[MachineRecord]
+    estimates: EstimatesRecord
+    # A running workflow is given by its id.
+    arrivals: list[str | PastArrival]
+    recent_work: float
+    recent_critical_path: float
+    span_inequality: float
+    # The workflows that follow the header: each one's id, tasks and bytes.
+    running: list[tuple[str, int, int]]
+    ended: list[tuple[str, int, int]]
+    clock_offsets: tuple[float, float] = (0.0, 0.0)
+    former_machines: tuple[tuple[str, float, list[TaskKey]], ...] = ()
+    flowtimes: tuple[Flowtime, ...] = ()
+    runs: tuple[Run, ...] = ()
+
+
 def empty_pool() -> Pool:
-    """One that packs its older ended workflows."""
-    pool = Pool()
-    pool.finished.packer = WorkflowPacker(pool.fleet)
-    return pool
+    """Return a new pool that keeps its older ended workflows as bytes."""
+    return Pool(packer=Packer(pack_workflow, unpack_workflow))
 
 
 def encode_snapshot(pool: Pool) -> bytes:
-    packer = WorkflowPacker(pool.fleet)
-    running = {name: packer.pack(workflow) for name, workflow in pool.running.items()}
+    running = {name: pack_workflow(workflow) for name, workflow in pool.running.items()}
     ended = {
-        name: entry if isinstance(entry, Packed) else packer.pack(entry)
+        name: entry if isinstance(entry, Packed) else pack_workflow(entry)
         for name, entry in pool.finished.entries.items()
     }
-    header = deflate(
-        {
-            **attributes(pool, _POOL),
-            "fleet": attributes(pool.fleet, _FLEET),
-            "machines": [_saved_machine(pool, machine) for machine in pool.fleet.by_id.values()],
-            "former_machines": [[name, *former] for name, former in pool.fleet.former.items()],
-            "flowtimes": [*pool.history.flowtimes],
-            "runs": [*pool.history.runs],
-            "estimates": _saved_estimates(pool.estimates),
-            "arrivals": [
-                each.id
-                if pool.running.get(each.id) is each
-                else [each.id, each.arrival, each.critical_path, each.total_work]
-                for each in pool.arrivals
-            ],
-            "running": [[name, p.task_count, len(p.data)] for name, p in running.items()],
-            "ended": [[name, p.task_count, len(p.data)] for name, p in ended.items()],
-        }
-    )
+    header = deflate(_pool_record(pool, running, ended))
     workflows = (packed.data for packed in (*running.values(), *ended.values()))
     body = b"".join([len(header).to_bytes(_LENGTH_BYTES), header, *workflows])
     return b"%s%d\n%s%s" % (_TITLE, _VERSION, hashlib.sha256(body).digest(), body)
@@ -97,92 +120,98 @@ def decode_snapshot(data: bytes) -> Pool:
         check_format(int(title.removeprefix(_TITLE)), "a snapshot", _VERSION)
         if hashlib.sha256(body).digest() != digest:
             raise ValueError("it does not match its checksum")
-        return _pool_of(body)
+        return _read_pool(BytesIO(body))
     except (ValueError, LookupError, TypeError, zlib.error) as error:
         raise DamagedSnapshotError(str(error)[:200]) from error
 
 
-def _pool_of(body: bytes) -> Pool:
-    position = _LENGTH_BYTES + int.from_bytes(body[:_LENGTH_BYTES])
-    header, pool = inflate(body[_LENGTH_BYTES:position]), empty_pool()
-
-    def workflows(kind: str) -> Iterator[tuple[str, Packed]]:
-        nonlocal position
-        for name, task_count, size in header[kind]:
-            position += size
-            yield name, Packed(task_count, body[position - size : position])
-
-    set_attributes(pool, _POOL, header)
-    pool.clock_offsets = ClockOffsets(*pool.clock_offsets)
-    pool.history.flowtimes.extend(Flowtime(*each) for each in header.get("flowtimes", ()))
-    pool.history.runs.extend(Run(*each) for each in header.get("runs", ()))
-    _restore_estimates(pool.estimates, header["estimates"])
-    set_attributes(pool.fleet, _FLEET, header["fleet"])
-    for saved in header["machines"]:
-        machine = pool.fleet.add(machine_spec(saved["spec"]), saved["position"])
-        set_attributes(machine, _MACHINE, saved)
-        pool.fleet.set_failures(machine, machine.failures_in_a_row)
-    for name, cleared_at, displaced in header.get("former_machines", ()):
-        pool.fleet.former[name] = FormerMachine(cleared_at, [*map(tuple, displaced)])
-    packer = WorkflowPacker(pool.fleet)
-    for _, packed in workflows("running"):
-        pool.add_running(packer.unpack(packed))
-    for name, packed in workflows("ended"):
-        pool.finished.add(name, packed)
-    for machine, saved in zip(pool.fleet.by_id.values(), header["machines"], strict=True):
-        machine.queue = [pool.running[name].by_id[task] for name, task in saved["queue"]]
-        machine.displaced = [*map(tuple, saved["displaced"])]
-        # A queue is planned when it is next looked at, which a lost machine never is.
-        machine.plan_since = inf
-        if machine.state == "lost":
-            machine.replan(pool.now)
-    pool.arrivals.extend(
-        pool.running[each] if isinstance(each, str) else PastArrival(*each)
-        for each in header["arrivals"]
+def _pool_record(pool: Pool, running: dict[str, Packed], ended: dict[str, Packed]) -> PoolRecord:
+    fleet, arrivals = pool.fleet, pool.arrivals
+    return PoolRecord(
+        clock=pool.clock,
+        now=pool.now,
+        first_arrival=pool.first_arrival,
+        unplaced_work=pool.unplaced_work,
+        assignment_count=pool.assignment_count,
+        finished_count=pool.finished_count,
+        total_flowtime=pool.total_flowtime,
+        total_lower_bound=pool.total_lower_bound,
+        fleet=FleetRecord(fleet.fastest, fleet.capacity, fleet.machines_declared),
+        machines=[_machine_record(pool, machine) for machine in fleet.by_id.values()],
+        estimates=estimates_record(pool.estimates),
+        arrivals=[
+            each.id
+            if pool.running.get(each.id) is each
+            else PastArrival(each.id, each.arrival, each.critical_path, each.total_work)
+            for each in arrivals.workflows
+        ],
+        recent_work=arrivals.mean_work,
+        recent_critical_path=arrivals.mean_critical_path,
+        span_inequality=arrivals.span_inequality,
+        running=[(name, each.task_count, len(each.data)) for name, each in running.items()],
+        ended=[(name, each.task_count, len(each.data)) for name, each in ended.items()],
+        clock_offsets=pool.clock_offsets,
+        former_machines=tuple((name, *former) for name, former in fleet.former.items()),
+        flowtimes=tuple(pool.history.flowtimes),
+        runs=tuple(pool.history.runs),
     )
-    pool.fleet.update(pool.now)
+
+
+def _read_pool(body: BytesIO) -> Pool:
+    header = body.read(int.from_bytes(body.read(_LENGTH_BYTES)))
+    record, pool = inflate(header, PoolRecord), empty_pool()
+    for _, task_count, size in record.running:
+        pool.add_running(unpack_workflow(Packed(task_count, body.read(size))))
+    for name, task_count, size in record.ended:
+        pool.finished.add(name, Packed(task_count, body.read(size)))
+    pool.clock, pool.clock_offsets = record.clock, ClockOffsets(*record.clock_offsets)
+    pool.now, pool.first_arrival = record.now, record.first_arrival
+    pool.assignment_count, pool.finished_count = record.assignment_count, record.finished_count
+    pool.total_flowtime, pool.total_lower_bound = record.total_flowtime, record.total_lower_bound
+    pool.unplaced_work = record.unplaced_work
+    pool.history.flowtimes += record.flowtimes
+    pool.history.runs += record.runs
+    restore_estimates(pool.estimates, record.estimates)
+
+    fleet, arrivals = pool.fleet, pool.arrivals
+    fleet.last_speed, fleet.last_capacity = record.fleet.fastest, record.fleet.capacity
+    fleet.machines_declared = record.fleet.machines_declared
+    for row in record.machines:
+        fleet.add(_restored_machine(pool, row))
+    for name, cleared_at, displaced in record.former_machines:
+        fleet.former[name] = FormerMachine(cleared_at, displaced)
+    arrivals.workflows += (pool.running[a] if isinstance(a, str) else a for a in record.arrivals)
+    arrivals.mean_work, arrivals.span_inequality = record.recent_work, record.span_inequality
+    arrivals.mean_critical_path = record.recent_critical_path
     return pool
 
 
-def _saved_machine(pool: Pool, machine: Machine) -> Saved:
-    return {
-        **attributes(machine, ("spec", "position", *_MACHINE)),
-        "queue": [task.key for task in machine.queue],
-        "displaced": [task.key for task in pool.displaced_from(machine.id)],
-    }
+def _machine_record(pool: Pool, machine: Machine) -> MachineRecord:
+    return MachineRecord(
+        spec=to_record(machine.spec),
+        position=machine.position,
+        state=machine.state,
+        speed=machine.speed,
+        queue=[task.key for task in machine.queue],
+        running=len(machine.running),
+        busy_seconds=machine.busy_seconds,
+        last_release=machine.last_release,
+        state_since=machine.state_since,
+        cleared_at=machine.cleared_at,
+        displaced=[task.key for task in pool.displaced_from(machine.id)],
+        failures_in_a_row=machine.failures_in_a_row,
+        last_tried=machine.last_tried,
+    )
 
 
-def _terms(estimates: Estimates) -> list[Term]:
-    groups = (estimates.speed_terms, estimates.type_terms, estimates.overall_terms)
-    return [term for group in groups for term in group.values()]
-
-
-def _saved_estimates(estimates: Estimates) -> Saved:
-    places = {term: place for place, term in enumerate(_terms(estimates))}
-    return {
-        **attributes(estimates, _ESTIMATES),
-        "in_doubt": sorted(estimates.in_doubt),
-        "speeds": {name: attributes(t, _SPEED) for name, t in estimates.speed_terms.items()},
-        "types": [[*key, attributes(t, _TERM)] for key, t in estimates.type_terms.items()],
-        "overall": [[key, attributes(t, _TERM)] for key, t in estimates.overall_terms.items()],
-        "streak_partners": [
-            term.streak_partner and places.get(term.streak_partner, _FORGOTTEN) for term in places
-        ],
-    }
-
-
-def _restore_estimates(estimates: Estimates, saved: Saved) -> None:
-    set_attributes(estimates, _ESTIMATES, saved)
-    estimates.in_doubt = {*saved["in_doubt"]}
-    for name, fields in saved["speeds"].items():
-        estimates.speed_terms[name] = SpeedTerm(None, 0.0, 0.0)
-        set_attributes(estimates.speed_terms[name], _SPEED, fields)
-    for kind, hinted, fields in saved["types"]:
-        estimates.type_terms[kind, hinted] = Term(0.0, 0.0, hinted)
-        set_attributes(estimates.type_terms[kind, hinted], _TERM, fields)
-    for hinted, fields in saved["overall"]:
-        set_attributes(estimates.overall_terms[hinted], _TERM, fields)
-    terms = _terms(estimates)
-    partners = [*terms, Term(0.0, 0.0, False)]  # The last stands for any that is forgotten.
-    for term, place in zip(terms, saved["streak_partners"], strict=True):
-        term.streak_partner = None if place is None else partners[place]
+def _restored_machine(pool: Pool, row: MachineRecord) -> Machine:
+    machine = Machine(from_record(row.spec), row.position)
+    queue = [pool.running[workflow_id].by_id[task_id] for workflow_id, task_id in row.queue]
+    machine.running = OrderedDict.fromkeys(queue[: row.running])
+    machine.waiting = OrderedDict.fromkeys(queue[row.running :])
+    machine.busy_slots = sum(map(machine.slots_of, machine.running))
+    machine.state, machine.speed, machine.displaced = row.state, row.speed, row.displaced
+    machine.busy_seconds, machine.last_release = row.busy_seconds, row.last_release
+    machine.state_since, machine.cleared_at = row.state_since, row.cleared_at
+    machine.failures_in_a_row, machine.last_tried = row.failures_in_a_row, row.last_tried
+    return machine

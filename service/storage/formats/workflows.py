@@ -1,142 +1,197 @@
-"""The stored form of one workflow: what was declared and what has happened, not what follows.
-
-The names in the tables below are the format, and tests/storage/fixtures pins them. A value that
-equals its class's default is left out.
-"""
+"""The stored form of one workflow: what was declared and what has happened, as deflated JSON."""
 
 import json
 import zlib
-from collections.abc import Iterable, Mapping
-from dataclasses import astuple, fields
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import astuple
+from math import inf
+from typing import Any, Literal, TypeVar
 
-from msgspec import structs
+import msgspec
 
 from service.core.archive import Packed
 from service.core.dag import Dag
 from service.core.events import TaskAssigned
-from service.core.fleet import Fleet
-from service.core.forecast.estimates import Estimates
+from service.core.forecast.paths import Sweep
 from service.core.specs import TaskSpec
-from service.core.task import Task
-from service.core.workflow import Sweep, Workflow
-from service.storage.formats.journal import plain_fields, task_spec
-
-Saved = dict[str, Any]
-
-_WORKFLOW = (
-    *("last_finish", "open", "lapsed", "ended", "quiet_until", "cancelled_tasks"),
-    *("critical_path", "_measured_with", "_changes"),
-)
-_TASK = (
-    *("queued_at", "start", "finish", "transfer_seconds", "start_reported", "outcome"),
-    *("voided_at", "withdrawn_at", "measured_workload", "defer_deadline", "ran_on"),
-)
-_TASK_DEFAULTS = {f.name: f.default for f in fields(Task) if f.name in (*_TASK, "failed_on")}
-_ASSIGNMENT = (
-    *("time", "assignment_id", "machine_id", "expected_start", "expected_finish"),
-    *("policy", "model_version"),
+from service.core.task import Task, TaskOutcome
+from service.core.workflow import Workflow
+from service.storage.formats.records import (
+    Record,
+    TaskSpecRecord,
+    from_record,
+    stored_fields,
+    to_record,
 )
 
-
-def attributes(thing: object, names: Iterable[str]) -> Saved:
-    return {name.lstrip("_"): getattr(thing, name) for name in names}
+_Record = TypeVar("_Record", bound=Record)
 
 
-def set_attributes(thing: object, names: Iterable[str], saved: Saved) -> None:
-    for name in names:
-        if name.lstrip("_") in saved:
-            setattr(thing, name, saved[name.lstrip("_")])
+class SnapshotRecord(Record, forbid_unknown_fields=False):
+    """A field may be added to one of these, with a default, and older releases pass over it."""
 
 
-def deflate(saved: Saved) -> bytes:
-    return zlib.compress(json.dumps(saved, separators=(",", ":"), default=plain_fields).encode(), 1)
+class TaskRecord(SnapshotRecord):
+    declared: TaskSpecRecord
+    revised: TaskSpecRecord | None = None
+    # Where these are None, they are the task's hint, and the workflow's arrival.
+    workload: float | None = None
+    guess: float | None = None
+    release: float | None = None
+    machine: str | None = None
+    queued_at: float = 0.0
+    transfer_seconds: float = 0.0
+    start: float = 0.0
+    finish: float = 0.0
+    start_reported: bool = False
+    outcome: TaskOutcome | None = None
+    # Time, id, machine, expected start and finish, policy, and model version.
+    assignment: tuple[float, str, str, float, float, str, int | None] | None = None
+    voided_at: float = -inf
+    withdrawn_at: float = -inf
+    failed_on: tuple[str, ...] = ()
+    ran_on: str | None = None
+    measured_workload: float | None = None
+    defer_deadline: float | None = None
 
 
-def inflate(data: bytes) -> Saved:
-    return dict(json.loads(zlib.decompress(data)))
+class WorkflowRecord(SnapshotRecord):
+    id: str
+    arrival: float
+    last_finish: float
+    open: bool
+    lapsed: bool
+    plan: dict[str, str] | None
+    ended: Literal["cancelled", "abandoned"] | None
+    quiet_until: float
+    counted: tuple[float, float] | None
+    cancelled_tasks: int
+    tasks: list[TaskRecord]
+    # How many of them it was submitted with.
+    first_tasks: int
+    # The rest is of `WorkflowPaths`. `order` is `parents_first`, for a workflow that has grown.
+    measured_with: int | None
+    changes: int
+    critical_path: float | None = None
+    sweep: tuple[int, int, int | None, float] | None = None
+    order: list[int] | None = None
 
 
-class _SavedEstimates(Estimates):
+def deflate(record: Record) -> bytes:
+    text = json.dumps(record, separators=(",", ":"), default=stored_fields)
+    return zlib.compress(text.encode(), 1)
+
+
+def inflate(data: bytes, record_type: type[_Record]) -> _Record:
+    # `json` reads the infinities in a snapshot, which msgspec's own parser refuses.
+    return msgspec.convert(json.loads(zlib.decompress(data)), record_type)
+
+
+def pack_workflow(workflow: Workflow) -> Packed:
+    paths, has_grown = workflow.paths, len(workflow.first_dag) < len(workflow.tasks)
+    record = WorkflowRecord(
+        id=workflow.id,
+        arrival=workflow.arrival,
+        last_finish=workflow.last_finish,
+        open=workflow.open,
+        lapsed=workflow.lapsed,
+        plan=workflow.plan,
+        ended=workflow.ended,
+        quiet_until=workflow.quiet_until,
+        counted=workflow.counted,
+        cancelled_tasks=workflow.cancelled_tasks,
+        tasks=[_task_record(task, workflow.arrival) for task in workflow.tasks],
+        first_tasks=len(workflow.first_dag),
+        measured_with=paths.measured_with,
+        changes=paths.changes,
+        critical_path=paths.critical_path,
+        sweep=astuple(paths.sweep) if paths.sweep else None,
+        order=[task.position for task in paths.parents_first] if has_grown else None,
+    )
+    return Packed(len(workflow.tasks), deflate(record))
+
+
+def unpack_workflow(packed: Packed) -> Workflow:
+    """Rebuild a workflow. Its tasks name their machines, but the caller must queue them."""
+    record = inflate(packed.data, WorkflowRecord)
+    specs = [from_record(row.declared) for row in record.tasks]
+    workloads = _StoredWorkloads({row.declared.id: row.workload for row in record.tasks})
+    workflow = Workflow(record.id, Dag(specs), record.arrival, record.open, workloads)
+    if record.first_tasks < len(specs):
+        workflow.first_dag = Dag(specs[: record.first_tasks])
+    for task, row in zip(workflow.tasks, record.tasks, strict=True):
+        _restore_task(task, row)
+        workflow.settle(task)
+    workflow.last_finish, workflow.quiet_until = record.last_finish, record.quiet_until
+    workflow.lapsed, workflow.ended, workflow.plan = record.lapsed, record.ended, record.plan
+    workflow.counted, workflow.cancelled_tasks = record.counted, record.cancelled_tasks
+    paths = workflow.paths
+    paths.measured_with, paths.changes = record.measured_with, record.changes
+    paths.sweep = Sweep(*record.sweep) if record.sweep else None
+    if record.critical_path is not None:
+        paths.critical_path = record.critical_path
+    if record.order:
+        paths.parents_first = [workflow.tasks[position] for position in record.order]
+    return workflow
+
+
+class _StoredWorkloads:
     """Gives each task the workload that it had, which may lag behind the pool's estimates."""
 
-    def __init__(self, workloads: Mapping[str, float]) -> None:
-        super().__init__()
+    revision = 0
+
+    def __init__(self, workloads: Mapping[str, float | None]) -> None:
         self._workloads = workloads
 
     def workload(self, spec: TaskSpec, guess: float) -> float:
-        return self._workloads[spec.id]
+        workload = self._workloads[spec.id]
+        return guess if workload is None else workload
 
 
-class WorkflowPacker:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-
-    def pack(self, workflow: Workflow) -> Packed:
-        saved = {
-            **attributes(workflow, ("id", "arrival", "counted", "plan", *_WORKFLOW)),
-            "first_tasks": len(workflow.first_dag),
-            "tasks": [_saved_task(task) for task in workflow.tasks],
-        }
-        # How far a large one has been measured again, in an order that depends on how it grew.
-        if workflow.sweep:
-            saved["sweep"] = astuple(workflow.sweep)
-        if len(workflow.first_dag) < len(workflow.tasks):
-            saved["order"] = [task.position for task in workflow.parents_first]
-        return Packed(len(workflow.tasks), deflate(saved))
-
-    def unpack(self, packed: Packed) -> Workflow:
-        """Its tasks know their machines. Putting them in the queues is for the caller."""
-        saved = inflate(packed.data)
-        specs = [task_spec(row["declared"]) for row in saved["tasks"]]
-        rows = {spec.id: row for spec, row in zip(specs, saved["tasks"], strict=True)}
-        estimates = _SavedEstimates({s.id: rows[s.id].get("workload", s.workload) for s in specs})
-        workflow = Workflow(saved["id"], Dag(specs), saved["arrival"], saved["open"], estimates)
-        if saved["first_tasks"] < len(specs):
-            workflow.first_dag = Dag(specs[: saved["first_tasks"]])
-        for task in workflow.tasks:
-            self._restore(task, rows[task.id])
-            workflow.settle(task, self._fleet.fastest)
-        for task in workflow.tasks:
-            task.release = rows[task.id].get("release", workflow.arrival)
-        set_attributes(workflow, ("plan", *_WORKFLOW), saved)
-        workflow.counted = saved["counted"] and tuple(saved["counted"])
-        workflow.sweep = Sweep(*saved["sweep"]) if "sweep" in saved else None
-        if "order" in saved:
-            workflow.parents_first = [workflow.tasks[position] for position in saved["order"]]
-        workflow.horizon.forget()
-        return workflow
-
-    def _restore(self, task: Task, row: Saved) -> None:
-        set_attributes(task, (*_TASK, "guess"), row)
-        task.failed_on = tuple(row.get("failed_on", ()))
-        task.machine = self._fleet.by_id[row["machine"]] if "machine" in row else None
-        if "revised" in row:
-            revised = task_spec(row["revised"])
-            task.spec = structs.replace(
-                task.spec, candidates=revised.candidates, inputs=revised.inputs
-            )
-        if "assignment" in row:
-            answer = dict(zip(_ASSIGNMENT, row["assignment"], strict=True))
-            task.assignment = TaskAssigned(workflow_id=task.workflow.id, task_id=task.id, **answer)
+def _task_record(task: Task, arrival: float) -> TaskRecord:
+    hint, answer = task.spec.workload, task.assignment
+    return TaskRecord(
+        declared=to_record(task.declared),
+        revised=None if task.spec is task.declared else to_record(task.spec),
+        workload=None if task.workload == hint else task.workload,
+        guess=None if task.guess == hint else task.guess,
+        release=None if task.release == arrival else task.release,
+        machine=task.machine_id,
+        queued_at=task.queued_at,
+        transfer_seconds=task.transfer_seconds,
+        start=task.start,
+        finish=task.finish,
+        start_reported=task.start_reported,
+        outcome=task.outcome,
+        assignment=_assignment_row(answer) if answer else None,
+        voided_at=task.voided_at,
+        withdrawn_at=task.withdrawn_at,
+        failed_on=task.failed_on,
+        ran_on=task.ran_on,
+        measured_workload=task.measured_workload,
+        defer_deadline=task.defer_deadline,
+    )
 
 
-def _saved_task(task: Task) -> Saved:
-    row: Saved = {"declared": task.declared}
-    for name, default in _TASK_DEFAULTS.items():
-        if (value := getattr(task, name)) != default:
-            row[name] = value
-    for name, usual in (
-        ("workload", task.spec.workload),
-        ("guess", task.spec.workload),
-        ("release", task.workflow.arrival),
-    ):
-        if (value := getattr(task, name)) != usual:
-            row[name] = value
-    if task.machine:
-        row["machine"] = task.machine.id
-    if task.spec is not task.declared:
-        row["revised"] = task.spec
-    if task.assignment:
-        row["assignment"] = [getattr(task.assignment, name) for name in _ASSIGNMENT]
-    return row
+def _assignment_row(answer: TaskAssigned) -> tuple[float, str, str, float, float, str, int | None]:
+    time, assignment_id, _, _, *rest = msgspec.structs.astuple(answer)
+    return (time, assignment_id, *rest)
+
+
+def _restore_task(task: Task, row: TaskRecord) -> None:
+    if row.revised:
+        task.spec = from_record(row.revised)
+    if row.guess is not None:
+        task.guess = row.guess
+    if row.release is not None:
+        task.release = row.release
+    if row.assignment:
+        time, assignment_id, *rest = row.assignment
+        answer: list[Any] = [time, assignment_id, *task.key, *rest]
+        task.assignment = TaskAssigned(*answer)
+    task.machine_id, task.queued_at = row.machine, row.queued_at
+    task.start, task.finish, task.start_reported = row.start, row.finish, row.start_reported
+    task.voided_at, task.withdrawn_at = row.voided_at, row.withdrawn_at
+    task.outcome, task.failed_on, task.ran_on = row.outcome, row.failed_on, row.ran_on
+    task.transfer_seconds, task.measured_workload = row.transfer_seconds, row.measured_workload
+    task.defer_deadline = row.defer_deadline

@@ -17,9 +17,9 @@ from msgspec import structs
 from raise_cli.output import print_table
 from service.core.specs import Input
 from service.planning.request import MAX_MACHINES, MAX_TASKS
-from service.storage.formats.journal import plain_fields
 from simulator_client.files.catalogue import paper_catalogue
 from simulator_client.replay.local_service import temporary_service
+from simulator_client.replay.pool_client import plain_fields
 from simulator_client.workloads.shapes import generate
 
 # Each case's tasks, machines of each type, and requests sent at once.

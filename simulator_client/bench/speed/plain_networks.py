@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from service.core.machines import Machine
 from service.core.placement import PlacementContext
+from service.core.pool import Pool
 from service.core.task import Task
 from service.models.loading import Model
 from service.policies.arrays import Floats
@@ -44,15 +44,16 @@ class PlainNetworks(Policy):
         machines = pool.fleet.machines
         tasks = [t for workflow in pool.running.values() for t in workflow.tasks if not t.done]
         numbers = {task: number for number, task in enumerate(tasks)}
-        row_of_band = {each.machine.band: row for row, each in enumerate(situation.candidates)}
+        band_of = dict(zip(machines, situation.context.table.bands.tolist(), strict=True))
+        row_of_band = {band_of[each.machine]: row for row, each in enumerate(situation.candidates)}
         # A trial leaves one candidate.
-        rows = [row_of_band.get(machine.band, 0) for machine in machines]
+        rows = [row_of_band.get(band_of[machine], 0) for machine in machines]
 
         own = numbers[situation.task]
         copies = np.tile(self._features.nodes(situation, tasks, situation.unit), (len(rows), 1, 1))
         copies[:, own] = field.focus_rows[rows]
         nodes = torch.from_numpy(copies).flatten(0, 1)
-        edges = _edges_of_copies(numbers, machines, own)
+        edges = _edges_of_copies(pool, numbers, own)
         focus = torch.arange(len(rows)) * len(tasks) + own
         candidates, prior = torch.tensor(field.candidates[rows]), torch.tensor(field.prior[rows])
         scores = []
@@ -63,10 +64,12 @@ class PlainNetworks(Policy):
         return (torch.stack(scores) + self._networks.architecture.prior_weight * prior).numpy()
 
 
-def _edges_of_copies(numbers: dict[Task, int], machines: list[Machine], own: int) -> Tensor:
+def _edges_of_copies(pool: Pool, numbers: dict[Task, int], own: int) -> Tensor:
+    machines = pool.fleet.machines
     shared = {(number, number) for number in numbers.values()}
     for task, number in numbers.items():
-        relatives = task.parents[:MAX_NEIGHBOURS] + task.children[:MAX_NEIGHBOURS]
+        positions = (*task.parents[:MAX_NEIGHBOURS], *task.children[:MAX_NEIGHBOURS])
+        relatives = [pool.running[task.workflow_id].tasks[position] for position in positions]
         shared |= {(numbers[other], number) for other in relatives if other in numbers}
     queues = [[numbers[task] for task in machine.queue] for machine in machines]
     for queue in queues:

@@ -14,7 +14,7 @@ from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler
 from service.simulation.scenario import Arrival, Scenario
 from service.simulation.scheduler import Placement
-from service.storage.formats.journal import plain_fields
+from simulator_client.replay.pool_client import plain_fields
 
 ASSIGN = "/assign"
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from service.core import workflow as workflows
 from service.core.dag import Dag
 from service.core.events import TaskDeferred, TasksAdded, WorkflowSubmitted
-from service.core.machines import SlotPlan
-from service.core.placement import mismatch
+from service.core.forecast import paths
+from service.core.forecast.timeline import Timeline, book
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.core.workflow import Workflow
 from service.policies.rules import EFT
+from service.scheduling.filters import can_run
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, MachineIncident, Scenario, SpeedChange
 from simulator_client.workloads.distortions import with_noise
@@ -51,15 +51,16 @@ def test_the_columns_say_what_each_machine_would():
     speeds_of_m7 = set()
 
     def look(context, _):
-        fleet, task, expected = context.pool.fleet, context.task, {}
+        pool, fleet, task, expected = context.pool, context.pool.fleet, context.task, {}
         for machine in fleet.machines:
-            machine.replan(context.now)
-            if machine.state == "active" and not mismatch(task.spec, machine.spec):
-                start = max(context.now, machine.plan.free_at[task.spec.slots - 1])
-                seconds = fleet.transfer_seconds(task, machine) + task.workload / machine.speed
+            free_at = Timeline(machine, context.now).free_at
+            if machine.state == "active" and can_run(task.spec, machine.spec):
+                start = max(context.now, free_at[task.spec.slots - 1])
+                seconds = pool.transfer_seconds(context.workflow, task, machine)
+                seconds += task.workload / machine.speed
                 expected[machine.id] = start + seconds
         found = {option.machine.id: option.finish for option in context.options()}
-        if context.is_trial:
+        if "trial_elsewhere" in context.exclusions:
             expected = {name: expected[name] for name in found}
         assert found == pytest.approx(expected)
         assert {*found} ^ {m.id for m in context.ruled_out()} == {m.id for m in fleet.machines}
@@ -76,26 +77,29 @@ def test_deep_queues_and_the_horizon_are_as_if_worked_out_afresh():
     placed_counts = []
 
     def look(context, _):
-        workflow, fleet, now = context.task.workflow, context.pool.fleet, context.now
-        ends = [t.finish + t.path_after / fleet.fastest for t in workflow.on_machines.values()]
-        ends.append(now - workflow.frontier[0][0] / fleet.fastest)
-        assert workflow.projected_finish(now, fleet.fastest) == pytest.approx(max(ends))
+        pool, workflow, now = context.pool, context.workflow, context.now
+        fleet, finish_of = pool.fleet, pool.forecast.finish
+        ends = [finish_of(t, now) + t.path_after / fleet.fastest for t in workflow.on_machines]
+        ends.append(now - workflow.paths.frontier[0][0] / fleet.fastest)
+        assert pool.projected_finish(workflow, now) == max(ends)
         placed_counts.append(len(workflow.on_machines))
         machine = fleet.machines[len(placed_counts) % len(machines)]
-        plan = SlotPlan([0.0] * machine.spec.slots)
-        for place, task in enumerate(machine.queue):
-            if place >= machine.running:
-                assert task.start == max(plan.free_at[0], task.queued_at)
-                assert task.finish == task.start + task.workload / machine.speed
-                assert (task.ahead, task.ahead.behind) == (machine.queue[place - 1], task)
-            plan.book(1, task.start, task.finish)
+        free_at, timeline = [0.0] * machine.spec.slots, pool.forecast.timeline(machine, now)
+        assert timeline.tasks == machine.queue
+        for place, task in enumerate(timeline.tasks):
+            start, finish = timeline.starts[place], timeline.finishes[place]
+            if task in machine.waiting:
+                assert start == max(free_at[0], task.queued_at)
+                assert finish == start + task.workload / machine.speed
+                assert timeline.neighbours(task)[0] is timeline.tasks[place - 1]
+            book(free_at, 1, start, finish)
 
     simulate(scenario, Spy(EFT, look))
     assert max(placed_counts) > 300
 
 
 def test_a_large_workflow_is_measured_in_parts_and_ends_up_as_if_at_once(monkeypatch):
-    monkeypatch.setattr(workflows, "_TASKS_AT_ONCE", 64)
+    monkeypatch.setattr(paths, "_TASKS_AT_ONCE", 64)
     dag, pool = montage(400), pool_with(Dag([TaskSpec("a")]), m=1)
     pool.apply(WorkflowSubmitted(0.0, "big", dag, open=True))
     big, late = pool.workflow("big"), TaskSpec("late", 5e4, parents=(dag.specs[0].id,))
@@ -108,18 +112,16 @@ def test_a_large_workflow_is_measured_in_parts_and_ends_up_as_if_at_once(monkeyp
         counts.append(sum(a != task.workload for a, task in zip(before, big.tasks, strict=True)))
         if change == 9:
             pool.apply(TasksAdded(0.0, "big", Dag([late], big.by_id)))
-        assert big.frontier == sorted(task.urgency for task in big.tasks if not task.parents)
+        assert big.paths.frontier == sorted(task.urgency for task in big.tasks if not task.parents)
     assert max(counts) == 64
 
     fresh = Workflow("big", Dag([*dag.specs, late]), 0.0, True, pool.estimates)
-    assert big.frontier == fresh.frontier
+    assert big.paths.frontier == fresh.paths.frontier
     assert [t.work_after for t in big.tasks] == [t.work_after for t in fresh.tasks]
-    assert [[p.id for p in t.parents] for t in big.tasks] == [
-        [p.id for p in t.parents] for t in fresh.tasks
-    ]
+    assert [t.parents for t in big.tasks] == [t.parents for t in fresh.tasks]
     for name in ("critical_path", "total_work", "unplaced_work", "unfinished_work"):
-        assert getattr(big, name) == pytest.approx(getattr(fresh, name)), name
-    assert pool.unplaced_work == pytest.approx(1 + fresh.unplaced_work)
+        assert getattr(big.paths, name) == pytest.approx(getattr(fresh.paths, name)), name
+    assert pool.unplaced_work == pytest.approx(1 + fresh.paths.unplaced_work)
 
 
 def test_many_added_tasks_lengthen_their_parents_paths_at_once():

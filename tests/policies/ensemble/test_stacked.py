@@ -33,7 +33,8 @@ def whole_graph(situation, features, number):
     node = {task: i for i, task in enumerate(tasks)}
     edges = {(i, i) for i in range(len(tasks))}
     for task in tasks:
-        for relatives in (task.parents, task.children):
+        workflow = pool.running[task.workflow_id]
+        for relatives in (workflow.parents_of(task), workflow.children_of(task)):
             edges |= {(node[t], node[task]) for t in relatives[:MAX_NEIGHBOURS] if t in node}
     for machine in pool.fleet.machines:
         queue = [node[task] for task in machine.queue]

@@ -1,0 +1,189 @@
+"""A workflow's estimated workloads and longest paths, and the sums over them that policies read."""
+
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isclose
+from typing import Protocol
+
+from service.core.specs import TaskSpec
+from service.core.task import Task
+
+# Paths are measured again after one change for this many tasks, so a change costs a constant.
+_TASKS_PER_CHANGE = 32
+# A larger workflow is measured again in parts, so that no request waits for the whole.
+_TASKS_AT_ONCE = 2000
+
+
+class Workloads(Protocol):
+    """A source of workload estimates. Its revision goes up whenever they change."""
+
+    revision: int
+
+    def workload(self, spec: TaskSpec, guess: float) -> float: ...
+
+
+@dataclass(slots=True)
+class Sweep:
+    """How far a large workflow has been measured again, from its exits to its entries.
+
+    A second pass then sorts each task's parents by their new paths.
+    """
+
+    to_measure: int
+    to_sort: int
+    # Of the estimates when it began. None if the graph has grown since.
+    revision: int | None
+    longest_path: float = 0.0
+
+
+class WorkflowPaths:
+    """The estimates over one workflow's tasks, in units of workload.
+
+    They follow the pool's estimates with a lag that depends on the events so far. So `Pool.apply`
+    updates them, and not a read.
+    """
+
+    def __init__(self, tasks: list[Task]) -> None:
+        self._tasks = tasks
+        self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
+        # The urgencies of the unplaced tasks whose parents are all placed, most urgent first.
+        self.frontier: list[tuple[float, int]] = []
+        self.parents_first: list[Task] = []
+        # The revision of the estimates that were used. None once the graph has outgrown them.
+        self.measured_with: int | None = None
+        # Events and added tasks since the last measuring.
+        self.changes = 0
+        self.sweep: Sweep | None = None
+        self._lightest_paths: list[float] = []
+
+    def lightest_path_after(self, task: Task) -> float:
+        """Return the lightest path from one of the task's children to an exit."""
+        if not self._lightest_paths:
+            self._lightest_paths = paths = [0.0] * len(self._tasks)
+            for each in reversed(self.parents_first):
+                through = (self._tasks[child].workload + paths[child] for child in each.children)
+                paths[each.position] = min(through, default=0.0)
+        return self._lightest_paths[task.position]
+
+    def add(self, parents_first: Sequence[Task], estimates: Workloads) -> None:
+        """Measure new tasks. Earlier tasks' paths count them only after `keep_measured` does."""
+        self.measured_with = None if self.parents_first else estimates.revision
+        self.parents_first += parents_first
+        self._measure(parents_first, estimates)
+        if self.sweep:
+            self.sweep.revision = None
+        self.changes += len(parents_first)
+
+    def keep_measured(self, estimates: Workloads, added: int = 0) -> Sequence[Task]:
+        """Count one change, and measure again if that is due. Return the tasks that were measured.
+
+        A change that has `added` tasks pays for as many more.
+        """
+        self.changes += 1
+        if self.measured_with == estimates.revision:
+            return ()
+        if self.changes * _TASKS_PER_CHANGE < min(len(self._tasks), _TASKS_AT_ONCE):
+            return ()
+        self.changes = 0
+        if len(self._tasks) > _TASKS_AT_ONCE:
+            measured: list[Task] = []
+            for _ in range(1 + added * _TASKS_PER_CHANGE // _TASKS_AT_ONCE):
+                if self.measured_with != estimates.revision:
+                    measured += self._sweep_on(estimates)
+            return measured
+        self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
+        self.frontier = []
+        self._measure(self.parents_first, estimates)
+        self.measured_with = estimates.revision
+        return self._tasks
+
+    def move_frontier(self, task: Task, enters: bool) -> None:
+        if enters:
+            insort(self.frontier, task.urgency)
+        else:
+            del self.frontier[bisect_left(self.frontier, task.urgency)]
+
+    def validate(self) -> None:
+        tasks = self._tasks
+        assert self.frontier == sorted(task.urgency for task in tasks if _is_next(task))
+        for kept, counted in (
+            (self.total_work, tasks),
+            (self.unplaced_work, [task for task in tasks if not task.placed]),
+            (self.unfinished_work, [task for task in tasks if not task.done]),
+        ):
+            work = sum(task.workload for task in counted)
+            assert isclose(kept, work, abs_tol=1e-9 * (1 + self.total_work)), (kept, work)
+
+    def _measure(self, parents_first: Sequence[Task], estimates: Workloads) -> None:
+        """Estimate these tasks, which include all of their own descendants, and add them up."""
+        for task in reversed(parents_first):
+            self._estimate(task, estimates)
+        for task in parents_first:
+            task.parents = self._most_urgent_first(task.parents)
+            self.critical_path = max(self.critical_path, -task.urgency[0])
+            self._add_work(task, task.workload)
+            if _is_next(task):
+                self.frontier.append(task.urgency)
+        self.frontier.sort()
+        self._lightest_paths = []
+
+    def _sweep_on(self, estimates: Workloads) -> Sequence[Task]:
+        """Do the next part of a large workflow, and return the tasks that it measured."""
+        count = len(self._tasks)
+        sweep = self.sweep = self.sweep or Sweep(count, count, estimates.revision)
+        if not sweep.to_measure:
+            for task in self._part_before(sweep.to_sort):
+                task.parents = self._most_urgent_first(task.parents)
+                sweep.to_sort -= 1
+            if not sweep.to_sort:
+                self.measured_with, self.sweep = sweep.revision, None
+            return ()
+        part = self._part_before(sweep.to_measure)
+        for task in reversed(part):
+            workload = task.workload
+            if _is_next(task):
+                self.move_frontier(task, enters=False)
+            self._estimate(task, estimates)
+            if _is_next(task):
+                self.move_frontier(task, enters=True)
+            self._add_work(task, task.workload - workload)
+            sweep.longest_path = max(sweep.longest_path, -task.urgency[0])
+        self.unplaced_work = max(0.0, self.unplaced_work)
+        self._lightest_paths = []
+        sweep.to_measure -= len(part)
+        if not sweep.to_measure:
+            self.critical_path = sweep.longest_path
+        return part
+
+    def _part_before(self, end: int) -> list[Task]:
+        return self.parents_first[max(0, end - _TASKS_AT_ONCE) : end]
+
+    def _estimate(self, task: Task, estimates: Workloads) -> None:
+        """Estimate a task whose children have been estimated already."""
+        tasks = self._tasks
+        task.workload = estimates.workload(task.spec, task.guess)
+        task.children = children = self._most_urgent_first(task.children)
+        task.path_after = -tasks[children[0]].urgency[0] if children else 0.0
+        task.work_after = 0.0
+        for position in children:
+            child = tasks[position]
+            task.work_after += (child.workload + child.work_after) / len(child.parents)
+        task.urgency = (-(task.workload + task.path_after), task.position)
+
+    def _most_urgent_first(self, positions: Sequence[int]) -> tuple[int, ...]:
+        if len(positions) < 2:
+            return tuple(positions)
+        return tuple(sorted(positions, key=lambda position: self._tasks[position].urgency))
+
+    def _add_work(self, task: Task, work: float) -> None:
+        self.total_work += work
+        if not task.done:
+            self.unfinished_work += work
+        if not task.placed:
+            self.unplaced_work += work
+
+
+def _is_next(task: Task) -> bool:
+    """Say whether the task belongs in the frontier."""
+    return not (task.placed or task.unplaced_parents)

@@ -1,0 +1,100 @@
+"""The scheduling cycle: order, filter, score, permit, commit.
+
+Every placement goes through `run_cycle`, in the server and in the simulator. The trainer, the gate
+and `/gain` run the simulator.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from service.core.errors import ConflictError
+from service.core.events import TaskAssigned
+from service.core.placement import PlacementContext
+from service.core.task import Task
+from service.policies.base import Decision, Policy
+from service.scheduling.filters import NoMachineFitsError, apply_filters
+from service.scheduling.order import ReadyTask, in_order
+from service.scheduling.permit import Deferred, Permit
+from service.scheduling.transaction import Transaction
+from service.scheduling.trials import narrow_to_a_trial
+
+
+class Placed(NamedTuple):
+    assignment: TaskAssigned
+    # None when an earlier answer is repeated.
+    decision: Decision | None = None
+    # Whether it tries out a doubted machine, and whether it comes before a parent's finish.
+    is_trial: bool = False
+    is_early: bool = False
+    # It has a value for every machine, so it is kept only when an explanation is asked for.
+    context: PlacementContext | None = None
+
+
+@dataclass
+class Step:
+    """What one cycle decided."""
+
+    placed: list[Placed] = field(default_factory=list)
+    deferred: list[Deferred] = field(default_factory=list)
+    unplaceable: list[tuple[Task, ConflictError]] = field(default_factory=list)
+
+
+def run_cycle(
+    transaction: Transaction,
+    policy: Policy,
+    ready: list[ReadyTask],
+    permit: Permit,
+    explain: bool = False,
+) -> Step:
+    """Decide about each ready task in turn. The transaction commits the step as one entry."""
+    pool, step = transaction.pool, Step()
+    for workflow, task, _ in in_order(ready, pool, policy, permit):
+        # Each task sees the decisions before it.
+        transaction.apply_staged()
+        context = PlacementContext(pool, workflow, task, permit.now, permit.reserved)
+        try:
+            apply_filters(context)
+        except NoMachineFitsError as refusal:
+            # Its traceback would keep the context.
+            step.unplaceable.append((task, refusal.with_traceback(None)))
+            continue
+        decision = _score(context, policy)
+        if deferred := permit.defer(transaction, context, decision.option):
+            step.deferred.append(deferred)
+        else:
+            step.placed.append(_commit(transaction, context, decision, explain))
+    return step
+
+
+def _score(context: PlacementContext, policy: Policy) -> Decision:
+    """Choose among the allowed machines: a plan's first, then one that is due a trial, or any."""
+    plan = context.workflow.plan
+    if plan and (option := context.option_on(plan.get(context.task.id, ""))):
+        return Decision(option, "plan")
+    narrow_to_a_trial(context)
+    return policy.decide(context)
+
+
+def _commit(
+    transaction: Transaction, context: PlacementContext, decision: Decision, explain: bool
+) -> Placed:
+    task, (machine, start, finish) = context.task, decision.option
+    assignment = TaskAssigned(
+        time=context.now,
+        assignment_id=f"a{context.pool.assignment_count + 1}",
+        workflow_id=task.workflow_id,
+        task_id=task.id,
+        machine_id=machine.id,
+        expected_start=start,
+        expected_finish=finish,
+        policy=decision.policy,
+        model_version=decision.model_version,
+    )
+    transaction.stage(assignment, decision.transition)
+    return Placed(
+        assignment,
+        decision._replace(transition=None),
+        is_trial="trial_elsewhere" in context.exclusions,
+        is_early=task.unfinished_parents > 0,
+        context=context if explain else None,
+    )

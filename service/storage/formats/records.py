@@ -1,0 +1,189 @@
+"""The stored records of events and specs.
+
+A record's field names and defaults are the format. A record has the fields of its core type in the
+same order, and is converted by position, so renaming a field in the core changes nothing stored.
+"""
+
+from functools import cache
+from typing import Any
+
+from msgspec import Struct, structs
+
+from service.core import events
+from service.core.dag import Dag
+from service.core.specs import Input, MachineSpec, TaskSpec
+
+
+class Record(Struct, gc=False, forbid_unknown_fields=True):
+    """Stored as a JSON object, without the fields that have their defaults."""
+
+
+class InputRecord(Record):
+    size: float
+    task_id: str | None = None
+    machine_id: str | None = None
+
+
+class TaskSpecRecord(Record):
+    id: str
+    workload: float | None = None
+    type: str | None = None
+    parents: tuple[str, ...] = ()
+    slots: int = 1
+    labels: tuple[str, ...] = ()
+    candidates: tuple[str, ...] | None = None
+    inputs: tuple[InputRecord, ...] = ()
+
+
+class MachineSpecRecord(Record):
+    id: str
+    speed: float | None = None
+    slots: int = 1
+    labels: tuple[str, ...] = ()
+    bandwidth: float | None = None
+    available_until: float | None = None
+
+
+class WorkloadsRecord(Record):
+    revision: int
+    types: tuple[tuple[str | None, bool, float], ...]
+    overall: tuple[tuple[bool, float], ...]
+
+
+class ClockAdjustedRecord(Record, tag="clock_adjusted"):
+    engine_offset: float
+    service_offset: float
+    arrival_shift: float = 0.0
+
+
+class MachinesDeclaredRecord(Record, tag="machines_declared"):
+    clock: events.Clock
+    machines: tuple[MachineSpecRecord, ...]
+    time: float = 0.0
+
+
+class MachineChangedRecord(Record, tag="machine_changed"):
+    time: float
+    machine_id: str
+    change: events.MachineChange
+
+
+class _AboutWorkflow(Record):
+    time: float
+    workflow_id: str
+
+
+class WorkflowSubmittedRecord(_AboutWorkflow, tag="workflow_submitted"):
+    tasks: tuple[TaskSpecRecord, ...]
+    open: bool = False
+    plan: dict[str, str] | None = None
+    estimates: WorkloadsRecord | None = None
+
+
+class TasksAddedRecord(_AboutWorkflow, tag="tasks_added"):
+    tasks: tuple[TaskSpecRecord, ...]
+
+
+class WorkflowChangedRecord(_AboutWorkflow, tag="workflow_changed"):
+    change: events.WorkflowChange
+    still_running: bool = False
+
+
+class TaskAssignedRecord(Record, tag="task_assigned"):
+    time: float
+    assignment_id: str
+    workflow_id: str
+    task_id: str
+    machine_id: str
+    expected_start: float
+    expected_finish: float
+    policy: str
+    model_version: int | None
+
+
+class _AboutTask(_AboutWorkflow):
+    task_id: str
+
+
+class TaskDeferredRecord(_AboutTask, tag="task_deferred"):
+    deadline: float
+
+
+class TaskRevisedRecord(_AboutTask, tag="task_revised"):
+    candidates: tuple[str, ...] | None = None
+    inputs: tuple[InputRecord, ...] = ()
+
+
+class TaskSeenRecord(_AboutTask, tag="task_seen"):
+    machine_id: str
+    started: bool = True
+
+
+class TaskFinishedRecord(_AboutTask, tag="task_finished"):
+    machine_id: str | None = None
+    started_at: float | None = None
+    timed: bool = True
+    run_time: float | None = None
+
+
+class TaskStoppedRecord(_AboutTask, tag="task_stopped"):
+    reason: events.StopReason
+    machine_id: str | None = None
+    still_running: bool = False
+
+
+RECORD_TYPES: dict[type, type[Record]] = {
+    Input: InputRecord,
+    TaskSpec: TaskSpecRecord,
+    MachineSpec: MachineSpecRecord,
+    events.WorkloadEstimates: WorkloadsRecord,
+    events.ClockAdjusted: ClockAdjustedRecord,
+    events.MachinesDeclared: MachinesDeclaredRecord,
+    events.MachineChanged: MachineChangedRecord,
+    events.WorkflowSubmitted: WorkflowSubmittedRecord,
+    events.TasksAdded: TasksAddedRecord,
+    events.WorkflowChanged: WorkflowChangedRecord,
+    events.TaskAssigned: TaskAssignedRecord,
+    events.TaskDeferred: TaskDeferredRecord,
+    events.TaskRevised: TaskRevisedRecord,
+    events.TaskSeen: TaskSeenRecord,
+    events.TaskFinished: TaskFinishedRecord,
+    events.TaskStopped: TaskStoppedRecord,
+}
+_CORE_TYPES: dict[type, type] = {record: core for core, record in RECORD_TYPES.items()}
+
+
+def to_record(value: Struct) -> Any:
+    """Convert an event or a spec to its record. A DAG becomes its tasks."""
+    return _converted(value, RECORD_TYPES)
+
+
+def from_record(record: Record) -> Any:
+    return _converted(record, _CORE_TYPES)
+
+
+def stored_fields(record: Record) -> dict[str, Any]:
+    """Return what is written of a record. It is the `default` of every JSON encoder here."""
+    tag = record.__struct_config__.tag
+    stored = {"type": tag} if tag else {}
+    for (name, default), value in zip(_fields(type(record)), structs.astuple(record), strict=True):
+        if value != default:
+            stored[name] = value
+    return stored
+
+
+def _converted(value: Struct, types: dict[type, Any]) -> Any:
+    fields = list(structs.astuple(value))
+    for place, field in enumerate(fields):
+        if type(field) is Dag:
+            field = field.specs
+        if type(field) in types:
+            fields[place] = _converted(field, types)
+        elif type(field) is tuple and field and type(field[0]) in types:
+            fields[place] = tuple([_converted(item, types) for item in field])
+    return types[type(value)](*fields)
+
+
+@cache
+def _fields(record_type: type) -> list[tuple[str, Any]]:
+    return [(field.name, field.default) for field in structs.fields(record_type)]
