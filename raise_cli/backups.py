@@ -1,4 +1,4 @@
-"""`backup` and `restore`."""
+"""The `backup` and `restore` commands."""
 
 import signal
 from pathlib import Path
@@ -50,7 +50,7 @@ def restore(
 
 
 def _chosen_url(context: typer.Context, redis_url: str | None) -> str | None:
-    """A typed --data-dir wins over RAISE_REDIS_URL, which is set during a move between stores."""
+    """Let a typed --data-dir win over RAISE_REDIS_URL, which is set in a move between stores."""
     typed = {
         name
         for name in ("data_dir", "redis_url")

@@ -9,10 +9,9 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES
 from service.storage.base import Store, StoreError
 from service.storage.formats.backup_file import BackupFile, Summary, creating_backup
-from service.storage.model_repository import repository_of
+from service.storage.model_repository import all_repositories, files_of
 from service.storage.opening import open_store
 
 _ATTEMPTS = 10
@@ -21,24 +20,21 @@ _ROWS_PER_READ = 128
 
 
 def back_up(path: Path, data_dir: Path, redis_url: str | None) -> Summary:
-    """Write the backup. If a pool cannot be copied, it has the others, and StoreError is raised."""
+    """Write a backup. If a pool cannot be copied, keep the others and raise StoreError."""
     with (
         closing(open_store(data_dir, redis_url, may_create=False)) as store,
         creating_backup(path) as backup,
     ):
         for _ in range(_ATTEMPTS):
-            # First, so that the backup has no transition of a decision that its journal lacks.
+            # Read these first, so that no transition is newer than the journal that is copied.
             buffers = {pool: store.transition_range(pool) for pool in store.pools()}
             backup.set_meta("created", datetime.now(UTC).isoformat(timespec="seconds"))
             if not (left_out := _copy_journals(store, backup)):
                 break
         for pool in backup.pools():
             _copy_transitions(store, backup, pool, buffers.get(pool, range(0)))
-        # The default pool can have a pin before it has a journal.
-        for pool in {*backup.pools(), DEFAULT_POOL}:
-            for policy in ENSEMBLE_POLICIES:
-                files = repository_of(data_dir, store, policy, pool).files()
-                backup.add_model_files(pool, policy, files)
+        for pool, policy, repository in all_repositories(data_dir, store, backup.pools()):
+            backup.add_model_files(pool, policy, files_of(repository))
         backup.set_meta("store_id", store.id)
         backup.set_meta("store_format", str(store.format_version()))
         summary = backup.summary(store.kind)
@@ -57,13 +53,14 @@ def _copy_journals(store: Store, backup: BackupFile) -> list[str]:
         backup.drop(deleted)
     failed = []
     for pool, head in heads.items():
-        if not (_extend(store, backup, pool, head) or _copy_anew(store, backup, pool, head)):
+        if not (_extend(store, backup, pool, head) or _copy_pool(store, backup, pool, head)):
             backup.drop(pool)
             failed.append(pool)
     return failed
 
 
 def _extend(store: Store, backup: BackupFile, pool: str, head: int) -> bool:
+    """Add the entries that the backup lacks. Return whether the store's journal continues it."""
     last = backup.entry(pool)
     return (
         last is not None
@@ -73,14 +70,14 @@ def _extend(store: Store, backup: BackupFile, pool: str, head: int) -> bool:
     )
 
 
-def _copy_anew(store: Store, backup: BackupFile, pool: str, head: int) -> bool:
-    """Copy the newest snapshot up to `head`, and the entries from there on."""
+def _copy_pool(store: Store, backup: BackupFile, pool: str, head: int) -> bool:
+    """Copy the newest snapshot up to `head` and the later entries. Return whether that worked."""
     backup.drop(pool)
-    # The first entry serves as a start too, for as long as the journal has it.
+    # A start of 0 is the empty pool, which serves for as long as the journal has its first entry.
     *earlier, start = [0, *(base for base in store.snapshots(pool) if base <= head)]
     if not _copy_from(store, backup, pool, start, head):
         return False
-    # The start before stands in if that snapshot is damaged. It is the first to be trimmed, and
+    # The previous start is a fallback for a damaged snapshot. It is the first to be trimmed, and
     # the backup can do without it.
     if earlier and not _copy_from(store, backup, pool, earlier[-1], start - 1):
         backup.drop(pool, before=start)
@@ -100,7 +97,7 @@ def _copy_from(store: Store, backup: BackupFile, pool: str, base: int, last: int
 
 
 def _copy_entries(store: Store, backup: BackupFile, pool: str, first: int, last: int) -> bool:
-    """Say whether the store had all of them."""
+    """Copy the entries from `first` to `last`, and return whether the store had them all."""
     for start in range(first, last + 1, _ROWS_PER_READ):
         wanted = range(start, min(start + _ROWS_PER_READ, last + 1))
         rows = store.entries(pool, start - 1, len(wanted))
@@ -115,7 +112,7 @@ def _is_still_stored(store: Store, pool: str, entry: tuple[int, bytes] | None) -
 
 
 def _copy_transitions(store: Store, backup: BackupFile, pool: str, buffer: range) -> None:
-    """Those that the learner has used meanwhile are gone, and are not needed."""
+    """Copy the transitions in `buffer`, except those that the learner has used up meanwhile."""
     after = buffer.start - 1
     while buffer and (
         rows := [row for row in store.transitions(pool, after, _ROWS_PER_READ) if row[0] in buffer]

@@ -1,4 +1,4 @@
-"""What the service asks of a store."""
+"""The interface that the SQLite and Redis stores share, and its errors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 from service.core.errors import UnavailableError
 
-# A store has the first format until it takes an entry that only a later one has. Up to then, the
-# release before can still open it.
+# A store keeps the first format until it is given an entry that needs a later one. Until then,
+# older releases can still open it.
 FIRST_FORMAT, FORMAT_VERSION = 1, 2
 
 _PART_BYTES = 2**18
-
 
 # Entries or transitions, each with its number, oldest first.
 Rows = Sequence[tuple[int, bytes]]
 
 
 class StoreError(UnavailableError):
-    """The store did not do as asked. After a failed append, the entry may or may not be there."""
+    """A store operation failed. After a failed append, the entry may or may not be there."""
 
     def __init__(self, detail: str) -> None:
         super().__init__("store_unavailable", detail)
@@ -37,7 +36,7 @@ class UnreadableError(StoreError):
 
 
 class Transitions(NamedTuple):
-    """To append with a journal entry, each under its decision's number in the pool."""
+    """The transitions to append with a journal entry, numbered as the pool's decisions are."""
 
     numbered: Rows
     # The buffer may drop the transitions up to this number.
@@ -51,18 +50,18 @@ class Snapshot(NamedTuple):
     data: bytes
     sequence: int
     last_entry: bytes
-    # The earlier snapshot that it was built on, or 0. That stays, in case this one is damaged.
+    # The snapshot that this one was built on, or 0. The base is kept in case this one is damaged.
     base: int
 
     def parts(self) -> list[bytes]:
-        """Each is written alone, so that no request waits behind a large write."""
+        """Split the data into small parts, so that no request waits behind one large write."""
         return [self.data[at : at + _PART_BYTES] for at in range(0, len(self.data), _PART_BYTES)]
 
 
 class Store(ABC):
-    """For each pool: a journal numbered without gaps, its snapshots, and a buffer of transitions.
+    """Keeps each pool's journal, numbered without gaps, its snapshots and its transitions.
 
-    Safe to share between threads.
+    A store is safe to share between threads.
     """
 
     kind: str
@@ -71,10 +70,10 @@ class Store(ABC):
 
     @abstractmethod
     def heads(self) -> dict[str, int]:
-        """The number of each pool's last journal entry, all at one instant."""
+        """Return the number of each pool's last journal entry, all at one instant."""
 
     def pools(self) -> list[str]:
-        """The names of the pools that have a journal."""
+        """Return the names of the pools that have a journal."""
         return sorted(self.heads())
 
     @abstractmethod
@@ -86,7 +85,7 @@ class Store(ABC):
         transitions: Transitions = NO_TRANSITIONS,
         lease: str = "",
     ) -> None:
-        """Write both or neither, and only if `sequence` is next and `lease` is still the pool's."""
+        """Add an entry with its transitions, if `sequence` is next and `lease` is still valid."""
 
     @abstractmethod
     def load_entries(self, pool: str, rows: Rows) -> None:
@@ -98,28 +97,28 @@ class Store(ABC):
 
     @abstractmethod
     def entries(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:
-        """Journal entries with their numbers, oldest first."""
+        """Return up to `limit` journal entries with numbers above `after`, oldest first."""
 
     @abstractmethod
     def transitions(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:
-        """Buffered transitions with their numbers, oldest first."""
+        """Return up to `limit` transitions with numbers above `after`, oldest first."""
 
     @abstractmethod
     def transition_range(self, pool: str) -> range:
-        """From the oldest buffered transition's number to the newest's."""
+        """Return the numbers of the buffered transitions."""
 
     @abstractmethod
     def snapshots(self, pool: str) -> list[int]:
-        """The entries up to which there is a snapshot, in order."""
+        """Return the number of each snapshot's last entry, in order."""
 
     @abstractmethod
     def snapshot(self, pool: str, sequence: int) -> bytes: ...
 
     @abstractmethod
     def save_snapshot(self, pool: str, snapshot: Snapshot) -> None:
-        """Keep only it and its base, and drop the entries before that base.
+        """Save a snapshot, drop all others but its base, and trim the journal before the base.
 
-        Nothing changes unless the journal still has its last entry.
+        Nothing changes unless the journal still has the snapshot's last entry.
         """
 
     @abstractmethod
@@ -138,17 +137,17 @@ class Store(ABC):
 
     @abstractmethod
     def meta(self, key: str) -> str:
-        """A fact about the whole store, or "" if it is not set."""
+        """Return a value of the store's metadata, or "" if it is not set."""
 
     @abstractmethod
     def set_meta(self, key: str, value: str) -> None: ...
 
     def risks(self) -> list[str]:
-        """The ways in which the store's own settings could lose data, each with its remedy."""
+        """Return a warning for each of the store's own settings that could lose data."""
         return []
 
     def reserve(self, job: str, seconds: float) -> bool:
-        """Take a job for that long, or keep it, unless another user of the store has it."""
+        """Take or renew a lock on a job. Return False if another user of the store holds it."""
         return True
 
     @abstractmethod

@@ -1,16 +1,17 @@
-"""Where a pool's learned models and the learner's records are kept: a folder, or Redis."""
+"""Keeps a pool's learned models and the learner's records, in a folder or in Redis."""
 
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from model_store import Manifest, ModelError, ModelStore, StoredModel, write_atomically
 from model_store.store import MANIFEST_FILE, WEIGHTS_FILE, model_files, parse_manifest, parse_model
 from service.policies.arrays import Floats
+from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES
 from service.storage.backends.redis_store import RedisStore
 from service.storage.base import Store
 
@@ -18,8 +19,8 @@ from service.storage.base import Store
 FILE_NAME = re.compile(r"(v\d{6,}/)?\w+\.\w+", re.ASCII)
 
 _REVISION = "revision"
-_MANIFEST_FIELD = re.compile(rb"v(\d+)/" + re.escape(MANIFEST_FILE.encode()))
-# With ARGV[1], it writes only if there is no such field, so a rival's version is never replaced.
+_MANIFEST_FIELD = re.compile(r"v(\d+)/" + re.escape(MANIFEST_FILE))
+# Set fields unless the field ARGV[1] exists, so that another learner's version is never replaced.
 _WRITE = """
 if ARGV[1] ~= '' and redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then return 0 end
 redis.call('HSET', KEYS[1], unpack(ARGV, 2))
@@ -28,11 +29,13 @@ return 1
 
 
 class FolderRepository(ModelStore):
+    """A folder of versions, with the learner's records beside them."""
+
     def __str__(self) -> str:
         return str(self.folder)
 
     def fingerprint(self) -> object:
-        """Changes whenever anything here does, and is cheap to take."""
+        """Return a value that changes whenever a model file or a record does."""
         with suppress(FileNotFoundError), os.scandir(self.folder) as entries:
             return {(entry.name, entry.inode(), entry.stat().st_mtime_ns) for entry in entries}
         return None
@@ -46,12 +49,9 @@ class FolderRepository(ModelStore):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.folder / name, data)
 
-    def files(self) -> Iterator[tuple[str, bytes]]:
-        return _files(self)
-
-    def record_names(self) -> list[str]:
+    def names(self) -> list[str]:
         with suppress(FileNotFoundError):
-            return [name for name in os.listdir(self.folder) if FILE_NAME.fullmatch(name)]
+            return os.listdir(self.folder)
         return []
 
     def clear(self) -> None:
@@ -59,7 +59,7 @@ class FolderRepository(ModelStore):
 
 
 class RedisRepository:
-    """One hash, whose fields are the folder's files. Every replica and learner sees it."""
+    """The same files as the fields of one Redis hash, which every replica and learner sees."""
 
     def __init__(self, store: RedisStore, key: str) -> None:
         self._store = store
@@ -69,7 +69,7 @@ class RedisRepository:
         return f"the Redis hash {self._key!r}"
 
     def versions(self) -> list[int]:
-        matches = map(_MANIFEST_FIELD.fullmatch, self._store.call("HKEYS", self._key))
+        matches = map(_MANIFEST_FIELD.fullmatch, self.names())
         return sorted(int(match[1]) for match in matches if match)
 
     def load(self, version: int) -> StoredModel:
@@ -101,12 +101,8 @@ class RedisRepository:
     def write(self, name: str, data: bytes) -> None:
         self._write({name: data})
 
-    def files(self) -> Iterator[tuple[str, bytes]]:
-        return _files(self)
-
-    def record_names(self) -> list[str]:
-        names = (name.decode() for name in self._store.call("HKEYS", self._key))
-        return [name for name in names if FILE_NAME.fullmatch(name) and "/" not in name]
+    def names(self) -> list[str]:
+        return [name.decode() for name in self._store.call("HKEYS", self._key)]
 
     def clear(self) -> None:
         self._store.call("UNLINK", self._key)
@@ -131,13 +127,24 @@ def repository_of(data_dir: Path, store: Store | None, policy: str, pool: str) -
     return FolderRepository(data_dir / "models" / policy / f"{readable}-{digest}")
 
 
-def _files(repository: ModelRepository) -> Iterator[tuple[str, bytes]]:
-    """Every file by name, while a learner publishes and prunes.
+def all_repositories(
+    data_dir: Path, store: Store, pools: Iterable[str]
+) -> Iterator[tuple[str, str, ModelRepository]]:
+    """Yield the pool, the policy and the repository for all that may hold these pools' models."""
+    # The default pool can have a pin before it has a journal.
+    for pool in dict.fromkeys([*pools, DEFAULT_POOL]):
+        for policy in ENSEMBLE_POLICIES:
+            yield pool, policy, repository_of(data_dir, store, policy, pool)
+
+
+def files_of(repository: ModelRepository) -> Iterator[tuple[str, bytes]]:
+    """Yield each file's name and contents. A learner may publish and prune meanwhile.
 
     Records come first, so that they name no version that is newer than those given.
     """
-    for name in repository.record_names():
-        if (data := repository.read(name)) is not None:
+    for name in repository.names():
+        is_record = FILE_NAME.fullmatch(name) and "/" not in name
+        if is_record and (data := repository.read(name)) is not None:
             yield name, data
     for version in repository.versions():
         names = [_field(version, name) for name in (WEIGHTS_FILE, MANIFEST_FILE)]

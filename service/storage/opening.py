@@ -1,4 +1,4 @@
-"""Picks the store from the settings."""
+"""Opens the store that the settings name, and locks a data folder."""
 
 import fcntl
 from collections.abc import Iterator
@@ -9,11 +9,12 @@ from service.storage.backends.redis_store import RedisStore
 from service.storage.backends.sqlite_store import SqliteStore
 from service.storage.base import Store, StoreError
 
-# A store has this fact from the start of a restore to its end.
+# This metadata key is set from the start of a restore to its end.
 RESTORING = "restoring"
 
 
 def open_store(data_dir: Path, redis_url: str | None, may_create: bool = True) -> Store:
+    """Open the store, and refuse it if a restore into it is unfinished."""
     with ExitStack() as stack:
         store = stack.enter_context(closing(connect_to_store(data_dir, redis_url, may_create)))
         if store.meta(RESTORING):
@@ -25,7 +26,7 @@ def open_store(data_dir: Path, redis_url: str | None, may_create: bool = True) -
 
 
 def connect_to_store(data_dir: Path, redis_url: str | None, may_create: bool = True) -> Store:
-    """Open it in whatever state it is."""
+    """Open the store, even if a restore into it is unfinished."""
     if redis_url:
         return RedisStore(redis_url, may_create)
     return SqliteStore(data_dir / "journal.sqlite3", may_create)

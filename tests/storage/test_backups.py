@@ -22,7 +22,7 @@ from service.models.records import Progress
 from service.settings import Settings
 from service.storage.backup import back_up
 from service.storage.base import FORMAT_VERSION, StoreError
-from service.storage.model_repository import repository_of
+from service.storage.model_repository import files_of, repository_of
 from service.storage.opening import open_store
 from service.storage.recovery import Recovery, compact
 from service.storage.restore import restore
@@ -58,7 +58,7 @@ def contents(data_dir, redis_url):
                 store.entries(pool, 0, 10**6),
                 store.transitions(pool, 0, 10**6),
                 {base: store.snapshot(pool, base) for base in store.snapshots(pool)},
-                dict(repository_of(data_dir, store, "raise", pool).files()),
+                dict(files_of(repository_of(data_dir, store, "raise", pool))),
             )
             for pool in store.pools()
         }
@@ -294,8 +294,7 @@ def test_a_bad_backup_is_refused_before_anything_is_written(backup, tmp_path, da
 @pytest.mark.parametrize("redis_url", [None])
 def test_a_model_file_cannot_be_named_outside_its_folder(source, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        repository = type(repository_of(tmp_path, None, "raise", "p"))
-        patch.setattr(repository, "files", lambda _: [("../../../../outside", b"x")])
+        patch.setattr("service.storage.backup.files_of", lambda _: [("../../../../outside", b"x")])
         back_up(tmp_path / "backup", *source)
     with pytest.raises(SchedulerError, match="is damaged"):
         restore(tmp_path / "backup", tmp_path / "target", None)
@@ -314,8 +313,8 @@ KILLED_HALFWAY = """
 import json, os, signal, sys
 from pathlib import Path
 from service.storage import restore
-restore._RESERVED_SECONDS = 0.5
-restore._load_models = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+restore._LOCK_SECONDS = 0.5
+restore.repository_of = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 path, data_dir, redis_url = json.loads(sys.argv[1])
 restore.restore(Path(path), Path(data_dir), redis_url)
 """

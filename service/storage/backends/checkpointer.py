@@ -12,10 +12,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
-# Writes wait for a checkpoint, so each is kept small: one in some hundreds of decisions.
-_BYTES_BETWEEN = 2**23
+# Writes wait for a checkpoint, so each is kept small. This is some hundreds of decisions.
+_CHECKPOINT_BYTES = 2**23
 # Whatever its size, a commit writes a page of each table and index that it touches.
-_BYTES_A_COMMIT = 2**14
+_BYTES_PER_COMMIT = 2**14
 
 
 class Checkpointer:
@@ -31,13 +31,13 @@ class Checkpointer:
         self._bytes = 0
         self._thread: threading.Thread | None = None
 
-    def note_commit(self, size: int) -> None:
+    def count_commit(self, size: int) -> None:
         """Count a commit, and start a checkpoint when enough has been written.
 
         The caller holds the write lock.
         """
-        self._bytes += _BYTES_A_COMMIT + size
-        if self._bytes > _BYTES_BETWEEN and not (self._thread and self._thread.is_alive()):
+        self._bytes += _BYTES_PER_COMMIT + size
+        if self._bytes > _CHECKPOINT_BYTES and not (self._thread and self._thread.is_alive()):
             self._bytes, self._thread = 0, threading.Thread(target=self._checkpoint, daemon=True)
             self._thread.start()
 

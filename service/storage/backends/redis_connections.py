@@ -16,13 +16,13 @@ from service.storage.base import StoreError
 
 
 class RedisConnections:
-    """Safe to share between threads. Every failure is raised as a StoreError."""
+    """Thread-safe access to Redis, which raises every failure as a StoreError."""
 
     def __init__(self, url: str) -> None:
         self._url = parse_redis_url(url)
         self._sentinels = Sentinels(self._url) if self._url.sentinels else None
         self._client = self._writer_client = self._new_client()
-        # For writes to the journal. Through the client and its pool, one takes twice as long.
+        # Journal writes have their own connection: through the pool they take twice as long.
         self._writer = self._client.connection_pool.make_connection()
         self._writing, self._reconnecting, self._is_closed = Lock(), Lock(), False
         if self._sentinels:
@@ -46,7 +46,7 @@ class RedisConnections:
             return _evaluate(client.execute_command, script, arguments)
 
     def write(self, script: str, *arguments: object) -> Any:
-        """Do as `run` does, on the journal's own connection."""
+        """Run a Lua script as `run` does, but on the journal's own connection."""
         self.refuse_during_failover()
         with self._writing, self.client() as client:
             if self._is_closed:  # A request's thread can outlast the server's stop.
@@ -83,7 +83,7 @@ class RedisConnections:
         former.connection_pool.disconnect(inuse_connections=False)
 
     def _has_writer_been_closed(self) -> bool:
-        """An idle connection has something to read only if Redis has closed it."""
+        # An idle connection has something to read only if Redis has closed it.
         try:
             return bool(self._writer.is_connected and self._writer.can_read())
         except redis.ConnectionError:

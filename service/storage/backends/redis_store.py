@@ -23,8 +23,8 @@ from service.storage.base import (
     out_of_sequence,
 )
 
-# A snapshot that is never finished goes by itself.
-_DRAFT_SECONDS = 60
+# The parts of a snapshot that is never finished expire after this long.
+_UNFINISHED_SNAPSHOT_SECONDS = 60
 META = "raise:meta"
 # By pool: the number of its last journal entry, and its lease.
 HEADS, LEASES = "raise:pools", "raise:leases"
@@ -35,33 +35,28 @@ _FENCED = -1
 # Redis refuses a script for want of memory only at its first write, and never a deletion. So a
 # script that starts with this, which deletes nothing, can write its few bytes to a full Redis.
 EVEN_WHEN_FULL = "redis.call('HDEL', KEYS[1], '')"
-_NAME_THE_STORE = (
-    EVEN_WHEN_FULL
-    + """
+_INITIALISE = f"""{EVEN_WHEN_FULL}
 redis.call('HSETNX', KEYS[1], 'format', ARGV[1])
 redis.call('HSETNX', KEYS[1], 'id', ARGV[2])
 """
-)
 _RAISE_FORMAT = """
 if tonumber(redis.call('HGET', KEYS[1], 'format') or 0) < tonumber(ARGV[1]) then
     redis.call('HSET', KEYS[1], 'format', ARGV[1])
 end
 """
 _SET_META = EVEN_WHEN_FULL + "redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])"
-# With a second key, it also moves the pool's head.
+# Add numbered rows to a stream. With a second key, also move the pool's head.
 _LOAD = """
 for i = 2, #ARGV, 2 do redis.call('XADD', KEYS[1], ARGV[i] .. '-0', 'data', ARGV[i + 1]) end
 if KEYS[2] then redis.call('HSET', KEYS[2], ARGV[1], ARGV[#ARGV - 1]) end
 """
-# Lua does not roll back, so each script checks before it writes.
+# Refuse a writer whose lease is stale. Lua does not roll back, so each script checks first.
 _FENCE = """
 local lease = redis.call('HGET', KEYS[2], ARGV[1])
 if ARGV[2] ~= '' and lease and lease ~= ARGV[2] then return -1 end
 """
-# It returns the previous head.
-_APPEND = (
-    _FENCE
-    + """
+# Append an entry and its transitions if the entry is next. Return the previous head.
+_APPEND = f"""{_FENCE}
 local last = tonumber(redis.call('HGET', KEYS[1], ARGV[1]) or 0)
 if last ~= ARGV[3] - 1 then return last end
 redis.call('XADD', KEYS[3], ARGV[3] .. '-0', 'data', ARGV[4])
@@ -72,22 +67,19 @@ for i = 6, #ARGV, 2 do
 end
 return last
 """
-)
-_DELETE = (
-    _FENCE
-    + """
+_DELETE = f"""{_FENCE}
 for _, parts in ipairs(redis.call('HVALS', KEYS[5])) do redis.call('UNLINK', parts) end
 redis.call('UNLINK', KEYS[3], KEYS[4], KEYS[5])
 redis.call('HDEL', KEYS[1], ARGV[1])
 redis.call('HDEL', KEYS[2], ARGV[1])
 return 0
 """
-)
 _ADD_PART = """
 redis.call('RPUSH', KEYS[1], ARGV[1])
 return redis.call('EXPIRE', KEYS[1], ARGV[2])
 """
-_ADOPT_SNAPSHOT = """
+# Make the parts a snapshot, if they are whole and the journal still has their last entry.
+_COMMIT_SNAPSHOT = """
 local journal, index, parts, sequence, base = KEYS[1], KEYS[2], KEYS[3], ARGV[1], ARGV[2]
 local last = redis.call('XRANGE', journal, sequence, sequence)[1]
 if not last or last[2][2] ~= ARGV[3] or redis.call('LLEN', parts) ~= tonumber(ARGV[4]) then
@@ -181,12 +173,12 @@ class RedisStore(Store):
         key, parts = f"raise:snapshot-parts:{uuid.uuid4().hex}", snapshot.parts()
         try:
             for part in parts:
-                self.run(_ADD_PART, [key], [part, _DRAFT_SECONDS])
+                self.run(_ADD_PART, [key], [part, _UNFINISHED_SNAPSHOT_SECONDS])
         except StoreError:
             self.call("UNLINK", key)  # It may hold the last of Redis's memory.
             raise
         arguments = [snapshot.sequence, snapshot.base, snapshot.last_entry, len(parts)]
-        self.run(_ADOPT_SNAPSHOT, [_journal_key(pool), _snapshots_key(pool), key], arguments)
+        self.run(_COMMIT_SNAPSHOT, [_journal_key(pool), _snapshots_key(pool), key], arguments)
 
     def delete(self, pool: str, lease: str = "") -> None:
         self._run_fenced(_DELETE, pool, lease, [])
@@ -209,17 +201,17 @@ class RedisStore(Store):
 
     def risks(self) -> list[str]:
         # Managed services hide CONFIG, and some of them INFO or a part of it.
-        facts = {}
+        info = {}
         with self._connections.client() as client, suppress(redis.ResponseError):
-            facts = client.info()
+            info = client.info()
         risks = []
-        if not facts.get("aof_enabled", True):
+        if not info.get("aof_enabled", True):
             risks.append(
                 "Redis has its append-only file off, so its restart would lose the journal; "
                 "set 'appendonly yes'"
             )
-        if (policy := facts.get("maxmemory_policy", "noeviction")) != "noeviction":
-            # Of our keys, only a snapshot's draft and a learner's reservation expire.
+        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            # Of our keys, only an unfinished snapshot and a learner's reservation expire.
             is_volatile = policy.startswith("volatile")
             loss = "a snapshot that is being written" if is_volatile else "the journal and models"
             risks.append(
@@ -248,7 +240,7 @@ class RedisStore(Store):
                 raise StoreError(
                     "this Redis database has no store; check the URL, and its database's number"
                 )
-            self.run(_NAME_THE_STORE, [META], [FIRST_FORMAT, uuid.uuid4().hex])
+            self.run(_INITIALISE, [META], [FIRST_FORMAT, uuid.uuid4().hex])
         return self.meta("id")
 
     def _run_fenced(self, script: str, pool: str, lease: str, arguments: Sequence[object]) -> int:

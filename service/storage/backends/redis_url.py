@@ -1,4 +1,4 @@
-"""Reads a Redis URL, which may list Sentinels. No refusal quotes a password."""
+"""Parses and checks a Redis URL, which may list Sentinels. No error quotes a password."""
 
 import logging
 import re
@@ -26,7 +26,7 @@ _FIXED = {"protocol": 2, "decode_responses": False, "legacy_responses": True, "e
 _TEXT_OPTIONS = {"host", "port", "path", "username", "password", "encoding_errors", "retry"}
 _TEXT_OPTIONS |= {"client_name", "lib_name", "lib_version", *_FIXED}
 _CLASS_OF = {"rediss": SSLConnection, "unix": UnixDomainSocketConnection}
-_UNREADABLE = (
+_INVALID_URL = (
     "cannot read the Redis URL; write it as redis://:PASSWORD@HOST:PORT/DB, or with rediss:// or "
     "unix://, or as redis+sentinel://:PASSWORD@HOST:PORT,HOST:PORT/NAME/DB, and percent-encode the "
     "password"
@@ -34,7 +34,7 @@ _UNREADABLE = (
 
 
 class RedisUrl(NamedTuple):
-    """Options are a `ConnectionPool`'s. With Sentinels, they give the host and the port."""
+    """A parsed URL. The options are a `ConnectionPool`'s; Sentinels supply its host and port."""
 
     options: dict[str, Any]
     sentinels: list[tuple[str, int]]
@@ -43,7 +43,7 @@ class RedisUrl(NamedTuple):
 
 
 def parse_redis_url(url: str, is_strict: bool = False) -> RedisUrl:
-    """Unless `is_strict`, a path that is no number means database 0, as it does to redis-py."""
+    """Parse a URL. Unless `is_strict`, a path that is no number is database 0, as in redis-py."""
     sentinels: list[tuple[str, int]] = []
     primary_name = ""
     try:
@@ -55,11 +55,9 @@ def parse_redis_url(url: str, is_strict: bool = False) -> RedisUrl:
         # Other reasons may quote a part of the password.
         if option := re.match(r"Invalid value for ('\w+')", str(error)):
             raise _wrong_value(option[1]) from None
-        raise StoreError(_UNREADABLE) from None
+        raise StoreError(_INVALID_URL) from None
     known = _option_names(_CLASS_OF.get(urlsplit(url).scheme, Connection))
-    _check_names(
-        parts, {*parse_qs(parts.query)}, known | ({*_SENTINEL_LOGIN} if sentinels else set())
-    )
+    _check_names(parts, known.union(_SENTINEL_LOGIN) if sentinels else known)
     login = {name: given.pop(key) for key, name in _SENTINEL_LOGIN.items() if key in given}
     _check_values(given)
     if parts.scheme != "unix" and urlsplit(url).path.strip("/") and "db" not in given:
@@ -91,12 +89,13 @@ def _option_names(connection_class: type) -> set[str]:
     return {"max_connections", *(n for n in names if n in usable or n.startswith("ssl_"))}
 
 
-def _check_names(parts: SplitResult, given: set[str], known: set[str]) -> None:
-    unknown = sorted(given - known)
+def _check_names(parts: SplitResult, known: set[str]) -> None:
+    """Refuse unknown options. redis-py would pass them on, and fail at the first command."""
+    unknown = sorted(parse_qs(parts.query).keys() - known)
     # A password with a bare "/", "?" or "#" spills out of its place, and the "@" with it.
     spilled = parts.fragment + parts.query * bool(unknown) + parts.path * (parts.scheme != "unix")
     if "@" in spilled and (unknown or "@" not in parts.netloc):
-        raise StoreError(_UNREADABLE)
+        raise StoreError(_INVALID_URL)
     for name in unknown:
         advice = "remove it"
         if name.startswith("ssl") and not parts.scheme.startswith("rediss"):

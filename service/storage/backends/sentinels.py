@@ -18,12 +18,12 @@ logger = logging.getLogger(__name__)
 # A Sentinel takes at least 0.1 s from SENTINEL FAILOVER to the promotion.
 _SECONDS_BETWEEN_CHECKS = 0.05
 # A promotion takes about a second. One that is stuck can last for minutes.
-_LONGEST_PAUSE_SECONDS = 4.0
+_MAX_PAUSE_SECONDS = 4.0
 _PROMOTING_STATES = (b"select_slave", b"send_slaveof_noone", b"wait_promotion")
 
 
 class _Answer(NamedTuple):
-    # It goes up with each failover, and so tells which of two Sentinels is out of date.
+    # The epoch goes up with each failover, and so tells which of two Sentinels is out of date.
     epoch: int
     primary: tuple[str, int]
     sentinel: int
@@ -38,11 +38,9 @@ class Sentinels:
     """
 
     def __init__(self, url: RedisUrl) -> None:
-        self._name = url.primary_name
+        self._name, options = url.primary_name, url.sentinel_options
         self._clients: list[Any] = [
-            redis.Redis.from_pool(
-                redis.ConnectionPool(**url.sentinel_options, host=host, port=port)
-            )
+            redis.Redis.from_pool(redis.ConnectionPool(**options, host=host, port=port))
             for host, port in url.sentinels
         ]
         self._stopping = threading.Event()
@@ -90,7 +88,7 @@ class Sentinels:
                 if not answer.is_promoting:
                     self._pause_ends[sentinel] = 0.0
                 elif not self._pause_ends[sentinel]:
-                    self._pause_ends[sentinel] = time.monotonic() + _LONGEST_PAUSE_SECONDS
+                    self._pause_ends[sentinel] = time.monotonic() + _MAX_PAUSE_SECONDS
 
     def _adopt_if_newer(self, answer: _Answer, on_change: Callable[[], None]) -> None:
         with self._lock:

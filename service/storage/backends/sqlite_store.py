@@ -26,8 +26,8 @@ _BUSY_SECONDS, _SECONDS_BETWEEN_TRIES = 2.0, 0.0005
 # Dropping a whole window at once would hold up one request.
 _DROPPED_PER_TRANSITION = 4
 # Bulk work goes in small steps, with a pause for the server's writes to get in.
-_ROWS_A_STEP, _PARTS_A_STEP, _PAUSE_SECONDS = 1000, 4, 0.005
-_LARGEST_IDLE_LOG = 2**26
+_ROWS_PER_STEP, _PARTS_PER_STEP, _PAUSE_SECONDS = 1000, 4, 0.005
+_MAX_IDLE_LOG_BYTES = 2**26
 
 _SCHEMA = (
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -48,7 +48,7 @@ _SCHEMA = (
 
 
 class SqliteStore(Store):
-    """Has one connection that writes and one that reads, so that reading holds up no request."""
+    """A store with separate connections to write and to read, so that reads delay no write."""
 
     kind = "sqlite"
 
@@ -108,30 +108,19 @@ class SqliteStore(Store):
             db.executemany("INSERT INTO transitions VALUES (?, ?, ?)", [(pool, *r) for r in rows])
 
     def entries(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:
-        return self._read(
-            """SELECT sequence, entry FROM journal
-            WHERE pool = ? AND sequence > ? ORDER BY sequence LIMIT ?""",
-            pool,
-            after,
-            limit,
-        )
+        query = """SELECT sequence, entry FROM journal
+            WHERE pool = ? AND sequence > ? ORDER BY sequence LIMIT ?"""
+        return self._read(query, pool, after, limit)
 
     def transitions(self, pool: str, after: int, limit: int) -> list[tuple[int, bytes]]:
-        return self._read(
-            """SELECT number, data FROM transitions
-            WHERE pool = ? AND number > ? ORDER BY number LIMIT ?""",
-            pool,
-            after,
-            limit,
-        )
+        query = """SELECT number, data FROM transitions
+            WHERE pool = ? AND number > ? ORDER BY number LIMIT ?"""
+        return self._read(query, pool, after, limit)
 
     def transition_range(self, pool: str) -> range:
-        [(oldest, newest)] = self._read(
-            """SELECT (SELECT min(number) FROM transitions WHERE pool = ?),
-            (SELECT max(number) FROM transitions WHERE pool = ?)""",
-            pool,
-            pool,
-        )
+        query = """SELECT (SELECT min(number) FROM transitions WHERE pool = ?1),
+            (SELECT max(number) FROM transitions WHERE pool = ?1)"""
+        [(oldest, newest)] = self._read(query, pool)
         return range(0) if oldest is None else range(oldest, newest + 1)
 
     def snapshots(self, pool: str) -> list[int]:
@@ -139,29 +128,22 @@ class SqliteStore(Store):
         return [sequence for (sequence,) in rows]
 
     def snapshot(self, pool: str, sequence: int) -> bytes:
-        rows = self._read(
-            """SELECT data FROM snapshots JOIN snapshot_parts USING (pool, id)
-            WHERE pool = ? AND sequence = ? ORDER BY part""",
-            pool,
-            sequence,
-        )
-        return b"".join(data for (data,) in rows)
+        query = """SELECT data FROM snapshots JOIN snapshot_parts USING (pool, id)
+            WHERE pool = ? AND sequence = ? ORDER BY part"""
+        return b"".join(data for (data,) in self._read(query, pool, sequence))
 
     def save_snapshot(self, pool: str, snapshot: Snapshot) -> None:
-        # What an earlier attempt left, or this one, may hold the last of the disk.
+        # The parts that a failed attempt leaves may hold the last of the disk.
         self._drop_stray_parts(pool)
         try:
             self._write_snapshot(pool, snapshot)
         finally:
             self._drop_stray_parts(pool)
-        # It goes by the snapshots that are there at each step, since the pool may be deleted.
-        while snapshot.base and self._step(
-            """DELETE FROM journal WHERE pool = ?1 AND sequence < min(
+        # Each step looks up the oldest snapshot again, since the pool may be deleted meanwhile.
+        trim = """DELETE FROM journal WHERE pool = ?1 AND sequence < min(
             (SELECT min(sequence) FROM snapshots WHERE pool = ?1),
-            (SELECT min(sequence) FROM journal WHERE pool = ?1) + ?2)""",
-            pool,
-            _ROWS_A_STEP,
-        ):
+            (SELECT min(sequence) FROM journal WHERE pool = ?1) + ?2)"""
+        while snapshot.base and self._bulk_step(trim, pool, _ROWS_PER_STEP):
             pass
 
     def delete(self, pool: str, lease: str = "") -> None:
@@ -198,15 +180,15 @@ class SqliteStore(Store):
 
     def _write_snapshot(self, pool: str, snapshot: Snapshot) -> None:
         name, parts = uuid.uuid4().hex, snapshot.parts()
-        for place, part in enumerate(parts):
-            self._step("INSERT INTO snapshot_parts VALUES (?, ?, ?, ?)", pool, name, place, part)
+        for row in enumerate(parts):
+            self._bulk_step("INSERT INTO snapshot_parts VALUES (?, ?, ?, ?)", pool, name, *row)
         with self._transaction() as db:
-            is_sound = db.execute(
+            is_valid = db.execute(
                 """SELECT (SELECT entry FROM journal WHERE pool = ?1 AND sequence = ?2),
                 (SELECT count(*) FROM snapshot_parts WHERE pool = ?1 AND id = ?3)""",
                 (pool, snapshot.sequence, name),
             ).fetchone() == (snapshot.last_entry, len(parts))
-            if is_sound:
+            if is_valid:
                 others = "DELETE FROM snapshots WHERE pool = ? AND sequence != ?"
                 db.execute(others, (pool, snapshot.base))
                 db.execute(
@@ -214,12 +196,9 @@ class SqliteStore(Store):
                 )
 
     def _drop_stray_parts(self, pool: str) -> None:
-        while self._step(
-            """DELETE FROM snapshot_parts WHERE rowid IN (SELECT rowid FROM snapshot_parts
-            WHERE pool = ?1 AND id NOT IN (SELECT id FROM snapshots WHERE pool = ?1) LIMIT ?2)""",
-            pool,
-            _PARTS_A_STEP,
-        ):
+        drop = """DELETE FROM snapshot_parts WHERE rowid IN (SELECT rowid FROM snapshot_parts
+            WHERE pool = ?1 AND id NOT IN (SELECT id FROM snapshots WHERE pool = ?1) LIMIT ?2)"""
+        while self._bulk_step(drop, pool, _PARTS_PER_STEP):
             pass
 
     def _connect(self) -> sqlite3.Connection:
@@ -236,7 +215,7 @@ class SqliteStore(Store):
             self._writer.execute("PRAGMA journal_mode = WAL")
             # A commit then survives the process's death, and the file survives a power loss.
             self._writer.execute("PRAGMA synchronous = NORMAL")
-            self._writer.execute(f"PRAGMA journal_size_limit = {_LARGEST_IDLE_LOG}")
+            self._writer.execute(f"PRAGMA journal_size_limit = {_MAX_IDLE_LOG_BYTES}")
             # Some builds would write zeros over every transition that is dropped.
             self._writer.execute("PRAGMA secure_delete = FAST")
             self._writer.execute("PRAGMA busy_timeout = 0")
@@ -256,7 +235,8 @@ class SqliteStore(Store):
         with self._read_lock, self._translated_errors():
             return self._reader.execute(query, parameters).fetchall()
 
-    def _step(self, statement: str, *parameters: object) -> int:
+    def _bulk_step(self, statement: str, *parameters: object) -> int:
+        """Commit one statement, pause for other writers, and return the rows changed."""
         with self._transaction(sum(len(p) for p in parameters if isinstance(p, bytes))) as db:
             changed = db.execute(statement, parameters).rowcount
         time.sleep(_PAUSE_SECONDS)
@@ -265,7 +245,7 @@ class SqliteStore(Store):
     @contextmanager
     def _transaction(self, size: int = 0) -> Iterator[sqlite3.Connection]:
         with self._translated_errors(), self._holding_write_lock():
-            self._checkpointer.note_commit(size)
+            self._checkpointer.count_commit(size)
             yield self._writer
 
     @contextmanager
@@ -276,17 +256,15 @@ class SqliteStore(Store):
             yield
 
     def _begin(self) -> None:
-        """SQLite's own wait backs off, and would sleep through the pauses in bulk work."""
+        """Poll for the write lock. SQLite's own wait backs off, and misses bulk work's pauses."""
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
                 self._writer.execute("BEGIN IMMEDIATE")
                 return
             except sqlite3.OperationalError as error:
-                if (
-                    not error.sqlite_errorname.startswith("SQLITE_BUSY")
-                    or time.monotonic() > deadline
-                ):
+                is_busy = error.sqlite_errorname.startswith("SQLITE_BUSY")
+                if not is_busy or time.monotonic() > deadline:
                     raise
             time.sleep(_SECONDS_BETWEEN_TRIES)
 

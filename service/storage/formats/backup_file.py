@@ -36,7 +36,7 @@ _CHECKED = (
     "SELECT pool, kind, number, data FROM items ORDER BY pool, kind, number",
     "SELECT pool, policy, name, data FROM model_files ORDER BY pool, policy, name",
 )
-_BYTES_A_BATCH, _ROWS_A_BATCH = 2**20, 1000
+_BATCH_BYTES, _BATCH_ROWS = 2**20, 1000
 
 
 class Summary(NamedTuple):
@@ -70,7 +70,7 @@ class BackupFile:
         self._db.execute("DELETE FROM items WHERE pool = ? AND number < ?", (pool, before))
 
     def entry(self, pool: str, at_most: int = 2**62) -> tuple[int, bytes] | None:
-        """The pool's last journal entry, or its last up to that number."""
+        """Return the pool's last journal entry whose number is at most `at_most`."""
         row: tuple[int, bytes] | None = self._db.execute(
             """SELECT number, data FROM items WHERE pool = ? AND kind = 'entry' AND number <= ?
             ORDER BY number DESC LIMIT 1""",
@@ -79,13 +79,13 @@ class BackupFile:
         return row
 
     def batches(self, pool: str, kind: Kind) -> Iterator[Rows]:
-        """Oldest first, each small enough for one write to a store."""
+        """Yield the pool's items, oldest first, in batches that suit one write to a store."""
         batch, size = [], 0
         query = "SELECT number, data FROM items WHERE pool = ? AND kind = ? ORDER BY number"
         for row in self._db.execute(query, (pool, kind)):
             batch.append(row)
             size += len(row[1])
-            if size >= _BYTES_A_BATCH or len(batch) == _ROWS_A_BATCH:
+            if size >= _BATCH_BYTES or len(batch) == _BATCH_ROWS:
                 yield batch
                 batch, size = [], 0
         if batch:
@@ -95,13 +95,9 @@ class BackupFile:
         rows = ((pool, policy, *file) for file in files)
         self._db.executemany("INSERT INTO model_files VALUES (?, ?, ?, ?)", rows)
 
-    def model_names(self) -> list[tuple[str, str, str]]:
-        """Each model file's pool, policy and name."""
-        return self._db.execute("SELECT pool, policy, name FROM model_files").fetchall()
-
-    def model_file(self, pool: str, policy: str, name: str) -> bytes:
-        query = "SELECT data FROM model_files WHERE pool = ? AND policy = ? AND name = ?"
-        return bytes(self._db.execute(query, (pool, policy, name)).fetchone()[0])
+    def model_files(self) -> Iterator[tuple[str, str, str, bytes]]:
+        """Yield each model file's pool, policy, name and contents."""
+        return self._db.execute("SELECT pool, policy, name, data FROM model_files")
 
     def summary(self, store: str) -> Summary:
         counts = self._db.execute(
@@ -123,7 +119,7 @@ class BackupFile:
 
 @contextmanager
 def creating_backup(path: Path) -> Iterator[BackupFile]:
-    """The file appears at `path` whole, or not at all. Only its owner may read it."""
+    """Yield a new backup, which appears at `path` whole or not at all, for its owner only."""
     path = path.resolve()  # A link stays, and the file that it points to is replaced.
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
         draft = Path(folder) / "unfinished"
@@ -146,7 +142,7 @@ def creating_backup(path: Path) -> Iterator[BackupFile]:
 
 @contextmanager
 def reading_backup(path: Path) -> Iterator[BackupFile]:
-    """All of it has been checked by the time that it is given."""
+    """Yield a backup for reading, after checking its format and checksum."""
     require_a_backup(path)
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:

@@ -33,7 +33,7 @@ def checkpoints(tmp_path, monkeypatch):
         return db
 
     monkeypatch.setattr(sqlite3, "connect", traced)
-    monkeypatch.setattr(checkpointer, "_BYTES_BETWEEN", 2**20)
+    monkeypatch.setattr(checkpointer, "_CHECKPOINT_BYTES", 2**20)
     return could_write
 
 
@@ -59,14 +59,14 @@ def test_a_checkpoint_is_left_out_while_another_connection_writes(
         closing(sqlite3.connect(tmp_path / "journal.sqlite3")) as other,
     ):
         other.execute("BEGIN IMMEDIATE")
-        store._checkpointer.note_commit(2**21)
+        store._checkpointer.count_commit(2**21)
         store._checkpointer.wait()
     assert checkpoints == []
 
 
 def test_sqlite_never_starts_a_checkpoint_by_itself(tmp_path, monkeypatch):
     """It would do so after a commit, when the write lock is free again."""
-    monkeypatch.setattr(checkpointer, "_BYTES_BETWEEN", 2**40)
+    monkeypatch.setattr(checkpointer, "_CHECKPOINT_BYTES", 2**40)
     path = tmp_path / "journal.sqlite3"
     with closing(open_store(tmp_path, None)) as store:
         size = path.stat().st_size
@@ -76,7 +76,7 @@ def test_sqlite_never_starts_a_checkpoint_by_itself(tmp_path, monkeypatch):
 
 
 def test_the_log_is_copied_and_starts_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpointer, "_BYTES_BETWEEN", 2**24)
+    monkeypatch.setattr(checkpointer, "_CHECKPOINT_BYTES", 2**24)
     path = tmp_path / "journal.sqlite3"
     with closing(open_store(tmp_path, None)) as store:
         for sequence in range(1, 17):

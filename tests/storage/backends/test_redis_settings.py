@@ -107,6 +107,8 @@ def test_a_mistyped_option_gets_one_line(redis_server, tmp_path, command):
     ],
 )
 def test_a_wrong_url_is_refused_without_its_password(url, words):
+    if "@" not in url:
+        url = url.replace("//", "//:secret@")
     with pytest.raises(SchedulerError) as refusal:
         parse_redis_url(url)
     assert words in refusal.value.detail
