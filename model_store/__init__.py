@@ -1,18 +1,9 @@
 """Versioned weights: safetensors and a JSON manifest, written atomically and never unpickled."""
 
-from model_store.checks import checking
-from model_store.manifest import FORMAT_VERSION, Manifest
-from model_store.store import (
-    SHIPPED_MODELS,
-    ModelError,
-    ModelStore,
-    StoredModel,
-    read_model,
-    write_atomically,
-)
+from model_store.model import Manifest, ModelError, StoredModel, checking
+from model_store.store import SHIPPED_MODELS, ModelStore, read_model, write_atomically
 
 __all__ = [
-    "FORMAT_VERSION",
     "SHIPPED_MODELS",
     "Manifest",
     "ModelError",

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from model_store.manifest import FORMAT_VERSION, Manifest
+from model_store.model import FORMAT_VERSION, Manifest, ModelError, StoredModel
 
 SHIPPED_MODELS = Path(__file__).parent / "shipped"
 
@@ -27,15 +26,6 @@ _VERSION_FOLDER = re.compile(r"v(\d{6,})")
 _UNFINISHED = ".unfinished-"
 
 
-class ModelError(Exception):
-    """A model is missing, damaged, or newer than this release reads."""
-
-
-class StoredModel(NamedTuple):
-    manifest: Manifest
-    weights: dict[str, NDArray[np.float32]]
-
-
 class ModelStore:
     """A version appears by one rename, so a reader sees all of it or none."""
 
@@ -43,7 +33,7 @@ class ModelStore:
         self.folder = folder
 
     def versions(self) -> list[int]:
-        """Oldest first."""
+        """Return the version numbers, oldest first."""
         names = os.listdir(self.folder) if self.folder.is_dir() else []
         return sorted(int(match[1]) for match in map(_VERSION_FOLDER.fullmatch, names) if match)
 
@@ -51,10 +41,10 @@ class ModelStore:
         return self.folder / f"v{version:06d}"
 
     def load(self, version: int) -> StoredModel:
-        return _read_version(self.path(version))
+        return parse_model(*_reader(self.path(version)))
 
     def manifest(self, version: int) -> Manifest:
-        return parse_manifest(_reader(self.path(version)), str(self.path(version)))
+        return parse_manifest(*_reader(self.path(version)))
 
     def publish(
         self, manifest: Manifest, weights: Mapping[str, NDArray[np.float32]], after: int = 0
@@ -67,7 +57,7 @@ class ModelStore:
             for name, data in files.items():
                 _write_durably(draft / name, data)
             _sync_folder(draft)
-            # Renaming onto a folder that has files fails, so a rival's version is never replaced.
+            # Renaming onto a folder that has files fails, so no version is ever replaced.
             draft.rename(self.path(manifest.version))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -75,7 +65,7 @@ class ModelStore:
         return manifest
 
     def prune(self, keep: int, sparing: int | None = None) -> None:
-        """Remove all but the newest versions, and what a killed writer left. For the one writer."""
+        """Remove old versions and unfinished drafts. Only the store's one writer may call this."""
         for version in set(self.versions()[:-keep]) - {sparing}:
             self.path(version).rename(self.folder / f"{_UNFINISHED}{uuid.uuid4().hex}")
         for leftover in self.folder.glob(f"{_UNFINISHED}*/"):
@@ -86,7 +76,7 @@ def read_model(folder: Path) -> StoredModel:
     """Read one version's folder, or the newest version in a store's folder."""
     store = ModelStore(folder)
     versions = store.versions()
-    return store.load(versions[-1]) if versions else _read_version(folder)
+    return store.load(versions[-1]) if versions else parse_model(*_reader(folder))
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -98,7 +88,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 def model_files(
     manifest: Manifest, weights: Mapping[str, NDArray[np.float32]], version: int
 ) -> tuple[Manifest, dict[str, bytes]]:
-    """The completed manifest, and the version's files by name."""
+    """Return the completed manifest, and the version's files by name."""
     data = safetensors.numpy.save(dict(weights))
     digest = hashlib.sha256(data).hexdigest()
     manifest = manifest.model_copy(
@@ -109,7 +99,7 @@ def model_files(
 
 
 def parse_manifest(read: Callable[[str], bytes], place: str) -> Manifest:
-    """`read` gives one of the version's files."""
+    """Read a manifest. `read` returns a file by name, and `place` is for error messages."""
     with _reading(place):
         fields = json.loads(read(MANIFEST_FILE))
         if fields["format_version"] > FORMAT_VERSION:
@@ -129,12 +119,8 @@ def parse_model(read: Callable[[str], bytes], place: str) -> StoredModel:
         return StoredModel(manifest, safetensors.numpy.load(data))
 
 
-def _reader(folder: Path) -> Callable[[str], bytes]:
-    return lambda name: (folder / name).read_bytes()
-
-
-def _read_version(folder: Path) -> StoredModel:
-    return parse_model(_reader(folder), str(folder))
+def _reader(folder: Path) -> tuple[Callable[[str], bytes], str]:
+    return lambda name: (folder / name).read_bytes(), str(folder)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""`train`."""
+"""The `train` command."""
 
 import shlex
 from collections.abc import Callable
@@ -108,7 +108,7 @@ def _trainer(
     work_dir: Path,
     command: str,
 ) -> Callable[[Executor, output.ShowProgress], "StoredModel"]:
-    """Refuses a wrong setting before anything heavy is loaded."""
+    """Return the function that trains. A wrong setting is refused before torch is loaded."""
     from service.learning.offline.training_run import Run
 
     if profile in PROFILES:

@@ -1,9 +1,14 @@
-"""The gradient steps that pre-training and the online learner share."""
+"""PPO as pre-training and the online learner share it, from the rewards to the actor's step.
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from math import isfinite
-from statistics import fmean
+Symbols and equation numbers are the RAISE paper's. `online.window_update` runs these steps in the
+order of its Algorithm 1.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from math import inf, isfinite
+from statistics import fmean, pstdev
 from typing import NamedTuple
 
 import numpy as np
@@ -12,86 +17,72 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 from torch.optim import Optimizer
 
-from service.learning import returns
 from service.models.profiles import UpdateSettings
 from service.policies.arrays import Floats, Ints
 from service.policies.ensemble.batches import ActorBatch, ActorGraphs, CriticBatch, CriticGraph
 from service.policies.features.transition import Transition
 
+# In typical spans. One absurd workload must not wreck the critics.
+_WORST_REWARD = -100.0
 _EVALUATION_BATCH = 512
 _MAX_CRITIC_GRADIENT_NORM = 5.0
 
 
-class Experience(NamedTuple):
-    """Transitions ready to learn from."""
+def rewards(trajectory: Sequence[Transition], settings: UpdateSettings) -> list[float]:
+    """Return r for all but the last transition, in the pool's typical spans.
 
-    transitions: list[Transition]
-    critic_graphs: list[CriticGraph]
-    returns: Floats
-    advantages: Floats
+    The dense reward is minus the decision's delay to its workflow. The paper's sparse reward is
+    minus the flowtime of the workflows that finish before the next decision.
+    """
+    r = []
+    for step, following in pairwise(trajectory):
+        finished_flowtime = following.total_flowtime - step.total_flowtime
+        seconds = step.delay if settings.reward == "dense" else finished_flowtime
+        r.append(max(-seconds / step.typical_span, _WORST_REWARD))
+    return r
 
-    @classmethod
-    def of(
-        cls,
-        runs: Sequence[Sequence[Transition]],
+
+def advantages(r: Sequence[float], v: Floats, settings: UpdateSettings) -> Floats:
+    """Return A = R - V(s), by generalised advantage estimation. `v` is one longer than `r`."""
+    gamma = settings.discount
+    a = (r + gamma * v[1:] - v[:-1]).astype(np.float32)
+    for t in reversed(range(len(a) - 1)):
+        a[t] += gamma * settings.gae_lambda * a[t + 1]
+    return a
+
+
+class Experience:
+    """Transitions, with their returns and their advantages over the critics' mean V(s).
+
+    The last transition of a trajectory is left out: its value only bootstraps the returns.
+    """
+
+    def __init__(
+        self,
+        trajectories: Sequence[Sequence[Transition]],
         critics: Sequence[nn.Module],
         settings: UpdateSettings,
-    ) -> "Experience":
-        """Judge runs of consecutive transitions against the critics' mean V(s)."""
-        transitions: list[Transition] = []
-        graphs, run_returns, run_advantages = [], [], []
-        for run in runs:
-            run_graphs = [CriticGraph.of(step.system, step.field, step.action) for step in run]
-            values = _mean_values(critics, run_graphs)
-            advantages = returns.advantages(returns.rewards(run, settings), values, settings)
-            transitions += run[:-1]
-            graphs += run_graphs[:-1]
-            run_returns.append(advantages + values[:-1])
-            run_advantages.append(advantages)
-        return cls(transitions, graphs, np.concatenate(run_returns), np.concatenate(run_advantages))
+    ) -> None:
+        self.transitions: list[Transition] = []
+        self.critic_graphs: list[CriticGraph] = []
+        all_values, all_advantages = [], []
+        for trajectory in trajectories:
+            graphs = [CriticGraph.of(step.system, step.field, step.action) for step in trajectory]
+            v = _mean_values(critics, graphs)
+            self.transitions += trajectory[:-1]
+            self.critic_graphs += graphs[:-1]
+            all_values.append(v[:-1])
+            all_advantages.append(advantages(rewards(trajectory, settings), v, settings))
+        self.advantages: Floats = np.concatenate(all_advantages)
+        self.returns: Floats = self.advantages + np.concatenate(all_values)
 
-    @property
-    def explained_variance(self) -> float:
-        return 1 - float(self.advantages.var() / (self.returns.var() + 1e-12))
+    @cached_property
+    def actor_graphs(self) -> list[ActorGraphs]:
+        return [ActorGraphs.of(step.field) for step in self.transitions]
 
-
-@dataclass
-class ActorReport:
-    """An entry in each list for each minibatch."""
-
-    kl: list[float] = field(default_factory=list)
-    clip_fraction: list[float] = field(default_factory=list)
-    entropy: list[float] = field(default_factory=list)
-    gradient_norm: list[float] = field(default_factory=list)
-    dropped_gradients: int = 0
-
-    def statistics(self) -> dict[str, float]:
-        return {
-            "kl": fmean(self.kl),
-            "clip_fraction": fmean(self.clip_fraction),
-            "entropy": fmean(self.entropy),
-            "dropped_gradients": self.dropped_gradients,
-            "dropped_gradient_share": self.dropped_gradients / len(self.gradient_norm),
-        }
-
-
-class Steps(NamedTuple):
-    """What one actor learns from."""
-
-    graphs: Sequence[ActorGraphs]
-    actions: Ints
-    advantages: Floats
-    # For sampled actions: each one's probability under this actor, and under what drew it.
-    own_chances: Floats | None = None
-    drawn_chances: Floats | None = None
-    # What the scores were divided by for that.
-    temperature: float = 1.0
-
-
-def minibatches(count: int, size: int, epochs: int, rng: np.random.Generator) -> Iterator[Ints]:
-    """Shuffled and of near-equal size, since a small last batch would have a large gradient."""
-    for _ in range(epochs if count else 0):
-        yield from np.array_split(rng.permutation(count), -(-count // size))
+    def critic_statistics(self, losses: Sequence[float]) -> dict[str, float]:
+        unexplained = float(self.advantages.var() / (self.returns.var() + 1e-12))
+        return {"critic_loss": fmean(losses), "explained_variance": 1 - unexplained}
 
 
 def update_critic(
@@ -101,85 +92,146 @@ def update_critic(
     settings: UpdateSettings,
     rng: np.random.Generator,
 ) -> list[float]:
-    """Equation 6: regress V and the taken action's Q on the returns. Give each step's loss."""
+    """Regress V and the taken action's Q on the returns (equation 6). Return each step's loss."""
     losses = []
     count = len(experience.returns)
-    for picked in minibatches(count, settings.minibatch, settings.critic_epochs, rng):
-        value, action_value = critic(CriticBatch.of([experience.critic_graphs[i] for i in picked]))
-        target = torch.from_numpy(experience.returns[picked])
-        loss = 0.5 * ((value - target).square() + (action_value - target).square()).mean()
+    for batch in minibatches(count, settings.minibatch, settings.critic_epochs, rng):
+        v, q = critic(CriticBatch.of([experience.critic_graphs[t] for t in batch]))
+        returns = torch.from_numpy(experience.returns[batch])
+        loss = 0.5 * ((v - returns).square() + (q - returns).square()).mean()
         optimizer.zero_grad()
         loss.backward()
-        norm = nn.utils.clip_grad_norm_(critic.parameters(), _MAX_CRITIC_GRADIENT_NORM)
-        if isfinite(norm):
+        if isfinite(nn.utils.clip_grad_norm_(critic.parameters(), _MAX_CRITIC_GRADIENT_NORM)):
             optimizer.step()
         losses.append(loss.item())
     return losses
 
 
+@torch.no_grad()
 def polyak_update(conservative: nn.Module, adaptive: nn.Module, tau: float) -> None:
-    """Equation 7."""
-    with torch.no_grad():
-        for psi, phi in zip(conservative.parameters(), adaptive.parameters(), strict=True):
-            psi.lerp_(phi, tau)
+    """Move the conservative critics a share tau of the way to the adaptive ones (equation 7)."""
+    for psi, phi in zip(conservative.parameters(), adaptive.parameters(), strict=True):
+        psi.lerp_(phi, tau)
 
 
 def clipped_objective(ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
-    """Equation 8."""
+    """Return PPO's clipped surrogate objective (equation 8)."""
     return torch.min(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage).mean()
+
+
+class GradientControl:
+    """Drops a gradient whose norm is above a threshold, and never rescales one (equation 9).
+
+    The threshold is the mean plus the deviation of the previous update's norms, up to the cap.
+    """
+
+    def __init__(self, cap: float | None = None, enabled: bool = True) -> None:
+        self._enabled = enabled
+        self._cap = self.threshold = inf if cap is None else cap
+        self._norms: list[float] = []
+
+    def admits(self, norm: float) -> bool:
+        if not isfinite(norm):
+            return False
+        # Dropped norms count too, or the threshold could only ever fall.
+        self._norms.append(norm)
+        return norm <= self.threshold or not self._enabled
+
+    def finish_update(self) -> None:
+        if self._norms:
+            self.threshold = min(fmean(self._norms) + pstdev(self._norms), self._cap)
+        self._norms = []
+
+
+class Behaviour(NamedTuple):
+    """How the actions were sampled, when that was not from the actor's own policy."""
+
+    # Each action's probability under the actor, and under the policy that drew it.
+    pi_old: Floats
+    mu: Floats
+    # Both policies' scores were divided by this.
+    temperature: float
+
+
+class ActorStep(NamedTuple):
+    """The statistics of one minibatch."""
+
+    kl: float
+    clip_fraction: float
+    entropy: float
+    gradient_norm: float
+    dropped: bool
 
 
 def update_actor(
     actor: nn.Module,
     optimizer: Optimizer,
-    steps: Steps,
+    control: GradientControl,
+    experience: Experience,
     settings: UpdateSettings,
-    admits: Callable[[float], bool],
     rng: np.random.Generator,
-    report: ActorReport,
-) -> None:
-    """Clipped PPO, from the actor as it stands. `admits` judges each gradient by its norm."""
-    graphs, actions, advantages, own_chances, drawn_chances, temperature = steps
+    subset: Sequence[int] | None = None,
+    behaviour: Behaviour | None = None,
+) -> list[ActorStep]:
+    """Run clipped PPO on the experience, or on a subset of its transitions."""
+    used = np.arange(len(experience.transitions)) if subset is None else np.array(subset)
+    epsilon, temperature = settings.clip, behaviour.temperature if behaviour else 1.0
 
-    def policy(picked: Ints) -> Categorical:
-        return Categorical(logits=actor(ActorBatch.of([graphs[i] for i in picked])) / temperature)
+    def policy(batch: Ints) -> Categorical:
+        graphs = ActorBatch.of([experience.actor_graphs[t] for t in used[batch]])
+        return Categorical(logits=actor(graphs) / temperature)
 
-    action = torch.from_numpy(actions)
-    advantage = torch.from_numpy((advantages - advantages.mean()) / (advantages.std() + 1e-8))
-    if own_chances is None or drawn_chances is None:
-        with torch.no_grad():
-            old_log_prob = torch.cat([policy(c).log_prob(action[c]) for c in _chunks(len(graphs))])
+    action = torch.tensor([experience.transitions[t].action for t in used])
+    a = experience.advantages[used]
+    advantage = torch.from_numpy((a - a.mean()) / (a.std() + 1e-8))
+    if behaviour:
+        log_pi_old = torch.from_numpy(behaviour.pi_old[used]).clamp(min=1e-30).log()
+        advantage *= torch.from_numpy(behaviour.pi_old[used] / behaviour.mu[used])
     else:
-        old_log_prob = torch.from_numpy(own_chances).clamp(min=1e-30).log()
-        advantage *= torch.from_numpy(own_chances / drawn_chances)
+        with torch.no_grad():
+            log_pi_old = torch.cat([policy(c).log_prob(action[c]) for c in _chunks(len(used))])
 
-    for picked in minibatches(len(graphs), settings.minibatch, settings.actor_epochs, rng):
-        pi = policy(picked)
-        log_ratio = (pi.log_prob(action[picked]) - old_log_prob[picked]).clamp(min=-20)
+    steps = []
+    for batch in minibatches(len(used), settings.minibatch, settings.actor_epochs, rng):
+        pi = policy(batch)
+        log_ratio = (pi.log_prob(action[batch]) - log_pi_old[batch]).clamp(min=-20)
         ratio = log_ratio.exp()
-        loss = -clipped_objective(ratio, advantage[picked], settings.clip)
+        loss = -clipped_objective(ratio, advantage[batch], epsilon)
         optimizer.zero_grad()
         loss.backward()
-        gradients = [p.grad for p in actor.parameters() if p.grad is not None]
+        gradients = [theta.grad for theta in actor.parameters() if theta.grad is not None]
         norm = nn.utils.get_total_norm(gradients).item()
-        if admits(norm):
+        if admitted := control.admits(norm):
             optimizer.step()
-        else:
-            report.dropped_gradients += 1
-        report.gradient_norm.append(norm)
-        report.kl.append((ratio - 1 - log_ratio).mean().item())
-        report.clip_fraction.append(((ratio - 1).abs() > settings.clip).float().mean().item())
-        report.entropy.append(pi.entropy().mean().item())
+        kl = (ratio - 1 - log_ratio).mean().item()
+        clip_fraction = ((ratio - 1).abs() > epsilon).float().mean().item()
+        steps.append(ActorStep(kl, clip_fraction, pi.entropy().mean().item(), norm, not admitted))
+    control.finish_update()
+    return steps
+
+
+def actor_statistics(steps: Sequence[ActorStep]) -> dict[str, float]:
+    return {
+        "kl": fmean(step.kl for step in steps),
+        "clip_fraction": fmean(step.clip_fraction for step in steps),
+        "entropy": fmean(step.entropy for step in steps),
+        "dropped_gradients": sum(step.dropped for step in steps),
+        "dropped_gradient_share": fmean(step.dropped for step in steps),
+    }
+
+
+def minibatches(count: int, size: int, epochs: int, rng: np.random.Generator) -> Iterator[Ints]:
+    """Yield shuffled indices in near-equal batches: a small batch would have a large gradient."""
+    for _ in range(epochs if count else 0):
+        yield from np.array_split(rng.permutation(count), -(-count // size))
 
 
 def _chunks(count: int) -> list[Ints]:
     return np.array_split(np.arange(count), -(-count // _EVALUATION_BATCH))
 
 
+@torch.no_grad()
 def _mean_values(critics: Sequence[nn.Module], graphs: Sequence[CriticGraph]) -> Floats:
-    values = []
-    with torch.no_grad():
-        for chunk in _chunks(len(graphs)):
-            batch = CriticBatch.of([graphs[i] for i in chunk])
-            values.append(torch.stack([critic(batch)[0] for critic in critics]).mean(dim=0))
+    batches = (CriticBatch.of([graphs[t] for t in chunk]) for chunk in _chunks(len(graphs)))
+    values = [torch.stack([critic(batch)[0] for critic in critics]).mean(0) for batch in batches]
     return torch.cat(values).numpy()

@@ -1,40 +1,34 @@
-"""Actors without their critics in the simulator, to gather experience or to be scored."""
+"""Policies that run actors without their critics, to gather training data or to be scored."""
 
-from collections.abc import Mapping, Sequence
-from statistics import geometric_mean
+from collections.abc import Sequence
 
 import numpy as np
+from torch import nn
 
 from service.core.placement import PlacementContext
 from service.policies.architecture import Architecture
 from service.policies.arrays import Floats, softmax
 from service.policies.base import Decision, Policy
 from service.policies.baselines.teacher import TeacherWeights, teacher_costs
+from service.policies.ensemble.networks import weights_of
 from service.policies.ensemble.policy import transition_of
 from service.policies.ensemble.stacked import StackedActors
 from service.policies.features.feature_sets import FEATURE_SETS
 from service.policies.features.graphs import TaskField, system_graph, task_field
 from service.policies.features.situation import Situation
 from service.policies.features.transition import Transition
-from service.policies.rules import EFT
-from service.simulation.in_process import simulate
-from service.simulation.scenario import Scenario
 
 
-class BareActors(Policy):
+class GreedyActors(Policy):
     """Takes the candidate with the best summed score."""
 
     name = "actor"
 
-    def __init__(self, architecture: Architecture, actors: Sequence[Mapping[str, Floats]]) -> None:
+    def __init__(self, architecture: Architecture, actors: Sequence[nn.Module]) -> None:
         self.features = FEATURE_SETS[architecture.features]
         self._actors = StackedActors(
             architecture.model_copy(update={"members": len(actors)}),
-            {
-                f"actors.{number}.{name}": array
-                for number, weights in enumerate(actors)
-                for name, array in weights.items()
-            },
+            weights_of(nn.ModuleDict({"actors": nn.ModuleList(actors)})),
         )
 
     def decide(self, context: PlacementContext) -> Decision:
@@ -47,13 +41,13 @@ class BareActors(Policy):
         return int(scores.sum(axis=0).argmax())
 
 
-class Explorer(BareActors):
+class SamplingActors(GreedyActors):
     """Samples from the mean of the actors' policies, and keeps the transitions."""
 
     def __init__(
         self,
         architecture: Architecture,
-        actors: Sequence[Mapping[str, Floats]],
+        actors: Sequence[nn.Module],
         rng: np.random.Generator,
         temperature: float = 1.0,
     ) -> None:
@@ -62,13 +56,13 @@ class Explorer(BareActors):
         self._temperature = temperature
         self.transitions: list[Transition] = []
         # For each transition, each actor's probability of its action.
-        self.chances: list[Floats] = []
+        self.probabilities: list[Floats] = []
 
     def choose(self, situation: Situation, field: TaskField, scores: Floats) -> int:
-        chances = softmax(scores / self._temperature)
-        running_total = chances.sum(axis=0).cumsum(dtype=float)
+        pi = softmax(scores / self._temperature)
+        running_total = pi.sum(axis=0).cumsum(dtype=float)
         action = int(running_total.searchsorted(self._rng.random() * running_total[-1], "right"))
-        self.chances.append(chances[:, action])
+        self.probabilities.append(pi[:, action])
         system = system_graph(situation, self.features)
         self.transitions.append(
             transition_of(situation, self.features, field, system, action, [action])
@@ -76,16 +70,13 @@ class Explorer(BareActors):
         return action
 
 
-class Pupil(BareActors):
-    """Keeps the teacher's costs in the states that the actor itself gets into."""
+class StudentActor(GreedyActors):
+    """Decides for itself, and records the teacher's costs in the states that it reaches."""
 
     def __init__(
-        self,
-        architecture: Architecture,
-        actors: Sequence[Mapping[str, Floats]],
-        teacher: TeacherWeights | None,
+        self, architecture: Architecture, actor: nn.Module, teacher: TeacherWeights | None
     ) -> None:
-        super().__init__(architecture, actors)
+        super().__init__(architecture, [actor])
         self._teacher = teacher
         self.fields: list[TaskField] = []
         self.costs: list[Floats] = []
@@ -94,7 +85,7 @@ class Pupil(BareActors):
 
     def choose(self, situation: Situation, field: TaskField, scores: Floats) -> int:
         if self._teacher is None:
-            # Lateness is all that `eft` minds. The constant leaves near-ties open.
+            # `eft` counts only lateness. The constant keeps near-ties from looking decisive.
             costs = np.expm1(-field.prior) + np.float32(0.5)
         else:
             costs = teacher_costs(self._teacher, situation.candidate_features())
@@ -102,13 +93,3 @@ class Pupil(BareActors):
         self.costs.append(costs)
         self.stakes.append(situation.unit / situation.pool.typical_span)
         return super().choose(situation, field, scores)
-
-
-def flowtime_over_eft(policy: Policy, scenarios: Sequence[Scenario]) -> float:
-    """The geometric mean over the scenarios."""
-    tiny = 1e-30  # Workflows without any work have no flowtime under any policy.
-    return geometric_mean(
-        (simulate(scenario, policy).mean_flowtime + tiny)
-        / (simulate(scenario, EFT).mean_flowtime + tiny)
-        for scenario in scenarios
-    )

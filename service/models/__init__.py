@@ -1,1 +1,1 @@
-"""Loading, pinning and swapping the models that answer for each pool."""
+"""The registry of feature versions, and loading, pinning and swapping each pool's model."""

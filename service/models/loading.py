@@ -1,21 +1,19 @@
-"""Stored models, checked and made into policies."""
+"""Builds policies from stored models."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from model_store import SHIPPED_MODELS, Manifest, StoredModel, checking, read_model
+from model_store import SHIPPED_MODELS, Manifest, StoredModel, read_model
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec, TaskSpec
 from service.models.profiles import Profile, with_changes
-from service.policies.arrays import Floats
+from service.models.registry import BASELINES, opening
+from service.policies.arrays import Weights
 from service.policies.base import Policy
-from service.policies.baselines.erl_dws import ErlDws
-from service.policies.baselines.gphh import Gphh
 from service.policies.baselines.teacher import Teacher, TeacherWeights
 from service.policies.ensemble.policy import ENSEMBLE_NAME, Ensemble
-from service.policies.features.feature_sets import FEATURE_VERSION
 from service.policies.rules import RULES
 from service.settings import ENSEMBLE_POLICIES, POLICY_NAMES
 from service.simulation.in_process import simulate
@@ -29,7 +27,7 @@ class Model:
     manifest: Manifest
     # The manifest's settings, after the changes.
     profile: Profile
-    weights: dict[str, Floats]
+    weights: Weights
     policy: str = ENSEMBLE_NAME
     changes: Sequence[str] = ()
 
@@ -37,7 +35,7 @@ class Model:
     def checked(
         cls, stored: StoredModel, policy: str = ENSEMBLE_NAME, changes: Sequence[str] = ()
     ) -> "Model":
-        with checking(stored, ENSEMBLE_NAME, FEATURE_VERSION):
+        with opening(stored, ENSEMBLE_NAME):
             profile = with_changes(Profile.model_validate(stored.manifest.settings), changes)
             model = cls(stored.manifest, profile, stored.weights, policy, changes)
             model.ensemble()
@@ -47,7 +45,7 @@ class Model:
     def load(
         cls, folder: Path | None = None, policy: str = ENSEMBLE_NAME, changes: Sequence[str] = ()
     ) -> "Model":
-        """From a version's or a store's folder. By default, the policy's shipped model."""
+        """Load from a version's or a store's folder, or else the policy's shipped model."""
         return cls.checked(stored_model(policy, folder), policy, changes)
 
     @property
@@ -62,16 +60,13 @@ class Model:
 
 
 def stored_model(policy: str, folder: Path | None) -> StoredModel:
-    return read_model(folder or SHIPPED_MODELS / _owner(policy))
-
-
-def _owner(policy: str) -> str:
-    """The policy whose model holds this one's weights. The teacher's are in the ensemble's."""
-    return ENSEMBLE_NAME if policy == Teacher.name else policy
+    """Read the policy's weights. The teacher's are stored with the ensemble's."""
+    shipped = SHIPPED_MODELS / (ENSEMBLE_NAME if policy == Teacher.name else policy)
+    return read_model(folder or shipped)
 
 
 def load_policy(name: str, folder: Path | None = None, changes: Sequence[str] = ()) -> Policy:
-    """Any policy that can be selected, frozen. A learned one is the shipped one by default."""
+    """Return the policy of that name, which does not learn. The default model is shipped."""
     if name not in POLICY_NAMES:
         raise InvalidInputError(
             "unknown_policy", f"there is no policy {name!r}; use one of {', '.join(POLICY_NAMES)}"
@@ -83,13 +78,13 @@ def load_policy(name: str, folder: Path | None = None, changes: Sequence[str] = 
     if name in RULES:
         return RULES[name]
     stored = stored_model(name, folder)
-    with checking(stored, _owner(name), FEATURE_VERSION):
-        if name == Teacher.name:
-            return Teacher(TeacherWeights.from_weights(stored.weights), stored.manifest.version)
-        return (Gphh if name == Gphh.name else ErlDws)(stored.weights, stored.manifest.version)
+    with opening(stored, name if name in BASELINES else ENSEMBLE_NAME):
+        if name in BASELINES:
+            return BASELINES[name](stored.weights, stored.manifest.version)
+        return Teacher(TeacherWeights.from_weights(stored.weights), stored.manifest.version)
 
 
 def warm_up(policy: Policy) -> None:
-    """Have its loops compiled now, and not in the middle of a request."""
+    """Compile the policy's kernels now, so that no request waits for that."""
     machines = [MachineSpec("slow", 1.0), MachineSpec("fast", 2.0)]
     simulate(Scenario(machines, [Arrival(0.0, "w", Dag([TaskSpec("a", 1.0)]))]), policy)

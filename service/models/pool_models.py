@@ -1,8 +1,8 @@
-"""Each pool's learned versions, and which of them is in force."""
+"""Each pool's learned versions, and which of them is in use."""
 
 import json
 import logging
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from model_store import Manifest, ModelError
 from service.logs import about
 from service.models.loading import Model
 from service.models.records import RECORD_FORMAT, Orders, Record
-from service.policies.arrays import Floats
+from service.policies.arrays import Weights
 from service.settings import CommonSettings
 from service.storage.base import Store
 from service.storage.model_repository import ModelRepository, repository_of
@@ -23,14 +23,15 @@ _AnyRecord = TypeVar("_AnyRecord", bound=Record)
 
 
 class PoolModels:
-    """Each pool starts from the base model, and keeps what it learns on a shelf of its own."""
+    """Each pool starts from the base model, and keeps what it learns in its own repository."""
 
     def __init__(self, data_dir: Path, base: Model, store: Store | None = None) -> None:
         self.base = base
         self._data_dir = data_dir
         self._store = store
-        # By pool, and by version or record.
-        self._damage: dict[tuple[str, int | str], str] = {}
+        # For each pool, the versions that did not open, each with its error.
+        self._damaged: dict[str, dict[int, str]] = {}
+        self._warned_of: set[str] = set()
 
     @classmethod
     def of(cls, settings: CommonSettings, store: Store) -> "PoolModels":
@@ -41,79 +42,76 @@ class PoolModels:
         return repository_of(self._data_dir, self._store, self.base.policy, pool)
 
     def damaged_count(self, pool: str) -> int:
-        """Of the versions that are kept, those that were found not to open."""
-        return sum(name == pool and isinstance(what, int) for name, what in list(self._damage))
+        """Count the kept versions that were found not to open."""
+        return len(self._damaged.get(pool, ()))
 
-    def forget_damage(self, pool: str, kept: Container[int] = ()) -> None:
-        for name, what in list(self._damage):
-            if name == pool and isinstance(what, int) and what not in kept:
-                self._damage.pop((name, what), None)
+    def forget_damage(self, pool: str) -> None:
+        self._damaged.pop(pool, None)
 
     def versions(self, pool: str) -> list[int]:
-        """Oldest first, from the base model's. A learned version hides a base of its number."""
+        """List the versions, oldest first. A learned version hides a base model of its number."""
         learned = self.store(pool).versions()
         return learned if self.base.version in learned else [self.base.version, *learned]
 
     def manifest(self, pool: str, version: int) -> Manifest:
         if self._is_base(pool, version):
             return self.base.manifest
-        if damage := self._damage.get((pool, version)):
+        if damage := self._damaged.get(pool, {}).get(version):
             raise ModelError(damage)
         return self.store(pool).manifest(version)
 
     def load(self, pool: str, version: int) -> Model:
         if self._is_base(pool, version):
             return self.base
-        repository = self.store(pool)
-        self._damage.pop((pool, version), None)
+        repository, damaged = self.store(pool), self._damaged.setdefault(pool, {})
+        damaged.pop(version, None)
         try:
             return Model.checked(repository.load(version), self.base.policy, self.base.changes)
         except ModelError as error:
-            self._damage[pool, version] = str(error)
+            damaged[version] = str(error)
             raise
 
     def incumbent(self, pool: str, in_use: Model | None = None) -> Model:
-        """The pinned version, or else the newest that opens and has not been rolled back.
+        """Return the pinned version, or else the newest that opens and has not been rolled back.
 
         If that is `in_use`, it is returned without being read again.
         """
         orders = self.read(pool, Orders)
         versions = self.versions(pool)
-        self.forget_damage(pool, kept=versions)
+        damaged = self._damaged.setdefault(pool, {})
+        for pruned in set(damaged).difference(versions):
+            damaged.pop(pruned, None)
         standing = [v for v in reversed(versions) if v not in orders.withdrawn]
         for version in standing if orders.pinned is None else [orders.pinned, *standing]:
             if in_use and in_use is not self.base and version == in_use.version:
                 return in_use
-            if (pool, version) not in self._damage:
+            if version not in damaged:
                 try:
                     return self.load(pool, version)
                 except ModelError as error:
-                    logger.warning(
-                        "pool %r passes over a model: %s",
-                        pool,
-                        error,
-                        extra=about("model_damaged", pool),
-                    )
+                    extra = about("model_damaged", pool)
+                    logger.warning("pool %r passes over a model: %s", pool, error, extra=extra)
         return self.base
 
     def publish(
-        self, pool: str, parent: Model, weights: dict[str, Floats], scores: Mapping[str, float]
+        self, pool: str, parent: Model, weights: Weights, scores: Mapping[str, float]
     ) -> Model:
+        """Store weights that were learned from `parent` as the pool's next version."""
         # Other changed settings last only as long as their flags, but the weights have this shape.
         architecture = parent.profile.architecture.model_dump()
         settings = {**parent.manifest.settings, "architecture": architecture}
-        news = {"settings": settings, "scores": dict(scores), "learned_from": parent.version}
+        fields = {"settings": settings, "scores": dict(scores), "learned_from": parent.version}
         repository = self.store(pool)
         # The teacher is not trained online, but stays with its ensemble.
         weights = {n: w for n, w in parent.weights.items() if n.startswith("teacher.")} | weights
         manifest = repository.publish(
-            parent.manifest.model_copy(update=news), weights, parent.version
+            parent.manifest.model_copy(update=fields), weights, parent.version
         )
         repository.prune(VERSIONS_KEPT, sparing=self.read(pool, Orders).pinned)
         return Model(manifest, parent.profile, weights, parent.policy, parent.changes)
 
     def read(self, pool: str, kind: type[_AnyRecord]) -> _AnyRecord:
-        """A record that is missing or damaged reads as a new one."""
+        """Read a record. One that is missing or damaged reads as empty."""
         repository = self.store(pool)
         data, place = repository.read(kind.file_name), f"{kind.file_name} in {repository}"
         try:
@@ -122,8 +120,8 @@ class PoolModels:
                 raise ModelError(f"{place} is from a newer release; upgrade raise-scheduler")
             return kind.model_validate(fields)
         except (ValueError, KeyError, TypeError):
-            if (pool, kind.file_name) not in self._damage:
-                self._damage[pool, kind.file_name] = place
+            if place not in self._warned_of:
+                self._warned_of.add(place)
                 logger.warning("%s is damaged, and is taken to be empty", place)
         return kind()
 

@@ -163,7 +163,7 @@ _AnyProfile = TypeVar("_AnyProfile", bound=BaseModel)
 
 
 def with_changes(profile: _AnyProfile, changes: Iterable[str]) -> _AnyProfile:
-    """Each change is `GROUP.NAME=VALUE`."""
+    """Return a copy of the profile with changes of the form `GROUP.NAME=VALUE`."""
     groups = profile.model_dump()
     for change in changes:
         path, _, value = change.partition("=")

@@ -1,4 +1,4 @@
-"""Two small files beside a pool's models. The learner writes one, and the server the other."""
+"""The records beside a pool's models: the learner's progress, and the operator's orders."""
 
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
@@ -37,7 +37,7 @@ class Progress(Record):
 
     file_name = "learner.json"
 
-    # The transition buffer that `cursor`, the last transition learned from, counts in.
+    # `cursor` is the number of the last transition learned from, in the store with this id.
     store_id: str = ""
     cursor: int = 0
     windows: int = 0
@@ -59,7 +59,7 @@ class Progress(Record):
 
 
 class Orders(Record):
-    """What an operator has decided."""
+    """An operator's pin and rollbacks."""
 
     file_name = "orders.json"
 

@@ -1,8 +1,9 @@
-"""The model that answers for each pool, and an operator's say in that."""
+"""The model that answers for each pool: hot swaps, pins and rollbacks."""
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from model_store import ModelError
@@ -51,7 +52,7 @@ class ServedModels:
         return list(self._served)
 
     def refresh(self, pool: str) -> None:
-        """Take in whatever has changed on the pool's shelf."""
+        """Read the pool's model and records again, if its repository has changed."""
         fingerprint = self.models.store(pool).fingerprint()
         with self._changing:
             if pool in self._served and fingerprint != self._fingerprints.get(pool):
@@ -62,7 +63,7 @@ class ServedModels:
                 self._fingerprints[pool] = fingerprint
 
     def loaded(self, pool: str) -> Served:
-        """It never reads the store, which may be down."""
+        """Return what the pool is serving, without reading the store, which may be down."""
         return self._served.get(pool, self.base)
 
     def forget(self, pool: str) -> None:
@@ -73,8 +74,7 @@ class ServedModels:
 
     def pin(self, pool: str, version: int | None) -> None:
         """Serve this version whatever the gate says. None lifts the pin."""
-
-        def change(orders: Orders) -> None:
+        with self._changing_orders(pool) as orders:
             if version is not None:
                 self._require_listed(pool, version)
                 try:
@@ -83,12 +83,9 @@ class ServedModels:
                     raise ConflictError("model_unusable", f"{error}; pin another") from error
             orders.pinned = version
 
-        self._order(pool, change)
-
     def roll_back(self, pool: str, version: int) -> None:
         """Withdraw this version and all later ones. Learning goes on from the one before."""
-
-        def change(orders: Orders) -> None:
+        with self._changing_orders(pool) as orders:
             versions = self._require_listed(pool, version)
             if self[pool].pinned:
                 raise ConflictError(
@@ -98,17 +95,17 @@ class ServedModels:
                 raise ConflictError(
                     "no_earlier_model", f"version {version} is this pool's first; nothing is older"
                 )
-            # Sent again after a promotion, it must not withdraw the newcomer.
+            # A retry after a promotion must not withdraw the new version.
             if version not in orders.withdrawn:
                 later = versions[versions.index(version) :]
                 orders.withdrawn = [v for v in versions if v in orders.withdrawn or v in later]
 
-        self._order(pool, change)
-
-    def _order(self, pool: str, change: Callable[[Orders], None]) -> None:
+    @contextmanager
+    def _changing_orders(self, pool: str) -> Iterator[Orders]:
+        """Yield the pool's orders. Unless the block raises, then store them and apply them."""
         with self._changing:
             orders = self.models.read(pool, Orders)
-            change(orders)
+            yield orders
             self.models.write(pool, orders)
             self._served[pool] = self._read(pool, self[pool])
 
@@ -130,18 +127,10 @@ class ServedModels:
         if model is before.model and overruled == before.overruled:
             return before._replace(progress=progress, orders=orders)
         if overruled:
-            logger.warning(
-                "pool %r: version %d loses to eft, which answers",
-                pool,
-                model.version,
-                extra=about("model_falling_back", pool),
-            )
+            message = "pool %r: version %d loses to eft, which answers"
+            logger.warning(message, pool, model.version, extra=about("model_falling_back", pool))
         else:
-            logger.info(
-                "pool %r: version %d answers",
-                pool,
-                model.version,
-                extra=about("model_swapped", pool),
-            )
+            extra = about("model_swapped", pool)
+            logger.info("pool %r: version %d answers", pool, model.version, extra=extra)
         ensemble = model.ensemble(self._is_learning, overruled)
         return Served(model, ensemble, progress, orders, overruled)

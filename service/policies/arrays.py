@@ -9,6 +9,8 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+# A model's arrays, by name.
+Weights = dict[str, Floats]
 
 _LARGEST_RATIO = 1e4
 

@@ -9,10 +9,9 @@ from torch.optim import Adam
 
 from service.learning import ppo
 from service.learning.online.window_update import WindowUpdater
-from service.learning.rollouts import BareActors, Explorer
+from service.learning.rollouts import GreedyActors, SamplingActors
 from service.models.profiles import UpdateSettings
 from service.policies.architecture import Architecture
-from service.policies.ensemble.batches import ActorGraphs
 from service.policies.ensemble.networks import weights_of
 from service.policies.ensemble.policy import Ensemble
 from service.simulation.in_process import simulate
@@ -38,27 +37,16 @@ def test_ppo_finds_the_best_schedule():
     networks, rng = untrained_networks(SMALL), np.random.default_rng(0)
     actor, critic = networks.actors[0], networks.adaptive[0]
     actor_optimizer, critic_optimizer = Adam(actor.parameters(), 0.01), Adam(critic.parameters())
-    assert simulate(PROBLEM, BareActors(SMALL, [weights_of(actor)])).mean_flowtime == 5
+    assert simulate(PROBLEM, GreedyActors(SMALL, [actor])).mean_flowtime == 5
 
     for _ in range(15):
-        explorer = Explorer(SMALL, [weights_of(actor)], rng)
-        simulate(PROBLEM, explorer)
-        experience = ppo.Experience.of([explorer.transitions], [critic], SETTINGS)
+        policy = SamplingActors(SMALL, [actor], rng)
+        simulate(PROBLEM, policy)
+        experience = ppo.Experience([policy.transitions], [critic], SETTINGS)
         ppo.update_critic(critic, critic_optimizer, experience, SETTINGS, rng)
-        ppo.update_actor(
-            actor,
-            actor_optimizer,
-            ppo.Steps(
-                [ActorGraphs.of(step.field) for step in experience.transitions],
-                np.array([step.action for step in experience.transitions]),
-                experience.advantages,
-            ),
-            SETTINGS,
-            lambda norm: True,
-            rng,
-            ppo.ActorReport(),
-        )
-    assert simulate(PROBLEM, BareActors(SMALL, [weights_of(actor)])).mean_flowtime == 4
+        control = ppo.GradientControl(enabled=False)
+        ppo.update_actor(actor, actor_optimizer, control, experience, SETTINGS, rng)
+    assert simulate(PROBLEM, GreedyActors(SMALL, [actor])).mean_flowtime == 4
 
 
 def test_the_adaptive_critics_learn_the_true_values():

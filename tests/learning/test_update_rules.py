@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from service.learning import ppo, returns
-from service.learning.gradient_control import GradientControl
+from service.learning import ppo
 from service.learning.online.window_update import WindowUpdater, aligned_steps
 from service.models.profiles import UpdateSettings
 from service.policies.architecture import Architecture
@@ -24,8 +23,8 @@ def test_dense_and_sparse_rewards():
         SimpleNamespace(delay=delay, total_flowtime=total, typical_span=10)
         for delay, total in [(5, 100), (0, 100), (7, 130)]
     ]
-    assert returns.rewards(run, UpdateSettings(reward="dense")) == [-0.5, 0]
-    assert returns.rewards(run, UpdateSettings(reward="sparse")) == [0, -3]
+    assert ppo.rewards(run, UpdateSettings(reward="dense")) == [-0.5, 0]
+    assert ppo.rewards(run, UpdateSettings(reward="sparse")) == [0, -3]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +41,7 @@ def test_an_advantage_is_return_minus_value_and_the_windows_end_is_bootstrapped(
     gae_lambda, expected
 ):
     settings = UpdateSettings(discount=0.5, gae_lambda=gae_lambda)
-    assert returns.advantages([-1, -2], np.array([4.0, 6.0, 8.0]), settings).tolist() == expected
+    assert ppo.advantages([-1, -2], np.array([4.0, 6.0, 8.0]), settings).tolist() == expected
 
 
 def test_the_clipped_objective():
@@ -60,7 +59,7 @@ def test_polyak_averaging():
 
 
 def test_the_gradient_threshold_is_the_last_mean_plus_deviation_under_the_cap():
-    control = GradientControl(cap=10)
+    control = ppo.GradientControl(cap=10)
     assert [control.admits(norm) for norm in (1, 3)] == [True, True]
     control.finish_update()
     assert control.threshold == 2 + 1

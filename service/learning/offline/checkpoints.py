@@ -1,4 +1,4 @@
-"""Training state in one safetensors file, so that a stopped run goes on where it was."""
+"""Training state in one safetensors file, so that a stopped run can resume."""
 
 import json
 from pathlib import Path

@@ -1,6 +1,5 @@
-"""Teaching an actor its teacher's preferences."""
+"""Imitation learning: an actor learns to rank candidates as the teacher does."""
 
-from collections.abc import Sequence
 from math import cos, inf, pi
 from typing import cast
 
@@ -13,8 +12,7 @@ from service.core.forecast.table import MAX_SPEED_BANDS
 from service.learning import ppo
 from service.learning.offline.teacher_search import features_under
 from service.learning.offline.training_run import TrainingRun
-from service.learning.rollouts import Pupil
-from service.policies.arrays import Floats
+from service.learning.rollouts import StudentActor
 from service.policies.baselines.teacher import TeacherWeights, teacher_costs
 from service.policies.ensemble.batches import ActorBatch, ActorGraphs
 from service.policies.ensemble.networks import Actor
@@ -39,7 +37,7 @@ def prime(
 ) -> None:
     """Fit the MLP alone, on the quick simulator's states. A step costs far less without graphs."""
     settings = run.profile.training
-    features, costs = _teachers_own_decisions(teacher, run, rng)
+    features, costs = _demonstrations(teacher, run, rng)
     targets, stakes = _targets(costs), _weights(1 / features[:, 0, _SMALLNESS].expm1())
     prior = torch.where(costs.isfinite(), -actor.prior_weight * features[..., _LATENESS], -1e9)
     mean, spread = torch.tensor(teacher.busy.mean), torch.tensor(teacher.busy.spread)
@@ -52,9 +50,9 @@ def prime(
     for step in range(settings.priming_steps):
         decay = cosine_decay(step / settings.priming_steps)
         optimizer.param_groups[0]["lr"] = _PRIMING_LEARNING_RATE * decay
-        picked = rng.integers(len(features), size=_PRIMING_MINIBATCH)
-        logits = prior[picked] + layers(standardised[picked]).squeeze(-1)
-        _step(layers, optimizer, logits, targets[picked], stakes[picked])
+        batch = rng.integers(len(features), size=_PRIMING_MINIBATCH)
+        logits = prior[batch] + layers(standardised[batch]).squeeze(-1)
+        _step(layers, optimizer, logits, targets[batch], stakes[batch])
     # The graph's inputs start at zero, and the standardising moves into the weights.
     with torch.no_grad():
         first.weight.zero_()
@@ -62,19 +60,23 @@ def prime(
         first.bias.copy_(stand_in.bias - stand_in.weight @ (mean / spread))
 
 
-def imitate(actor: Actor, optimizer: Optimizer, pupil: Pupil, rng: np.random.Generator) -> None:
-    """Fit the whole actor, on the states that it got into itself."""
-    graphs = [ActorGraphs.of(field) for field in pupil.fields]
-    targets, stakes = _targets(_padded(pupil.costs)), _weights(torch.tensor(pupil.stakes))
-    for picked in ppo.minibatches(len(graphs), _MINIBATCH, _EPOCHS, rng):
-        logits = actor(ActorBatch.of([graphs[i] for i in picked]))
-        _step(actor, optimizer, logits, targets[picked, : logits.shape[1]], stakes[picked])
+def imitate(
+    actor: Actor, optimizer: Optimizer, student: StudentActor, rng: np.random.Generator
+) -> None:
+    """Fit the whole actor, on the states that it reached by its own decisions."""
+    graphs = [ActorGraphs.of(field) for field in student.fields]
+    rows = [torch.from_numpy(row) for row in student.costs]
+    costs = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=inf)
+    targets, stakes = _targets(costs), _weights(torch.tensor(student.stakes))
+    for batch in ppo.minibatches(len(graphs), _MINIBATCH, _EPOCHS, rng):
+        logits = actor(ActorBatch.of([graphs[i] for i in batch]))
+        _step(actor, optimizer, logits, targets[batch, : logits.shape[1]], stakes[batch])
 
 
-def _teachers_own_decisions(
+def _demonstrations(
     teacher: TeacherWeights, run: TrainingRun, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Features and costs, padded to the most candidates that there can be."""
+    """Return features and costs, padded to the most candidates that there can be."""
     settings, features, costs = run.profile.training, [], []
     for _ in range(settings.priming_streams):
         seen = features_under(teacher, run.draw_scenario(rng, settings.teacher_decisions))
@@ -86,17 +88,12 @@ def _teachers_own_decisions(
     return torch.from_numpy(np.concatenate(features)), torch.from_numpy(np.concatenate(costs))
 
 
-def _padded(costs: Sequence[Floats]) -> Tensor:
-    rows = [torch.from_numpy(row) for row in costs]
-    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=inf)
-
-
 def _targets(costs: Tensor) -> Tensor:
     return (-(costs + 1e-30).log() / _TEMPERATURE).softmax(dim=1)
 
 
 def _weights(stakes: Tensor) -> Tensor:
-    """A decision counts by its unit of time over the pool's."""
+    """Return each decision's weight in the loss, from its unit of time over the pool's."""
     weights = stakes.clamp(max=1).sqrt()
     return weights / weights.mean()
 

@@ -11,10 +11,9 @@ from service.learning import ppo
 from service.learning.offline import imitation
 from service.learning.offline.checkpoints import Checkpoint
 from service.learning.offline.training_run import Stage, TrainingRun
-from service.learning.rollouts import BareActors, Explorer, Pupil, flowtime_over_eft
+from service.learning.rollouts import GreedyActors, SamplingActors, StudentActor
 from service.policies.arrays import Floats
 from service.policies.baselines.teacher import TeacherWeights
-from service.policies.ensemble.batches import ActorGraphs
 from service.policies.ensemble.networks import Actor, Critic, load_weights, weights_of
 from service.simulation.in_process import simulate
 
@@ -35,7 +34,7 @@ class MemberProgress:
 def train_one_round(
     run: TrainingRun, member: int, teacher: TeacherWeights | None, checkpoint: Checkpoint | None
 ) -> Checkpoint:
-    """Take the member's checkpoint one round on. The result depends only on the run's seed."""
+    """Return the member's checkpoint after one more round. Only the run's seed affects it."""
     torch.set_num_threads(1)
     trainer = _MemberTrainer(run, member)
     if checkpoint:
@@ -63,15 +62,13 @@ class _MemberTrainer:
     def train_round(self, teacher: TeacherWeights | None) -> None:
         settings, done = self._settings, self._progress.rounds_done
         rng = self._run.rng(Stage.MEMBER_ROUND, self._member, done)
-        if done < settings.imitation_rounds:
+        ppo_round = done - settings.imitation_rounds
+        if ppo_round < 0:
             self._imitate(teacher, done / settings.imitation_rounds, rng)
         else:
-            warm = done - settings.imitation_rounds >= int(
-                _CRITIC_WARMUP_SHARE * settings.ppo_rounds
-            )
-            self._reinforce(update_actor=warm, rng=rng)
+            self._reinforce(ppo_round, rng)
         self._progress.rounds_done += 1
-        ppo_done = self._progress.rounds_done - settings.imitation_rounds
+        ppo_done = ppo_round + 1
         due = ppo_done >= 0 and ppo_done % settings.ppo_rounds_per_validation == 0
         if due or ppo_done == settings.ppo_rounds:
             self._keep_if_best()
@@ -83,45 +80,34 @@ class _MemberTrainer:
         if teacher and not share_done and architecture.features == "default":
             priming_rng = self._run.rng(Stage.PRIMING, self._member)
             imitation.prime(self._actor, teacher, self._run, priming_rng)
-        pupil = Pupil(architecture, [weights_of(self._actor)], teacher)
+        student = StudentActor(architecture, self._actor, teacher)
         for scenario in self._run.scenarios(settings.scenarios_per_round, rng):
-            simulate(scenario, pupil)
+            simulate(scenario, student)
         optimizer, decay = self._optimizers["imitation"], imitation.cosine_decay(share_done)
         optimizer.param_groups[0]["lr"] = settings.imitation_learning_rate * decay
-        imitation.imitate(self._actor, optimizer, pupil, rng)
+        imitation.imitate(self._actor, optimizer, student, rng)
 
-    def _reinforce(self, update_actor: bool, rng: np.random.Generator) -> None:
-        profile = self._run.profile
+    def _reinforce(self, ppo_round: int, rng: np.random.Generator) -> None:
+        profile, actor, critic = self._run.profile, self._actor, self._critic
         epochs = dict.fromkeys(("actor_epochs", "critic_epochs"), _PPO_EPOCHS)
         update = profile.update.model_copy(update=epochs)
-        runs = []
+        trajectories = []
         for scenario in self._run.scenarios(self._settings.scenarios_per_round, rng):
-            explorer = Explorer(profile.architecture, [weights_of(self._actor)], rng)
-            simulate(scenario, explorer)
-            runs.append(explorer.transitions)
-        experience = ppo.Experience.of(runs, [self._critic], update)
-        ppo.update_critic(self._critic, self._optimizers["regression"], experience, update, rng)
-        if update_actor:
-            report = ppo.ActorReport()
-            graphs = [ActorGraphs.of(step.field) for step in experience.transitions]
-            actions = np.array([step.action for step in experience.transitions])
-            ppo.update_actor(
-                self._actor,
-                self._optimizers["ppo"],
-                ppo.Steps(graphs, actions, experience.advantages),
-                update,
-                isfinite,
-                rng,
-                report,
-            )
-            self._progress.gradient_norms += filter(isfinite, report.gradient_norm)
+            policy = SamplingActors(profile.architecture, [actor], rng)
+            simulate(scenario, policy)
+            trajectories.append(policy.transitions)
+        experience = ppo.Experience(trajectories, [critic], update)
+        ppo.update_critic(critic, self._optimizers["regression"], experience, update, rng)
+        if ppo_round >= int(_CRITIC_WARMUP_SHARE * self._settings.ppo_rounds):
+            optimizer, control = self._optimizers["ppo"], ppo.GradientControl(enabled=False)
+            steps = ppo.update_actor(actor, optimizer, control, experience, update, rng)
+            self._progress.gradient_norms += filter(isfinite, (s.gradient_norm for s in steps))
 
     def _keep_if_best(self) -> None:
-        weights = weights_of(self._actor)
-        policy = BareActors(self._run.profile.architecture, [weights])
-        score = flowtime_over_eft(policy, self._run.validation_scenarios())
+        policy = GreedyActors(self._run.profile.architecture, [self._actor])
+        score = self._run.score(policy, Stage.VALIDATION)
         if score < min(self._progress.validations, default=inf):
-            self._best_actor = weights
+            self._best_actor = weights_of(self._actor)
         self._progress.validations.append(score)
 
     def checkpoint(self) -> Checkpoint:

@@ -1,27 +1,26 @@
 """`train`: find a teacher, pre-train each member on its own seed and data, and join them."""
 
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from statistics import fmean
+from statistics import fmean, pstdev
 
-from model_store import Manifest, StoredModel
-from service.learning.gradient_control import mean_plus_deviation
+from model_store import StoredModel
 from service.learning.offline.checkpoints import Checkpoint
 from service.learning.offline.member_training import MemberProgress, train_one_round
 from service.learning.offline.teacher_search import search_teacher
 from service.learning.offline.training_run import ProgressReport, Stage, TrainingRun
-from service.learning.rollouts import flowtime_over_eft
+from service.models.profiles import with_changes
+from service.models.registry import new_model
 from service.policies.arrays import Floats
 from service.policies.base import Policy
 from service.policies.baselines.teacher import Teacher, TeacherWeights
 from service.policies.ensemble.policy import CRITIC_SETS, ENSEMBLE_NAME, Ensemble
-from service.policies.features.feature_sets import FEATURE_VERSION
 from service.policies.rules import RankedEarliestFinish
 
 
 def pretrain(
     run: TrainingRun, command: str, executor: Executor, report: ProgressReport
 ) -> StoredModel:
-    """Go on from whatever the run's folder holds. The result does not depend on the workers."""
+    """Train an ensemble, resuming from any checkpoints. Workers do not affect the result."""
     run.claim_folder(ENSEMBLE_NAME)
     has_teacher = run.profile.training.teacher_generations > 0
     teacher = search_teacher(run, executor, report) if has_teacher else None
@@ -69,8 +68,8 @@ def _join_members(
     progress = [MemberProgress(**checkpoint.notes) for checkpoint in members]
     norms = [norm for member in progress for norm in member.gradient_norms]
     if profile.update.max_gradient_norm is None and any(norms):
-        update = profile.update.model_copy(update={"max_gradient_norm": mean_plus_deviation(norms)})
-        profile = profile.model_copy(update={"update": update})
+        cap = fmean(norms) + pstdev(norms)
+        profile = with_changes(profile, [f"update.max_gradient_norm={cap}"])
 
     tested: dict[str, Policy] = {
         "test_ensemble": Ensemble(profile.architecture, weights, 0, voting=profile.voting),
@@ -78,22 +77,11 @@ def _join_members(
     }
     if teacher:
         tested["test_teacher"] = Teacher(teacher)
-    tests = {name: executor.submit(_test, run, policy) for name, policy in tested.items()}
-    manifest = Manifest(
-        kind=ENSEMBLE_NAME,
-        feature_version=FEATURE_VERSION,
-        settings=profile.model_dump(),
-        seed=run.seed,
-        command=command,
-        scores={
-            "validation_after_imitation": fmean(member.validations[0] for member in progress),
-            "validation_after_ppo": fmean(member.validations[-1] for member in progress),
-            "validation_kept": fmean(min(member.validations) for member in progress),
-            **{name: future.result() for name, future in tests.items()},
-        },
-    )
-    return StoredModel(manifest, weights)
-
-
-def _test(run: TrainingRun, policy: Policy) -> float:
-    return flowtime_over_eft(policy, run.validation_scenarios(Stage.FINAL_SCORE))
+    tests = {name: executor.submit(run.score, p, Stage.FINAL_SCORE) for name, p in tested.items()}
+    scores = {
+        "validation_after_imitation": fmean(member.validations[0] for member in progress),
+        "validation_after_ppo": fmean(member.validations[-1] for member in progress),
+        "validation_kept": fmean(min(member.validations) for member in progress),
+        **{name: future.result() for name, future in tests.items()},
+    }
+    return new_model(ENSEMBLE_NAME, weights, profile, run.seed, command, scores)

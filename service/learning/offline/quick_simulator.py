@@ -1,8 +1,8 @@
 """A compiled simulator that runs only the teacher, for its search over some 100 million decisions.
 
-It knows first-in, first-out slots, noisy run times and batches, and nothing else. The features are
-the service's own, and a test holds its flowtimes to the real simulator's. No figure that the
-project reports comes from it.
+It models first-in, first-out slots, noisy run times and batches, and nothing else. The features are
+the service's own, and a test compares its flowtimes with the real simulator's. No figure that
+the project reports comes from it.
 """
 
 from math import inf
@@ -32,7 +32,7 @@ NO_RECORD = np.zeros((0, 0, 0), np.float32)
 
 
 class World(NamedTuple):
-    """A scenario as arrays. Tasks are numbered through all workflows, and a slot is a machine."""
+    """A scenario as arrays. Tasks are numbered across workflows, and each slot is a machine."""
 
     speeds: Doubles
     bands: Ints
@@ -126,7 +126,7 @@ class _Machines(NamedTuple):
 
 
 class _Recent(NamedTuple):
-    """Of the latest arrivals."""
+    """Statistics of the latest arrivals."""
 
     number: int
     since: float
@@ -137,7 +137,7 @@ class _Recent(NamedTuple):
 
 @compiled
 def mean_flowtime(world: World, teacher: TeacherWeights, record: Floats) -> float:
-    """`record` gets the first decisions' features, as [decision, candidate, feature]."""
+    """Return the teacher's mean flowtime. Fill `record`, [decision, candidate, feature]."""
     count, slots, workflows = len(world.workloads), len(world.speeds), len(world.arrivals)
     tasks = _Tasks(
         np.zeros(count, np.int64),
@@ -190,7 +190,7 @@ def mean_flowtime(world: World, teacher: TeacherWeights, record: Floats) -> floa
                 tasks.unfinished_parents[child] -= 1
                 ready_count += tasks.unfinished_parents[child] == 0
         if ready_count and world.scatter:
-            _replan(world, tasks, machines, now)
+            _retime_queues(world, tasks, machines, now)
 
         for turn in range(ready_count):
             for later in range(turn + 1, ready_count if world.batched else 0):
@@ -254,7 +254,7 @@ def _start(world: World, machines: _Machines, machine: int, task: int, now: floa
 
 
 @compiled
-def _replan(world: World, tasks: _Tasks, machines: _Machines, now: float) -> None:
+def _retime_queues(world: World, tasks: _Tasks, machines: _Machines, now: float) -> None:
     for machine in range(len(world.speeds)):
         task, time = machines.running[machine], machines.started[machine]
         while task != _NONE:
@@ -269,7 +269,7 @@ def _replan(world: World, tasks: _Tasks, machines: _Machines, now: float) -> Non
 def _outlook(
     world: World, tasks: _Tasks, workflow: int, task: int, now: float, fastest: float
 ) -> tuple[Doubles, float, float, float]:
-    """The upcoming tasks, the remaining span, the frontier's size, and the task's place in it."""
+    """Return the upcoming tasks, the span left, the frontier's size and the task's rank in it."""
     upcoming = np.empty((LOOKAHEAD_TASKS, 3))
     span = frontier = more_urgent = 0.0
     count = 0
@@ -295,7 +295,7 @@ def _outlook(
 def _candidates(
     world: World, free_at: Doubles, task: int, now: float
 ) -> tuple[Ints, Doubles, Doubles]:
-    """Each band's first machine to finish, and the rows that the features are made of."""
+    """Return each band's first machine to finish, and the rows for `describe_candidates`."""
     bands = world.bands.max() + 1
     picks, candidates = np.empty(bands, np.int64), np.full((bands, 3), inf)
     slots = np.empty((len(free_at), 3))

@@ -1,4 +1,4 @@
-"""Evolution strategies for the teacher: both signs of each change, tried on the same stream."""
+"""Evolution strategies for the teacher, with antithetic perturbations on a shared stream."""
 
 from concurrent.futures import Executor
 from math import ceil
@@ -29,7 +29,7 @@ def search_teacher(run: TrainingRun, executor: Executor, report: ProgressReport)
 
 
 def features_under(teacher: TeacherWeights, scenario: Scenario) -> Floats:
-    """What the teacher sees as it schedules, as [decision, candidate, feature]."""
+    """Return the features of the teacher's own decisions, as [decision, candidate, feature]."""
     world = World.of(scenario)
     record = np.empty((scenario.task_count, world.bands.max() + 1, len(NAMES)), np.float32)
     mean_flowtime(world, teacher, record)
@@ -60,7 +60,7 @@ def _search(run: TrainingRun, quiet: bool, executor: Executor, report: ProgressR
 
 
 def _first_rates(run: TrainingRun) -> Rates:
-    """A first run, on features that are not yet standardised, shows their scale."""
+    """Return untrained rates, standardised by the features that a rough first run sees."""
     rng = run.rng(Stage.TEACHER_START)
     rough = Rates.untrained(np.zeros((1, len(NAMES)), np.float32), rng)
     teacher, decisions = TeacherWeights(rough, rough), run.profile.training.teacher_decisions
@@ -74,7 +74,7 @@ def _first_rates(run: TrainingRun) -> Rates:
 def _probe(
     run: TrainingRun, rates: Rates, quiet: bool, generation: int, number: int
 ) -> tuple[Floats, Floats]:
-    """Some random changes, and how much better each did than its opposite."""
+    """Return random perturbations, and how much better each did than its opposite."""
     rng = run.rng(Stage.QUIET_PROBE if quiet else Stage.TEACHER_PROBE, generation, number)
     world = World.of(run.draw_scenario(rng, run.profile.training.teacher_decisions))
     if quiet:

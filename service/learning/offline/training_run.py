@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -12,11 +13,14 @@ import numpy as np
 from model_store import write_atomically
 from service.core.errors import ConflictError
 from service.models.profiles import EvolutionProfile, Profile
+from service.policies.base import Policy
+from service.policies.rules import EFT
+from service.simulation.in_process import simulate
 from service.simulation.scenario import Scenario
 
 # Draws a scenario of about the given number of decisions.
 ScenarioSource = Callable[[np.random.Generator, int], Scenario]
-# Told the name of a stage, the steps done and the steps in all.
+# Called with the name of a stage, the steps done and the steps in all.
 ProgressReport = Callable[[str, int, int], None]
 
 _AnyProfile = TypeVar("_AnyProfile", Profile, EvolutionProfile)
@@ -45,19 +49,24 @@ class Run(Generic[_AnyProfile]):
     work_dir: Path
 
     def rng(self, stage: Stage, *counters: int) -> np.random.Generator:
-        return np.random.default_rng(
-            np.random.SeedSequence(self.seed, spawn_key=(stage.value, *counters))
-        )
+        key = (stage.value, *counters)
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
     def scenarios(self, count: int, rng: np.random.Generator) -> list[Scenario]:
         decisions = self.profile.training.scenario_decisions
         return [self.draw_scenario(rng, decisions) for _ in range(count)]
 
-    def validation_scenarios(self, stage: Stage = Stage.VALIDATION) -> list[Scenario]:
-        return self.scenarios(self.profile.training.validation_scenarios, self.rng(stage))
+    def score(self, policy: Policy, stage: Stage) -> float:
+        """Return the geometric mean of the policy's flowtime over `eft`'s, on the stage's data."""
+        tiny = 1e-30  # Workflows without any work have no flowtime under any policy.
+        return geometric_mean(
+            (simulate(each, policy).mean_flowtime + tiny)
+            / (simulate(each, EFT).mean_flowtime + tiny)
+            for each in self.scenarios(self.profile.training.validation_scenarios, self.rng(stage))
+        )
 
     def claim_folder(self, method: str) -> None:
-        """Refuse the checkpoints of another run."""
+        """Mark the folder as this run's, or raise if it holds the checkpoints of another."""
         [sample] = self.scenarios(1, self.rng(Stage.VALIDATION))
         identity = {
             "method": method,

@@ -1,7 +1,7 @@
 """GPHH's genetic programming, with DEAP and the rates of the RAISE paper's Table 7."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from deap import gp, tools
 
-from service.policies.arrays import Floats
+from service.policies.arrays import Weights
 from service.policies.baselines.gphh import FUNCTIONS, decode_tree, encode_tree
 from service.policies.features.machine_features import MACHINE_FEATURES
 
@@ -31,45 +31,46 @@ _mutate = _within_depth(
 )
 
 
-class TreeBreeding:
-    def first(self, size: int, rng: np.random.Generator) -> list[dict[str, Floats]]:
-        _seed_deap(rng)
-        return [_stored(gp.genHalfAndHalf(_PRIMITIVES, *_FIRST_DEPTHS)) for _ in range(size)]
+def first_trees(size: int, rng: np.random.Generator) -> list[Weights]:
+    _seed_deap(rng)
+    return [_stored(gp.genHalfAndHalf(_PRIMITIVES, *_FIRST_DEPTHS)) for _ in range(size)]
 
-    def next(
-        self,
-        current: list[dict[str, Floats]],
-        size: int,
-        judge: Callable[[Sequence[dict[str, Floats]]], list[float]],
-        rng: np.random.Generator,
-    ) -> list[dict[str, Floats]]:
-        trees = [_tree(weights) for weights in current]
-        for tree, flowtime in zip(trees, judge(current), strict=True):
-            tree.merit = (-flowtime, -len(tree))
-        _seed_deap(rng)
 
-        def parent() -> Any:
-            return gp.PrimitiveTree(tools.selTournament(trees, 1, _TOURNAMENT, "merit")[0])
+def next_trees(
+    current: list[Weights],
+    size: int,
+    evaluate: Callable[[list[Weights]], list[float]],
+    rng: np.random.Generator,
+) -> list[Weights]:
+    """Return the next generation, with the elites first."""
+    trees = [_tree(weights) for weights in current]
+    for tree, flowtime in zip(trees, evaluate(current), strict=True):
+        tree.fitness = (-flowtime, -len(tree))
+    _seed_deap(rng)
 
-        offspring = tools.selBest(trees, min(_MOST_ELITES, -(-size // 16)), "merit")
-        while len(offspring) < size:
-            draw = random.random()
-            if draw < _CROSSOVER_RATE:
-                offspring += _cross(parent(), parent())
-            else:
-                is_mutant = draw < _CROSSOVER_RATE + _MUTATION_RATE
-                offspring += _mutate(parent()) if is_mutant else [parent()]
-        return [_stored(tree) for tree in offspring[:size]]
+    def parent() -> Any:
+        return gp.PrimitiveTree(tools.selTournament(trees, 1, _TOURNAMENT)[0])
+
+    offspring = tools.selBest(trees, min(_MOST_ELITES, -(-size // 16)))
+    while len(offspring) < size:
+        draw = random.random()
+        if draw < _CROSSOVER_RATE:
+            offspring += _cross(parent(), parent())
+        elif draw < _CROSSOVER_RATE + _MUTATION_RATE:
+            offspring += _mutate(parent())
+        else:
+            offspring.append(parent())
+    return [_stored(tree) for tree in offspring[:size]]
 
 
 def _seed_deap(rng: np.random.Generator) -> None:
-    """DEAP draws from Python's shared generator."""
+    """Seed Python's global generator, which DEAP draws from."""
     random.seed(int(rng.integers(2**62)))
 
 
-def _tree(weights: dict[str, Floats]) -> Any:
+def _tree(weights: Weights) -> Any:
     return gp.PrimitiveTree(_PRIMITIVES.mapping[symbol] for symbol in decode_tree(weights["tree"]))
 
 
-def _stored(tree: Any) -> dict[str, Floats]:
+def _stored(tree: Any) -> Weights:
     return {"tree": encode_tree([node.name for node in tree])}

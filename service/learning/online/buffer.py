@@ -1,4 +1,4 @@
-"""How a pool's buffered transitions fall into windows."""
+"""Reads a pool's buffered transitions a window at a time."""
 
 import logging
 from typing import NamedTuple
@@ -20,13 +20,14 @@ _TRANSITIONS_PER_READ = 128
 
 
 class Window(NamedTuple):
-    # The last one only lends its value, and starts the next window.
+    # The last one only bootstraps the returns, and starts the next window.
     transitions: list[Transition]
     # The number of the last one that is learned from.
     cursor: int
 
 
 def droppable_through(newest: int, cursor: int, window: int) -> int:
+    """Return the number of the last transition that the store may drop."""
     return max(_within(cursor, newest - 1), newest - BUFFERED_WINDOWS * window)
 
 
@@ -35,23 +36,19 @@ def resumed_cursor(store: Store, pool: str, cursor: int) -> int:
 
 
 def _within(cursor: int, newest: int) -> int:
-    """A cursor past the newest transition is from before the store lost its data."""
+    """Return the cursor, or 0 if it is past the newest transition: the store has lost its data."""
     return cursor if cursor <= newest else 0
 
 
-def has_full_window(store: Store, pool: str, cursor: int, window: int) -> bool:
-    """A window needs one transition more than its size, whose value stands for the future."""
-    return unlearned(store, pool, cursor) > window
-
-
 def unlearned(store: Store, pool: str, cursor: int) -> int:
+    """Count the buffered transitions after the cursor."""
     buffered = store.transition_range(pool)
     return max(0, buffered.stop - max(buffered.start, _within(cursor, buffered.stop - 1) + 1))
 
 
 def read_window(store: Store, pool: str, cursor: int, profile: Profile) -> Window | None:
-    """The next one after the cursor, if it is full."""
-    if not has_full_window(store, pool, cursor, profile.update.window):
+    """Return the window after the cursor, if it is full. That takes one extra transition."""
+    if unlearned(store, pool, cursor) <= profile.update.window:
         return None
     rows: list[tuple[int, bytes]] = []
     while missing := profile.update.window + 1 - len(rows):
@@ -69,7 +66,7 @@ def read_window(store: Store, pool: str, cursor: int, profile: Profile) -> Windo
 
 
 def _usable(data: bytes, architecture: Architecture) -> Transition | None:
-    """None if it is damaged, or was recorded by a model of another shape before a restart."""
+    """Decode a transition. Return None if it is damaged, or from a model of another shape."""
     try:
         transition = Transition.decode(data)
     except (SafetensorError, KeyError, ValueError):

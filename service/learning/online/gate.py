@@ -45,7 +45,7 @@ class Comparison(NamedTuple):
 
 
 class _Watched(Policy):
-    """A broken model would otherwise pass for the `eft` that answers in its place."""
+    """Notes a policy's failures. A broken model would otherwise be scored as its fallback."""
 
     def __init__(self, policy: Policy) -> None:
         self.name, self._policy, self.has_failed = policy.name, policy, False
@@ -63,6 +63,7 @@ def judge(
     draw_stream: Callable[[], Scenario],
     settings: GateSettings,
 ) -> Verdict:
+    """Simulate the three policies on more streams until the result is clear, or the limit."""
     watched = _Watched(candidate)
     flowtimes: dict[Policy, list[float]] = {watched: [], incumbent: [], EFT: []}
     decisions = 0

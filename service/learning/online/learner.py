@@ -10,7 +10,7 @@ from functools import partial
 import torch
 
 from model_store import ModelError
-from service.learning.online.buffer import has_full_window
+from service.learning.online.buffer import unlearned
 from service.learning.online.pool_learner import PoolLearner
 from service.models.pool_models import PoolModels
 from service.models.records import Progress
@@ -21,32 +21,32 @@ logger = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.25
 _SECONDS_AFTER_FAILURE = 5.0
-# One learner has a pool at a time. Another may take it after this long a silence.
-_RESERVED_SECONDS = 8.0
-# A pool that has gone quiet, as a replay's does, gives back its memory.
+# One learner holds a pool's lease at a time. Another may take it if it is not renewed.
+_LEASE_SECONDS = 8.0
+# The state of a pool that has had no work for this long is freed.
 _SECONDS_A_POOL_IS_KEPT = 2 * 86_400.0
 
 
 class Learner:
-    """It writes only models and its records. Each server finds new versions for itself."""
+    """Writes only models and their records. Each server polls for new versions."""
 
     def __init__(
-        self, store: Store, models: PoolModels, show_life: Callable[[], None] = lambda: None
+        self, store: Store, models: PoolModels, heartbeat: Callable[[], None] = lambda: None
     ) -> None:
         torch.set_num_threads(1)
         self._store = store
         self._models = models
-        self._tell_of_life, self._last_sign = show_life, time.monotonic()
-        # How far each pool's transitions had got. They only go back if it is deleted.
+        self._send_heartbeat, self._last_heartbeat = heartbeat, time.monotonic()
+        # The end of each pool's transition buffer, which falls only if the pool is deleted.
         self._newest: dict[str, int] = {}
         self._pools: dict[str, PoolLearner] = {}
         self._last_steps: dict[str, float] = {}
         self._not_before: dict[str, float] = {}
 
     def run(self, stop: threading.Event, cpu_share: float) -> None:
-        """After each step, rest for long enough to keep to that share of one core."""
+        """Learn until `stop`, resting after each step to use at most that share of one core."""
         has_ended = threading.Event()
-        threading.Thread(target=self._keep_pools, args=(stop, has_ended), daemon=True).start()
+        threading.Thread(target=self._renew_leases, args=(stop, has_ended), daemon=True).start()
         try:
             while not stop.is_set():
                 started = time.thread_time()
@@ -60,14 +60,14 @@ class Learner:
             has_ended.set()
 
     def step(self, stop: threading.Event | None = None) -> int:
-        """Take one step for each pool that has one to take. Say how many that was."""
+        """Take one step for each pool that has one to take. Return the number taken."""
         pools = self._store.pools()
         for deleted in self._pools.keys() - pools:
-            self._let_go(deleted)
+            self._release(deleted)
         return sum(self._try_step(pool) for pool in pools if not (stop and stop.is_set()))
 
     def _try_step(self, pool: str) -> bool:
-        """One pool's trouble must not hold up the others."""
+        """Take a step, or back off from a pool that fails, so that it holds up no other."""
         if time.monotonic() < self._not_before.get(pool, 0.0):
             return False
         self._not_before.pop(pool, None)
@@ -80,15 +80,15 @@ class Learner:
 
     def _rest(self, stop: threading.Event, seconds: float) -> None:
         while seconds > 0 and not stop.wait(min(seconds, 1.0)):
-            self._show_life()
+            self._heartbeat()
             seconds -= 1.0
 
     def _step(self, pool: str) -> bool:
-        self._show_life()
+        self._heartbeat()
         if pool not in self._pools:
             cursor = self._models.read(pool, Progress).cursor_in(self._store.id)
             window = self._models.base.profile.update.window
-            if not (has_full_window(self._store, pool, cursor, window) and self._reserve(pool)):
+            if unlearned(self._store, pool, cursor) <= window or not self._take_lease(pool):
                 return False
             is_ours = partial(self._is_ours, pool)
             self._pools[pool] = PoolLearner(self._store, self._models, pool, is_ours)
@@ -98,31 +98,32 @@ class Learner:
             return True
         is_quiet = time.monotonic() > self._last_steps[pool] + _SECONDS_A_POOL_IS_KEPT
         if is_quiet or not self._is_ours(pool):
-            self._let_go(pool)
+            self._release(pool)
         return False
 
-    def _let_go(self, pool: str) -> None:
+    def _release(self, pool: str) -> None:
         del self._pools[pool], self._last_steps[pool]
         self._newest.pop(pool, None)
 
-    def _reserve(self, pool: str) -> bool:
-        return self._store.reserve(f"learn:{pool}", _RESERVED_SECONDS)
+    def _take_lease(self, pool: str) -> bool:
+        return self._store.reserve(f"learn:{pool}", _LEASE_SECONDS)
 
     def _is_ours(self, pool: str) -> bool:
+        """Return False if the pool has been deleted, or another learner has its lease."""
         newest = self._store.transition_range(pool).stop
         if newest < self._newest.get(pool, 0):
             return False
         self._newest[pool] = newest
-        return self._reserve(pool)
+        return self._take_lease(pool)
 
-    def _keep_pools(self, stop: threading.Event, has_ended: threading.Event) -> None:
-        """From another thread, since one step can take minutes. A hung learner keeps none."""
-        while not (has_ended.wait(_RESERVED_SECONDS / 4) or stop.is_set()):
-            if time.monotonic() < self._last_sign + DEFAULT_LEARNER_TIMEOUT:
+    def _renew_leases(self, stop: threading.Event, has_ended: threading.Event) -> None:
+        """Renew the leases from a thread, since a step can take minutes. Stop if a step hangs."""
+        while not (has_ended.wait(_LEASE_SECONDS / 4) or stop.is_set()):
+            if time.monotonic() < self._last_heartbeat + DEFAULT_LEARNER_TIMEOUT:
                 with suppress(StoreError):
                     for pool in list(self._pools):
-                        self._reserve(pool)
+                        self._take_lease(pool)
 
-    def _show_life(self) -> None:
-        self._last_sign = time.monotonic()
-        self._tell_of_life()
+    def _heartbeat(self) -> None:
+        self._last_heartbeat = time.monotonic()
+        self._send_heartbeat()

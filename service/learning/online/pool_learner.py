@@ -6,7 +6,7 @@ a live window -> replays of recent work -> nominate the weights as they stand ->
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from math import isfinite
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from service.learning.online.window_update import WindowUpdater
 from service.logs import about
 from service.models.pool_models import PoolModels
 from service.models.records import Orders, Progress, Verdict
-from service.policies.arrays import Floats
+from service.policies.arrays import Weights
 from service.policies.ensemble.networks import EnsembleNetworks, load_weights, weights_of
 from service.storage.base import Store, StoreError
 
@@ -34,18 +34,16 @@ _LINEAGE = "lineage"
 
 
 class _Nominee(NamedTuple):
-    weights: dict[str, Floats]
+    """A copy of the candidate's weights that waits for the gate."""
+
+    weights: Weights
     # The last decision that they have learned from.
     cursor: int
 
 
 class PoolLearner:
     def __init__(
-        self,
-        store: Store,
-        models: PoolModels,
-        pool: str,
-        is_ours: Callable[[], bool] = lambda: True,
+        self, store: Store, models: PoolModels, pool: str, is_ours: Callable[[], bool]
     ) -> None:
         """`is_ours` turns false if the pool is deleted, or another learner takes it, in a step."""
         self._is_ours = is_ours
@@ -59,8 +57,8 @@ class PoolLearner:
         self._start_from(self._saved_candidate() or self._incumbent.weights)
 
     def step(self) -> bool:
-        """Do the next piece of work, if there is one."""
-        if not self._is_still_in_charge():
+        """Do the next piece of work. Return whether there was one."""
+        if not self._may_learn():
             return False
         try:
             worked = self._replay() or self._nominate() or self._judge() or self._learn_window()
@@ -80,8 +78,8 @@ class PoolLearner:
             self._models.write(self._pool, self._progress)
         return worked
 
-    def _is_still_in_charge(self) -> bool:
-        """An operator may have pinned a version, or rolled the incumbent back."""
+    def _may_learn(self) -> bool:
+        """Return False under a pin or without the lease. Restart after a rollback."""
         if not self._is_ours():
             return False
         incumbent = self._models.incumbent(self._pool, self._incumbent)
@@ -92,7 +90,7 @@ class PoolLearner:
             self._start_from(incumbent.weights)
         return True
 
-    def _start_from(self, weights: Mapping[str, Floats]) -> None:
+    def _start_from(self, weights: Weights) -> None:
         profile = self._incumbent.profile
         self._networks = networks = EnsembleNetworks(profile.architecture)
         load_weights(networks, {name: weights[name] for name in networks.state_dict()})
@@ -123,7 +121,7 @@ class PoolLearner:
         statistics = self._window_updater.update(window.transitions, progress.windows, self._rng(0))
         progress.windows += 1
         progress.live_decisions += len(window.transitions) - 1
-        progress.last_window = self._noted(statistics)
+        progress.last_window = self._count_dropped(statistics)
         if profile.replay.windows:
             self._recent.catch_up()
             self._replayed_sample = self._recent.before(
@@ -139,11 +137,12 @@ class PoolLearner:
         self._replays_left -= 1
         rng = self._rng(1)
         stream = self._replayed_sample.stream(self._incumbent.profile.update.window + 1, rng)
-        self._progress.last_replay = self._noted(self._replay_updater.update(stream, rng))
+        self._progress.last_replay = self._count_dropped(self._replay_updater.update(stream, rng))
         self._progress.replayed_decisions += stream.task_count
         return True
 
-    def _noted(self, statistics: dict[str, float]) -> dict[str, float]:
+    def _count_dropped(self, statistics: dict[str, float]) -> dict[str, float]:
+        """Add up the dropped gradients, and return the other statistics that are finite."""
         self._progress.dropped_gradients += int(statistics.pop("dropped_gradients", 0))
         return {name: value for name, value in statistics.items() if isfinite(value)}
 
@@ -176,11 +175,11 @@ class PoolLearner:
             lambda: unseen.stream(settings.stream_decisions, rng),
             settings,
         )
-        if self._is_still_in_charge() and self._incumbent is incumbent:
-            self._carry_out(verdict, weights)
+        if self._may_learn() and self._incumbent is incumbent:
+            self._apply_verdict(verdict, weights)
         return True
 
-    def _carry_out(self, verdict: Verdict, weights: dict[str, Floats]) -> None:
+    def _apply_verdict(self, verdict: Verdict, weights: Weights) -> None:
         progress = self._progress
         ratios = verdict.model_dump(include={"candidate_over_incumbent", "candidate_over_eft"})
         logger.info(
@@ -201,29 +200,27 @@ class PoolLearner:
         elif verdict.incumbent_loses_to_eft:
             progress.overruled_weights = self._incumbent.manifest.weights_sha256
         progress.verdicts = [*progress.verdicts, verdict][-_VERDICTS_KEPT:]
-        progress.verdict_counts[verdict.outcome] = (
-            progress.verdict_counts.get(verdict.outcome, 0) + 1
-        )
+        counts = progress.verdict_counts
+        counts[verdict.outcome] = counts.get(verdict.outcome, 0) + 1
 
-    def _promote(self, weights: dict[str, Floats], scores: dict[str, float]) -> None:
+    def _promote(self, weights: Weights, scores: dict[str, float]) -> None:
         self._incumbent = self._models.publish(self._pool, self._incumbent, weights, scores)
 
     def _save_candidate(self) -> None:
-        """Gains too small for one verdict add up over rounds, and must survive a restart."""
+        """Store the weights in training, since small gains add up over rounds and restarts."""
         arrays: dict[str, NDArray[Any]] = {**weights_of(self._networks), _LINEAGE: self._lineage()}
         self._models.store(self._pool).write(_CANDIDATE_FILE, safetensors.numpy.save(arrays))
 
-    def _saved_candidate(self) -> dict[str, Floats] | None:
+    def _saved_candidate(self) -> Weights | None:
+        data = self._models.store(self._pool).read(_CANDIDATE_FILE)
         try:
-            arrays = safetensors.numpy.load(
-                self._models.store(self._pool).read(_CANDIDATE_FILE) or b""
-            )
+            arrays = safetensors.numpy.load(data or b"")
         except safetensors.SafetensorError:
             return None
         return arrays if np.array_equal(arrays.pop(_LINEAGE, []), self._lineage()) else None
 
     def _lineage(self) -> NDArray[np.uint8]:
-        """What the candidate was trained from, as text in an array."""
+        """Return what the candidate was trained from, as text in an array."""
         architecture = self._incumbent.profile.architecture.model_dump_json()
         text = self._incumbent.manifest.weights_sha256 + architecture
         return np.frombuffer(text.encode(), np.uint8)

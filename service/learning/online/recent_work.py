@@ -31,7 +31,7 @@ _RUN_LENGTH = 8
 _FEWEST_IN_A_STREAM, _MOST_LENGTHENING = 16, 6
 # With less of the arriving work than this, a replay would be of a much quieter pool.
 _LEAST_COVERAGE = 0.7
-# As a share of its workflow's flowtime.
+# A task is late if it was queued after this share of its workflow's flowtime.
 _LATE_START = 0.1
 
 
@@ -55,7 +55,7 @@ class Sample:
         return len(self.workflows)
 
     def stream(self, decisions: int, rng: np.random.Generator) -> Scenario:
-        """The same work at the same gaps, in a new order."""
+        """Return a scenario of the same work at the same gaps, in a new order."""
         arrivals: list[Arrival] = []
         time, tasks, pick = 0.0, 0, 0
         while tasks < decisions * (_MOST_LENGTHENING if len(arrivals) < _FEWEST_IN_A_STREAM else 1):
@@ -77,7 +77,7 @@ class Sample:
 
 
 class RecentWork:
-    """Follows a journal with a pool of its own, and so has the server's estimates."""
+    """Replays a journal into a pool of its own, which so has the server's estimates."""
 
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
@@ -91,7 +91,7 @@ class RecentWork:
         return self._state.pool if self._state else Pool()
 
     def catch_up(self) -> bool:
-        """Say whether the journal had anything new."""
+        """Apply the journal's new entries, and return whether there were any."""
         # Snapshots do not wait, so the journal may be trimmed past our place, even as we read.
         if self._state:
             with suppress(UnreadableError):
@@ -106,13 +106,13 @@ class RecentWork:
         return self._state.catch_up(self._note)
 
     def before(self, decision: int, fewest: int) -> Sample:
-        """The latest work that had arrived by that decision."""
+        """Return the latest work that had arrived by that decision."""
         return self._sample(
             (e for e in reversed(self._entries) if e.decisions_before < decision), fewest
         )
 
     def after(self, decision: int, fewest: int) -> Sample:
-        """The latest work that arrived later, which nothing learned up to then has seen."""
+        """Return the latest work that arrived after that decision, and so is held out."""
         return self._sample(
             (e for e in reversed(self._entries) if e.decisions_before > decision), fewest
         )
@@ -136,7 +136,7 @@ class RecentWork:
             self._by_id.pop(self._entries.popleft().workflow.id, None)
 
     def _sample(self, newest_first: Iterable[_Entry], fewest: int) -> Sample:
-        """Running workflows count too. Without them, a sample would hold mostly short ones."""
+        """Take the newest workflows, running ones too: the ended ones are mostly short."""
         machines = machines_as_estimated(self._pool)
         taken: list[_Entry] = []
         tasks, all_work = 0, 0.0

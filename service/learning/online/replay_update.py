@@ -2,88 +2,66 @@
 
 from copy import deepcopy
 from math import isfinite, sqrt
-from statistics import fmean
 
 import numpy as np
 from torch.optim import Adam
 
 from service.learning import ppo
-from service.learning.gradient_control import GradientControl
-from service.learning.rollouts import Explorer
+from service.learning.rollouts import SamplingActors
 from service.models.profiles import Profile
-from service.policies.ensemble.batches import ActorGraphs
-from service.policies.ensemble.networks import EnsembleNetworks, weights_of
+from service.policies.ensemble.networks import EnsembleNetworks
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Scenario
 
-_MOST_LEARNING_RATE = 4e-3
-_MOST_TEMPERATURE = 8.0
+_MAX_LEARNING_RATE = 4e-3
+_MAX_TEMPERATURE = 8.0
 
 
 class ReplayUpdater:
     def __init__(self, networks: EnsembleNetworks, profile: Profile) -> None:
-        self._networks = networks
-        self._replay = profile.replay
-        self._settings = settings = profile.update.model_copy(
-            update={"actor_epochs": profile.replay.actor_epochs}
-        )
+        self._replay = replay = profile.replay
+        self._settings = profile.update.model_copy(update={"actor_epochs": replay.actor_epochs})
         self._temperature = 1.0
         # Sampled actions have other values than the votes that the served critics learn from.
         self._critic = deepcopy(networks.adaptive[0])
-        self._critic_optimizer = Adam(
-            self._critic.parameters(), profile.replay.critic_learning_rate
-        )
-        self._optimizers = [
-            Adam(actor.parameters(), profile.replay.actor_learning_rate)
-            for actor in networks.actors
-        ]
-        # The cap is from pre-training, whose gradients say little about a new kind of work.
-        self._controls = [GradientControl(None, settings.gradient_control) for _ in networks.actors]
+        self._critic_optimizer = Adam(self._critic.parameters(), replay.critic_learning_rate)
+        self._actors = list(networks.actors)
+        self._optimizers = [Adam(a.parameters(), replay.actor_learning_rate) for a in self._actors]
+        # There is no cap: pre-training's gradients say little about a new kind of work.
+        enabled = profile.update.gradient_control
+        self._controls = [ppo.GradientControl(enabled=enabled) for _ in self._actors]
+        self._architecture = networks.architecture
 
     def update(self, stream: Scenario, rng: np.random.Generator) -> dict[str, float]:
-        """Every actor learns from every step, weighted by how likely it was to take it."""
-        actors = self._networks.actors
-        weights = [weights_of(actor) for actor in actors]
-        explorer = Explorer(self._networks.architecture, weights, rng, self._temperature)
-        simulate(stream, explorer)
-        experience = ppo.Experience.of([explorer.transitions], [self._critic], self._settings)
-        losses = ppo.update_critic(
-            self._critic, self._critic_optimizer, experience, self._settings, rng
-        )
-        graphs = [ActorGraphs.of(step.field) for step in experience.transitions]
-        actions = np.array([step.action for step in experience.transitions])
-        chances = np.array(explorer.chances[:-1]).T
-        report = ppo.ActorReport()
-        for number, actor in enumerate(actors):
-            steps = ppo.Steps(
-                graphs,
-                actions,
-                experience.advantages,
-                chances[number],
-                chances.mean(0),
-                self._temperature,
+        """Sample actions on the stream, and train every actor on them with importance weights."""
+        critic, settings = self._critic, self._settings
+        policy = SamplingActors(self._architecture, self._actors, rng, self._temperature)
+        simulate(stream, policy)
+        experience = ppo.Experience([policy.transitions], [critic], settings)
+        losses = ppo.update_critic(critic, self._critic_optimizer, experience, settings, rng)
+        pi_old, steps = np.array(policy.probabilities[:-1]).T, []
+        for i, actor in enumerate(self._actors):
+            behaviour = ppo.Behaviour(pi_old[i], pi_old.mean(axis=0), self._temperature)
+            optimizer, control = self._optimizers[i], self._controls[i]
+            steps += ppo.update_actor(
+                actor, optimizer, control, experience, settings, rng, behaviour=behaviour
             )
-            control, optimizer = self._controls[number], self._optimizers[number]
-            ppo.update_actor(actor, optimizer, steps, self._settings, control.admits, rng, report)
-            control.finish_update()
-        statistics = report.statistics()
+        statistics = experience.critic_statistics(losses) | ppo.actor_statistics(steps)
         self._adapt(statistics["kl"], statistics["entropy"])
-        return {
-            "critic_loss": fmean(losses),
-            "explained_variance": experience.explained_variance,
-            **statistics,
-        }
+        return statistics
 
     def _adapt(self, kl: float, entropy: float) -> None:
-        """An untrained actor needs long steps. A trained one needs short ones, and to be made
-        unsure enough to try anything new."""
+        """Steer the learning rate to the target KL, and the temperature to the least entropy.
+
+        An untrained actor needs long steps. A trained one needs short steps, and help to explore.
+        """
         for optimizer in self._optimizers:
-            rate = optimizer.param_groups[0]["lr"] * _nudge(self._replay.target_kl, kl)
-            optimizer.param_groups[0]["lr"] = min(rate, _MOST_LEARNING_RATE)
-        temperature = self._temperature * _nudge(self._replay.least_entropy, entropy)
-        self._temperature = min(max(temperature, 1.0), _MOST_TEMPERATURE)
+            rate = optimizer.param_groups[0]["lr"] * _correction(self._replay.target_kl, kl)
+            optimizer.param_groups[0]["lr"] = min(rate, _MAX_LEARNING_RATE)
+        temperature = self._temperature * _correction(self._replay.least_entropy, entropy)
+        self._temperature = min(max(temperature, 1.0), _MAX_TEMPERATURE)
 
 
-def _nudge(target: float, found: float) -> float:
-    """A factor that moves what was found part of the way to the target."""
-    return min(max(sqrt(target / (found + 1e-12)), 0.5), 1.5) if isfinite(found) else 1.0
+def _correction(target: float, measured: float) -> float:
+    """Return a factor that moves the measured value part of the way to the target."""
+    return min(max(sqrt(target / (measured + 1e-12)), 0.5), 1.5) if isfinite(measured) else 1.0

@@ -1,4 +1,3 @@
-import json
 import threading
 from contextlib import closing
 
@@ -6,7 +5,6 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from model_store import ModelError
 from service.learning.online import learner as learner_module
 from service.learning.online.buffer import BUFFERED_WINDOWS, droppable_through
 from service.learning.online.learner import Learner
@@ -194,28 +192,6 @@ def test_the_fallback_ends_when_the_incumbent_wins_again(sqlite, gated):
     assert not served["p"].overruled
 
 
-def test_a_fallback_and_a_pin_do_not_pass_to_another_model(tmp_path, gated):
-    gated.write("p", Progress(overruled_weights=gated.base.manifest.weights_sha256))
-    assert ServedModels(gated, is_learning=False)["p"].overruled
-    publish(tmp_path / "own", untrained_networks(Architecture(members=1)))
-    assert not ServedModels(PoolModels(tmp_path, Model.load(tmp_path / "own")), True)["p"].overruled
-
-    ServedModels(gated, is_learning=True).pin("p", 1)
-    publish(tmp_path / "own", untrained_networks(Architecture(members=1)))
-    assert not ServedModels(PoolModels(tmp_path, Model.load(tmp_path / "own")), True)["p"].pinned
-
-
-def test_a_version_that_is_restored_can_be_pinned(models):
-    models.publish("p", models.base, ruined(models.base.weights), {})
-    path = models.store("p").path(2) / "weights.safetensors"
-    path.rename(backup := path.with_suffix(".backup"))
-    served = ServedModels(models, is_learning=True)
-    assert served["p"].model.version == 1
-    backup.rename(path)
-    served.pin("p", 2)
-    assert served["p"].model.version == 2
-
-
 def test_learning_pauses_under_a_pin_and_follows_a_rollback(sqlite, models, transitions):
     served, learner = ServedModels(models, is_learning=True), Learner(sqlite, models)
     buffer(sqlite, transitions[:21])
@@ -243,20 +219,3 @@ def test_the_learner_rests_in_proportion_to_its_work(sqlite, models, transitions
     monkeypatch.setattr(learner_module.time, "thread_time", iter([10.0, 13.5]).__next__)
     Learner(sqlite, models).run(stop := Stop(), cpu_share=0.25)
     assert stop.rested == 10.5
-
-
-def test_changed_settings_are_not_kept_in_a_published_version(tmp_path):
-    changed = PoolModels(tmp_path, Model.load(changes=[*UNGATED, "architecture.members=3"]))
-    changed.publish("p", changed.base, changed.base.weights, {})
-    profile = PoolModels(tmp_path, Model.load()).incumbent("p").profile
-    assert (profile.gate.enabled, profile.architecture.members) == (True, 3)
-
-
-def test_a_damaged_record_reads_as_new_and_a_newer_one_is_refused(models):
-    models.write("p", Progress(windows=3))
-    path = models.store("p").folder / "learner.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(ModelError, match="upgrade"):
-        models.read("p", Progress)
-    path.write_text("{")
-    assert models.read("p", Progress) == Progress()

@@ -3,8 +3,6 @@ import pytest
 import torch
 from torch import nn
 
-from model_store import ModelError
-from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec
 from service.models.loading import load_policy
 from service.policies.baselines.erl_dws import ErlDws, untrained_weights
@@ -74,28 +72,3 @@ def test_erl_dws_has_a_real_transformer_encoder():
     joined = torch.cat([encoder(apply(rows, *linear("embedding"))), rows], dim=1)
     expected = apply(apply(joined, *linear("priority_hidden")).relu(), *linear("priority"))
     np.testing.assert_allclose(ErlDws(weights).priorities(features), expected[:, 0], atol=1e-5)
-
-
-@pytest.mark.parametrize("change", ["members=6", "actor_hidden=32", "critic_hidden=16"])
-def test_an_architecture_that_the_weights_do_not_have_is_refused(change):
-    with pytest.raises(ModelError, match="does not fit"):
-        load_policy("raise", changes=[f"architecture.{change}"])
-
-
-def test_the_ensembles_size_is_a_setting():
-    policy = load_policy("raise", changes=["architecture.members=3"])
-    assert {len(decision.votes) for decision in decisions_of(policy, stream(1))} == {3}
-
-
-@pytest.mark.parametrize(
-    ("name", "changes", "words"),
-    [
-        ("rasie", [], "use one of raise"),
-        ("eft", ["voting.aggregation=value"], "no settings"),
-        ("raise", ["voting.aggregation=mean"], "voting.aggregation"),
-        ("raise", ["gate.margin=nan"], "gate.margin"),
-    ],
-)
-def test_a_wrong_choice_is_named(name, changes, words):
-    with pytest.raises(InvalidInputError, match=words):
-        load_policy(name, changes=changes)

@@ -1,0 +1,44 @@
+"""The kinds of scheduling model that this release can run, and the feature versions of each."""
+
+from contextlib import AbstractContextManager
+
+from pydantic import BaseModel
+
+from model_store import Manifest, StoredModel, checking
+from service.policies.arrays import Weights
+from service.policies.baselines.erl_dws import ErlDws
+from service.policies.baselines.gphh import Gphh
+from service.policies.ensemble.policy import ENSEMBLE_NAME
+from service.policies.features.feature_sets import FEATURE_VERSION
+
+# The kinds other than the ensemble, each with the policy that runs it.
+BASELINES: dict[str, type[Gphh | ErlDws]] = {Gphh.name: Gphh, ErlDws.name: ErlDws}
+
+# For each kind, the feature versions that can be loaded. Training uses the highest. When a feature
+# changes its meaning, add a version and keep the old one, which users' models were trained on.
+FEATURE_VERSIONS = {ENSEMBLE_NAME: {FEATURE_VERSION}, Gphh.name: {1}, ErlDws.name: {1}}
+
+
+def opening(stored: StoredModel, kind: str) -> AbstractContextManager[None]:
+    """Check a model's kind and feature version. Build its policy inside the block."""
+    return checking(stored, kind, *FEATURE_VERSIONS[kind])
+
+
+def new_model(
+    kind: str,
+    weights: Weights,
+    profile: BaseModel,
+    seed: int,
+    command: str,
+    scores: dict[str, float],
+) -> StoredModel:
+    """Return freshly trained weights with their manifest."""
+    manifest = Manifest(
+        kind=kind,
+        feature_version=max(FEATURE_VERSIONS[kind]),
+        settings=profile.model_dump(),
+        seed=seed,
+        command=command,
+        scores=scores,
+    )
+    return StoredModel(manifest, weights)
