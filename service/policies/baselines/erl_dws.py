@@ -58,7 +58,8 @@ class ErlDws(GuardedPolicy):
         return Decision(options[priorities.argmax()], self.name, self.version)
 
     def _apply(self, layer: str, rows: Floats) -> Floats:
-        return rows @ self._layers[layer][:-1] + self._layers[layer][-1]
+        output: Floats = rows @ self._layers[layer][:-1] + self._layers[layer][-1]
+        return output
 
 
 def _layer_norm(rows: Floats) -> Floats:

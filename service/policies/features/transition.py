@@ -3,7 +3,7 @@
 from functools import lru_cache
 from math import prod
 from struct import pack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import safetensors.numpy
@@ -43,7 +43,7 @@ class Transition(NamedTuple):
         choices = (self.action, *self.votes)
         seconds = (self.delay, self.total_flowtime, self.typical_span)
         features = (field.nodes, field.focus_rows, field.candidates, field.prior, system.nodes)
-        arrays = (field.tails, *features, field.links, system.links)
+        arrays: tuple[Any, ...] = (field.tails, *features, field.links, system.links)
         header = _header((len(choices),), (3,), *[array.shape for array in arrays], (len(name),))
         return b"".join((header, pack(f"<{len(choices)}q3d", *choices, *seconds), *arrays, name))
 
