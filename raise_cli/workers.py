@@ -32,7 +32,7 @@ def require_extra() -> None:
 
 @contextmanager
 def dask_executor(address: str | None, workers: int | None) -> Iterator[Executor]:
-    """The cluster at `address`, or a process on loopback for each of this machine's cores."""
+    """Use the cluster at `address`, or start a worker on loopback for each core."""
     import dask.config
     from distributed import Client, LocalCluster
 

@@ -1,1 +1,1 @@
-"""`bench`: the suites, their measurement and the report."""
+"""The suites of `raise-scheduler bench`. `runner` lists them, and `frame` has what they share."""

@@ -17,7 +17,7 @@ _MARKERS = "os^Dv<>PXh"
 
 
 def flowtime_plot(suite: Result) -> str:
-    """A row for each case, from the lightest load down."""
+    """Plot each policy's ratio to `eft`, with a row for each case from the lightest load down."""
     cases = sorted(suite["cases"], key=lambda case: case["load"] or 0)
     labels = [label for label in suite["geometric_means"] if label != "eft"]
     figure, [axes] = _figure(1.4 + len(cases) * (0.2 + 0.08 * len(labels)))
@@ -48,7 +48,7 @@ def flowtime_plot(suite: Result) -> str:
 
 
 def learning_plot(runs: list[Result]) -> str:
-    """What the gate measured of each candidate. A filled point was promoted."""
+    """Plot what the gate measured of each candidate. A filled point was promoted."""
     names = list(dict.fromkeys(run["name"] for run in runs))
     figure, panels = _figure(3.2, columns=len(names))
     for name, axes in zip(names, panels, strict=True):

@@ -1,18 +1,13 @@
 """The results as tables of text, for the terminal and for the report."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from simulator_client.bench.figures import Table
 from simulator_client.bench.frame import Result
 
 
-class Table(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
-
-
 def suite_table(suite: Result) -> Table:
-    """Each policy's mean flowtime over `eft`'s, and half the width of its 95% interval."""
+    """Tabulate each policy's mean flowtime over `eft`'s, with its 95% margin."""
     labels = [label for label in suite["geometric_means"] if label != "eft"]
     cases = suite["cases"]
     has_published = any(case["best_published"] for case in cases)
@@ -35,7 +30,7 @@ def suite_table(suite: Result) -> Table:
 
 
 def tail_table(suite: Result) -> Table:
-    """What the mean costs the slowest workflows: the 99th percentile over `eft`'s."""
+    """Tabulate each policy's 99th percentile of flowtime over `eft`'s."""
     labels = [label for label in suite["geometric_means"] if label != "eft"]
     rows = []
     for case in suite["cases"]:
@@ -67,30 +62,38 @@ def learning_table(runs: list[Result]) -> Table:
     return Table(headings, rows)
 
 
-def speed_table(speed: Result) -> Table:
-    rows = []
-    for figure in speed["figures"]:
-        value, beside = (
-            "" if number is None else f"{number:,.{3 if number < 1 else 2 * (number < 100)}f}"
-            for number in (figure["value"], figure["beside"])
-        )
-        ratio = "" if figure["ratio"] is None else f"{figure['ratio']:.2f}x {figure['times']}"
-        verdict = "met" if figure["met"] else "MISSED"
-        target = "" if figure["target"] is None else f"{figure['target']:g}: {verdict}"
-        rows.append(
-            [figure["name"], f"{value} {figure['unit']}", beside, ratio, target, figure["note"]]
-        )
-    return Table(["speed", "measured", "beside", "ratio", "target", "note"], rows)
-
-
 def main_tables(results: Result) -> Iterator[Table]:
     yield from map(suite_table, results["suites"])
     if results["learning"]:
         yield learning_table(results["learning"])
-    if results["speed"]:
-        yield speed_table(results["speed"])
-    if "scaling" in results:
-        yield speed_table(results["scaling"])
+    for name, result in measured(results).items():
+        yield from measurement_tables(name, result)
+
+
+def measured(results: Result) -> dict[str, Result]:
+    """Return the results of the suites that give figures, by name."""
+    return ({"speed": results["speed"]} if results["speed"] else {}) | dict(results["measurements"])
+
+
+def measurement_tables(name: str, result: Result) -> Iterator[Table]:
+    """Return a suite's own tables, and then one of its figures."""
+    yield from (Table(**table) for table in result["tables"])
+    rows = []
+    for figure in result["figures"]:
+        value = f"{_number(figure['value'])} {figure['unit']}"
+        times = "x less" if figure["times"] == "less" else "x"
+        ratio = "" if figure["ratio"] is None else f"{figure['ratio']:.3f}{times}"
+        verdict = "met" if figure["met"] else "MISSED"
+        target = "" if figure["target"] is None else f"{figure['target']:g}: {verdict}"
+        rows.append(
+            [figure["name"], value, _number(figure["beside"]), ratio, target, figure["note"]]
+        )
+    if rows:
+        yield Table([name, "measured", "beside", "ratio", "target", "note"], rows)
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.{3 if value < 1 else 2 * (value < 100)}f}"
 
 
 def _ratio(comparison: Result | None) -> str:

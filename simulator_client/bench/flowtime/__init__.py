@@ -1,1 +1,1 @@
-"""The suites that measure flowtime: policies, learning, the Dask plugin and the simulator itself."""
+"""The suites that measure flowtime: policies, learning, the Dask plugin and the simulator."""

@@ -1,7 +1,7 @@
-"""The start of one stream, run in this process once the workers are idle: latency and schedules."""
+"""A close look at the start of one stream: each policy's latency, and two schedules to draw."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +10,9 @@ from service.core.placement import PlacementContext
 from service.models.loading import warm_up
 from service.policies.base import Decision, Policy
 from service.simulation.in_process import simulate
-from simulator_client.bench.flowtime.comparison import as_asked_of
+from simulator_client.bench.flowtime.comparison import scenario_for
 from simulator_client.bench.flowtime.entrants import Entrant
-from simulator_client.bench.flowtime.scenarios import Case
+from simulator_client.bench.flowtime.scenarios import Suite
 from simulator_client.bench.frame import Result
 
 _TIMED_DECISIONS = 3000
@@ -32,8 +32,9 @@ class _Timed(Policy):
         return decision
 
 
-def close_up(case: Case, entrants: Sequence[Entrant]) -> Result:
-    """The first two entrants' schedules are kept, to be drawn."""
+def close_up(suite: Suite, entrants: Iterable[Entrant]) -> Result:
+    """Run the start of the suite's middle case in this process, once the workers have gone."""
+    case = suite.cases[len(suite.cases) // 2]
     sizes = np.cumsum([len(arrival.dag) for arrival in case.scenario.arrivals])
     arrivals = case.scenario.arrivals[: int(sizes.searchsorted(_TIMED_DECISIONS)) + 1]
     scenario = replace(case.scenario, arrivals=arrivals)
@@ -43,7 +44,7 @@ def close_up(case: Case, entrants: Sequence[Entrant]) -> Result:
     for label, policy, _ in entrants:
         warm_up(policy)
         timed = _Timed(policy)
-        outcome = simulate(as_asked_of(policy, scenario), timed)
+        outcome = simulate(scenario_for(policy, scenario), timed)
         # Deferring asks a rule of its own, and leaves nothing to time.
         if timed.seconds:
             percentiles = np.percentile(timed.seconds, (50, 99)).tolist()

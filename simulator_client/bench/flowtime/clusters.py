@@ -1,64 +1,60 @@
-"""Wrong hints and deferring: `python -m simulator_client.bench.flowtime.clusters FOLDER [CASE ...]`.
+"""The clusters suite: flowtime with wrong hints and with deferring, over an informed `eft`."""
 
-FOLDER holds the public workflow files. Each finished run is kept in `build/clusters/`, so that a
-stopped benchmark resumes; delete that folder to start again.
-"""
-
-import json
-import sys
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
+from statistics import fmean
 
-from model_store import write_atomically
-from raise_cli.output import print_table, remark
-from raise_cli.scenario_flags import ScenarioFlags
-from service.models.loading import Model
+from service.policies.base import Policy
 from service.policies.rules import EFT
-from simulator_client.bench.flowtime.reference import WORKFLOWS, synthetic
+from service.simulation.scenario import Scenario
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.flowtime.entrants import Entrant
+from simulator_client.bench.flowtime.scenarios import load, papers_workflows
+from simulator_client.bench.frame import Cases, Options, Result, fingerprint
+from simulator_client.files.machines import paper_machines
 from simulator_client.replay.runs import run_in_process
+from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
+from simulator_client.workloads.distortions import with_noise, with_slow_machines, without_workloads
 
-RESULTS = Path("build/clusters")
-SEEDS = (1, 2, 3)
+_FAMILIES = ("CyberShake", "Montage", "Inspiral", "Sipht")
 
 
-def cases(folder: Path) -> dict[str, ScenarioFlags]:
-    usual = ScenarioFlags(synthetic(folder, WORKFLOWS), "6x4", 1500, [18])
-    large = synthetic(folder, [f"{name.partition('_')[0]}_100" for name in WORKFLOWS])
-    return {
-        "slow": replace(usual, slow=[f"s96-{number}=0.25" for number in (1, 2, 3)]),
-        "types": replace(usual, hide="workloads"),
-        "noise": replace(usual, noise=0.5),
-        "defer": replace(usual, sources=large, rates=[9], ask="defer"),
+def cases(options: Options) -> Cases:
+    usual = papers_workflows(options)
+    large = load(options, [f"{f}_100.xml" for f in _FAMILIES], [f"{f}:100" for f in _FAMILIES])
+    slow = {f"s96-{number}": 0.25 for number in (1, 2, 3)}
+
+    def stream(dags: list[NamedDag], rate: float, seed: int) -> Scenario:
+        arrivals = poisson_arrivals(dags, options.workflows or 1500, [rate], seed)
+        return Scenario(paper_machines(6, 4), arrivals, seed=seed)
+
+    scenarios: dict[str, Callable[[int], Scenario]] = {
+        "slow": lambda seed: with_slow_machines(stream(usual, 18, seed), slow),
+        "types": lambda seed: without_workloads(stream(usual, 18, seed)),
+        "noise": lambda seed: with_noise(stream(usual, 18, seed), 0.5, seed),
+        "defer": lambda seed: replace(stream(large, 9, seed), asking="defer"),
     }
+    return {name: _figures(name, each, options) for name, each in scenarios.items()}
 
 
-def mean_flowtimes(name: str, flags: ScenarioFlags) -> dict[str, float]:
-    path = RESULTS / f"{name}-{flags.seed}.json"
-    if not path.exists():
-        remark(f"{name}, seed {flags.seed}")
-        run = run_in_process(flags.scenario(), Model.load().ensemble(), [EFT], lambda *_: None)
-        RESULTS.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, json.dumps(run.report).encode())
-    report = json.loads(path.read_text())
+def _figures(
+    name: str, scenario_of: Callable[[int], Scenario], options: Options
+) -> Iterator[Figure]:
+    _, policy, checksum = Entrant.named("raise", {})
+    jobs = {
+        (name, fingerprint(scenario), checksum): partial(_mean_flowtimes, scenario, policy)
+        for scenario in map(scenario_of, options.seeds((1, 2, 3)))
+    }
+    runs = list(options.run_all(name, jobs).values())
+    means = {label: fmean(run[label] for run in runs) for label in runs[0]}
+    truth = "eft-on-truth" if "eft-on-truth" in means else "eft"
+    for label in sorted(means.keys() - {truth}):
+        by_seed = " ".join(f"{run[label] / run[truth]:.3f}" for run in runs)
+        note = f"beside an eft that knows the truth; by seed {by_seed}"
+        yield Figure(f"{name}: {label}", means[label], "s", means[truth], note=note)
+
+
+def _mean_flowtimes(scenario: Scenario, policy: Policy) -> Result:
+    report = run_in_process(scenario, policy, [EFT], lambda *_: None).report
     return {"ours": report["mean_flowtime"], **report["rules"]}
-
-
-def main(folder: Path, names: list[str]) -> None:
-    rows = []
-    for name, flags in cases(folder).items():
-        if names and name not in names:
-            continue
-        runs = [mean_flowtimes(name, replace(flags, seed=seed)) for seed in SEEDS]
-        truth = "eft-on-truth" if "eft-on-truth" in runs[0] else "eft"
-        for policy in runs[0].keys() - {truth}:
-            overall = sum(run[policy] for run in runs) / sum(run[truth] for run in runs)
-            each = [f"{run[policy] / run[truth]:.3f}" for run in runs]
-            rows.append((f"{name}: {policy}", f"{overall:.3f}", *each))
-    headings = ("over eft that knows the truth", "all", *(f"seed {seed}" for seed in SEEDS))
-    print_table(headings, sorted(rows))
-
-
-if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    main(Path(sys.argv[1]), sys.argv[2:])

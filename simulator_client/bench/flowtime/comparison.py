@@ -1,10 +1,8 @@
-"""Frozen policies beside `eft` on a suite's cases."""
+"""Comparing frozen policies with `eft` on a suite's cases."""
 
-from collections.abc import Sequence
-from concurrent.futures import Executor
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 
 from service.policies.base import Policy
@@ -15,26 +13,24 @@ from service.simulation.scenario import Scenario
 from simulator_client.bench.flowtime.entrants import Entrant
 from simulator_client.bench.flowtime.scenarios import Case, Suite
 from simulator_client.bench.flowtime.summaries import compared, summary
-from simulator_client.bench.frame import Result, fingerprint, run_all
-from simulator_client.replay.runs import ShowProgress
+from simulator_client.bench.frame import Options, Result, fingerprint
 
 
-def as_asked_of(policy: Policy, scenario: Scenario) -> Scenario:
-    """A rule is always asked one task at a time, as an engine without us would use it."""
+def scenario_for(policy: Policy, scenario: Scenario) -> Scenario:
+    """Return the scenario to run. A rule always gets one task at a time, as in a plain engine."""
     return replace(scenario, asking="single") if policy.name in RULES else scenario
 
 
-def compare(
-    suite: Suite, entrants: Sequence[Entrant], kept: Path, executor: Executor, show: ShowProgress
-) -> Result:
-    """`entrants` must include `eft`."""
+def compare(suite: Suite, known: Mapping[str, Entrant], options: Options) -> Result:
+    """Run each of the suite's policies, which must include `eft`, on each of its cases."""
+    entrants = [known[label] for label in suite.policies]
     streams = [fingerprint(case.scenario) for case in suite.cases]
     jobs = {
         (stream, label, checksum): partial(_run, case.scenario, policy)
         for label, policy, checksum in entrants
         for stream, case in zip(streams, suite.cases, strict=True)
     }
-    runs = run_all(jobs, kept, executor, suite.name, show)
+    runs = options.run_all(suite.name, jobs)
     cases = [
         _case_result(
             case, {label: runs[stream, label, checksum] for label, _, checksum in entrants}
@@ -50,7 +46,7 @@ def compare(
 
 def _run(scenario: Scenario, policy: Policy) -> Result:
     scheduler = InProcessScheduler(policy)
-    outcome = engine.run(as_asked_of(policy, scenario), scheduler)
+    outcome = engine.run(scenario_for(policy, scenario), scheduler)
     return {**summary(outcome.flowtimes), "answers_by_policy": dict(scheduler.answers_by_policy)}
 
 

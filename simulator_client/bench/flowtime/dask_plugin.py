@@ -1,18 +1,11 @@
-"""The Dask plugin beside Dask's own placing: `python -m simulator_client.bench.flowtime.dask_plugin [WORD ...]`.
+"""The dask-plugin suite: flowtime and memory with the plugin, beside Dask's own placement."""
 
-Only the cases with one of the words in their names are run. Each finished run is kept in
-`build/dask/`, so that a stopped benchmark resumes; delete that folder to start again.
-"""
-
-import json
 import logging
 import sys
 import time
 import uuid
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -22,60 +15,64 @@ from distributed import Client, Scheduler, SchedulerPlugin
 from msgspec import structs
 
 import raise_client
-from examples.dask_pegasus import SPEEDS, Stream, cluster, flowtimes
-from model_store import write_atomically
-from raise_cli.output import print_table, remark
 from raise_client.dask import RaisePlugin
 from service.core.dag import Dag
+from service.core.errors import UnavailableError
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.frame import Cases, Options, Result
 from simulator_client.replay.local_service import temporary_service
 from simulator_client.workloads.sources import DEFAULT_SHAPES
 
-RESULTS = Path("build/dask")
-SEEDS = (1, 2, 3, 4, 5)
-EQUAL = (1.0, 1.0, 1.0, 1.0)
-MEAN_TASK = 0.2
-WARM_UP_WORKFLOWS = 8
+# The example builds the graphs and the cluster. It is in a checkout, and not in a wheel.
+_CHECKOUT = Path(__file__).parents[3]
+if not (_CHECKOUT / "examples" / "dask_pegasus.py").is_file():
+    raise UnavailableError("missing_file", "this suite needs a checkout, with its examples folder")
+sys.path.append(str(_CHECKOUT))
+from examples.dask_pegasus import SPEEDS, Stream, cluster, flowtimes  # noqa: E402
 
-Figures = dict[str, float]
-
-
-def _pegasus(count: int, load: float, seed: int) -> Stream:
-    return Stream.of(DEFAULT_SHAPES, count, load, SPEEDS, MEAN_TASK, seed)
-
-
-def _all_alike(
-    speeds: tuple[float, ...], seconds: float, count: int, load: float, seed: int
-) -> Stream:
-    """The same shapes, with every task of one length."""
-    stream = Stream.of(DEFAULT_SHAPES, count, load, speeds, seconds, seed)
-    arrivals = [
-        arrival._replace(dag=Dag(structs.replace(spec, workload=1.0) for spec in arrival.dag.specs))
-        for arrival in stream.arrivals
-    ]
-    return Stream(arrivals, seconds)
+_EQUAL = (1.0, 1.0, 1.0, 1.0)
+_MEAN_TASK_SECONDS = 0.2
+_WARM_UP_WORKFLOWS = 8
 
 
 def _flowtime(
     speeds: tuple[float, ...],
-    stream_of: Callable[[int, float, int], Stream],
+    task_seconds: float | None,
     count: int,
     load: float,
     url: str,
     seed: int,
-    **options: Any,
-) -> Figures:
-    """Each side is warmed up on another stream, and the service starts from nothing."""
-    warm_up, stream = stream_of(WARM_UP_WORKFLOWS, 0.8, seed + 1000), stream_of(count, load, seed)
+    is_shadowed: bool = False,
+    defer: bool = True,
+) -> Result:
+    """Run a stream without the plugin and then with it, each after a warm-up on another stream.
+
+    With `task_seconds`, all tasks have that length.
+    """
+
+    def stream_of(count: int, load: float, seed: int) -> Stream:
+        stream = Stream.of(
+            DEFAULT_SHAPES, count, load, speeds, task_seconds or _MEAN_TASK_SECONDS, seed
+        )
+        if task_seconds is None:
+            return stream
+        arrivals = [
+            each._replace(dag=Dag(structs.replace(spec, workload=1.0) for spec in each.dag.specs))
+            for each in stream.arrivals
+        ]
+        return Stream(arrivals, task_seconds)
+
+    warm_up, stream = stream_of(_WARM_UP_WORKFLOWS, 0.8, seed + 1000), stream_of(count, load, seed)
     figures, pool = {}, uuid.uuid4().hex
     with cluster(speeds) as client, raise_client.Client(url, pool=pool) as service:
         flowtimes(client, warm_up)
-        if is_shadowed := options.pop("shadow", False):
+        if is_shadowed:
             client.register_plugin(RaisePlugin(url, pool=f"{pool}-shadow", shadow=True))
         figures["dask"] = fmean(flowtimes(client, stream))
         if is_shadowed:
             with raise_client.Client(url, pool=f"{pool}-shadow") as shadow:
                 figures["predicted"] = shadow.gain()["predicted"]
-        client.register_plugin(RaisePlugin(url, pool=pool, **options))
+        client.register_plugin(RaisePlugin(url, pool=pool, defer=defer))
         flowtimes(client, warm_up)
         before = service.status()["assignments"]
         figures["plugin"] = fmean(flowtimes(client, stream))
@@ -85,7 +82,7 @@ def _flowtime(
 
 
 class _PeakBytes(SchedulerPlugin):
-    """Of the results that all workers hold, looked at after every transition."""
+    """Tracks the peak size of the results that all workers hold."""
 
     name, peak = "peak", 0
 
@@ -108,8 +105,8 @@ def _peak_mib(client: Client, reduction: Callable[[Any], Any], seed: int) -> tup
     return peak / 2**20, seconds
 
 
-def _memory(reduction: Callable[[Any], Any], url: str, seed: int) -> Figures:
-    with cluster(EQUAL) as client:
+def _memory(reduction: Callable[[Any], Any], url: str, seed: int) -> Result:
+    with cluster(_EQUAL) as client:
         alone, alone_seconds = _peak_mib(client, reduction, seed)
         client.register_plugin(RaisePlugin(url, pool=uuid.uuid4().hex))
         ours, our_seconds = _peak_mib(client, reduction, seed)
@@ -124,66 +121,49 @@ def _mean_product(array: Any) -> Any:
     return (array[::2] * array[1::2]).mean()
 
 
-def _alike(
-    speeds: tuple[float, ...], seconds: float, count: int, load: float
-) -> "partial[Figures]":
-    return partial(_flowtime, speeds, partial(_all_alike, speeds, seconds), count, load)
-
-
-class Case(NamedTuple):
-    run: Callable[[str, int], Figures]
+class _Case(NamedTuple):
+    # Takes the service's URL and a seed.
+    run: Callable[[str, int], Result]
     seeds: int = 5
     # Seeds that run side by side. More would saturate two cores, and measure that.
     at_once: int = 1
+    unit: str = "s"
 
 
-_BUSY = (SPEEDS, _pegasus, 24, 0.8)
-CASES = {
-    "unequal, load 0.3": Case(partial(_flowtime, SPEEDS, _pegasus, 10, 0.3), at_once=3),
-    "unequal, load 0.8": Case(partial(_flowtime, *_BUSY), at_once=2),
-    "equal, 100 ms, load 0.3": Case(_alike(EQUAL, 0.1, 8, 0.3), at_once=2),
-    "equal, 100 ms, load 0.8": Case(_alike(EQUAL, 0.1, 16, 0.8)),
-    "memory, column sums": Case(partial(_memory, _column_sums)),
-    "memory, mean product": Case(partial(_memory, _mean_product)),
-    "no deferring, load 0.8": Case(partial(_flowtime, *_BUSY, defer=False), 2, 2),
-    "shadow, load 0.8": Case(partial(_flowtime, *_BUSY, shadow=True), 2, 2),
+_BUSY = partial(_flowtime, SPEEDS, None, 24, 0.8)
+_CASES = {
+    "unequal, load 0.3": _Case(partial(_flowtime, SPEEDS, None, 10, 0.3), at_once=3),
+    "unequal, load 0.8": _Case(_BUSY, at_once=2),
+    "equal, 100 ms, load 0.3": _Case(partial(_flowtime, _EQUAL, 0.1, 8, 0.3), at_once=2),
+    "equal, 100 ms, load 0.8": _Case(partial(_flowtime, _EQUAL, 0.1, 16, 0.8)),
+    "memory, column sums": _Case(partial(_memory, _column_sums), unit="MiB"),
+    "memory, mean product": _Case(partial(_memory, _mean_product), unit="MiB"),
+    "no deferring, load 0.8": _Case(partial(_BUSY, defer=False), 2, 2),
+    "shadow, load 0.8": _Case(partial(_BUSY, is_shadowed=True), 2, 2),
     **{
-        f"short, {name}, {ms} ms": Case(_alike(speeds, ms / 1000, 12, 0.3), seeds=1)
-        for name, speeds in (("unequal", SPEEDS), ("alike", EQUAL))
+        f"short, {name}, {ms} ms": _Case(partial(_flowtime, speeds, ms / 1000, 12, 0.3), seeds=1)
+        for name, speeds in (("unequal", SPEEDS), ("alike", _EQUAL))
         for ms in (10, 25, 50)
     },
 }
 
 
-def _kept_run(url: str, name: str, seed: int) -> Figures:
-    path = RESULTS / f"{name}-{seed}.json"
-    if not path.exists():
-        logging.disable(logging.INFO)
-        figures = CASES[name].run(url, seed)
-        remark(f"{name}, seed {seed}: {figures}")
-        write_atomically(path, json.dumps(figures).encode())
-    return dict(json.loads(path.read_text()))
+def cases(options: Options) -> Cases:
+    return {name: _figure(name, case, options) for name, case in _CASES.items()}
 
 
-def _row(name: str, runs: list[Figures]) -> tuple[str, ...]:
-    means = {figure: fmean(run[figure] for run in runs) for figure in runs[0]}
-    alone, ours = means.pop("dask"), means.pop("plugin")
-    each = " ".join(f"{run['plugin'] / run['dask']:.2f}" for run in runs)
-    rest = ", ".join(f"{figure} {value:.3f}" for figure, value in means.items())
-    return name, f"{alone:.3f}", f"{ours:.3f}", f"{ours / alone:.3f}", each, rest
-
-
-def main(words: list[str]) -> None:
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    rows = []
+def _figure(name: str, case: _Case, options: Options) -> Iterator[Figure]:
     with temporary_service() as (url, _, _):
-        for name, (_, seeds, at_once) in CASES.items():
-            if not words or any(word in name for word in words):
-                with ProcessPoolExecutor(at_once, get_context("spawn")) as processes:
-                    runs = processes.map(partial(_kept_run, url, name), SEEDS[:seeds])
-                    rows.append(_row(name, list(runs)))
-    print_table(("seconds, or MiB", "Dask", "plugin", "ratio", "by seed", ""), rows)
+        seeds = options.seeds(range(1, case.seeds + 1))
+        jobs = {(name, seed): partial(_run_quietly, case, url, seed) for seed in seeds}
+        runs = list(options.run_all(name, jobs, case.at_once).values())
+    means = {what: fmean(run[what] for run in runs) for what in runs[0]}
+    alone, ours = means.pop("dask"), means.pop("plugin")
+    by_seed = " ".join(f"{run['plugin'] / run['dask']:.2f}" for run in runs)
+    rest = ", ".join(f"{what} {value:.3f}" for what, value in means.items())
+    yield Figure(name, ours, case.unit, alone, note=f"beside Dask; by seed {by_seed}; {rest}")
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def _run_quietly(case: _Case, url: str, seed: int) -> Result:
+    logging.disable(logging.INFO)
+    return case.run(url, seed)

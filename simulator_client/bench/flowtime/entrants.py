@@ -14,7 +14,7 @@ from service.settings import ENSEMBLE_POLICIES
 class Entrant(NamedTuple):
     label: str
     policy: Policy
-    # Of its weights, so that a kept result is never taken for another model's.
+    # The weights' checksum, so that a kept result is never taken for another model's.
     checksum: str = ""
 
     @classmethod
@@ -37,7 +37,7 @@ def learning_model(label: str, folders: Mapping[str, Path]) -> Model:
 
 
 def model_folders(labels: Iterable[str], model: Path | None) -> dict[str, Path]:
-    """`model` stands in for the first learned policy's shipped one. `raise` brings its teacher."""
+    """Give `model` to the first learned policy, and to `teacher` too if that is `raise`."""
     if model is None:
         return {}
     for name in (label.partition(":")[0] for label in labels):

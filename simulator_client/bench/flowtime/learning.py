@@ -1,9 +1,7 @@
 """The learning suite: whether the service's own learner helps, and whether it ever hurts."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
@@ -12,14 +10,12 @@ from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.models.loading import Model
 from service.simulation.scenario import Scenario
-from simulator_client.bench.flowtime.scenarios import PAPER_FILES, Inputs
-from simulator_client.bench.frame import Result, fingerprint, run_all
+from simulator_client.bench.flowtime.scenarios import PAPER_FILES, load, papers_workflows
+from simulator_client.bench.frame import Options, Result, fingerprint
 from simulator_client.files.machines import paper_machines
-from simulator_client.replay.runs import ShowProgress
 from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
 from simulator_client.workloads.sources import DEFAULT_SHAPES
 
-_SEEDS = (1, 2, 3)
 _WORKFLOWS = 2000
 _UNTRAINED = "from untrained"
 _BANDWIDTH = 20e6
@@ -35,34 +31,36 @@ class Experiment(NamedTuple):
     starts_untrained: bool
 
 
-def experiments(inputs: Inputs, budget: int | None) -> list[Experiment]:
-    dags, machines = inputs.papers_workflows(), paper_machines(6, 4)
+def experiments(options: Options) -> list[Experiment]:
+    dags, machines = papers_workflows(options), paper_machines(6, 4)
     networked = [structs.replace(machine, bandwidth=_BANDWIDTH) for machine in machines]
     # Each one's machines, workflows, arrivals an hour and budget.
     designs = {
         _UNTRAINED: (machines, dags, 36, 72_000),
         "shift to labels": (*_with_licensed_work(machines, dags), 18, 72_000),
-        "shift to transfers": (networked, _data_heavy_workflows(inputs), 150, 90_000),
+        "shift to transfers": (networked, _data_heavy_workflows(options), 150, 90_000),
         "no shift": (machines, dags, 36, 36_000),
     }
     return [
         Experiment(
             name,
             seed,
-            Scenario(pool, poisson_arrivals(work, inputs.workflows or _WORKFLOWS, [rate], seed)),
-            budget or own_budget,
+            Scenario(pool, poisson_arrivals(work, options.workflows or _WORKFLOWS, [rate], seed)),
+            options.learning_budget or budget,
             starts_untrained=name == _UNTRAINED,
         )
-        for name, (pool, work, rate, own_budget) in designs.items()
-        for seed in (_SEEDS if inputs.seed is None else [inputs.seed])
+        for name, (pool, work, rate, budget) in designs.items()
+        for seed in options.seeds((1, 2, 3))
     ]
 
 
 def _with_licensed_work(
     machines: list[MachineSpec], dags: list[NamedDag]
 ) -> tuple[list[MachineSpec], list[NamedDag]]:
-    """The two short workflows can run only on two middling machines. Training has no labels, and
-    teaches that those are just the place for long tasks with slack."""
+    """Restrict the two short workflows to two middling machines.
+
+    Training has no labels, and teaches that such machines suit long tasks with slack.
+    """
     middling = [machine for machine in machines if machine.speed == 48]
     licensed = [structs.replace(machine, labels=("licence",)) for machine in middling[:2]]
     short = [
@@ -72,10 +70,10 @@ def _with_licensed_work(
     return [*licensed, *(m for m in machines if m not in middling)], [*short, *dags[2:]]
 
 
-def _data_heavy_workflows(inputs: Inputs) -> list[NamedDag]:
-    """Unlike anything in training, these spend much of their time moving data."""
-    dags = inputs.load(PAPER_FILES[:2], DEFAULT_SHAPES[:2], with_inputs=True)
-    if inputs.folder:
+def _data_heavy_workflows(options: Options) -> list[NamedDag]:
+    """Return workflows that spend much of their time moving data, unlike any in training."""
+    dags = load(options, PAPER_FILES[:2], DEFAULT_SHAPES[:2], with_inputs=True)
+    if options.files:
         return dags
 
     def reading_its_parents(spec: TaskSpec) -> TaskSpec:
@@ -86,15 +84,7 @@ def _data_heavy_workflows(inputs: Inputs) -> list[NamedDag]:
     return [NamedDag(name, Dag(map(reading_its_parents, dag.specs))) for name, dag in dags]
 
 
-def run_experiments(
-    chosen: Sequence[Experiment],
-    models: dict[str, Model],
-    kept: Path,
-    executor: Executor,
-    show: ShowProgress,
-) -> list[Result]:
-    if not chosen:
-        return []
+def run(chosen: Sequence[Experiment], models: dict[str, Model], options: Options) -> list[Result]:
     jobs, titles = {}, {}
     for label, model in models.items():
         for name, seed, scenario, budget, starts_untrained in chosen:
@@ -103,7 +93,7 @@ def run_experiments(
             key = (fingerprint(scenario), label, weights, settings, budget, untrained_seed)
             jobs[key] = partial(_learn_on, scenario, model, budget, untrained_seed)
             titles[key] = {"name": name, "policy": label, "seed": seed}
-    runs = run_all(jobs, kept, executor, "learning", show)
+    runs = options.run_all("learning", jobs)
     results = [{**titles[key], **runs[key]} for key in jobs]
     return sorted(results, key=lambda result: (result["name"], result["policy"]))
 

@@ -30,7 +30,7 @@ _POOL = "bench"
 
 
 class _LearningScheduler(InProcessScheduler):
-    """It learns until the budget of decisions is spent, and is frozen from then on."""
+    """A scheduler that learns until its budget of decisions is spent, and is then frozen."""
 
     def __init__(self, store: Store, models: PoolModels, budget: int) -> None:
         self._journal = JournaledPool(_POOL, store)
@@ -52,7 +52,7 @@ class _LearningScheduler(InProcessScheduler):
         return super().transaction() if self.is_frozen else self._journal.transaction()
 
     def learn(self) -> None:
-        """Call as each workflow ends."""
+        """Let the learner catch up. The engine calls this as each workflow ends."""
         self.workflows_while_learning += not self.is_frozen
         while not self.is_frozen and self._learner.step():
             self._all_served.refresh(_POOL)

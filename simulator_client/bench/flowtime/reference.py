@@ -1,77 +1,70 @@
-"""The rules against the reference figures: `python -m simulator_client.bench.flowtime.reference FOLDER [RULE ...]`.
-
-FOLDER holds the workflow files and the reference figures, at any depth. Each finished run is kept
-in `build/reference/`, so that a stopped benchmark resumes; delete that folder to start again.
-"""
+"""The reference suite: the simulator's flowtimes under the rules, against published ones."""
 
 import csv
-import json
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from model_store import write_atomically
-from raise_cli.output import print_table, remark
-from raise_cli.scenario_flags import ScenarioFlags
+from service.core.errors import InvalidInputError
 from service.policies.rules import EFT, RULES
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Scenario
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.flowtime.scenarios import PAPER_WORKFLOWS, papers_workflows
+from simulator_client.bench.frame import Cases, Options, Result, find_file, fingerprint
+from simulator_client.files.machines import load_machines
+from simulator_client.workloads.arrivals import poisson_arrivals
 
-WORKFLOWS = ("CyberShake_30", "Montage_25", "Inspiral_30", "Sipht_30")
-RESULTS = Path("build/reference")
-# Each rule's column of scenarios.csv, and the relative difference allowed.
-COLUMNS = {
-    "eft": ("eft", 0.001),
-    "heft": ("published_heft", 0.01),
-    "peft": ("published_peft", 0.01),
-    "est": ("published_est", 0.01),
+# Each rule's column of scenarios.csv, and the difference allowed, in percent.
+_COLUMNS = {
+    "eft": ("eft", 0.1),
+    "heft": ("published_heft", 1),
+    "peft": ("published_peft", 1),
+    "est": ("published_est", 1),
 }
 
 
-def _find(folder: Path, name: str) -> Path:
-    return min(folder.rglob(name), default=None) or sys.exit(f"{folder} has no {name}")
-
-
-def synthetic(folder: Path, names: Sequence[str]) -> list[str]:
-    return [str(_find(folder, f"{name}.xml")) for name in names]
+def cases(options: Options) -> Cases:
+    if not (folder := options.files):
+        raise InvalidInputError(
+            "missing_file",
+            "the reference suite needs --files FOLDER, with the workflows and reference figures",
+        )
+    rows = read_rows(folder, "scenarios.csv")
+    return {
+        "each flowtime": _each_flowtime(folder, read_rows(folder, "eft_6x4_200.csv")),
+        **{f"rule {rule}": _means(rule, rows, folder, options) for rule in _COLUMNS},
+    }
 
 
 def scenario(folder: Path, machines: str, rates: str, count: int) -> Scenario:
-    files = synthetic(folder, WORKFLOWS)
-    return ScenarioFlags(files, machines, count, [float(r) for r in rates.split()]).scenario()
+    dags = papers_workflows(Options(files=folder))
+    arrivals = poisson_arrivals(dags, count, [float(rate) for rate in rates.split()])
+    return Scenario(load_machines(machines, print), arrivals)
 
 
 def read_rows(folder: Path, name: str) -> list[dict[str, str]]:
-    return list(csv.DictReader(_find(folder, name).read_text().splitlines()))
+    return list(csv.DictReader(find_file(folder, name).read_text().splitlines()))
 
 
-def main(folder: Path, rules: list[str]) -> int:
-    expected = [float(row["flowtime"]) for row in read_rows(folder, "eft_6x4_200.csv")]
-    found = simulate(scenario(folder, "6x4", "9", len(expected)), EFT).flowtimes
-    largest = max(abs((a or 0) - b) for a, b in zip(found, expected, strict=True))
-    print(f"{len(expected)} flowtimes under eft: the largest difference is {largest:g} s")
-    passed = largest < 1e-9
-
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    table = []
-    for rule in rules or COLUMNS:
-        (column, allowed), path = COLUMNS[rule], RESULTS / f"{rule}.json"
-        means = json.loads(path.read_text()) if path.exists() else {}
-        differences = []
-        for row in (row for row in read_rows(folder, "scenarios.csv") if row[column]):
-            machines, rates = row["machines"], row["rates_per_hour"]
-            key = f"{rule} on {machines} at {rates}"
-            if key not in means:
-                remark(key)
-                stream = scenario(folder, machines, rates, 20_000)
-                means[key] = simulate(stream, RULES[rule]).mean_flowtime
-                write_atomically(path, json.dumps(means).encode())
-            differences.append(abs(means[key] / float(row[column]) - 1))
-        passed &= max(differences) <= allowed
-        table.append((rule, str(len(differences)), f"{max(differences):.3%}", f"{allowed:.1%}"))
-    print_table(("rule", "scenarios", "largest difference", "allowed"), table)
-    return 0 if passed else 1
+def _each_flowtime(folder: Path, rows: list[dict[str, str]]) -> Iterator[Figure]:
+    found = simulate(scenario(folder, "6x4", "9", len(rows)), EFT).flowtimes
+    errors = (abs((a or 0) - float(row["flowtime"])) for a, row in zip(found, rows, strict=True))
+    yield Figure(f"largest difference in {len(rows)} flowtimes", max(errors), "s", target=1e-9)
 
 
-if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]) if len(sys.argv) > 1 else __doc__)
+def _means(
+    rule: str, rows: list[dict[str, str]], folder: Path, options: Options
+) -> Iterator[Figure]:
+    column, allowed = _COLUMNS[rule]
+    jobs = {}
+    for row in (row for row in rows if row[column]):
+        stream = scenario(folder, row["machines"], row["rates_per_hour"], PAPER_WORKFLOWS)
+        jobs[rule, fingerprint(stream), float(row[column])] = partial(_mean, stream, rule)
+    runs = options.run_all(rule, jobs)
+    largest = max(100 * abs(run["mean"] / expected - 1) for (*_, expected), run in runs.items())
+    yield Figure(f"{rule}: largest difference in {len(runs)} means", largest, "%", target=allowed)
+
+
+def _mean(stream: Scenario, rule: str) -> Result:
+    return {"mean": simulate(stream, RULES[rule]).mean_flowtime}

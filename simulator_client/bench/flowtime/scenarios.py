@@ -1,25 +1,21 @@
-"""The benchmark's cases, and the policies that each suite compares unless told otherwise."""
+"""The scenarios of the suites that compare policies, and each suite's usual policies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec
 from service.simulation.scenario import Scenario
-from simulator_client.files.errors import Remark
+from simulator_client.bench.frame import Options, find_file
 from simulator_client.files.machines import paper_machines
 from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
 from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_workflows
 
-SuiteName = Literal[
-    "paper", "loaded", "held-out", "baselines", "ablations", "learning", "speed", "scaling"
-]
+COMPARISONS = ("paper", "loaded", "held-out", "baselines", "ablations")
 
-OURS = ("raise", "teacher", "eft-ranked")
-_BASELINES = (*OURS, "raise-paper", "goodrl", "gphh", "erl-dws", "heft", "peft", "est")
+_OURS = ("raise", "teacher", "eft-ranked")
+_BASELINES = (*_OURS, "raise-paper", "goodrl", "gphh", "erl-dws", "heft", "peft", "est")
 _ABLATIONS = (
     "raise",
     "raise:voting.aggregation=value",
@@ -33,7 +29,7 @@ _ABLATIONS = (
 PAPER_FILES = ("CyberShake_30.xml", "Montage_25.xml", "Inspiral_30.xml", "Sipht_30.xml")
 _PAPER_RATES = ((5.4, 7.2, 9), (5.4, 9, 12.6), (9, 7.2, 5.4), (12.6, 9, 5.4))
 _LOADED_RATES = ((36,), (54,), (18, 36, 54))
-_PAPER_WORKFLOWS = 20_000
+PAPER_WORKFLOWS = 20_000
 # For each pool and those rates, the lowest mean flowtime of any method in the paper's Table 1.
 _BEST_PUBLISHED = {
     (6, 4): (292.96, 298.30, 286.81, 292.16),
@@ -80,45 +76,29 @@ class Suite(NamedTuple):
     policies: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Inputs:
-    # Holds the public workflow files, at any depth. Without it, generated shapes stand in.
-    folder: Path | None
-    # These two replace a suite's own.
-    workflows: int | None
-    seed: int | None
-    remark: Remark
-
-    def load(
-        self, files: Sequence[str], stand_ins: Sequence[str], with_inputs: bool = False
-    ) -> list[NamedDag]:
-        sources = [str(self._find(name)) for name in files] if self.folder else stand_ins
-        return load_workflows(sources, Runtimes(), self.remark, with_inputs)
-
-    def papers_workflows(self) -> list[NamedDag]:
-        return self.load(PAPER_FILES, DEFAULT_SHAPES)
-
-    def _find(self, name: str) -> Path:
-        assert self.folder
-        if found := sorted(self.folder.rglob(f"*{name}")):
-            return found[0]
-        raise InvalidInputError(
-            "missing_file",
-            f"{self.folder} has no file whose name ends in {name}; "
-            "add it, or leave out --files to use generated shapes",
-        )
+def load(
+    options: Options, files: Sequence[str], stand_ins: Sequence[str], with_inputs: bool = False
+) -> list[NamedDag]:
+    """Load these public workflow files, or without `--files` generate the stand-ins."""
+    folder = options.files
+    sources = [str(find_file(folder, name)) for name in files] if folder else stand_ins
+    return load_workflows(sources, Runtimes(), options.remark, with_inputs)
 
 
-def build_suite(name: SuiteName, inputs: Inputs) -> Suite:
+def papers_workflows(options: Options) -> list[NamedDag]:
+    return load(options, PAPER_FILES, DEFAULT_SHAPES)
+
+
+def build_suite(name: str, options: Options) -> Suite:
     if name == "held-out":
-        return Suite(name, _held_out_cases(inputs), OURS)
-    dags = inputs.papers_workflows()
+        return Suite(name, _held_out_cases(options), _OURS)
+    dags = papers_workflows(options)
 
     def case(pool: tuple[int, int], rates: Sequence[float], count: int) -> Case:
-        count = inputs.workflows or count
-        arrivals = poisson_arrivals(dags, count, rates, inputs.seed)
+        count = options.workflows or count
+        arrivals = poisson_arrivals(dags, count, rates, options.seed)
         published = None
-        is_the_papers = inputs.folder and inputs.seed is None and count == _PAPER_WORKFLOWS
+        is_the_papers = options.files and options.seed is None and count == PAPER_WORKFLOWS
         if is_the_papers and rates in _PAPER_RATES:
             published = _BEST_PUBLISHED[pool][_PAPER_RATES.index(rates)]
         title = f"{pool[0]}x{pool[1]} at {', '.join(map(str, rates))}"
@@ -126,15 +106,15 @@ def build_suite(name: SuiteName, inputs: Inputs) -> Suite:
 
     if name in ("paper", "loaded"):
         all_rates = _PAPER_RATES if name == "paper" else _LOADED_RATES
-        cases = [case(pool, r, _PAPER_WORKFLOWS) for pool in _BEST_PUBLISHED for r in all_rates]
-        return Suite(name, cases, OURS)
+        cases = [case(pool, r, PAPER_WORKFLOWS) for pool in _BEST_PUBLISHED for r in all_rates]
+        return Suite(name, cases, _OURS)
     few = [((6, 4), _PAPER_RATES[0]), ((5, 7), (36,)), ((4, 10), (54,))]
     cases = [case(pool, rates, 1000) for pool, rates in few]
     return Suite(name, cases, _BASELINES if name == "baselines" else _ABLATIONS)
 
 
 def own_suite(scenario: Scenario) -> Suite:
-    """A user's scenario as it is, and with its workflows arriving less and more often."""
+    """Return a user's scenario as it is, and with its workflows arriving less and more often."""
     cases = [
         Case(
             "as given" if factor == 1 else f"{factor:g} times the arrivals",
@@ -144,31 +124,31 @@ def own_suite(scenario: Scenario) -> Suite:
         )
         for factor in _OWN_LOAD_FACTORS
     ]
-    return Suite("yours", cases, OURS)
+    return Suite("yours", cases, _OURS)
 
 
 def at_load(
     dags: Sequence[NamedDag],
     machines: Sequence[MachineSpec],
-    load: float,
+    share: float,
     count: int,
     seed: int | None,
 ) -> Scenario:
-    """Workflows arrive at the rate that keeps this share of the capacity busy."""
+    """Return a scenario whose arrivals keep this share of the capacity busy."""
     capacity = sum((machine.speed or 1.0) * machine.slots for machine in machines)
-    rate = 3600 * load * capacity / fmean(dag.total_work for _, dag in dags)
+    rate = 3600 * share * capacity / fmean(dag.total_work for _, dag in dags)
     return Scenario(machines, poisson_arrivals(dags, count, [rate], seed))
 
 
-def _held_out_cases(inputs: Inputs) -> list[Case]:
-    """The pools and the loads take turns, so that twelve families meet each pair once."""
-    dags = inputs.load(list(_HELD_OUT_FILES.values()), _HELD_OUT_SHAPES)
-    families = _HELD_OUT_FILES if inputs.folder else _HELD_OUT_SHAPES
+def _held_out_cases(options: Options) -> list[Case]:
+    """Give each of the twelve families its own pair of a pool and a load."""
+    dags = load(options, list(_HELD_OUT_FILES.values()), _HELD_OUT_SHAPES)
+    families = _HELD_OUT_FILES if options.files else _HELD_OUT_SHAPES
     pools, cases = list(_HELD_OUT_POOLS.items()), []
     for number, (family, dag) in enumerate(zip(families, dags, strict=True)):
         pool, sizes = pools[number % len(pools)]
-        load = _HELD_OUT_LOADS[number % len(_HELD_OUT_LOADS)]
+        share = _HELD_OUT_LOADS[number % len(_HELD_OUT_LOADS)]
         machines = [MachineSpec(f"m{i}", speed, slots) for i, (speed, slots) in enumerate(sizes)]
-        scenario = at_load([dag], machines, load, inputs.workflows or 2000, inputs.seed)
+        scenario = at_load([dag], machines, share, options.workflows or 2000, options.seed)
         cases.append(Case(f"{family} on {pool}", scenario))
     return cases

@@ -1,14 +1,15 @@
-"""Flowtimes summed up, and compared with a confidence interval."""
+"""Summaries of flowtimes, and the ratio of two with its confidence interval."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
-# Neighbouring workflows delay each other, so the interval comes from long runs of them.
+# Neighbouring workflows delay each other, so the interval comes from batch means.
 _BATCHES = 20
-# Student's t for 95% at 19 degrees of freedom.
-_T = 2.093
+# Student's t for a 95% interval. `scipy.stats` has the same, and is far slower to import.
+_T = stdtrit(_BATCHES - 1, 0.975)
 
 
 def summary(flowtimes: Sequence[float | None]) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def summary(flowtimes: Sequence[float | None]) -> dict[str, Any]:
 
 
 def compared(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
-    """The ratio of two summaries' means on one stream. Too short a stream has no interval."""
+    """Return the ratio of two means on one stream, with a 95% interval if it is long enough."""
     scale = theirs["mean_flowtime"]
     ratio, interval = ours["mean_flowtime"] / scale if scale else 1.0, None
     if ours["batch_means"] and scale:

@@ -1,9 +1,11 @@
 """Real Redis servers on loopback: alone, with a replica, behind one address or with a Sentinel."""
 
 import select
+import shutil
 import socket
 import socketserver
 import subprocess
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +14,13 @@ from typing import Any
 
 import redis
 
-from simulator_client.bench.harness.servers import wait_for
+from service.core.errors import UnavailableError
+from simulator_client.bench.harness.processes import kill_children, wait_for
+
+
+def require_redis() -> None:
+    if not shutil.which("redis-server"):
+        raise UnavailableError("missing_program", "this suite needs redis-server on PATH")
 
 
 def free_port() -> int:
@@ -21,6 +29,8 @@ def free_port() -> int:
 
 
 class RedisServer:
+    """A `redis-server`, by default with its append-only file on, as in docker-compose.yml."""
+
     def __init__(
         self, folder: Path, *flags: object, appendonly: str = "yes", password: str | None = None
     ) -> None:
@@ -73,6 +83,17 @@ class RedisServer:
 
 
 @contextmanager
+def temporary_redis() -> Iterator[RedisServer]:
+    with tempfile.TemporaryDirectory(prefix="raise-bench-") as folder:
+        server = RedisServer(Path(folder))
+        try:
+            yield server
+        finally:
+            kill_children(server.process.pid)  # One may be rewriting the append-only file.
+            server.kill()
+
+
+@contextmanager
 def primary_and_replica(
     folder: Path, *flags: object, password: str | None = None
 ) -> Iterator[tuple[RedisServer, RedisServer]]:
@@ -114,7 +135,7 @@ class OneAddress(socketserver.ThreadingTCPServer):
 
 
 class Sentinel(ExitStack):
-    """It calls the primary `main`, and takes it for dead after 3 s."""
+    """A Sentinel that calls the primary `main`, and takes it for dead after 3 s."""
 
     def __init__(
         self, primary: RedisServer, password: str, own_password: str, failover_seconds: int = 5

@@ -1,65 +1,49 @@
-"""The processes that the suite measures. Each is on loopback, and gone when its block ends."""
+"""The servers that suites measure. Each is on loopback, and gone when its block ends."""
 
-import json
+import os
 import shutil
 import socket
 import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from unittest.mock import patch
 
 import psutil
-import redis
 from prometheus_client.parser import text_string_to_metric_families
 
-from service.core.errors import UnavailableError
-from simulator_client.bench.speed.players import Connection
+from service.runtime import learner_process
+from simulator_client.bench.harness.connection import Connection, Request
+from simulator_client.bench.harness.processes import PYTHON_MODULE
+from simulator_client.bench.harness.redis_servers import temporary_redis
+from simulator_client.files.errors import Remark
 from simulator_client.replay.local_service import temporary_service
 
-# Transitions are written as ever, and nothing learns from them. With a short window their buffer
+# Transitions are still written, but nothing learns from them. With a short window their buffer
 # is soon full, and drops the oldest as it does in a long run.
 NOT_LEARNING = ("--learner", "external", "--window", "64")
 
-_PATIENCE_SECONDS = 300
 
-
-def wait_for(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise UnavailableError("bench_failed", f"gave up waiting for {what}")
-        time.sleep(0.05)
-
-
-def cpu_seconds(process: psutil.Process | None) -> float:
-    return float(sum(process.cpu_times()[:2])) if process else 0.0
-
-
-def peak_bytes(pid: int) -> int:
-    """Return Linux's count of a process's peak memory. `ru_maxrss` would include its parent's."""
-    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
-
-
-def store_names() -> list[str]:
-    return ["SQLite", *["Redis"] * bool(shutil.which("redis-server"))]
+def available_stores(remark: Remark) -> list[str]:
+    if shutil.which("redis-server"):
+        return ["SQLite", "Redis"]
+    remark("redis-server is not installed, so only SQLite is measured")
+    return ["SQLite"]
 
 
 class Service(ExitStack):
-    """`serve` with its defaults, on a new store."""
+    """`serve` on a new store. With a `checkout`, it runs that folder's code."""
 
-    def __init__(self, store: str, flags: Sequence[str] = ()) -> None:
+    def __init__(self, store: str, flags: Sequence[str] = (), checkout: Path | None = None) -> None:
         super().__init__()
         with ExitStack() as stack:
-            self.redis = None
-            if store == "Redis":
-                url, self.redis = stack.enter_context(_redis())
-                flags = [*flags, "--redis-url", url]
+            self.redis = stack.enter_context(temporary_redis()) if store == "Redis" else None
+            self.store_flags = ("--redis-url", self.redis.url) if self.redis else ()
             started = time.perf_counter()
-            self.url, pid, self.data_dir = stack.enter_context(temporary_service(flags=flags))
+            with patch.dict(os.environ, {"PYTHONPATH": str(checkout)} if checkout else {}):
+                server = temporary_service(flags=(*flags, *self.store_flags))
+                self.url, pid, self.data_dir = stack.enter_context(server)
             self.start_seconds = time.perf_counter() - started
             self.process = psutil.Process(pid)
             self.push(stack.pop_all())
@@ -67,14 +51,20 @@ class Service(ExitStack):
     def connect(self, pool: str = "default") -> Connection:
         return self.enter_context(closing(Connection(self.url, pool)))
 
-    def status(self) -> Any:
-        with closing(Connection(self.url)) as connection:
-            return json.loads(connection.call("/status"))
+    def memory(self) -> int:
+        """Return the server's resident bytes."""
+        return self.process.memory_info().rss
+
+    def learner(self) -> psutil.Process | None:
+        for child in self.process.children():
+            with suppress(psutil.Error):  # A child that is just ending has no command line.
+                if learner_process.__name__ in child.cmdline():
+                    return child
+        return None
 
     def metric(self, name: str, **labels: str) -> float:
         with closing(Connection(self.url)) as connection:
-            text = connection.call("/metrics").decode()
-        families = text_string_to_metric_families(text)
+            families = text_string_to_metric_families(connection.call(Request("/metrics")).decode())
         samples = (sample for family in families for sample in family.samples)
         return sum(
             s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
@@ -83,43 +73,12 @@ class Service(ExitStack):
 
 @contextmanager
 def empty_routes() -> Iterator[Connection]:
+    """Start a server whose routes do nothing, and connect to it."""
     with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         listener.listen()
-        module, descriptor = f"{__package__}.empty_routes", listener.fileno()
-        with (
-            _running([sys.executable, "-P", "-m", module, str(descriptor)], [descriptor]),
-            closing(Connection(f"http://127.0.0.1:{listener.getsockname()[1]}")) as connection,
-        ):
-            yield connection
-
-
-@contextmanager
-def _redis() -> Iterator[tuple[str, psutil.Process]]:
-    """With its append-only file on, as docker-compose.yml has it."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url = f"redis://127.0.0.1:{port}/0"
-
-    def answers() -> object:
-        with suppress(redis.RedisError), redis.Redis.from_url(url) as client:
-            return client.ping()
-        return False
-
-    with tempfile.TemporaryDirectory(prefix="raise-bench-") as folder:
-        options = ["--bind", "127.0.0.1", "--port", str(port), "--dir", folder, "--save", ""]
-        with _running(["redis-server", *options, "--appendonly", "yes"]) as process:
-            wait_for(answers, "Redis to start")
-            yield url, process
-
-
-@contextmanager
-def _running(command: list[str], descriptors: Sequence[int] = ()) -> Iterator[psutil.Process]:
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, pass_fds=descriptors) as child:
-        process = psutil.Process(child.pid)
-        try:
-            yield process
-        finally:
-            for each in (*process.children(), process):
-                with suppress(psutil.NoSuchProcess):
-                    each.kill()
+        command = [*PYTHON_MODULE, f"{__package__}.empty_routes", str(listener.fileno())]
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as child, ExitStack() as stack:
+            stack.callback(child.kill)
+            yield stack.enter_context(closing(Connection(url, "default")))

@@ -1,84 +1,73 @@
-"""Time and memory of `backup` and `restore` at two sizes: `python -m simulator_client.bench.operations.backups`.
+"""The backups suite: the time and memory of `backup` and `restore`, at two sizes of store."""
 
-One client asks `/assign` all through each backup. It starts its own services and Redis servers.
-"""
-
-import json
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import nullcontext, suppress
 from itertools import count
 from pathlib import Path
 
 import psutil
 
-from raise_cli.output import print_table
 from raise_client import Client
-from simulator_client.bench.harness.redis_servers import RedisServer
-from simulator_client.replay.local_service import temporary_service
+from service.core.errors import UnavailableError
+from simulator_client.bench.figures import Figure, ms
+from simulator_client.bench.frame import Cases, Options
+from simulator_client.bench.harness.processes import PYTHON_MODULE
+from simulator_client.bench.harness.redis_servers import temporary_redis
+from simulator_client.bench.harness.servers import Service, available_stores
 
-DECISIONS = (2000, 20_000)
 # The buffer of transitions is most of a store, and with this window it keeps them all.
 _FLAGS = ("--learner", "external", "--window", "10000")
 
 
-@contextmanager
-def redis_flags(kind: str, folder: Path) -> Iterator[tuple[str, ...]]:
-    with ExitStack() as stack:
-        if kind == "Redis":
-            server = RedisServer(folder)
-            stack.callback(server.kill)
-        yield ("--redis-url", server.url) if kind == "Redis" else ()
+def cases(options: Options) -> Cases:
+    return {
+        f"{store}, {decisions:,} decisions": backup_and_restore(store, decisions)
+        for store in available_stores(options.remark)
+        for decisions in (2000, 20_000)
+    }
 
 
-def run(*arguments: object, meanwhile: Callable[[], object]) -> tuple[float, float, float]:
-    """The command's seconds, its peak memory and the backup's size, both in MiB."""
-    command = [sys.executable, "-P", "-m", "raise_cli", *map(str, arguments), "--json"]
+def backup_and_restore(store: str, decisions: int) -> Iterator[Figure]:
+    """Back up a store while a client keeps asking `/assign`, and restore it into a new one."""
+    case, names, seconds = f"{store}, {decisions:,} decisions", map(str, count()), []
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "backup")
+        with Service(store, _FLAGS) as service, Client(service.url) as client:
+
+            def decide() -> None:
+                name, started = next(names), time.perf_counter()
+                client.assign(None, name, task={})
+                seconds.append(time.perf_counter() - started)
+                client.report([{"type": "task_finished", "workflow_id": name, "task_id": name}])
+
+            client.declare_machines({"id": f"m{speed}", "speed": speed} for speed in range(1, 25))
+            for _ in range(decisions):
+                decide()
+            source = (file, "--data-dir", service.data_dir, *service.store_flags)
+            yield from _command(case, "backup", source, meanwhile=decide)
+        yield Figure(f"{case}: slowest /assign meanwhile", ms(seconds[decisions:], 100), "ms")
+        yield Figure(f"{case}: file", file.stat().st_size / 2**20, "MiB")
+        with temporary_redis() if store == "Redis" else nullcontext() as redis:
+            flags = ("--redis-url", redis.url) if redis else ()
+            target = (file, "--data-dir", Path(folder, "restored"), *flags)
+            yield from _command(case, "restore", target, meanwhile=lambda: time.sleep(0.005))
+
+
+def _command(
+    case: str, command: str, arguments: tuple[object, ...], meanwhile: Callable[[], None]
+) -> Iterator[Figure]:
+    """Run the command, and measure its time and its peak memory."""
+    line = [*PYTHON_MODULE, "raise_cli", command, *map(str, arguments)]
     started, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
-        process = psutil.Process(child.pid)
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None:
             meanwhile()
             with suppress(psutil.Error):
-                peak = max(peak, process.memory_info().rss)
-        size = json.loads(child.communicate()[0])["bytes"]
-    return time.perf_counter() - started, peak / 2**20, size / 2**20
-
-
-def measure(kind: str, decisions: int, folder: Path) -> list[str]:
-    names, seconds = map(str, count()), []
-    with (
-        redis_flags(kind, folder / "source") as flags,
-        temporary_service(flags=(*_FLAGS, *flags)) as (url, _, data_dir),
-        Client(url) as client,
-    ):
-
-        def decide() -> None:
-            name, started = next(names), time.perf_counter()
-            client.assign(None, name, task={})
-            seconds.append(time.perf_counter() - started)
-            client.report([{"type": "task_finished", "workflow_id": name, "task_id": name}])
-
-        client.declare_machines({"id": f"m{speed}", "speed": speed} for speed in range(1, 25))
-        for _ in range(decisions):
-            decide()
-        seconds.clear()
-        backup = run("backup", folder / "file", "--data-dir", data_dir, *flags, meanwhile=decide)
-    with redis_flags(kind, folder / "target") as flags:
-        target = ("--data-dir", folder / "restored", *flags)
-        restore = run("restore", folder / "file", *target, meanwhile=lambda: time.sleep(0.005))
-    figures = (backup[2], *backup[:2], 1000 * max(seconds), *restore[:2])
-    return [kind, f"{decisions:,}", *(f"{figure:.1f}" for figure in figures)]
-
-
-if __name__ == "__main__":
-    rows = []
-    for kind in ("SQLite", "Redis"):
-        for decisions in DECISIONS:
-            with tempfile.TemporaryDirectory() as scratch:
-                rows.append(measure(kind, decisions, Path(scratch)))
-    headings = ("file, MiB", "backup, s", "MiB", "slowest /assign, ms", "restore, s", "MiB")
-    print_table(("store", "decisions", *headings), rows)
+                peak = max(peak, psutil.Process(child.pid).memory_info().rss)
+    if child.returncode:
+        raise UnavailableError("bench_failed", f"{command} failed")
+    yield Figure(f"{case}: {command}", time.perf_counter() - started, "s")
+    yield Figure(f"{case}: peak memory of {command}", peak / 2**20, "MiB")

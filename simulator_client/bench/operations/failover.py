@@ -1,7 +1,4 @@
-"""From Redis's failover to the next write, and what is lost: `python -m simulator_client.bench.operations.failover`.
-
-One client asks `/assign` all along. It starts its own Redis servers and Sentinel.
-"""
+"""The failover suite: from a change of Redis's primary to the next write, and what is lost."""
 
 import tempfile
 import threading
@@ -12,21 +9,45 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
-from raise_cli.output import print_table
 from raise_client import Client, UnavailableError
-from simulator_client.bench.harness.redis_servers import OneAddress, Sentinel, primary_and_replica
-from simulator_client.bench.harness.servers import wait_for
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.frame import Cases, Options
+from simulator_client.bench.harness.processes import wait_for
+from simulator_client.bench.harness.redis_servers import (
+    OneAddress,
+    Sentinel,
+    primary_and_replica,
+    require_redis,
+)
 from simulator_client.replay.local_service import temporary_service
 
-RUNS = 5
+_RUNS, _TARGET_SECONDS = 5, 5
 _SECONDS_BETWEEN_ASKS = 0.005
 
 # The service's Redis URL, and a function that fails over and returns once there is a new primary.
 Setup = tuple[str, Callable[[], None]]
+StartRedis = Callable[[Path], AbstractContextManager[Setup]]
+
+
+def cases(_: Options) -> Cases:
+    require_redis()
+    setups: dict[str, StartRedis] = {
+        "FAILOVER behind one address": _behind_one_address,
+        "Sentinel, primary killed": partial(_with_a_sentinel, is_killed=True),
+        "SENTINEL FAILOVER": partial(_with_a_sentinel, is_killed=False),
+    }
+    return {name: _figures(name, setup) for name, setup in setups.items()}
+
+
+def _figures(name: str, setup: StartRedis) -> Iterator[Figure]:
+    seconds, lost = zip(*(_fail_over_once(setup) for _ in range(_RUNS)), strict=True)
+    note = f"the slowest of {_RUNS}; the fastest took {min(seconds):.2f} s"
+    yield Figure(f"{name}: next write", max(seconds), "s", target=_TARGET_SECONDS, note=note)
+    yield Figure(f"{name}: lost", max(lost), "answers", note=f"in each run: {lost}")
 
 
 @contextmanager
-def behind_one_address(folder: Path) -> Iterator[Setup]:
+def _behind_one_address(folder: Path) -> Iterator[Setup]:
     with primary_and_replica(folder) as (first, second), OneAddress(first) as proxy:
 
         def fail_over() -> None:
@@ -38,7 +59,7 @@ def behind_one_address(folder: Path) -> Iterator[Setup]:
 
 
 @contextmanager
-def with_a_sentinel(folder: Path, is_killed: bool) -> Iterator[Setup]:
+def _with_a_sentinel(folder: Path, is_killed: bool) -> Iterator[Setup]:
     with (
         primary_and_replica(folder, password="a") as (first, second),
         Sentinel(first, "a", "b") as sentinel,
@@ -51,12 +72,12 @@ def with_a_sentinel(folder: Path, is_killed: bool) -> Iterator[Setup]:
         yield f"redis+sentinel://:a@127.0.0.1:{sentinel.port}/main?sentinel_password=b", fail_over
 
 
-def measure(setup: Callable[[Path], AbstractContextManager[Setup]]) -> tuple[float, int]:
-    """The seconds from the new primary to the first write that it keeps, and the answers lost."""
+def _fail_over_once(setup: StartRedis) -> tuple[float, int]:
+    """Return the seconds from the promotion to the first write that is kept, and answers lost."""
     answered: list[float] = []
     stop = threading.Event()
 
-    def ask_on(client: Client) -> None:
+    def keep_asking(client: Client) -> None:
         while not stop.wait(_SECONDS_BETWEEN_ASKS):
             try:
                 client.assign(None, str(len(answered)), task={})
@@ -72,7 +93,7 @@ def measure(setup: Callable[[Path], AbstractContextManager[Setup]]) -> tuple[flo
         ThreadPoolExecutor(1) as thread,
     ):
         client.declare_machines([{"id": "m"}])
-        asking = thread.submit(ask_on, client)
+        asking = thread.submit(keep_asking, client)
         try:
             wait_for(lambda: len(answered) > 200, "some answers")
             fail_over()
@@ -85,16 +106,3 @@ def measure(setup: Callable[[Path], AbstractContextManager[Setup]]) -> tuple[flo
         lost = len(answered) - client.status()["assignments"]
         # Answers that the old primary gave after the promotion are among the lost.
         return [at for at in answered if at > promoted][max(lost, 0)] - promoted, lost
-
-
-if __name__ == "__main__":
-    rows = []
-    setups: dict[str, Callable[[Path], AbstractContextManager[Setup]]] = {
-        "FAILOVER behind one address": behind_one_address,
-        "Sentinel, primary killed": partial(with_a_sentinel, is_killed=True),
-        "SENTINEL FAILOVER": partial(with_a_sentinel, is_killed=False),
-    }
-    for name, setup in setups.items():
-        seconds, lost = zip(*(measure(setup) for _ in range(RUNS)), strict=True)
-        rows.append((name, f"{min(seconds):.2f} to {max(seconds):.2f}", " ".join(map(str, lost))))
-    print_table(("failover", "seconds to the next write", "answers lost in each run"), rows)

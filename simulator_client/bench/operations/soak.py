@@ -1,81 +1,99 @@
-"""Memory and store size over a long replay: `python -m simulator_client.bench.operations.soak [ASSIGNMENTS [REDIS_URL]]`.
+"""The soak suite: whether memory and the store's size level off in a long replay."""
 
-The server has its default settings, so the learner is on. Give it a Redis that is empty.
-"""
-
-import sys
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from pathlib import Path
 
 import psutil
-import redis
 
-from raise_cli.output import print_table, remark
-from raise_cli.scenario_flags import ScenarioFlags
-from service.runtime import learner_process as worker
+from service.core.pool import FINISHED_TASKS_KEPT
 from service.simulation import engine
-from service.storage.base import Store
+from service.simulation.scenario import Scenario
 from service.storage.opening import open_store
+from simulator_client.bench.figures import Figure, Table
+from simulator_client.bench.flowtime.scenarios import papers_workflows
+from simulator_client.bench.frame import Cases, Options
+from simulator_client.bench.harness.servers import Service, available_stores
+from simulator_client.files.machines import paper_machines
 from simulator_client.replay.http_scheduler import HttpScheduler
-from simulator_client.replay.local_service import temporary_service
 from simulator_client.replay.pool_client import PoolClient
+from simulator_client.workloads.arrivals import poisson_arrivals
 
-ASSIGNMENTS = 300_000
-ROWS = 10
-# A little below the default shapes' mean size.
-_TASKS_A_WORKFLOW = 28
-POOL = "soak"
-_MIB = 2**20
+POOL, ROWS = "soak", 10
+# A little over 300,000 tasks.
+_WORKFLOWS = 10_715
+# How much the server may grow once the pool is full, and by what factor the others may.
+_SERVER_GROWTH_MIB, _OTHERS_GROWTH = 4, 1.25
 
-
-def _sizes(server: psutil.Process, data_dir: Path, redis_url: str | None) -> dict[str, float]:
-    sizes = {"server": server.memory_info().rss, "learner": 0, "snapshots' process": 0}
-    for child in server.children():
-        with suppress(psutil.Error):
-            # One that is just ending has no command line.
-            is_learner = worker.__name__ in child.cmdline()
-            sizes["learner" if is_learner else "snapshots' process"] = child.memory_info().rss
-    if redis_url:
-        with redis.Redis.from_url(redis_url) as client:
-            sizes["store"] = client.info("memory")["used_memory"]
-    else:
-        sizes["store"] = sum(file.stat().st_size for file in data_dir.glob("journal.*"))
-    return {name: size / _MIB for name, size in sizes.items()}
+Row = dict[str, float]
 
 
-def _oldest_entry(store: Store) -> int:
-    return store.entries(POOL, 0, 1)[0][0]
+def cases(options: Options) -> Cases:
+    return {store: _on_store(store, options) for store in available_stores(options.remark)}
 
 
-def soak(assignments: int, redis_url: str | None, *flags: str) -> list[dict[str, float]]:
-    """For each tenth of the run, the largest sizes in MiB, and the counts at its end."""
-    count = -(-assignments // _TASKS_A_WORKFLOW)
-    scenario = ScenarioFlags(workflows=count, rates=[36], seed=1).scenario()
-    flags += ("--redis-url", redis_url) if redis_url else ()
-    rows: list[dict[str, float]] = []
-    peaks: dict[str, float] = {}
+def _on_store(store: str, options: Options) -> Iterator[Figure | Table]:
+    with Service(store) as service:
+        rows = soak(service, options)
+    cells = [[f"{value:,.0f}" for value in row.values()] for row in rows]
+    yield Table([*rows[0]], cells)
+    yield from growth(store, rows, FINISHED_TASKS_KEPT)
+
+
+def soak(service: Service, options: Options) -> list[Row]:
+    """Replay a stream. For each tenth of it, return the peak sizes in MiB and the last counts."""
+    arrivals = poisson_arrivals(
+        papers_workflows(Options()), options.workflows or _WORKFLOWS, [36], 1
+    )
+    scenario = Scenario(paper_machines(6, 4), arrivals)
+    tasks, rows, peaks = scenario.task_count, list[Row](), Row()
     with (
-        temporary_service(flags=flags) as (url, pid, data_dir),
-        closing(PoolClient(url, POOL)) as client,
-        closing(open_store(data_dir, redis_url)) as store,
+        closing(PoolClient(service.url, POOL)) as client,
+        closing(
+            open_store(service.data_dir, service.redis.url if service.redis else None)
+        ) as store,
     ):
-        scheduler, server = HttpScheduler(client), psutil.Process(pid)
+        scheduler = HttpScheduler(client)
 
-        def look() -> None:
-            for name, size in _sizes(server, data_dir, redis_url).items():
-                peaks[name] = max(peaks.get(name, 0), size)
+        def sample() -> None:
+            for name, size in _bytes_used(service).items():
+                peaks[name] = max(peaks.get(name, 0), size / 2**20)
             done = scheduler.answers_by_policy.total()
-            if len(rows) < ROWS and done >= scenario.task_count * (len(rows) + 1) / ROWS:
+            if len(rows) < ROWS and done >= tasks * (len(rows) + 1) / ROWS:
                 windows = client.call("/status")["learner"]["windows"]
-                counts = {"windows": windows, "oldest entry": _oldest_entry(store)}
+                counts = {"windows": windows, "oldest entry": store.entries(POOL, 0, 1)[0][0]}
                 rows.append({"assignments": done, **peaks, **counts})
                 peaks.clear()
-                remark(str({name: round(value) for name, value in rows[-1].items()}))
+                options.remark(str({name: round(value) for name, value in rows[-1].items()}))
 
-        engine.run(scenario, scheduler, look)
+        engine.run(scenario, scheduler, sample)
     return rows
 
 
-if __name__ == "__main__":
-    table = soak(int(sys.argv[1]) if sys.argv[1:] else ASSIGNMENTS, [*sys.argv, None, None][2])
-    print_table([*table[0]], [[f"{value:,.0f}" for value in row.values()] for row in table])
+def growth(store: str, rows: list[Row], full_after: int) -> Iterator[Figure]:
+    """Compare each peak after the pool has filled with the peak until then.
+
+    A run that ends before `full_after` assignments gives no figures.
+    """
+    filling = 1 + sum(row["assignments"] < full_after for row in rows)
+    for part in ("server", "learner", "snapshots' process", "store") if rows[filling:] else ():
+        before, after = (
+            max(row[part] for row in some) for some in (rows[:filling], rows[filling:])
+        )
+        name = f"growth of the {part} once the pool is full, on {store}"
+        if part == "server":
+            yield Figure(name, after - before, "MiB", target=_SERVER_GROWTH_MIB)
+        elif before:
+            yield Figure(name, after, "MiB", before, _OTHERS_GROWTH)
+
+
+def _bytes_used(service: Service) -> Row:
+    sizes: Row = {"server": service.memory(), "learner": 0, "snapshots' process": 0}
+    children, learner = service.process.children(), service.learner()
+    for child in children:
+        with suppress(psutil.Error):
+            sizes["learner" if child == learner else "snapshots' process"] = child.memory_info().rss
+    if service.redis:
+        sizes["store"] = service.redis.call("INFO")["used_memory"]
+    else:
+        sizes["store"] = sum(file.stat().st_size for file in service.data_dir.glob("journal.*"))
+    return sizes

@@ -1,23 +1,40 @@
-"""From a replica's death to another's first answer: `python -m simulator_client.bench.operations.takeover REDIS_URL`.
+"""The takeover suite: the time from a replica's death to another's first answer, on a full pool."""
 
-Run it on the Redis that `simulator_client.bench.operations.soak` has filled, for a pool at its largest.
-"""
-
-import sys
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import psutil
 
-from raise_cli.output import print_table
-from raise_client import Client, UnavailableError
-from simulator_client.bench.operations.soak import POOL
+from raise_client import Client
+from raise_client import UnavailableError as NoAnswerError
+from service.core.errors import UnavailableError
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.frame import Cases, Options
+from simulator_client.bench.harness.redis_servers import require_redis
+from simulator_client.bench.harness.servers import Service
+from simulator_client.bench.operations.soak import POOL, soak
 from simulator_client.replay.local_service import temporary_service
 
-KILLS = 5
+_KILLS = 5
 
 
-def takeover_seconds(redis_url: str) -> float:
-    flags = ("--redis-url", redis_url, "--learner", "external")
+def cases(options: Options) -> Cases:
+    require_redis()
+    return {"kills": _kills(options)}
+
+
+def _kills(options: Options) -> Iterator[Figure]:
+    with Service("Redis") as service:
+        soak(service, options)
+        service.process.terminate()
+        service.process.wait()
+        for number in range(1, _KILLS + 1):
+            seconds = _takeover_seconds((*service.store_flags, "--learner", "external"))
+            yield Figure(f"takeover {number}", seconds, "s")
+
+
+def _takeover_seconds(flags: Sequence[str]) -> float:
     with (
         temporary_service(flags=flags) as (_, owner, _),
         temporary_service(flags=flags) as (url, _, _),
@@ -27,18 +44,10 @@ def takeover_seconds(redis_url: str) -> float:
         psutil.Process(owner).kill()
         killed = time.monotonic()
         while True:
-            try:
+            with suppress(NoAnswerError):
                 answer = client.assign(None, f"after-{before}", task={})
-            except UnavailableError:
-                time.sleep(0.05)
-                continue
-            if answer["assignment_id"] != f"a{before + 1}":
-                sys.exit(f"{before} assignments were made, and the next is {answer}")
-            return time.monotonic() - killed
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    seconds = [takeover_seconds(sys.argv[1]) for _ in range(KILLS)]
-    print_table(("kill", "seconds"), [(str(n), f"{s:.1f}") for n, s in enumerate(seconds, 1)])
+                break
+            time.sleep(0.05)
+        if answer["assignment_id"] != f"a{before + 1}":
+            raise UnavailableError("bench_failed", f"after {before} assignments came {answer}")
+        return time.monotonic() - killed

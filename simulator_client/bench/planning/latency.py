@@ -1,29 +1,28 @@
-"""How long `/plan` takes, and `/assign` meanwhile: `python -m simulator_client.bench.planning.latency`."""
+"""The planning-latency suite: how long `/plan` takes, and `/assign` meanwhile."""
 
 import gc
 import json
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import closing
-from http.client import HTTPConnection
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from itertools import count
-from typing import Any
-from urllib.parse import urlsplit
 
 import numpy as np
 from msgspec import structs
 
-from raise_cli.output import print_table
 from service.core.specs import Input
 from service.planning.request import MAX_MACHINES, MAX_TASKS
+from simulator_client.bench.figures import Figure, ms
+from simulator_client.bench.frame import Cases, Options, new_processes
+from simulator_client.bench.harness.connection import Connection, Request
+from simulator_client.bench.harness.servers import Service
 from simulator_client.files.catalogue import paper_catalogue
-from simulator_client.replay.local_service import temporary_service
 from simulator_client.replay.pool_client import plain_fields
 from simulator_client.workloads.shapes import generate
 
-# Each case's tasks, machines of each type, and requests sent at once.
-CASES = {
+# The tasks, the machines of each type, and the requests sent at once. They go to one server.
+_REQUESTS = {
     "100 tasks, starting the child": (100, 4, 1),
     "100 tasks": (100, 4, 1),
     "100 tasks, 6 at once": (100, 4, 6),
@@ -34,48 +33,42 @@ CASES = {
 }
 
 
-def plan_body(size: int, instances: int) -> dict[str, Any]:
-    dag = generate("montage" if size > 8 else "cybershake", size, np.random.default_rng(0))
-    tasks = [structs.replace(t, inputs=tuple(Input(4e6, p) for p in t.parents)) for t in dag.specs]
-    return {"tasks": tasks, "machines": [each.as_json() for each in paper_catalogue(instances)]}
+def cases(_: Options) -> Cases:
+    return {"plans": _assign_while_planning()}
 
 
-def timed_post(url: str, body: dict[str, Any]) -> tuple[int, float]:
-    data = json.dumps(body, default=plain_fields, separators=(",", ":")).encode()
-    address = urlsplit(url)
-    with closing(HTTPConnection(address.netloc)) as connection:
-        started = time.perf_counter()
-        connection.request("POST", address.path, data, {"Content-Type": "application/json"})
-        response = connection.getresponse()
-        response.read()
-        return response.status, time.perf_counter() - started
-
-
-def send_plans(url: str, size: int, instances: int, at_once: int) -> list[tuple[int, float]]:
-    body = plan_body(size, instances)
-    with ThreadPoolExecutor(at_once) as threads:
-        return sorted(threads.map(timed_post, [f"{url}/plan"] * at_once, [body] * at_once))
-
-
-def main() -> None:
-    gc.disable()  # A pause here would count against the service.
-    rows, numbers = [], count()
-    # The plans are sent from another process, so that writing them delays no `/assign` here.
-    sender = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    with temporary_service() as (url, _, _), sender:
-        timed_post(f"{url}/machines", {"machines": [{"id": "m", "speed": 1}]})
-        for name, case in CASES.items():
-            plans, waits = sender.submit(send_plans, url, *case), list[float]()
+def _assign_while_planning() -> Iterator[Figure]:
+    numbers = count()
+    # The plans are sent from another process, so that encoding them delays no `/assign` here.
+    with Service("SQLite") as service, new_processes() as sender, ExitStack() as stack:
+        gc.disable()  # A pause here would count against the service.
+        stack.callback(gc.enable)
+        service.connect().post("/machines", machines=[{"id": "m", "speed": 1}])
+        for name, sizes in _REQUESTS.items():
+            plans, waits = sender.submit(_send_plans, service.url, *sizes), list[float]()
             while not (waits and plans.done()):
-                ask = {"task_id": f"t{next(numbers)}", "task": {"workload": 1}}
-                status, seconds = timed_post(f"{url}/assign", ask)
-                assert status == 200
-                waits.append(1000 * seconds)
+                ask = Request.of("/assign", task_id=f"t{next(numbers)}", task={"workload": 1})
+                with closing(Connection(service.url)) as connection:
+                    waits.append(connection.seconds(ask))
                 time.sleep(0.005)
             answers = ", ".join(f"{status} in {took:.2f} s" for status, took in plans.result())
-            rows.append((name, answers, f"{np.median(waits):.1f}", f"{max(waits):.1f}"))
-    print_table(("case", "/plan", "/assign, median (ms)", "slowest (ms)"), rows)
+            note = f"slowest {ms(waits, 100):.1f} ms; /plan answered {answers}"
+            yield Figure(f"{name}: /assign, median", ms(waits), "ms", note=note)
 
 
-if __name__ == "__main__":
-    main()
+def _send_plans(url: str, size: int, instances: int, at_once: int) -> list[tuple[int, float]]:
+    """Return each answer's status, and the seconds that it took."""
+    dag = generate("montage" if size > 8 else "cybershake", size, np.random.default_rng(0))
+    tasks = [structs.replace(t, inputs=tuple(Input(4e6, p) for p in t.parents)) for t in dag.specs]
+    body = {"tasks": tasks, "machines": [each.as_json() for each in paper_catalogue(instances)]}
+    request = Request(
+        "/plan", json.dumps(body, default=plain_fields, separators=(",", ":")).encode()
+    )
+
+    def send(_: int) -> tuple[int, float]:
+        with closing(Connection(url)) as connection:
+            started = time.perf_counter()
+            return connection.send(request)[0], time.perf_counter() - started
+
+    with ThreadPoolExecutor(at_once) as threads:
+        return sorted(threads.map(send, range(at_once)))

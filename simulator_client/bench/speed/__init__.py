@@ -1,1 +1,1 @@
-"""The speed suite. Each pair takes turns within one run, so that both meet the same machine."""
+"""The suites that measure time and memory. Two things that are compared take turns in one run."""

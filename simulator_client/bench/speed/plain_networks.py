@@ -19,8 +19,10 @@ from service.policies.features.situation import Situation
 
 
 class PlainNetworks(Policy):
-    """A yardstick of cost, which gets every favour: the features are the service's own, made once
-    for each band; the copies run as one batch; and no critic is ever asked.
+    """A baseline for the cost of a decision, made as cheap as the paper's design allows.
+
+    It uses the service's own features, made once for each speed band, runs the copies as one
+    batch, and never asks a critic.
     """
 
     name = "plain"
@@ -39,7 +41,7 @@ class PlainNetworks(Policy):
 
     @torch.inference_mode()
     def scores(self, situation: Situation) -> Floats:
-        """[actor, machine]"""
+        """Return each actor's score for each machine."""
         pool, field = situation.pool, task_field(situation, self._features)
         machines = pool.fleet.machines
         tasks = [t for workflow in pool.running.values() for t in workflow.tasks if not t.done]

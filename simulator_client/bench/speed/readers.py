@@ -1,73 +1,51 @@
-"""Time and memory of each reader at 10,000 and 100,000 tasks: `python -m simulator_client.bench.speed.readers`."""
+"""The readers suite: the time and memory that reading a workflow file takes, at two sizes."""
 
-import multiprocessing
+import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
-
-from raise_cli.output import print_table, remark
 from service.core.dag import Dag
 from service.core.specs import TaskSpec
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.frame import Cases, Options, new_processes
+from simulator_client.bench.harness.processes import peak_bytes
 from simulator_client.bench.speed.workflow_files import WRITERS
+from simulator_client.bench.speed.workloads import montage
 from simulator_client.files.traces.loading import read_trace
-from simulator_client.workloads.shapes import generate
-
-SIZES = (10_000, 100_000)
 
 
-def chain(size: int) -> Dag:
+def cases(_: Options, size: int = 10_000) -> Cases:
+    # One task of a Montage has two thirds of the others as parents.
+    shapes = {"montage": lambda size: montage(size, seed=0), "chain": _chain}
+    return {
+        f"{form}, {name}": _reading(f"{form}, {name}", write, shape, size)
+        for form, write in WRITERS.items()
+        for name, shape in shapes.items()
+    }
+
+
+def _chain(size: int) -> Dag:
     return Dag(TaskSpec(f"t{i}", 16.0, "step", (f"t{i - 1}",) if i else ()) for i in range(size))
 
 
-def montage(size: int) -> Dag:
-    """One of its tasks has two thirds of the others as parents."""
-    return generate("montage", size, np.random.default_rng(0))
+def _reading(
+    name: str, write: Callable[[Dag], str], shape: Callable[[int], Dag], size: int
+) -> Iterator[Figure]:
+    readings = []
+    for tasks in (size, 10 * size):
+        with tempfile.TemporaryDirectory() as folder, new_processes() as process:
+            path = Path(folder, "workflow")
+            path.write_text(write(shape(tasks)))
+            readings.append(process.submit(_read, path).result())
+    for what, unit, small, large in zip(("time", "memory"), ("s", "MiB"), *readings, strict=True):
+        note = f"{10 * size:,} tasks beside {size:,}"
+        yield Figure(f"{name}, {what}", large, unit, small, note=note)
 
 
-def peak_mib() -> float:
-    """Linux's own count. `ru_maxrss` would start from that of the process that started this one."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def read_once(path: Path) -> tuple[float, float]:
-    before, started = peak_mib(), time.perf_counter()
+def _read(path: Path) -> tuple[float, float]:
+    """Return the seconds taken, and the MiB added to this process's peak."""
+    before, started = peak_bytes(os.getpid()), time.perf_counter()
     read_trace(path)
-    return time.perf_counter() - started, peak_mib() - before
-
-
-def measure(path: Path) -> tuple[float, float]:
-    """The seconds taken and the MiB added to the peak, in a new process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(read_once, path).result()
-
-
-def main() -> None:
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "workflow")
-        for name, write in WRITERS.items():
-            for shape in (montage, chain):
-                remark(f"{name}, {shape.__name__}")
-                figures = []
-                for size in SIZES:
-                    path.write_text(write(shape(size)))
-                    figures.append(measure(path))
-                (small_time, small_peak), (time_taken, peak) = figures
-                rows.append(
-                    (
-                        f"{name}, {shape.__name__}",
-                        f"{time_taken:.2f}",
-                        f"{time_taken / small_time:.1f}",
-                        f"{peak:.0f}",
-                        f"{peak / small_peak:.1f}",
-                    )
-                )
-    print_table(("file", "seconds at 100,000", "over 10,000's", "MiB", "over 10,000's"), rows)
-
-
-if __name__ == "__main__":
-    main()
+    return time.perf_counter() - started, (peak_bytes(os.getpid()) - before) / 2**20

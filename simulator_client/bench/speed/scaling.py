@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -12,9 +13,10 @@ import numpy as np
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
 from simulator_client.bench.figures import Figure
-from simulator_client.bench.harness.servers import NOT_LEARNING, Service, peak_bytes
-from simulator_client.bench.speed.players import Connection
-from simulator_client.bench.speed.scripts import Request
+from simulator_client.bench.frame import Cases, Options
+from simulator_client.bench.harness.connection import Connection, Request
+from simulator_client.bench.harness.processes import peak_bytes
+from simulator_client.bench.harness.servers import NOT_LEARNING, Service
 
 _TURNS = 3
 _RATIO_LIMIT, _MEMORY_LIMIT_MB = 20, 200
@@ -32,7 +34,7 @@ def _machines(count: int, prefix: str = "m", slots: int = 1) -> list[dict[str, A
 
 
 def _declare(pool: Connection, count: int, slots: int = 1) -> None:
-    pool.call(*Request.of("/machines", machines=_machines(count, slots=slots), clock="virtual"))
+    pool.post("/machines", machines=_machines(count, slots=slots), clock="virtual")
 
 
 def _sync(pool: Connection, size: int) -> Request:
@@ -50,43 +52,37 @@ def _batch(machines: int, slots: int, pool: Connection, size: int) -> Request:
     _declare(pool, machines, slots)
     workloads = np.random.default_rng(0).uniform(100, 1000, size).tolist()
     tasks = [{"id": f"t{n}", "workload": workload} for n, workload in enumerate(workloads)]
-    pool.call(*Request.of("/workflows", id="w", tasks=tasks))
+    pool.post("/workflows", id="w", tasks=tasks)
     asks = [{"workflow_id": "w", "task_id": task["id"]} for task in tasks]
     return Request.of("/assign/batch", tasks=asks)
 
 
 def _task_events(pool: Connection, size: int) -> Request:
     """Queue the tasks, and report the earlier half, each a tenth slower than was expected."""
-    queued = json.loads(pool.call(*_batch(10, 1, pool, size)))["assignments"]
+    queued = json.loads(pool.call(_batch(10, 1, pool, size)))["assignments"]
     queued.sort(key=lambda each: each["expected_finish"])
+    times = {"task_started": "expected_start", "task_finished": "expected_finish"}
     events = [
         {"type": event, "workflow_id": "w", "task_id": each["task_id"], "time": 1.1 * each[field]}
         for each in queued[: size // 2]
-        for event, field in (
-            ("task_started", "expected_start"),
-            ("task_finished", "expected_finish"),
-        )
+        for event, field in times.items()
     ]
     return Request.of("/events", events=sorted(events, key=lambda event: event["time"]))
 
 
 def growth(name: str, prepare: Prepare, size: int, replays: bool = False) -> Iterator[Figure]:
     """Time a request at `size` and at ten times that, and with `replays` the pool's recovery."""
-    seconds: dict[str, dict[int, list[float]]] = {}
-
-    def add(what: str, count: int, taken: float) -> None:
-        seconds.setdefault(what, {}).setdefault(count, []).append(taken)
-
+    seconds = defaultdict(list)
     with Service("SQLite", _FLAGS) as service, closing(open_store(service.data_dir, None)) as store:
         for turn, count in enumerate([size, 10 * size] * _TURNS):
             pool = service.connect(f"turn{turn}")
-            add(name, count, pool.seconds(prepare(pool, count)))
+            seconds[name].append(pool.seconds(prepare(pool, count)))
             if replays:
                 started = time.perf_counter()
                 JournaledPool(f"turn{turn}", store)
-                add(f"{name}, replayed", count, time.perf_counter() - started)
-    for what, by_size in seconds.items():
-        small, large = (1000 * min(each) for each in by_size.values())
+                seconds[f"{name}, replayed"].append(time.perf_counter() - started)
+    for what, turns in seconds.items():
+        small, large = 1000 * min(turns[::2]), 1000 * min(turns[1::2])
         yield Figure(what, large, "ms", small, _RATIO_LIMIT, note=f"{10 * size:,} beside {size:,}")
 
 
@@ -95,14 +91,14 @@ def batch_memory(size: int) -> Iterator[Figure]:
     with Service("SQLite", _FLAGS) as service:
         pool = service.connect()
         request = _batch(size, 1, pool, size)
-        before = service.process.memory_info().rss
+        before = service.memory()
         seconds = pool.seconds(request)
         added = (peak_bytes(service.process.pid) - before) / 1e6
     name = f"memory of a batch of {size:,} tasks on {size:,} machines"
     yield Figure(name, added, "MB", None, _MEMORY_LIMIT_MB, note=f"it took {seconds:.1f} s")
 
 
-def cases(scale: float = 1) -> dict[str, Iterator[Figure]]:
+def cases(_: Options, scale: float = 1) -> Cases:
     timed: dict[str, tuple[Prepare, int, bool]] = {
         "sync that replaces machines": (_sync, 200, True),
         "losing machines": (partial(_machine_events, "machine_lost"), 200, True),
@@ -111,6 +107,9 @@ def cases(scale: float = 1) -> dict[str, Iterator[Figure]]:
         "events for half of the tasks queued on 10 machines": (_task_events, 1000, False),
     }
     return {
-        name: growth(name, prepare, round(scale * size), replays)
-        for name, (prepare, size, replays) in timed.items()
-    } | {"memory": batch_memory(round(scale * 10_000))}
+        **{
+            name: growth(name, p, round(scale * n), replays)
+            for name, (p, n, replays) in timed.items()
+        },
+        "memory": batch_memory(round(scale * 10_000)),
+    }

@@ -1,6 +1,5 @@
 """An engine's requests, recorded once so that they can be played again at little cost."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from statistics import fmean
@@ -14,18 +13,9 @@ from service.simulation import engine
 from service.simulation.in_process import InProcessScheduler
 from service.simulation.scenario import Arrival, Scenario
 from service.simulation.scheduler import Placement
-from simulator_client.replay.pool_client import plain_fields
+from simulator_client.bench.harness.connection import Request
 
 ASSIGN = "/assign"
-
-
-class Request(NamedTuple):
-    path: str
-    body: bytes
-
-    @classmethod
-    def of(cls, path: str, **body: object) -> "Request":
-        return cls(path, json.dumps(body, default=plain_fields).encode())
 
 
 class Step(NamedTuple):
@@ -54,8 +44,12 @@ class Step(NamedTuple):
         return Request.of("/machines", machines=what, clock="virtual", time=time)
 
 
+# Says whether the measured part of a script starts at this step.
+Starts = Callable[[Step], bool]
+
+
 class Script(NamedTuple):
-    # What brings a pool to the state that is measured, and what is measured there.
+    # The steps that bring a pool to the state to measure, and the steps that are measured.
     setup: list[Step]
     steps: list[Step]
     # Means over the measured decisions.
@@ -64,11 +58,11 @@ class Script(NamedTuple):
 
 
 class _EnoughError(Exception):
-    pass
+    """Stops the simulation once enough decisions are recorded."""
 
 
 class _Recorder(InProcessScheduler):
-    def __init__(self, policy: Policy, starts: Callable[[Step], bool], decisions: int) -> None:
+    def __init__(self, policy: Policy, starts: Starts, decisions: int) -> None:
         super().__init__(policy)
         self._starts = starts
         self._decisions = decisions
@@ -105,10 +99,8 @@ class _Recorder(InProcessScheduler):
         (self.steps if self.steps or self._starts(step) else self.setup).append(step)
 
 
-def record(
-    scenario: Scenario, policy: Policy, decisions: int, starts: Callable[[Step], bool]
-) -> Script:
-    """Up to that many decisions, from the first step at which the measuring `starts`."""
+def record(scenario: Scenario, policy: Policy, decisions: int, starts: Starts) -> Script:
+    """Record up to that many decisions, from the first step for which `starts` is true."""
     recorder = _Recorder(policy, starts, decisions)
     with suppress(_EnoughError):
         engine.run(scenario, recorder)

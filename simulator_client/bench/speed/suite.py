@@ -1,16 +1,12 @@
-"""The suite's parts, by the names that `--only` takes."""
+"""The speed suite: what a decision costs, the longest pauses, and the highest rate."""
 
-import os
-import platform
-from collections.abc import Callable, Iterator, Sequence
-
-from simulator_client.bench.figures import Figure
-from simulator_client.bench.frame import Result
-from simulator_client.bench.harness.servers import store_names
+from service.models.loading import Model
+from simulator_client.bench.frame import Cases, Options
+from simulator_client.bench.harness.servers import available_stores
 from simulator_client.bench.speed import capacity, pairs, pauses
-from simulator_client.bench.speed.workloads import Workloads
+from simulator_client.bench.speed.workloads import Sizes, Workloads
 
-PARTS: dict[str, Callable[[Workloads], Iterator[Figure]]] = {
+PARTS = {
     "decision": pairs.decision,
     "http": pairs.http,
     "learner": pairs.learner,
@@ -23,12 +19,6 @@ PARTS: dict[str, Callable[[Workloads], Iterator[Figure]]] = {
 }
 
 
-def measure(names: Sequence[str], work: Workloads, remark: Callable[[str], None]) -> Result:
-    if "Redis" not in store_names():
-        remark("redis-server is not installed, so only SQLite is measured")
-    figures: list[Figure] = []
-    for number, name in enumerate(names, 1):
-        remark(f"speed {number}/{len(names)}: {name}")
-        figures += PARTS[name](work)
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    return {"machine": machine, "figures": [figure.plain() for figure in figures]}
+def cases(options: Options) -> Cases:
+    work = Workloads(Model.load(), Sizes(), available_stores(options.remark))
+    return {name: part(work) for name, part in PARTS.items()}

@@ -18,7 +18,7 @@ def _runtimes(dag: Dag) -> list[float]:
 
 
 def _links(dag: Dag, task: int) -> list[tuple[str, str]]:
-    """Each task writes one file, and reads its parents'."""
+    """Return a task's files: it writes one, and reads its parents'."""
     return [("output", f"f{task}"), *(("input", f"f{parent}") for parent in dag.parents[task])]
 
 

@@ -1,5 +1,6 @@
-"""The pools and streams that the suite measures on. No run time is quite what its hint says."""
+"""The pools and streams that speed is measured on. Run times differ from their hints by noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
@@ -15,7 +16,7 @@ from service.models.loading import Model
 from service.scheduling.requests.asks import Ask
 from service.simulation.scenario import Arrival, Scenario
 from simulator_client.bench.flowtime.scenarios import at_load
-from simulator_client.bench.speed.scripts import Script, Step, record
+from simulator_client.bench.speed.scripts import Script, Starts, Step, record
 from simulator_client.files.machines import paper_machines
 from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
 from simulator_client.workloads.distortions import with_noise
@@ -45,14 +46,15 @@ class Sizes:
     window: int | None = None
 
 
-def montage(size: int) -> Dag:
-    return generate("montage", size, np.random.default_rng(_SEED))
+def montage(size: int, seed: int = _SEED) -> Dag:
+    return generate("montage", size, np.random.default_rng(seed))
 
 
 class Workloads:
-    def __init__(self, model: Model, sizes: Sizes) -> None:
+    def __init__(self, model: Model, sizes: Sizes, stores: Sequence[str]) -> None:
         self.model = model
         self.sizes = sizes
+        self.stores = stores
         self.machines = paper_machines(4, 10)
         self._dags: list[NamedDag] = load_workflows(DEFAULT_SHAPES, Runtimes(), print)
         self._mean_size = fmean(len(dag) for _, dag in self._dags)
@@ -61,11 +63,11 @@ class Workloads:
         """A stream of the default shapes on 40 machines."""
         count = ceil(2 * decisions / self._mean_size) + 20
         arrivals = poisson_arrivals(self._dags, count, [_USUAL_RATE], _SEED)
-        return self._record(Scenario(self.machines, arrivals), arrivals[10].time, decisions)
+        return self._record(self.machines, arrivals, decisions, _asks_from(arrivals[10].time))
 
     @cached_property
     def large(self) -> Script:
-        """No two speeds are the same. A backlog comes at once, and arrivals then keep it up."""
+        """Machines of distinct speeds, with a backlog that comes at once and is then kept up."""
         sizes = self.sizes
         speeds = np.geomspace(8, 64, sizes.large_machines).tolist()
         machines = [MachineSpec(f"m{number}", speed) for number, speed in enumerate(speeds)]
@@ -73,25 +75,22 @@ class Workloads:
         stream = at_load(self._dags, machines, 1.0, backlog + sizes.decisions // 4, _SEED).arrivals
         start = stream[backlog].time
         arrivals = [each._replace(time=max(0.0, each.time - start)) for each in stream]
-        scenario = with_noise(Scenario(machines, arrivals), _NOISE, _SEED)
-
-        def starts(step: Step) -> bool:
-            return isinstance(step.what, Report)
-
-        return record(scenario, self.model.ensemble(), 3 * sizes.decisions, starts)
+        return self._record(
+            machines, arrivals, 3 * sizes.decisions, lambda step: isinstance(step.what, Report)
+        )
 
     @cached_property
     def short_workflows(self) -> Script:
-        """One at a time."""
+        """Small Montages that run one at a time."""
         dag, count = montage(_SMALL_WORKFLOW), ceil(self.sizes.decisions / _SMALL_WORKFLOW)
         arrivals = [Arrival(_SECONDS_APART * number, f"w{number}", dag) for number in range(count)]
-        return self._record(Scenario(self.machines, arrivals), 0.0, self.sizes.decisions)
+        return self._record(self.machines, arrivals, self.sizes.decisions, _asks_from(0))
 
     @cached_property
     def long_workflow(self) -> Script:
-        """Its widest stage has two thirds of its tasks, and queues them all."""
+        """A large Montage, whose widest stage queues two thirds of its tasks at once."""
         dag = montage(self.sizes.long_workflow)
-        return self._record(Scenario(self.machines, [Arrival(0.0, "w", dag)]), 0.0, len(dag))
+        return self._record(self.machines, [Arrival(0.0, "w", dag)], len(dag), _asks_from(0))
 
     def joins(self, with_inputs: bool) -> Script:
         """Tasks that each have all the others as parents, and may read a file from each."""
@@ -100,15 +99,18 @@ class Workloads:
         inputs = tuple(Input(_INPUT_BYTES, parent) for parent in ids if with_inputs)
         joins = [TaskSpec(f"j{n}", 100.0, "join", ids, inputs=inputs) for n in range(_JOINS)]
         machines = [structs.replace(machine, bandwidth=_BANDWIDTH) for machine in self.machines]
-        scenario = Scenario(machines, [Arrival(0.0, "w", Dag([*parents, *joins]))])
 
         def starts(step: Step) -> bool:
             return isinstance(step.what, Ask) and step.what.task_id.startswith("j")
 
-        return record(with_noise(scenario, _NOISE, _SEED), self.model.ensemble(), _JOINS, starts)
+        return self._record(machines, [Arrival(0.0, "w", Dag([*parents, *joins]))], _JOINS, starts)
 
-    def _record(self, scenario: Scenario, start: float, decisions: int) -> Script:
-        def starts(step: Step) -> bool:
-            return isinstance(step.what, Ask) and step.time >= start
+    def _record(
+        self, machines: list[MachineSpec], arrivals: list[Arrival], decisions: int, starts: Starts
+    ) -> Script:
+        scenario = with_noise(Scenario(machines, arrivals), _NOISE, _SEED)
+        return record(scenario, self.model.ensemble(), decisions, starts)
 
-        return record(with_noise(scenario, _NOISE, _SEED), self.model.ensemble(), decisions, starts)
+
+def _asks_from(time: float) -> Starts:
+    return lambda step: isinstance(step.what, Ask) and step.time >= time

@@ -1,19 +1,27 @@
 import json
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean
 
 import numpy as np
 import psutil
 import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
 
-from simulator_client.bench.flowtime.scenarios import Inputs, build_suite
+from raise_cli.main import app
+from service.core.errors import SchedulerError
+from simulator_client.bench import runner
+from simulator_client.bench.figures import Figure
+from simulator_client.bench.flowtime.scenarios import build_suite
 from simulator_client.bench.flowtime.summaries import compared, summary
+from simulator_client.bench.frame import Options
 from support.pools import QUICK_LEARNING
 from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
 
 
-def test_it_answers_for_a_users_own_workflows_and_machines(tmp_path):
+def test_policies_are_compared_on_a_users_own_workflows_and_machines(tmp_path):
     (tmp_path / "machines.csv").write_text("id,speed,count\n<b>$é_{$,16,6\n大,96,3\n")
     flags = ["inspiral:30", "--machines", "machines.csv", "-n", 40, "--rate", 3, "--seed", 4]
     results = run_json("bench", *flags, "--workers", 1, cwd=tmp_path)
@@ -83,6 +91,66 @@ def test_a_wrong_flag_is_named_before_any_work(tmp_path, flags, words):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("names", "flag", "words"),
+    [
+        ([], "--files", "--files needs --suite"),
+        (["paper"], "--learning-budget", "needs --suite learning;"),
+        (["paper", "speed"], "--against", "needs --suite release;"),
+        (["soak"], "--policy", "takes --only, -n"),
+    ],
+)
+def test_a_flag_that_no_chosen_suite_takes_is_refused(names, flag, words):
+    with pytest.raises(SchedulerError, match=words):
+        runner.check_flags(names, [flag])
+    runner.check_flags(list(runner.FLAGS), [flag])
+
+
+@pytest.mark.parametrize(
+    ("suite", "words"),
+    [
+        ("failover", "needs redis-server"),
+        ("takeover", "needs redis-server"),
+        ("reference", "needs --files FOLDER"),
+        ("release", "a checkout of this project"),
+    ],
+)
+def test_a_suite_names_what_it_lacks_before_any_work(tmp_path, monkeypatch, suite, words):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SchedulerError, match=words):
+        runner.run(["scaling", suite], "", Options(against=tmp_path, out=tmp_path / "out"))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_every_suite_is_in_the_help_and_lists_its_cases(tmp_path, program):
+    program("redis-server")
+    listed = next(p.help for p in get_command(app).commands["bench"].params if "--suite" in p.opts)
+    assert set(runner.FLAGS) <= set(re.findall(r"[\w-]+", listed))
+    names = [name for name in runner.MEASUREMENTS if name not in ("reference", "release")]
+    with pytest.raises(SchedulerError, match=r"no case has .* shadow, load 0\.8.* equal-time"):
+        runner.run(names, "nothing", Options(out=tmp_path))
+
+
+def test_the_clusters_suite_compares_with_an_eft_that_knows_the_truth(tmp_path):
+    options = Options(workflows=10, seed=1, out=tmp_path, start_workers=ThreadPoolExecutor)
+    figures = runner.run(["clusters"], "slow", options)["measurements"]["clusters"]["figures"]
+    ratios = {figure["name"]: figure["ratio"] for figure in figures}
+    assert list(ratios) == ["slow: eft", "slow: eft-on-hints", "slow: ours"]
+    assert ratios["slow: eft-on-hints"] > max(1, ratios["slow: eft"])
+
+
+@pytest.mark.parametrize(
+    ("suite", "seconds", "status"), [("scaling", 21, 1), ("scaling", 20, 0), ("speed", 21, 0)]
+)
+def test_a_missed_limit_fails_every_suite_but_speed(tmp_path, monkeypatch, suite, seconds, status):
+    figure = Figure("a request", seconds, "s", beside=1, target=20)
+    module = f"simulator_client.bench.{runner.MEASUREMENTS[suite][0]}"
+    monkeypatch.setattr(f"{module}.cases", lambda _: {"case": iter([figure])})
+    result = CliRunner().invoke(app, ["bench", "--suite", suite, "--out", str(tmp_path)])
+    assert (result.exit_code, "MISSED" in result.stdout) == (status, seconds > 20)
+    assert "a request" in (tmp_path / "report.html").read_text()
+
+
 def test_the_interval_covers_the_true_ratio_as_often_as_it_says():
     rng, covered = np.random.default_rng(0), 0
     for _ in range(400):
@@ -97,8 +165,8 @@ def test_the_interval_covers_the_true_ratio_as_often_as_it_says():
 
 def test_the_suites_are_the_reference_scenarios(shared):
     rows = (shared / "reference" / "scenarios.csv").read_text().splitlines()[1:]
-    inputs = Inputs(shared, None, None, print)
-    cases = [case for name in ("paper", "loaded") for case in build_suite(name, inputs).cases]
+    options = Options(files=shared)
+    cases = [case for name in ("paper", "loaded") for case in build_suite(name, options).cases]
     for case, row in zip(cases, rows, strict=True):
         _, pool, rates, lower_bound, _, _, _, *published = row.split(",")
         assert case.name == f"{pool} at {rates.replace(' ', ', ')}"

@@ -1,4 +1,4 @@
-"""The suite at toy sizes. It is checked for what it measures, and never for how fast that is."""
+"""The speed suites at toy sizes. What they measure is checked, and never how fast it is."""
 
 import json
 import math
@@ -7,13 +7,15 @@ import numpy as np
 import psutil
 import pytest
 
+from service.core.errors import UnavailableError
 from service.models.loading import Model
 from service.policies.features.graphs import task_field
 from service.policies.features.situation import Situation
 from service.simulation.in_process import simulate
-from simulator_client.bench import tables
+from simulator_client.bench import runner, tables
 from simulator_client.bench.figures import Figure
-from simulator_client.bench.speed import capacity, pairs, pauses, suite
+from simulator_client.bench.frame import Options
+from simulator_client.bench.speed import readers, release, scaling, suite
 from simulator_client.bench.speed.plain_networks import PlainNetworks
 from simulator_client.bench.speed.workloads import Sizes, Workloads
 from support.builders import Spy, stream
@@ -50,17 +52,39 @@ def test_the_plain_modules_are_the_networks_that_serve():
 
 
 @pytest.mark.parametrize("part", [name for name in suite.PARTS if name != "start-up"])
-def test_a_part_gives_its_figures_and_leaves_no_process(part, program, monkeypatch):
+def test_a_part_gives_its_figures_and_leaves_no_process(part, program):
     program("redis-server")
-    for module in (capacity, pairs, pauses):
-        monkeypatch.setattr(module, "store_names", lambda: ["Redis"])
     before = {*psutil.Process().children()}
-    result = suite.measure([part], Workloads(Model.load(), TOY), print)
+    result = runner.measure(
+        "speed", {part: suite.PARTS[part](Workloads(Model.load(), TOY, ["Redis"]))}, Options()
+    )
     timings = [figure for figure in result["figures"] if figure["unit"] == "ms"]
     assert result["figures"]
     assert all(0 < f["value"] < math.inf and f["beside"] != 0 for f in timings)
-    assert len(tables.speed_table(result).rows) == len(result["figures"])
+    [table] = tables.measurement_tables("speed", result)
+    assert len(table.rows) == len(result["figures"])
     assert {*psutil.Process().children()} <= before
+
+
+@pytest.mark.parametrize(("case", "targets"), [("sync", [20, 20]), ("events", [20])])
+def test_a_scaling_case_gives_its_figures_with_their_limits(case, targets):
+    cases = scaling.cases(Options(), scale=0.02)
+    [figures] = [list(each) for name, each in cases.items() if name.startswith(case)]
+    assert [figure.target for figure in figures] == targets
+    assert all(0 < figure.ratio < math.inf for figure in figures)
+
+
+def test_the_release_suite_runs_the_other_checkouts_code(tmp_path):
+    work = Workloads(Model.load(), TOY, ["SQLite"])
+    (tmp_path / "raise_cli").mkdir()
+    (tmp_path / "raise_cli" / "__init__.py").write_text("raise SystemExit('the other code')")
+    with pytest.raises(UnavailableError, match="the other code"):
+        list(release.assign(work, "SQLite", tmp_path))
+
+
+def test_the_readers_suite_reads_a_file_at_two_sizes():
+    seconds, memory = readers.cases(Options(), size=30)["DAX 2.1, chain"]
+    assert (seconds.ratio > 0, memory.note) == (True, "300 tasks beside 30")
 
 
 @pytest.mark.parametrize(
