@@ -46,7 +46,7 @@ def error_response(
     **more: object,
 ) -> Response:
     """Count an error, and return its answer."""
-    request.app.state.metrics.errors.labels(code).inc()
+    request.app.state.scheduler.metrics.errors.labels(code).inc()
     # ASCII escapes, since the detail may quote text that is not valid Unicode.
     body = json.dumps({"code": code, "detail": shortened(detail), **more})
     return Response(body, status, headers or _HEADERS_OF_STATUS.get(status), "application/json")

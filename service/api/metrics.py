@@ -10,6 +10,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from service.models.records import Outcome, Progress
+from service.runtime.garbage import count_full_collections
 from service.runtime.scheduler import Scheduler
 from service.settings import DEFAULT_POOL
 from service.storage.journaled_pool import JournaledPool
@@ -65,7 +66,7 @@ class SchedulerCollector(Collector):
                 families[name].add_sample(name, pool_label | labels, value)
 
         add(_server_samples(scheduler))
-        for journal in scheduler.pools.at_hand():
+        for journal in scheduler.pools.idle():
             add(_pool_samples(journal), pool=journal.name)
         # Until the default pool exists, its series show the model that a new pool would get.
         for pool in sorted({DEFAULT_POOL} - scheduler.leases.all_pools | {*scheduler.pools.names}):
@@ -75,12 +76,12 @@ class SchedulerCollector(Collector):
 
 def _server_samples(scheduler: Scheduler) -> _Samples:
     learning = scheduler.learning
-    yield "raise_store_up", scheduler.watch.is_up, {}
+    yield "raise_store_up", scheduler.monitor.is_up, {}
     yield "raise_replicas", scheduler.leases.replicas, {}
     yield "raise_pools", len(scheduler.pools.names), {}
     yield "raise_pools_unreadable", len(scheduler.pools.unreadable), {}
     yield "raise_tasks_unfinished_limit", scheduler.settings.max_unfinished_tasks, {}
-    yield "raise_full_collections_total", scheduler.freezer.full_collections, {}
+    yield "raise_full_collections_total", count_full_collections(), {}
     yield "raise_learner_restarts_total", learning.restarts if learning else 0, {}
     for outcome, count in scheduler.compaction.outcomes.items():
         yield "raise_snapshots_total", count, {"outcome": outcome}

@@ -6,6 +6,7 @@ import uvicorn
 
 from service.api.app import create_app
 from service.api.connections import LimitedProtocol
+from service.runtime.garbage import collect_when_idle
 from service.settings import Settings
 
 # An engine's connection may sit idle for as long as a task runs.
@@ -18,9 +19,8 @@ _SWITCH_SECONDS = 0.0002
 
 class Server(uvicorn.Server):
     def __init__(self, settings: Settings) -> None:
-        app = create_app(settings)
         config = uvicorn.Config(
-            app,
+            create_app(settings),
             http=LimitedProtocol,
             access_log=False,
             log_config=None,
@@ -30,5 +30,4 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         sys.setswitchinterval(_SWITCH_SECONDS)
-        # A learner in this process leaves its cycles to the collector.
-        app.state.scheduler.freezer.start(keep_freezing=settings.learner != "thread")
+        collect_when_idle()

@@ -1,45 +1,47 @@
-"""Keeps Python's garbage collector from holding up requests.
+"""Moves the garbage collector's full runs to moments when the server is idle.
 
-A full collection stops every thread while it walks every object, and a pool can have millions. So
-whatever survives one is frozen, and never walked again. Counting references still frees what is
-frozen, unless it is in a cycle, and so the server breaks the cycles of what it lets go.
+A full run stops every thread while it walks every object. Python starts one whenever many objects
+have been allocated, which is in the midst of parsing a large body, when a run takes longest. The
+young generations are collected as usual, and no other module needs to know of this.
 """
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+import time
 
-_OLDEST_GENERATION = 2
-# As Python 3.11 has them. With later defaults, more would pile up before a full collection.
-_THRESHOLDS = (700, 10, 10)
-_STEPS_AT_ONCE = 1000
+_POLL_SECONDS = 1.0
+# The process is idle while it uses less than this share of a core.
+_IDLE_CPU_SHARE = 0.05
+# Full runs take at most this share of the time, however large the pools are.
+_MAX_TIME_SHARE = 0.001
+# A server that is never idle still collects this often.
+_MAX_WAIT_SECONDS = 600.0
 
 
-class Freezer:
-    def __init__(self) -> None:
-        self.full_collections = 0
-        self._pauses = 0
+def collect_when_idle() -> None:
+    """Take over the full runs, for the whole process. Call this once, after warm-up."""
+    gc.collect()
+    gc.freeze()  # What has been loaded so far stays, so no later run needs to walk it.
+    gc.set_threshold(700, 10, 2**31 - 1)
+    threading.Thread(target=_collect_forever, name="garbage-collector", daemon=True).start()
 
-    def start(self, keep_freezing: bool) -> None:
-        """It acts on the whole process, so it is for one that only serves."""
-        self._pauses += not keep_freezing
-        gc.set_threshold(*_THRESHOLDS)
+
+def count_full_collections() -> int:
+    return int(gc.get_stats()[-1]["collections"])
+
+
+def _collect_forever() -> None:
+    while True:
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
+        while _measure_cpu_share() > _IDLE_CPU_SHARE and time.monotonic() < deadline:
+            pass
+        started = time.thread_time()
         gc.collect()
-        gc.freeze()
-        gc.collect()  # The next full one waits for a share of what the last one walked.
-        gc.callbacks.append(self._note)
+        time.sleep((time.thread_time() - started) / _MAX_TIME_SHARE)
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """For work that leaves its cycles to the collector."""
-        self._pauses += 1
-        try:
-            yield
-        finally:
-            self._pauses -= 1
 
-    def _note(self, phase: str, about: dict[str, int]) -> None:
-        if phase == "stop" and about["generation"] == _OLDEST_GENERATION:
-            self.full_collections += 1
-            if not self._pauses:
-                gc.freeze()
+def _measure_cpu_share() -> float:
+    """Sleep for a moment, and return the share of a core that the process used meanwhile."""
+    before = time.process_time()
+    time.sleep(_POLL_SECONDS)
+    return (time.process_time() - before) / _POLL_SECONDS

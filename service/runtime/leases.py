@@ -126,13 +126,13 @@ class Leases:
             self.all_pools, self._is_stale = {*self._store.pools()}, False
         return self.first_lease if pool in self.all_pools else None
 
-    def note_created(self, pool: str) -> None:
+    def record_created(self, pool: str) -> None:
         self.all_pools = self.all_pools | {pool}
 
-    def note_deleted(self, pool: str) -> None:
+    def record_deleted(self, pool: str) -> None:
         self.all_pools = self.all_pools - {pool}
 
-    def doubt(self, pool: str) -> None:
+    def mark_stale(self, pool: str) -> None:
         """Ask the store at the next claim. A failed write may have made, deleted or lost a pool."""
         self._is_stale = True
 
@@ -184,11 +184,11 @@ class SharedLeases(Leases):
             )
         raise PoolElsewhereError(pool, found[1])
 
-    def note_deleted(self, pool: str) -> None:
-        super().note_deleted(pool)
-        self.doubt(pool)
+    def record_deleted(self, pool: str) -> None:
+        super().record_deleted(pool)
+        self.mark_stale(pool)
 
-    def doubt(self, pool: str) -> None:
+    def mark_stale(self, pool: str) -> None:
         self._held.pop(pool, None)
 
     def leave(self) -> None:

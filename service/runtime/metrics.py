@@ -1,9 +1,8 @@
 """Prometheus metrics. No label holds a task's, a workflow's or a machine's id."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 
 from prometheus_client import (
     CollectorRegistry,
@@ -27,7 +26,7 @@ _FLOWTIME_BUCKETS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1e3, 3e3, 1e4, 3e4, 1e5, 
 
 
 class Metrics:
-    """What is counted as it happens."""
+    """The metrics that are counted as things happen. `service.api.metrics` has the others."""
 
     def __init__(self, policy: str) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -37,23 +36,17 @@ class Metrics:
         def counter(name: str, description: str, *labels: str) -> Counter:
             return Counter(name, description, labels, registry=registry)
 
-        def by_label(name: str, description: str, label: str) -> Callable[[str | int], Counter]:
-            """For those of every decision, where `labels` would cost more than the counting."""
-            return cache(counter(name, description, label).labels)
+        def histogram(name: str, description: str) -> Histogram:
+            return Histogram(name, description, buckets=_LATENCY_BUCKETS, registry=registry)
 
-        self.assign_duration = Histogram(
+        self.assign_duration = histogram(
             "raise_assign_duration_seconds",
             "Time to answer POST /assign, the journal's write included.",
-            buckets=_LATENCY_BUCKETS,
-            registry=registry,
         )
-        self.batch_duration = Histogram(
-            "raise_assign_batch_duration_seconds",
-            "Time to answer POST /assign/batch.",
-            buckets=_LATENCY_BUCKETS,
-            registry=registry,
+        self.batch_duration = histogram(
+            "raise_assign_batch_duration_seconds", "Time to answer POST /assign/batch."
         )
-        # Of both routes, for the status page.
+        # The latest durations of both routes, for the status page.
         self.recent_durations: deque[float] = deque(maxlen=1000)
         self._flowtime = Histogram(
             "raise_workflow_flowtime_seconds",
@@ -67,7 +60,7 @@ class Metrics:
             "Summed lower bounds on the flowtime of finished workflows.",
             "pool",
         )
-        self._assignments = by_label(
+        self._assignments = counter(
             "raise_assignments_total", "Tasks placed, by the policy that decided.", "policy"
         )
         self._early = counter(
@@ -84,7 +77,7 @@ class Metrics:
             "raise_trials_total", "Tasks given to a slow or failing machine to test it."
         )
         self._votes = counter("raise_votes_total", "Decisions that the actors voted on.")
-        self._followed = by_label(
+        self._followed = counter(
             "raise_votes_followed_total", "Votes in which this actor's pick was taken.", "actor"
         )
         self._ties = counter("raise_vote_ties_total", "Votes that the critics had to settle.")
@@ -94,14 +87,14 @@ class Metrics:
         self.events = counter("raise_events_total", "Events received, by outcome.", "outcome")
         self.errors = counter("raise_errors_total", "Requests refused, by error code.", "code")
         # A series that starts at zero lets rate() see its first increase.
-        self._assignments(policy)
+        self._assignments.labels(policy)
         self.errors.labels("internal_error")
         self.errors.labels("out_of_memory")
         self._dropped.labels("abandoned")
         self.add_pool(DEFAULT_POOL)
 
     def add_pool(self, pool: str) -> None:
-        """Start its series at zero, so that rate() sees its first workflow."""
+        """Start the pool's series at zero, so that rate() sees its first workflow."""
         for family in (self._flowtime, self._lower_bound):
             family.labels(pool)
 
@@ -111,9 +104,9 @@ class Metrics:
                 family.remove(pool)
 
     def count_event(self, pool: str, event: Event, finished: Workflow | None) -> None:
-        """Fed from the journal, so that a write which lands after its timeout counts too."""
+        """Count a journaled event, even one whose write landed after its timeout."""
         if isinstance(event, TaskAssigned):
-            self._assignments(event.policy).inc()
+            self._assignments.labels(event.policy).inc()
         elif isinstance(event, TaskDeferred):
             self._deferred.inc()
         elif isinstance(event, TaskStopped):
@@ -126,22 +119,13 @@ class Metrics:
             self._lower_bound.labels(pool).inc(lower_bound)
 
     def count_decisions(self, placed: Iterable[Placed]) -> None:
-        """A request's, together, since each increment takes a lock."""
-        counts: defaultdict[Counter, int] = defaultdict(int)
-        for _, decision, is_trial, is_early, _ in placed:
-            if decision is None:
-                continue
-            if is_trial:
-                counts[self._trials] += 1
-            if is_early:
-                counts[self._early] += 1
-            if decision.votes:
-                counts[self._votes] += 1
-            for actor, vote in enumerate(decision.votes):
-                counts[self._followed(actor)] += vote == decision.option
-            if decision.tie_break:
-                counts[self._ties] += 1
-            if decision.failure:
-                counts[self._fallbacks] += 1
-        for counter, count in counts.items():
-            counter.inc(count)
+        """Count the facts about decisions that the journal does not hold."""
+        for each in placed:
+            if decision := each.decision:
+                self._trials.inc(each.is_trial)
+                self._early.inc(each.is_early)
+                self._votes.inc(bool(decision.votes))
+                self._ties.inc(bool(decision.tie_break))
+                self._fallbacks.inc(bool(decision.failure))
+                for actor, vote in enumerate(decision.votes):
+                    self._followed.labels(actor).inc(vote == decision.option)

@@ -1,4 +1,4 @@
-"""The pools that this server has in memory, which are those that it holds the lease of."""
+"""The pools that this server has in memory, which are those whose leases it holds."""
 
 import asyncio
 import logging
@@ -14,36 +14,36 @@ from service.logs import about
 from service.models.served import ServedModels
 from service.runtime.leases import Leases, PoolElsewhereError
 from service.runtime.metrics import Metrics
-from service.runtime.store_watch import StoreWatch
-from service.storage.base import Store, StoreError, UnreadableError
+from service.runtime.store_monitor import StoreMonitor
+from service.storage.base import Store, UnreadableError
 from service.storage.journaled_pool import JournaledPool
 
 logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
-_SECONDS_BETWEEN_READS = 10.0
+_RETRY_SECONDS = 10.0
 
 
 class OpenPools:
-    """What takes up to seconds is done in a thread, and only that pool's requests wait for it."""
+    """The open pools. Slow work on a pool runs in a thread, and only that pool's requests wait."""
 
     def __init__(
         self,
         store: Store,
         leases: Leases,
-        watch: StoreWatch,
+        monitor: StoreMonitor,
         models: ServedModels | None,
         metrics: Metrics,
     ) -> None:
         self._store = store
         self._leases = leases
-        self._watch = watch
+        self._monitor = monitor
         self._models = models
         self._metrics = metrics
         self._open: dict[str, JournaledPool] = {}
-        self._in_threads: dict[str, asyncio.Future[Any]] = {}
-        # Each one's error, and when to try it again.
+        self._busy: dict[str, asyncio.Future[Any]] = {}
+        # For each pool that cannot be read: the error, and when to try again.
         self.unreadable: dict[str, tuple[str, float]] = {}
         self._outages_seen = 0
         for name, lease in leases.held().items():
@@ -57,57 +57,58 @@ class OpenPools:
     def names(self) -> list[str]:
         return sorted(self._open)
 
-    def at_hand(self) -> list[JournaledPool]:
-        """Those that can be looked at without the store, and that no thread has."""
+    def idle(self) -> list[JournaledPool]:
+        """Return the pools that are up to date in memory, and that no thread is using."""
         return [
             journal
             for journal in list(self._open.values())
-            if not (journal.may_be_behind or journal.name in self._in_threads)
+            if not (journal.may_be_behind or journal.name in self._busy)
         ]
 
-    async def admit(self, name: str) -> None:
-        """Return once `get` can answer from memory, or raise what the caller should be told."""
+    async def ensure_open(self, name: str) -> None:
+        """Wait until the pool is ours, up to date and idle. It stays so until the next `await`."""
         while True:
-            self._watch.require_up()
-            if self._outages_seen != self._watch.outages:
+            self._monitor.require_up()
+            if self._outages_seen != self._monitor.outages:
                 # The store may have come back with less than it had.
-                self._outages_seen = self._watch.outages
+                self._outages_seen = self._monitor.outages
                 for each in list(self._open.values()):
                     each.may_be_behind = True
-            if name in self._in_threads:
-                await self.wait_until_unused(name)
+            if name in self._busy:
+                await self.wait_until_idle(name)
                 continue
             lease, journal = self._claim(name), self._open.get(name)
             if lease is None or (journal and journal.lease == lease and not journal.may_be_behind):
                 return
-            await self._hold(name, self._open_in_thread(name, lease))
+            await self._run_exclusively(name, self._open_in_thread(name, lease))
 
-    def doubt(self, name: str) -> None:
-        """Have its end in the store compared with ours when it is next admitted."""
+    def mark_stale(self, name: str) -> None:
+        """Make the next `ensure_open` compare the pool with its journal in the store."""
         if journal := self._open.get(name):
             journal.may_be_behind = True
 
-    async def work_apart(self, name: str, work: Callable[[], _Result]) -> _Result:
-        """Admit it, and let a thread have it for that work."""
-        await self.admit(name)
-        return await self._hold(name, asyncio.to_thread(work))
+    async def run_in_thread(self, name: str, work: Callable[[], _Result]) -> _Result:
+        """Open the pool, and run `work` in a thread while the pool's other requests wait."""
+        await self.ensure_open(name)
+        return await self._run_exclusively(name, asyncio.to_thread(work))
 
-    async def wait_until_unused(self, name: str) -> None:
-        while work := self._in_threads.get(name):
+    async def wait_until_idle(self, name: str) -> None:
+        while work := self._busy.get(name):
             await asyncio.wait([work])
 
     def get(self, name: str) -> JournaledPool:
-        """After `admit`. An unknown pool reads as an empty one."""
-        return self._open.get(name) or self._journal(name, self._leases.first_lease)
+        """Return a pool, after `ensure_open`. An unknown pool reads as an empty one."""
+        return self._open.get(name) or self._load(name, self._leases.first_lease)
 
-    def adopt(self, journal: JournaledPool) -> None:
-        """A pool exists from its first entry, so that a refused request leaves nothing behind."""
+    def add_if_created(self, journal: JournaledPool) -> None:
+        """Keep a new pool once it has a journal entry. A refused request leaves no pool behind."""
         if journal.name not in self._open and not journal.is_empty:
             self._open[journal.name] = journal
-            self._leases.note_created(journal.name)
+            self._leases.record_created(journal.name)
             self._metrics.add_pool(journal.name)
 
-    def drop(self, name: str) -> None:
+    def close(self, name: str) -> None:
+        """Drop a pool from memory."""
         self.unreadable.pop(name, None)
         if self._open.pop(name, None):
             logger.info("pool %r is no longer served here", name, extra=about("pool_closed", name))
@@ -115,36 +116,35 @@ class OpenPools:
             if self._models:
                 self._models.forget(name)
 
-    async def match_leases(self) -> None:
-        """Take over the pools that were given to us, and let go of those that were taken."""
+    async def follow_leases(self) -> None:
+        """Open the pools whose leases we have gained, and close those whose leases we have lost."""
         for name in {*self._open, *self.unreadable, *self._leases.held()}:
-            if name not in self._in_threads:
+            if name not in self._busy:
                 with suppress(SchedulerError):
-                    await self.admit(name)
+                    await self.ensure_open(name)
 
-    async def _hold(self, name: str, work: Awaitable[_Result]) -> _Result:
-        """Until the work ends, even if our caller is cancelled first."""
+    async def _run_exclusively(self, name: str, work: Awaitable[_Result]) -> _Result:
+        """Mark the pool as busy until the work ends, even if the caller is cancelled first."""
 
-        async def work_and_let_go() -> _Result:
+        async def work_and_release() -> _Result:
             try:
                 return await work
             finally:
-                del self._in_threads[name]
+                del self._busy[name]
 
-        self._in_threads[name] = asyncio.ensure_future(work_and_let_go())
-        return cast(_Result, await asyncio.shield(self._in_threads[name]))
+        self._busy[name] = asyncio.ensure_future(work_and_release())
+        return cast(_Result, await asyncio.shield(self._busy[name]))
 
     def _claim(self, name: str) -> str | None:
+        """Return our lease on the pool. Close the pool if it is gone, or another replica's."""
         try:
-            lease = self._leases.claim(name)
+            with self._monitor.noticing_failures():
+                lease = self._leases.claim(name)
         except PoolElsewhereError:
-            self.drop(name)
-            raise
-        except StoreError as error:
-            self._watch.note(error)
+            self.close(name)
             raise
         if lease is None:
-            self.drop(name)
+            self.close(name)
         return lease
 
     async def _open_in_thread(self, name: str, lease: str) -> None:
@@ -152,24 +152,22 @@ class OpenPools:
         if time.monotonic() < next_try:
             raise UnreadableError(detail)
         behind = self._open.pop(name, None)
-        try:
+        with self._monitor.noticing_failures():
             self._open[name] = await asyncio.to_thread(self._read, name, lease, behind)
-        except StoreError as error:
-            self._watch.note(error)
-            raise
         self.unreadable.pop(name, None)
 
     def _read(self, name: str, lease: str, behind: JournaledPool | None) -> JournaledPool:
+        """Read a pool and its model from the store, or only the entries that `behind` lacks."""
         started = time.monotonic()
         try:
             if behind and behind.lease == lease:
                 behind.current()
                 return behind
-            journal = self._journal(name, lease)
+            journal = self._load(name, lease)
             if self._models:
-                self._models[name]
+                self._models[name]  # Loads the pool's model.
         except (UnreadableError, ModelError) as error:
-            self.unreadable[name] = str(error), time.monotonic() + _SECONDS_BETWEEN_READS
+            self.unreadable[name] = str(error), time.monotonic() + _RETRY_SECONDS
             logger.error("%s", error, extra=about("pool_unreadable", name))
             raise UnreadableError(str(error)) from error
         self._metrics.add_pool(name)
@@ -181,6 +179,6 @@ class OpenPools:
         )
         return journal
 
-    def _journal(self, name: str, lease: str) -> JournaledPool:
+    def _load(self, name: str, lease: str) -> JournaledPool:
         witness = partial(self._metrics.count_event, name)
         return JournaledPool(name, self._store, witness, lease)

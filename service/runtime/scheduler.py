@@ -1,8 +1,10 @@
-"""The server's pools, with their store and models.
+"""The running service: its store, leases, open pools and models.
 
-Once its pool is admitted, a request has the pool to itself until it has its answer.
+A route awaits `pools.ensure_open`, and then has the pool to itself until its next `await`. It reads
+the pool through `pool`, and changes it inside `transaction`.
 """
 
+import asyncio
 import logging
 import socket
 import time
@@ -19,11 +21,10 @@ from service.models.loading import load_policy, warm_up
 from service.policies.base import Policy
 from service.runtime.background_learning import BackgroundLearning
 from service.runtime.compaction import Compaction
-from service.runtime.garbage import Freezer
 from service.runtime.leases import Leases, SharedLeases
 from service.runtime.metrics import Metrics
 from service.runtime.open_pools import OpenPools
-from service.runtime.store_watch import StoreWatch
+from service.runtime.store_monitor import StoreMonitor
 from service.scheduling.cycle import Placed
 from service.scheduling.transaction import Transaction
 from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES, Settings
@@ -35,17 +36,18 @@ from service.storage.opening import open_store, sole_use_of
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_JOBS = 0.5
 _SECONDS_BETWEEN_FAILURE_LOGS = 60.0
-_SWEEPS_PER_PATIENCE = 24
+# How often in each `--abandon-after` a pool is searched for abandoned workflows.
+_SWEEPS = 24
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings) -> None:
         """Open the store, and resume the pools that are ours."""
         self.settings = settings
-        self._metrics = metrics
+        self.metrics = Metrics(settings.policy)
         self._next_failure_log = 0.0
-        self.freezer = Freezer()
         self.compaction = Compaction(settings)
         self.learning: BackgroundLearning | None = None
         with ExitStack() as stack:
@@ -55,16 +57,16 @@ class Scheduler:
             )
             if settings.policy in ENSEMBLE_POLICIES:
                 self.learning = BackgroundLearning(settings, self.store)
-                self._first_policy: Policy = self.learning.served.base.ensemble
+                self._base_policy: Policy = self.learning.served.base.ensemble
             else:
-                self._first_policy = load_policy(settings.policy, settings.model, settings.changes)
-            # Before any lease is ours, since it can take seconds.
-            warm_up(self._first_policy)
+                self._base_policy = load_policy(settings.policy, settings.model, settings.changes)
+            # This can take seconds, so it comes before any lease is ours.
+            warm_up(self._base_policy)
             self.leases = self._take_leases()
-            self.watch = StoreWatch(self.store, self.leases)
-            stack.callback(self.watch.stop)
+            self.monitor = StoreMonitor(self.store, self.leases)
+            stack.callback(self.monitor.stop)
             models = self.learning.served if self.learning else None
-            self.pools = OpenPools(self.store, self.leases, self.watch, models, metrics)
+            self.pools = OpenPools(self.store, self.leases, self.monitor, models, self.metrics)
             stack.callback(self.compaction.stop)
             if self.learning:
                 self.learning.start()
@@ -74,12 +76,12 @@ class Scheduler:
     def _take_leases(self) -> Leases:
         if not isinstance(self.store, RedisStore):
             return Leases(self.store)
-        seat = f"{socket.gethostname()}:{self.settings.data_dir.resolve()}"
-        return SharedLeases(self.store, self.settings.public_url, seat)
+        location = f"{socket.gethostname()}:{self.settings.data_dir.resolve()}"
+        return SharedLeases(self.store, self.settings.public_url, location)
 
     def pool(self, name: str) -> Pool:
-        """For reading. An unknown pool reads as an empty one."""
-        with self._watching():
+        """Return a pool, for reading. An unknown pool reads as an empty one."""
+        with self.monitor.noticing_failures():
             journal = self.pools.get(name)
         return journal.current()
 
@@ -97,10 +99,10 @@ class Scheduler:
         # A pool that does not exist has no machines, and must not get a model either.
         if self.learning and name in self.pools:
             return self.learning.served[name].ensemble
-        return self._first_policy
+        return self._base_policy
 
-    def spare_policy(self, name: str) -> Policy:
-        """The pool's policy, for another thread to use."""
+    def copy_policy(self, name: str) -> Policy:
+        """Return a copy of the pool's policy, for another thread to use."""
         if self.learning:
             served = self.learning.served.loaded(name)
             return served.model.ensemble(overruled=served.overruled)
@@ -108,39 +110,42 @@ class Scheduler:
 
     @contextmanager
     def transaction(self, name: str) -> Iterator[Transaction]:
+        """Collect a request's events, and journal them as one entry when the block ends."""
         if name not in self.pools:
             count = len(self.leases.all_pools) + 1
             require_at_most(count, MAX_POOLS, "pools", "delete one with DELETE /pool")
-        with self._watching(name):
+        with self._writing(name):
             journal = self.pools.get(name)
             with journal.transaction(partial(self._droppable, name)) as transaction:
                 transaction.max_unfinished_tasks = self.settings.max_unfinished_tasks
                 yield transaction
-        self.pools.adopt(journal)
+        self.pools.add_if_created(journal)
         if transaction.events:
-            # It has been journaled, and must be answered whatever happens here.
-            with suppress(StoreError), self._watching(name):
-                self.policy(name)  # Loads a new pool's model, which the swapper then keeps.
-                self._drop_abandoned(journal)
+            # The request is in the journal, so it must be answered even if the store fails now.
+            with suppress(StoreError), self._writing(name):
+                self.policy(
+                    name
+                )  # Loads a new pool's model.
+                self._end_abandoned(journal)
 
     def delete(self, name: str) -> bool:
-        """Say whether there was such a pool."""
-        with self._watching(name):
+        """Delete a pool and its models, and return whether there was such a pool."""
+        with self._writing(name):
             lease = self.leases.claim(name)
             if lease is not None:
                 self.compaction.stop(name)
-                self.pools.drop(name)
+                self.pools.close(name)
                 self.store.delete(name, lease)
-                self.leases.note_deleted(name)
+                self.leases.record_deleted(name)
                 logger.info("pool %r is deleted", name, extra=about("pool_deleted", name))
-            # Last, and on a repeat too, so that a failure costs a standing pool nothing.
+            # The models go last, so that a failed deletion leaves the pool with its models.
             for policy in ENSEMBLE_POLICIES:
                 repository_of(self.settings.data_dir, self.store, policy, name).clear()
         return lease is not None
 
-    def note(self, name: str, placed: Sequence[Placed]) -> None:
-        """Count what the journal does not hold of decisions."""
-        self._metrics.count_decisions(placed)
+    def record_decisions(self, name: str, placed: Sequence[Placed]) -> None:
+        """Count decisions in the metrics, and log a model's failure at most once a minute."""
+        self.metrics.count_decisions(placed)
         for failure in filter(None, (each.decision.failure for each in placed if each.decision)):
             if time.monotonic() >= self._next_failure_log:
                 self._next_failure_log = time.monotonic() + _SECONDS_BETWEEN_FAILURE_LOGS
@@ -151,32 +156,40 @@ class Scheduler:
                     extra=about("model_failed", name),
                 )
 
-    async def tend(self) -> None:
-        """What no request brings about: takeovers, snapshots, and letting go of old work."""
-        await self.pools.match_leases()
-        self.compaction.poll(self.pools.at_hand() if self.watch.is_up else ())
-        for journal in self.pools.at_hand():
-            with suppress(StoreError), self._watching(journal.name):
-                self.watch.require_up()
-                self._drop_abandoned(journal)
+    async def run_background_jobs(self) -> None:
+        """Keep doing what no request asks for: takeovers, snapshots and ending abandoned work."""
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_JOBS)
+            try:
+                await self._run_jobs_once()
+            except Exception:
+                logger.exception("a background job failed, and will be tried again")
+
+    async def _run_jobs_once(self) -> None:
+        await self.pools.follow_leases()
+        self.compaction.poll(self.pools.idle() if self.monitor.is_up else ())
+        for journal in self.pools.idle():
+            with suppress(StoreError), self._writing(journal.name):
+                self.monitor.require_up()
+                self._end_abandoned(journal)
 
     @contextmanager
-    def _watching(self, written_pool: str | None = None) -> Iterator[None]:
+    def _writing(self, name: str) -> Iterator[None]:
+        """Surround a write. If it fails, the store may be down, or the pool another replica's."""
         try:
-            yield
-        except StoreError as error:
-            self.watch.note(error)
-            if written_pool:
-                self.leases.doubt(written_pool)
+            with self.monitor.noticing_failures():
+                yield
+        except StoreError:
+            self.leases.mark_stale(name)
             raise
 
-    def _drop_abandoned(self, journal: JournaledPool) -> None:
-        now, patience = journal.time_now(), self.settings.abandon_after
+    def _end_abandoned(self, journal: JournaledPool) -> None:
+        now, abandon_after = journal.time_now(), self.settings.abandon_after
         if now >= journal.next_sweep:
             with journal.transaction() as transaction:
-                for event in commands.end_abandoned(transaction.pool, now, patience):
+                for event in commands.end_abandoned(transaction.pool, now, abandon_after):
                     transaction.stage(event)
-            journal.next_sweep = now + patience / _SWEEPS_PER_PATIENCE
+            journal.next_sweep = now + abandon_after / _SWEEPS
 
     def _droppable(self, name: str, newest: int) -> int:
         return self.learning.droppable_through(name, newest) if self.learning else 0

@@ -87,8 +87,8 @@ def test_of_two_concurrent_submissions_the_first_to_finish_wins(
 def test_a_large_batch_holds_up_only_its_own_pool(client, monkeypatch):
     asks = [{"task_id": f"task {n}", "task": {"workload": 1}} for n in range(400)]
     pools = client.app.state.scheduler.pools
-    waiting, real = threading.Event(), pools.wait_until_unused
-    monkeypatch.setattr(pools, "wait_until_unused", lambda name: (waiting.set(), real(name))[1])
+    waiting, real = threading.Event(), pools.wait_until_idle
+    monkeypatch.setattr(pools, "wait_until_idle", lambda name: (waiting.set(), real(name))[1])
 
     def ask_all():
         return post(client, "/assign/batch", tasks=asks)

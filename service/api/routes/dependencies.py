@@ -15,7 +15,7 @@ async def _scheduler(request: Request) -> Scheduler:
 
 
 async def _open_pool(request: Request, pool: PoolName = DEFAULT_POOL) -> str:
-    await request.app.state.scheduler.pools.admit(pool)
+    await request.app.state.scheduler.pools.ensure_open(pool)
     return pool
 
 

@@ -17,15 +17,14 @@ router = APIRouter()
 async def predict_gain(pool: OpenPool, scheduler: AppScheduler, request: Request) -> GainOut:
     """Simulate the latest finished workflows under the pool's policy. It takes seconds."""
     async with request.app.state.gain_lock:
-        await scheduler.pools.admit(pool)  # Again, after the wait for the lock.
+        await scheduler.pools.ensure_open(pool)  # Again, after the wait for the lock.
         state = scheduler.pool(pool)
         scheduler.require_pool(pool)
-        with scheduler.freezer.paused():
-            return await asyncio.to_thread(_compare, Hindsight.of(state), pool, scheduler)
+        return await asyncio.to_thread(_compare, Hindsight.of(state), pool, scheduler)
 
 
 def _compare(past: Hindsight, pool: str, scheduler: Scheduler) -> GainOut:
-    predicted = past.predicted(scheduler.spare_policy(pool))
+    predicted = past.predicted(scheduler.copy_policy(pool))
     return GainOut(
         workflows=len(past.scenario.arrivals),
         tasks=past.scenario.task_count,

@@ -3,7 +3,7 @@
 import asyncio
 
 import numpy as np
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from service.api.routes.dependencies import AppScheduler
@@ -25,15 +25,15 @@ async def liveness() -> answers.Health:
 async def readiness(scheduler: AppScheduler) -> answers.Health:
     """The store takes writes too, and there is memory to spare."""
     np.empty(_SPARE_BYTES, np.uint8)  # It raises MemoryError, or else takes no time.
-    scheduler.watch.require_up()
-    await asyncio.to_thread(scheduler.watch.probe)
+    scheduler.monitor.require_up()
+    await asyncio.to_thread(scheduler.monitor.probe)
     return answers.Health()
 
 
 @router.get("/metrics", response_class=Response)
-async def prometheus_metrics(request: Request) -> Response:
+async def prometheus_metrics(scheduler: AppScheduler) -> Response:
     """Prometheus's text format. Each replica has the metrics of its own pools."""
-    text = generate_latest(request.app.state.metrics.registry)
+    text = generate_latest(scheduler.metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -41,5 +41,5 @@ async def prometheus_metrics(request: Request) -> Response:
 async def delete_pool(pool: PoolName, scheduler: AppScheduler) -> answers.DeletedOut:
     """Remove a pool for good, with its workflows, estimates and models."""
     # This is tried even while the store takes no writes, since it may be what makes room.
-    await scheduler.pools.wait_until_unused(pool)
+    await scheduler.pools.wait_until_idle(pool)
     return answers.DeletedOut(deleted=scheduler.delete(pool))

@@ -1,14 +1,15 @@
-"""How the routes that write to a pool are served.
+"""The route class of the routes that change a pool.
 
-FastAPI's general way of filling in arguments costs more than a decision, and reads a body of any
-size on the event loop. It still describes these routes in /docs.
+FastAPI parses a body of any size on the event loop, where a large one would hold up every request.
+This class parses a large body in a thread. It also fills in the route's three arguments itself,
+because FastAPI's dependencies would add 15% to the time of `/assign`. FastAPI still reads the
+route's signature for /docs.
 """
 
 import asyncio
 import json
 import re
 from collections.abc import Callable, Coroutine, Iterable
-from functools import lru_cache
 from inspect import iscoroutinefunction
 from typing import Any, get_type_hints
 
@@ -16,46 +17,55 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from starlette.datastructures import QueryParams
 
 from service.api.json_shape import JsonShape
-from service.api.schemas.requests import TOO_SMALL_TO_COUNT, PoolName
+from service.api.schemas.requests import PoolName
 from service.core.errors import InvalidInputError
-from service.runtime.open_pools import OpenPools
+from service.runtime.scheduler import Scheduler
 from service.settings import DEFAULT_POOL
 
 # The work on a larger body could take tens of milliseconds, and so goes to a thread.
-_LARGEST_ON_THE_LOOP = 2**14
+_MAX_BYTES_ON_THE_LOOP = 2**14
 _FREED_AT_ONCE = 500
+# A browser lets any site's page send the other types without asking.
 _JSON_TYPE = re.compile(r"application/([^/]*\+)?json")
 _POOL_NAME: TypeAdapter[str] = TypeAdapter(PoolName)
 
 
 class PoolRoute(APIRoute):
-    """For an endpoint of `body` and `pool`. One that is not `async` has the pool to itself."""
+    """Serves an endpoint of `body`, `pool` and `scheduler`.
+
+    An endpoint that is not `async` has the pool to itself. It runs on the event loop if the body
+    is small, and otherwise in a thread, while only that pool's other requests wait.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        endpoint, model = self.endpoint, get_type_hints(self.endpoint)["body"]
-        is_async = iscoroutinefunction(endpoint)
+        endpoint, is_async = self.endpoint, iscoroutinefunction(self.endpoint)
+        body_type = TypeAdapter(get_type_hints(endpoint)["body"])
 
-        async def answer(pools: OpenPools, pool: str, body: BaseModel, is_large: bool) -> Response:
+        async def call(body: Any, pool: str, scheduler: Scheduler, is_large: bool) -> Response:
             if is_large and not is_async:
-                return await pools.work_apart(pool, lambda: _response(endpoint(body, pool)))
-            await pools.admit(pool)
-            return _response(await endpoint(body, pool) if is_async else endpoint(body, pool))
+                return await scheduler.pools.run_in_thread(
+                    pool, lambda: _response(endpoint(body, pool, scheduler))
+                )
+            await scheduler.pools.ensure_open(pool)
+            answer = endpoint(body, pool, scheduler)
+            return _response(await answer if is_async else answer)
 
         async def handle(request: Request) -> Response:
-            pools, pool = request.app.state.scheduler.pools, _pool_in(request.scope["query_string"])
-            data = await request.body()
-            if not (data and _is_json(request.headers.get("content-type", ""))):
+            pool = request.query_params.get("pool", DEFAULT_POOL)
+            _validate(_POOL_NAME, pool, "query", "pool")
+            scheduler, data = request.app.state.scheduler, await request.body()
+            content_type = request.headers.get("content-type", "").partition(";")[0]
+            if not (data and _JSON_TYPE.fullmatch(content_type.strip().lower())):
                 raise RequestValidationError([{"type": "missing", "loc": ("body",)}])
-            if len(data) <= _LARGEST_ON_THE_LOOP:
-                body = _checked(model, _parsed(data), TOO_SMALL_TO_COUNT)
-                return await answer(pools, pool, body, is_large=False)
-            body = await asyncio.to_thread(_read_large, model, data)
-            # It is not freed after a cancellation, when a thread may still be reading it.
+            if len(data) <= _MAX_BYTES_ON_THE_LOOP:
+                body = _validate(body_type, _parse(data), "body")
+                return await call(body, pool, scheduler, is_large=False)
+            body = await asyncio.to_thread(_read_large_body, body_type, data)
+            # The body is left whole after a cancellation, when a thread may still be reading it.
             try:
-                response = await answer(pools, pool, body, is_large=True)
+                response = await call(body, pool, scheduler, is_large=True)
             except Exception:
                 await asyncio.to_thread(_free_in_steps, vars(body).values())
                 raise
@@ -65,22 +75,9 @@ class PoolRoute(APIRoute):
         return handle
 
 
-@lru_cache(maxsize=1024)
-def _pool_in(query: bytes) -> str:
+def _parse(data: bytes, object_hook: Callable[[Any], Any] | None = None) -> Any:
     try:
-        return _POOL_NAME.validate_python(QueryParams(query).get("pool", DEFAULT_POOL))
-    except ValidationError as error:
-        raise _refusal(error, None, "query", "pool") from None
-
-
-def _is_json(content_type: str) -> bool:
-    """A browser lets any site's page send the other types without asking."""
-    return bool(_JSON_TYPE.fullmatch(content_type.partition(";")[0].strip().lower()))
-
-
-def _parsed(data: bytes, object_hook: Callable[[Any], Any] | None = None) -> Any:
-    try:
-        # `json` also reads UTF-16 and UTF-32, whose shapes the body's reader cannot count.
+        # `json` also reads UTF-16 and UTF-32, whose nesting `BodyReader` cannot count.
         if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
             JsonShape().add(data.decode(encoding).encode())
         return json.loads(data, object_hook=object_hook)
@@ -91,27 +88,26 @@ def _parsed(data: bytes, object_hook: Callable[[Any], Any] | None = None) -> Any
     raise InvalidInputError("invalid_request", detail)
 
 
-def _checked(model: type[BaseModel], plain: Any, context: object = None) -> BaseModel:
+def _validate(adapter: TypeAdapter[Any], value: Any, *location: str) -> Any:
+    """Validate a part of the request, and refuse it as FastAPI would."""
     try:
-        return model.model_validate(plain, from_attributes=True, context=context)
+        return adapter.validate_python(value, from_attributes=True)
     except ValidationError as error:
-        raise _refusal(error, plain, "body") from None
+        problems = error.errors(include_url=False, include_input=False)
+        located = [{**problem, "loc": (*location, *problem["loc"])} for problem in problems]
+        raise RequestValidationError(located, body=value) from None
 
 
-def _refusal(error: ValidationError, plain: Any, *place: str) -> RequestValidationError:
-    problems = error.errors(include_url=False, include_input=False)
-    return RequestValidationError([{**p, "loc": (*place, *p["loc"])} for p in problems], body=plain)
-
-
-def _read_large(model: type[BaseModel], data: bytes) -> BaseModel:
-    # Only a call into Python lets the event loop have a turn in the midst of parsing.
-    plain = _parsed(data, object_hook=lambda each: each)
-    body = _checked(model, plain)
-    _free_in_steps(plain.values())
+def _read_large_body(body_type: TypeAdapter[Any], data: bytes) -> Any:
+    # The hook is a call into Python, at which the parser lets the event loop's thread run.
+    parsed = _parse(data, object_hook=lambda each: each)
+    body = _validate(body_type, parsed, "body")
+    _free_in_steps(parsed.values())
     return body
 
 
 def _free_in_steps(values: Iterable[object]) -> None:
+    """Empty the lists a part at a time. Freeing a long one at once would stop every thread."""
     for value in values:
         while isinstance(value, list) and value:
             del value[-_FREED_AT_ONCE:]
@@ -120,4 +116,4 @@ def _free_in_steps(values: Iterable[object]) -> None:
 def _response(answer: BaseModel | Response) -> Response:
     if isinstance(answer, Response):
         return answer
-    return Response(answer.__pydantic_serializer__.to_json(answer), media_type="application/json")
+    return Response(answer.model_dump_json(), media_type="application/json")

@@ -1,4 +1,4 @@
-"""Taking in a workflow. A large one is made ready in a thread, while its pool goes on working."""
+"""Submits a workflow. A large one is built in a thread, while its pool answers other requests."""
 
 import asyncio
 import time
@@ -24,7 +24,10 @@ _MOST_TASKS_ON_THE_LOOP, _MOST_EDGES_ON_THE_LOOP = 200, 2000
 
 
 async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
-    """Give the pool's workflow of that id, which may be from an earlier request."""
+    """Return the pool's workflow of that id, which may be from an earlier request.
+
+    The pool can change during each step that runs in a thread, so the loop checks it again.
+    """
     received = time.time()
     is_small = (
         len(body.tasks) <= _MOST_TASKS_ON_THE_LOOP
@@ -33,28 +36,28 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
     )
 
     async def run(work: Callable[[], _Result]) -> _Result:
-        """The pool may be another by the time that this returns."""
+        """Do one step, and have the pool open afterwards."""
         if is_small:
             return work()
         result = await asyncio.to_thread(work)
-        await scheduler.pools.admit(pool)
+        await scheduler.pools.ensure_open(pool)
         return result
 
-    def dated() -> tuple[Clock | None, float]:
+    def clock_and_time() -> tuple[Clock | None, float]:
         state = scheduler.pool(pool)
         return state.clock, standing_clock(state, received).time_of(body.time)
 
-    clock, now = dated()
+    clock, now = clock_and_time()
     if not is_small and not scheduler.pool(pool).find(body.id):
         # Before the slow part, so that a refusal is quick.
         limit = scheduler.settings.max_unfinished_tasks
         commands.require_room(scheduler.pool(pool), limit, len(body.tasks))
-    event = await run(partial(_event, body, now))
+    event = await run(partial(_submission_event, body, now))
     prepared = built_with = None
     while True:
         state = scheduler.pool(pool)
         if state.clock != clock:  # The pool's first machines have come meanwhile.
-            (clock, event.time), event.estimates, prepared = dated(), None, None
+            (clock, event.time), event.estimates, prepared = clock_and_time(), None, None
         if known := state.find(body.id):
             await run(partial(commands.require_a_repeat, known, event))
             if scheduler.pool(pool).find(body.id) is known:
@@ -76,7 +79,7 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
             return prepared.workflow
 
 
-def _event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
+def _submission_event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
     dag = Dag(task.spec() for task in body.tasks)
     plan = body.plan.machines() if body.plan else None
     return commands.submission(body.id, dag, now, body.open, plan)

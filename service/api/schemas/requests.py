@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Query
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from service.core.commands import refuse_duplicates
 from service.core.errors import InvalidInputError
@@ -14,10 +14,7 @@ from service.core.specs import MAX_SLOTS, MAX_WORKLOAD, Input, MachineSpec, Task
 from service.scheduling.requests.asks import Ask
 from service.scheduling.requests.syncing import EngineState, SyncedStatus, TaskState, WorkflowState
 
-# A context to validate in, for a body of so few bytes that it can pass no limit.
-TOO_SMALL_TO_COUNT = object()
-
-_MOST_FIELDS = 64
+_MAX_FIELDS = 64
 
 _Item = TypeVar("_Item")
 # Validation stops at the first wrong item. An error for each of a million would take gigabytes.
@@ -42,7 +39,7 @@ class _Request(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _has_few_fields(cls, body: Any) -> Any:
-        if isinstance(body, dict) and len(body) > _MOST_FIELDS:
+        if isinstance(body, dict) and len(body) > _MAX_FIELDS:
             raise InvalidInputError(
                 "invalid_request",
                 f"an object has {len(body):,} fields, most of them unknown; see /docs",
@@ -70,9 +67,7 @@ class Bulk(_Request):
 
     @model_validator(mode="before")
     @classmethod
-    def _count(cls, body: Any, info: ValidationInfo) -> Any:
-        if info.context is TOO_SMALL_TO_COUNT:
-            return body
+    def _count(cls, body: Any) -> Any:
         workflows = _listed(body, "workflows")
         tasks = [task for holder in (body, *workflows) for task in _listed(holder, "tasks")]
         advice = "send fewer at a time"

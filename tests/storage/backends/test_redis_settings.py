@@ -5,7 +5,7 @@ from fastapi.testclient import TestClient
 
 from service.api.app import create_app
 from service.core.errors import SchedulerError
-from service.runtime import store_watch
+from service.runtime import store_monitor
 from service.settings import Settings
 from service.storage.backends.redis_url import parse_redis_url
 from simulator_client.bench.harness.redis_servers import RedisServer
@@ -19,7 +19,7 @@ from support.processes import metric, post, run_command, wait_for
 def test_a_redis_that_may_evict_our_keys_is_warned_of(
     redis_server, open_client, caplog, monkeypatch, policy, words
 ):
-    monkeypatch.setattr(store_watch, "_SECONDS_BETWEEN_WARNINGS", 0)
+    monkeypatch.setattr(store_monitor, "_SECONDS_BETWEEN_WARNINGS", 0)
     open_client(redis_url=redis_server.url, policy="eft")
     assert not caplog.text
     redis_server.call("CONFIG", "SET", "maxmemory-policy", policy)

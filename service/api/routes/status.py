@@ -1,4 +1,4 @@
-"""The status page, and the route that gives it its data."""
+"""The routes that read a pool: its status, its workflows, and the status page."""
 
 import base64
 import hashlib
@@ -8,11 +8,14 @@ from importlib.resources import files
 from itertools import islice
 from statistics import quantiles
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from service.api import views
+from service.api.routes import task_lists
 from service.api.routes.dependencies import AppScheduler, OpenPool
+from service.api.schemas.answers import StatusOut, WorkflowOut
 from service.api.schemas.requests import PoolName
 from service.core.forecast.timeline import Timeline
 from service.core.history import Run
@@ -23,6 +26,27 @@ from service.storage.base import StoreError
 router = APIRouter()
 
 _MACHINES_DRAWN, _QUEUED_DRAWN, _TYPES_SHOWN = 64, 64, 5
+
+
+class _AnyText(PathConvertor):
+    """Matches any id. Starlette's own `path` stops at a line break."""
+
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("any_text", _AnyText())
+
+
+@router.get("/workflows/{id:any_text}", response_model=WorkflowOut)
+async def get_workflow(id: str, pool: OpenPool, scheduler: AppScheduler) -> WorkflowOut | Response:
+    """A running or recently ended workflow. Percent-encode the id."""
+    return task_lists.of_workflow(scheduler, pool, scheduler.pool(pool).workflow(id))
+
+
+@router.get("/status")
+async def get_status(pool: OpenPool, scheduler: AppScheduler) -> StatusOut:
+    """The pool's machines, queues, flowtime, estimates, model and learner."""
+    return views.status(scheduler, pool)
 
 
 @cache
@@ -54,20 +78,20 @@ def _queued_runs(machine: Machine, timeline: Timeline) -> list[dict[str, object]
 async def status_page(scheduler: AppScheduler, pool: PoolName = DEFAULT_POOL) -> HTMLResponse:
     # This redirects to the pool's replica. If the store is down, the page still loads to say so.
     with suppress(StoreError):
-        await scheduler.pools.admit(pool)
+        await scheduler.pools.ensure_open(pool)
     html, headers = _page()
     return HTMLResponse(html, headers=headers)
 
 
 @router.get("/overview", include_in_schema=False)
-async def overview(pool: OpenPool, scheduler: AppScheduler, request: Request) -> dict[str, object]:
+async def overview(pool: OpenPool, scheduler: AppScheduler) -> dict[str, object]:
     """The data that the page draws. Programs should use /status."""
     status = views.status(scheduler, pool, _MACHINES_DRAWN, _TYPES_SHOWN)
     state = scheduler.pool(pool)
     machines = state.fleet.machines
     now = scheduler.time_to_show(pool)
     served = scheduler.learning.served.loaded(pool) if scheduler.learning else None
-    seconds = list(request.app.state.metrics.recent_durations)
+    seconds = list(scheduler.metrics.recent_durations)
     cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else seconds * 99
     return {
         **status.model_dump(),

@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from service.logs import about
 from service.runtime.leases import Leases
@@ -17,7 +18,7 @@ _BYTES_TO_RECOVER = 2**18
 _SECONDS_BETWEEN_WARNINGS = 60.0
 
 
-class StoreWatch:
+class StoreMonitor:
     """Probes the store from a thread, which also renews the leases while a long request runs."""
 
     def __init__(self, store: Store, leases: Leases) -> None:
@@ -31,7 +32,7 @@ class StoreWatch:
         with suppress(StoreError):
             self._warn_of_risks()
             self.probe()
-        self._thread = threading.Thread(target=self._watch, name="store-watch", daemon=True)
+        self._thread = threading.Thread(target=self._watch, name="store-monitor", daemon=True)
         self._thread.start()
 
     @property
@@ -44,20 +45,24 @@ class StoreWatch:
 
     def probe(self) -> None:
         """Try a write now, and raise StoreError if it fails. This may block."""
-        try:
+        with self.noticing_failures():
             self._store.probe(0 if self.is_up else _BYTES_TO_RECOVER)
-        except StoreError as error:
-            self.note(error)
-            raise
 
-    def note(self, error: StoreError) -> None:
-        """Mark the store as down, unless the error is a subclass, which concerns only one pool."""
-        if type(error) is StoreError:
-            was_up, self._failure = self.is_up, error.detail
-            if was_up:
-                self.outages += 1
-                logger.error("%s; answering 503 until it is back", error, extra=about("store_down"))
-                self._woken.set()
+    @contextmanager
+    def noticing_failures(self) -> Iterator[None]:
+        """Mark the store as down if the block raises StoreError, and let the error pass on."""
+        try:
+            yield
+        except StoreError as error:
+            # Its subclasses are about one pool, and come from a store that works.
+            if type(error) is StoreError:
+                was_up, self._failure = self.is_up, error.detail
+                if was_up:
+                    self.outages += 1
+                    message = "%s; answering 503 until it is back"
+                    logger.error(message, error, extra=about("store_down"))
+                    self._woken.set()
+            raise
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -72,17 +77,14 @@ class StoreWatch:
             if self._is_stopping:
                 return
             was_down = not self.is_up
-            try:
+            with suppress(StoreError), self.noticing_failures():
                 self._leases.heartbeat()
                 self.probe()
                 if was_down or time.monotonic() >= self._next_warning:
                     self._warn_of_risks()
-            except StoreError as error:
-                self.note(error)
-                continue
-            if was_down:
-                self._failure = None
-                logger.info("the store is back", extra=about("store_up"))
+                if was_down:
+                    self._failure = None
+                    logger.info("the store is back", extra=about("store_up"))
 
     def _warn_of_risks(self) -> None:
         """Log the store's unsafe settings, once each. They can change, as at a failover."""
