@@ -66,6 +66,7 @@ def test_units_do_not_matter():
     )
     ensemble = Model.load().ensemble()
     assert simulate(rescaled, ensemble).placements == simulate(scenario, ensemble).placements
+    assert {decision.policy for decision in decisions_of(ensemble, rescaled)} == {"raise"}
 
 
 def test_the_majority_decides_and_the_chosen_critics_settle_a_tie():
@@ -122,10 +123,16 @@ def test_an_overruled_ensemble_answers_as_eft_and_keeps_its_votes():
     assert any(d.transition.action not in d.transition.votes for d in decisions)
 
 
-@pytest.mark.parametrize("name", ["gat1.lin.weight", "gat2.lin.weight", "head.0.weight"])
-def test_weights_of_the_wrong_shape_never_reach_compiled_code(name):
+@pytest.mark.parametrize(
+    ("group", "name"),
+    [
+        *(("actors", name) for name in ("gat1.lin.weight", "gat2.lin.weight", "head.0.weight")),
+        *(("adaptive", name) for name in ("gat1.lin.weight", "gat2.lin.weight")),
+    ],
+)
+def test_weights_of_the_wrong_shape_never_reach_compiled_code(name, group):
     weights = weights_of(scrambled_networks(Architecture(members=1)))
-    weights[f"actors.0.{name}"] = weights[f"actors.0.{name}"][:, :3]
+    weights[f"{group}.0.{name}"] = weights[f"{group}.0.{name}"][:, :3]
     with pytest.raises(ValueError, match=name):
         Ensemble(Architecture(members=1), weights, 1)
 

@@ -114,6 +114,13 @@ def test_graphs_stay_small_beside_thousands_of_neighbours():
     assert len(system_graph(situation, FEATURE_SETS["default"]).nodes) <= MAX_SYSTEM_NODES
 
 
+def test_the_system_graph_stops_at_its_limit():
+    chain = {f"t{i}": (1, f"t{i - 1}") for i in range(1, 3 * MAX_SYSTEM_NODES)}
+    situation = Situation(context_for(pool_with(dag(t0=1, **chain), slow=1, fast=2), "t0"))
+    system = system_graph(situation, FEATURE_SETS["default"])
+    assert (len(system.nodes), *system.links.shape) == (MAX_SYSTEM_NODES,) * 3
+
+
 @pytest.mark.parametrize("outputs", [1, 63, 64, 70, 128])
 def test_a_linear_layer_of_any_width_is_a_product_and_a_relu(outputs):
     rng = np.random.default_rng(outputs)
