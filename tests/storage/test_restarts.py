@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
@@ -39,7 +40,9 @@ choices = st.integers(0, 99)
 
 def everything(client, workflows=WORKFLOWS):
     """The answer of every GET route. A new route is asked too, without a change here."""
-    routes = {route.path for route in client.app.routes if "GET" in route.methods}
+    routes = {
+        route.path for route in iter_route_contexts(client.app.routes) if "GET" in route.methods
+    }
     paths = [path for path in routes - NOT_OF_THE_POOL - {"/metrics"} if "{" not in path]
     paths += [f"/workflows/{name}" for name in workflows]
     assert sum("{" in path for path in routes) == 1
