@@ -80,13 +80,16 @@ class _Loader(Composer, yaml.CBaseLoader):
             raise _refusal(event, f"the YAML tag {event.tag} is not read; write plain values")
         nodes_before = self._nodes
         self._nodes += 1
-        if self.check_event(yaml.ScalarEvent):
-            node = self.compose_scalar_node(event.anchor)
+        node: Any
+        if isinstance(event, yaml.ScalarEvent):
+            # Nothing needs a scalar's tag resolved, so its event can serve as its node.
+            node = self.get_event()
             if not node.style and node.value in _NULLS:
                 node.value = None
         else:
             node = self._compose_collection(event)
         if event.anchor:
+            self.anchors[event.anchor] = node
             self._sizes[event.anchor] = self._nodes - nodes_before
         return node
 
@@ -117,7 +120,7 @@ class _Loader(Composer, yaml.CBaseLoader):
 def _mapping(node: yaml.Node) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in node.value:
-        if not isinstance(key, yaml.ScalarNode):
+        if isinstance(key, yaml.CollectionNode):
             raise _refusal(key, "this key is not text")
         if (name := clean(key.value or "")) in mapping:
             raise _refusal(key, f"a mapping has the field {name!r} twice")
