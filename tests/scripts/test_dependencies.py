@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parents[2]
-PACKAGES = ("model_store", "raise_cli", "raise_client", "service", "simulator_client")
+PACKAGES = ("examples", "model_store", "raise_cli", "raise_client", "service", "simulator_client")
 
 
 def declared(project_file):
