@@ -30,17 +30,15 @@ def create_app(settings: Settings) -> FastAPI:
         version=version("raise-scheduler"),
         lifespan=_lifespan,
         redoc_url=None,
-        responses={
-            307: {"model": answers.Error, "description": "Another replica serves this pool."},
-            "4XX": {"model": answers.Error, "description": "Refused, and nothing has changed."},
-            503: {"model": answers.Error, "description": "The store is down. Send it again."},
-        },
+        responses=answers.ERRORS,
     )
     app.state.scheduler = scheduler = Scheduler(settings)
     app.state.plan_queue = PlanQueue(settings, scheduler.metrics.registry)
     app.state.gain_lock = asyncio.Lock()
     scheduler.metrics.registry.register(SchedulerCollector(scheduler))
-    for routes in (engine, status, models, gain, plans, operations):
+    # First and direct, because FastAPI matches the routes of an included router twice.
+    app.router.routes[:0] = engine.router.routes
+    for routes in (status, models, gain, plans, operations):
         app.include_router(routes.router)
     install_error_handlers(app)
     # A request passes through these from the last to the first.

@@ -4,6 +4,7 @@ import base64
 import hmac
 import time
 from contextlib import suppress
+from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -34,8 +35,9 @@ def guard(app: ASGIApp, settings: Settings) -> ASGIApp:
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None
         if scope["type"] == "http" and scope["path"] not in _OPEN_PATHS:
-            request = Request(scope)
-            refusal = _key_refusal(request, settings) or _query_refusal(request)
+            if settings.api_key:
+                refusal = _key_refusal(Request(scope), settings)
+            refusal = refusal or _query_refusal(scope)
         await (refusal or app)(scope, receive, send)
 
     return handle
@@ -56,9 +58,11 @@ def time_assignments(app: ASGIApp, metrics: Metrics) -> ASGIApp:
     return handle
 
 
+def query_parameters(scope: Scope) -> dict[str, str]:
+    return dict(parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True))
+
+
 def _key_refusal(request: Request, settings: Settings) -> Response | None:
-    if not settings.api_key:
-        return None
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     is_bearer = scheme.lower() == "bearer"
     key = credentials.encode("latin-1") if is_bearer else b""
@@ -82,10 +86,10 @@ def _is_among(key: bytes, keys: list[str]) -> bool:
     return sum(hmac.compare_digest(key, each.encode()) for each in keys) > 0
 
 
-def _query_refusal(request: Request) -> Response | None:
+def _query_refusal(scope: Scope) -> Response | None:
     # Ignoring `?pol=x` would send the request to the default pool.
-    for name in request.query_params:
+    for name in query_parameters(scope):
         if name != "pool":
             detail = f"unknown query parameter {name[:200]!r}; the only one is 'pool'"
-            return error_response(request, 422, "invalid_request", detail)
+            return error_response(Request(scope), 422, "invalid_request", detail)
     return None

@@ -13,7 +13,8 @@ from service.settings import Settings
 _KEEP_ALIVE_SECONDS = 120
 # Only a client that has stalled halfway through a request takes this long.
 _SHUTDOWN_SECONDS = 3
-# After each of its dozens of calls to the system, a request waits this long behind a busy thread.
+# After each of its dozens of system calls, a request waits this long for a thread that parses a
+# large body. Python's default of 5 ms nearly triples the 99th percentile of those requests.
 _SWITCH_SECONDS = 0.0002
 
 

@@ -15,7 +15,7 @@ from service.storage.base import Store, StoreError
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS, _POLL_SECONDS_A_POOL = 0.2, 0.01
+_POLL_SECONDS, _POLL_SECONDS_PER_POOL = 0.2, 0.01
 _SECONDS_BETWEEN_STARTS = 5.0
 
 
@@ -76,7 +76,7 @@ class BackgroundLearning:
 
     def _watch(self) -> None:
         while not self._stopping.wait(
-            max(_POLL_SECONDS, _POLL_SECONDS_A_POOL * len(self.served.pools()))
+            max(_POLL_SECONDS, _POLL_SECONDS_PER_POOL * len(self.served.pools()))
         ):
             try:
                 self.windows_waiting = {pool: self._refresh(pool) for pool in self.served.pools()}

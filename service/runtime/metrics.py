@@ -121,11 +121,16 @@ class Metrics:
     def count_decisions(self, placed: Iterable[Placed]) -> None:
         """Count the facts about decisions that the journal does not hold."""
         for each in placed:
-            if decision := each.decision:
-                self._trials.inc(each.is_trial)
-                self._early.inc(each.is_early)
-                self._votes.inc(bool(decision.votes))
-                self._ties.inc(bool(decision.tie_break))
-                self._fallbacks.inc(bool(decision.failure))
-                for actor, vote in enumerate(decision.votes):
-                    self._followed.labels(actor).inc(vote == decision.option)
+            if (decision := each.decision) is None:
+                continue
+            for counter, has_happened in (
+                (self._trials, each.is_trial),
+                (self._early, each.is_early),
+                (self._votes, decision.votes),
+                (self._ties, decision.tie_break),
+                (self._fallbacks, decision.failure),
+            ):
+                if has_happened:
+                    counter.inc()
+            for actor, vote in enumerate(decision.votes):
+                self._followed.labels(actor).inc(vote == decision.option)

@@ -43,6 +43,8 @@ _SWEEPS = 24
 
 
 class Scheduler:
+    """Everything that the routes share. The decisions are made in `service.scheduling`."""
+
     def __init__(self, settings: Settings) -> None:
         """Open the store, and resume the pools that are ours."""
         self.settings = settings
@@ -123,9 +125,7 @@ class Scheduler:
         if transaction.events:
             # The request is in the journal, so it must be answered even if the store fails now.
             with suppress(StoreError), self._writing(name):
-                self.policy(
-                    name
-                )  # Loads a new pool's model.
+                self.policy(name)  # Loads a new pool's model.
                 self._end_abandoned(journal)
 
     def delete(self, name: str) -> bool:

@@ -22,7 +22,7 @@ from service.scheduling.requests import assigning, reporting, syncing
 from service.scheduling.requests.timing import read_clock
 from service.scheduling.transaction import Transaction
 
-router = APIRouter(route_class=PoolRoute)
+router = APIRouter(route_class=PoolRoute, responses=answers.ERRORS)
 
 
 @router.post("/assign")

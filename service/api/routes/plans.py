@@ -6,10 +6,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from service.api.schemas import answers
-from service.api.schemas.requests import Bulk, Id, Items, PoolName, TaskIn, _Request
+from service.api.schemas.requests import Id, Items, PoolName, StrictBody, TaskIn, check_counts
 from service.core.specs import MAX_SPEED, MIN_SPEED, MachineSpec
 from service.planning import request as limits
 from service.planning.answer import PlanAnswer
@@ -19,7 +19,7 @@ from service.settings import DEFAULT_POOL
 MAX_TIME_LIMIT = 60.0
 
 
-class RentalIn(_Request):
+class RentalIn(StrictBody):
     id: Id
     speed: float = Field(ge=MIN_SPEED, le=MAX_SPEED, description="Workload done in a second.")
     price_per_hour: float = Field(ge=0, le=limits.MAX_PRICE)
@@ -31,7 +31,7 @@ class RentalIn(_Request):
         return Rental(machine, self.price_per_hour)
 
 
-class PlanIn(Bulk):
+class PlanIn(StrictBody):
     tasks: Items[TaskIn] = Field(min_length=1, max_length=limits.MAX_TASKS)
     machines: Items[RentalIn] = Field(
         min_length=1,
@@ -62,6 +62,8 @@ class PlanIn(Bulk):
     )
     max_plans: int = Field(limits.DEFAULT_MAX_PLANS, ge=1, le=limits.MAX_PLANS)
     seed: int = Field(0, ge=0, lt=2**53)
+
+    _check_counts = model_validator(mode="before")(check_counts)
 
     def checked(self) -> PlanRequest:
         request = PlanRequest(

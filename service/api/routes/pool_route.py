@@ -19,12 +19,14 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from service.api.json_shape import JsonShape
-from service.api.schemas.requests import PoolName
+from service.api.middleware import query_parameters
+from service.api.schemas.requests import PoolName, check_counts
 from service.core.errors import InvalidInputError
 from service.runtime.scheduler import Scheduler
 from service.settings import DEFAULT_POOL
 
-# The work on a larger body could take tens of milliseconds, and so goes to a thread.
+# The work on a larger body could take tens of milliseconds, and so goes to a thread. A
+# smaller body cannot list enough to pass a limit of `check_counts`.
 _MAX_BYTES_ON_THE_LOOP = 2**14
 _FREED_AT_ONCE = 500
 # A browser lets any site's page send the other types without asking.
@@ -53,7 +55,7 @@ class PoolRoute(APIRoute):
             return _response(await answer if is_async else answer)
 
         async def handle(request: Request) -> Response:
-            pool = request.query_params.get("pool", DEFAULT_POOL)
+            pool = query_parameters(request.scope).get("pool", DEFAULT_POOL)
             _validate(_POOL_NAME, pool, "query", "pool")
             scheduler, data = request.app.state.scheduler, await request.body()
             content_type = request.headers.get("content-type", "").partition(";")[0]
@@ -101,7 +103,7 @@ def _validate(adapter: TypeAdapter[Any], value: Any, *location: str) -> Any:
 def _read_large_body(body_type: TypeAdapter[Any], data: bytes) -> Any:
     # The hook is a call into Python, at which the parser lets the event loop's thread run.
     parsed = _parse(data, object_hook=lambda each: each)
-    body = _validate(body_type, parsed, "body")
+    body = _validate(body_type, check_counts(parsed), "body")
     _free_in_steps(parsed.values())
     return body
 

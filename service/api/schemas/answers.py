@@ -1,6 +1,6 @@
 """The bodies of answers."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +22,14 @@ class Error(BaseModel):
     code: str
     detail: str
     reasons: dict[Reason, int] | None = Field(None, description="With `no_machine_fits` only.")
+
+
+# The answers that any route can give, for /docs.
+ERRORS: dict[int | str, dict[str, Any]] = {
+    307: {"model": Error, "description": "Another replica serves this pool."},
+    "4XX": {"model": Error, "description": "Refused, and nothing has changed."},
+    503: {"model": Error, "description": "The store is down. Send it again."},
+}
 
 
 class Health(BaseModel):

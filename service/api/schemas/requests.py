@@ -32,7 +32,7 @@ PoolName = Annotated[
 ]
 
 
-class _Request(BaseModel):
+class StrictBody(BaseModel):
     # A typo must never become a silent default, nor `true` a speed of 1.
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
@@ -47,7 +47,7 @@ class _Request(BaseModel):
         return body
 
 
-class MachineIn(_Request):
+class MachineIn(StrictBody):
     id: Id
     speed: float | None = Field(None, gt=0, description="Workload that one slot does in a second.")
     slots: Slots = 1
@@ -62,41 +62,13 @@ class MachineIn(_Request):
         )
 
 
-class Bulk(_Request):
-    """A body whose lists are counted before validation, so that a huge one is refused quickly."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _count(cls, body: Any) -> Any:
-        workflows = _listed(body, "workflows")
-        tasks = [task for holder in (body, *workflows) for task in _listed(holder, "tasks")]
-        advice = "send fewer at a time"
-        for what, count, limit in (
-            ("machines", len(_listed(body, "machines")), MAX_MACHINES),
-            ("events", len(_listed(body, "events")), MAX_TASKS),
-            ("tasks", max(len(tasks), len(workflows)), MAX_TASKS),
-        ):
-            require_at_most(count, limit, f"{what} in one request", advice)
-        inline = (ask.get("task") for ask in (body, *tasks) if isinstance(ask, dict))
-        holders = [*tasks, *filter(None, inline), *_listed(body, "machines")]
-        for name in ("parents", "inputs", "labels", "candidates"):
-            count = sum(len(_listed(holder, name)) for holder in holders)
-            require_at_most(count, MAX_EDGES, f"{name} in one request", advice)
-        return body
-
-
-def _listed(holder: Any, name: str) -> list[Any]:
-    items = holder.get(name) if isinstance(holder, dict) else None
-    return items if isinstance(items, list) else []
-
-
-class MachinesIn(Bulk):
+class MachinesIn(StrictBody):
     machines: Items[MachineIn]
     clock: Clock | None = Field(None, description="Fixed by the pool's first request: `wall`.")
     time: Time | None = None
 
 
-class StoredInputIn(_Request):
+class StoredInputIn(StrictBody):
     size: float = Field(ge=0, le=1e18, description="Bytes.")
     machine_id: Id | None = Field(None, description="Where it is, if no parent writes it.")
 
@@ -105,7 +77,7 @@ class InputIn(StoredInputIn):
     task_id: Id | None = Field(None, description="The parent that writes it.")
 
 
-class TaskDescription(_Request):
+class TaskDescription(StrictBody):
     workload: float | None = Field(None, ge=0, le=MAX_WORKLOAD)
     type: Id | None = Field(None, description="Workloads are learned for each type.")
     parents: Items[Id] | None = None
@@ -136,14 +108,14 @@ class TaskIn(TaskDescription):
         return self.spec_for(self.id)
 
 
-class PlannedTaskIn(_Request):
+class PlannedTaskIn(StrictBody):
     task_id: Id
     machine_id: Id
     start: float | None = None
     finish: float | None = None
 
 
-class ChosenPlanIn(_Request):
+class ChosenPlanIn(StrictBody):
     """One of the plans that /plan gives. Only its machines count."""
 
     assignments: Items[PlannedTaskIn] = Field(max_length=MAX_TASKS)
@@ -156,7 +128,7 @@ class ChosenPlanIn(_Request):
         return {each.task_id: each.machine_id for each in self.assignments}
 
 
-class WorkflowIn(Bulk):
+class WorkflowIn(StrictBody):
     id: Id
     tasks: Items[TaskIn]
     open: bool = Field(False, description="It takes more tasks, until it is closed.")
@@ -164,13 +136,13 @@ class WorkflowIn(Bulk):
     time: Time | None = None
 
 
-class TasksIn(Bulk):
+class TasksIn(StrictBody):
     workflow_id: Id
     tasks: Items[TaskIn]
     time: Time | None = None
 
 
-class AskIn(_Request):
+class AskIn(StrictBody):
     workflow_id: Id | None = Field(None, description="Without it, a described task stands alone.")
     task_id: Id
     task: TaskDescription | None = Field(None, description="For a task that was not submitted.")
@@ -182,7 +154,7 @@ class AskIn(_Request):
         return Ask(self.workflow_id, self.task_id, self.spec())
 
 
-class AssignIn(AskIn, Bulk):
+class AssignIn(AskIn):
     time: Time | None = None
     explain: bool = False
 
@@ -200,7 +172,7 @@ class OfferIn(AskIn):
         return Ask(self.workflow_id, self.task_id, self.spec(), self.priority, candidates, inputs)
 
 
-class BatchIn(Bulk):
+class BatchIn(StrictBody):
     tasks: Items[OfferIn]
     defer: bool = Field(False, description="Leave unplaced the tasks that would only queue.")
     lookahead: Seconds = Field(0, description="With `defer`, also place what starts this soon.")
@@ -208,7 +180,7 @@ class BatchIn(Bulk):
     explain: bool = False
 
 
-class _Event(_Request):
+class _Event(StrictBody):
     time: Time | None = None
 
     def report(self) -> Report:
@@ -284,7 +256,7 @@ EventIn = Annotated[
 ]
 
 
-class EventsIn(Bulk):
+class EventsIn(StrictBody):
     events: Items[EventIn]
     time: Time | None = Field(None, description="When it was sent. It tells skew from delay.")
 
@@ -305,14 +277,14 @@ class TaskStateIn(TaskIn):
         )
 
 
-class WorkflowStateIn(_Request):
+class WorkflowStateIn(StrictBody):
     id: Id
     tasks: Items[TaskStateIn]
     open: bool = False
     time: Time | None = Field(None, description="When it was submitted.")
 
 
-class SyncIn(Bulk):
+class SyncIn(StrictBody):
     machines: Items[MachineStateIn]
     workflows: Items[WorkflowStateIn]
     clock: Clock | None = None
@@ -329,5 +301,29 @@ class SyncIn(Bulk):
         )
 
 
-class ModelIn(_Request):
+class ModelIn(StrictBody):
     version: int = Field(ge=1)
+
+
+def check_counts(body: Any) -> Any:
+    """Refuse a parsed body that lists too many things, before its slow validation. Return it."""
+    workflows, machines = _listed(body, "workflows"), _listed(body, "machines")
+    tasks = [task for holder in (body, *workflows) for task in _listed(holder, "tasks")]
+    advice = "send fewer at a time"
+    for what, count, limit in (
+        ("machines", len(machines), MAX_MACHINES),
+        ("events", len(_listed(body, "events")), MAX_TASKS),
+        ("tasks", max(len(tasks), len(workflows)), MAX_TASKS),
+    ):
+        require_at_most(count, limit, f"{what} in one request", advice)
+    inline = (ask.get("task") for ask in (body, *tasks) if isinstance(ask, dict))
+    holders = [*tasks, *filter(None, inline), *machines]
+    for name in ("parents", "inputs", "labels", "candidates"):
+        count = sum(len(_listed(holder, name)) for holder in holders)
+        require_at_most(count, MAX_EDGES, f"{name} in one request", advice)
+    return body
+
+
+def _listed(holder: Any, name: str) -> list[Any]:
+    items = holder.get(name) if isinstance(holder, dict) else None
+    return items if isinstance(items, list) else []
