@@ -90,11 +90,12 @@ class Pool:
 
     def transfer_seconds(self, workflow: Workflow, task: Task, machine: Machine) -> float:
         """Return how long the task's inputs take to reach the machine, one after another."""
-        seconds = (
+        if not task.spec.inputs:
+            return 0.0
+        return sum(
             machine.spec.seconds_to_fetch(size, holder.spec if holder else None)
             for holder, size in self.input_sizes(workflow, task).items()
         )
-        return sum(seconds) if task.spec.inputs else 0.0
 
     def projected_finish(self, workflow: Workflow, now: float) -> float:
         """Return the end of the workflow's longest path.
@@ -146,7 +147,7 @@ class Pool:
         `built` is a submission's `Workflow.of`, if that slow step was done ahead.
         """
         # A declaration's time does not count: an engine that gives times may leave that one out.
-        if not isinstance(event, events.ClockAdjusted | events.MachinesDeclared):
+        if not isinstance(event, (events.ClockAdjusted, events.MachinesDeclared)):
             self.now = max(self.now, event.time)
         match event:
             case events.TaskAssigned():
@@ -292,7 +293,8 @@ class Pool:
         if task.placed and not was_placed and task.children:
             finish = self.forecast.finish(task, self.now)
             for child in workflow.children_of(task):
-                child.release = max(child.release, finish)
+                if finish > child.release:
+                    child.release = finish
 
     def _enqueue(self, workflow: Workflow, task: Task, machine: Machine) -> None:
         task.transfer_seconds = self.transfer_seconds(workflow, task, machine)

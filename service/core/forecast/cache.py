@@ -1,11 +1,17 @@
 """The forecast: what the machines' queues lead to, worked out when it is read."""
 
+from heapq import heappop, heappush
+from math import inf
+
 from service.core.fleet import Fleet
 from service.core.forecast.horizon import Horizons
 from service.core.forecast.table import FleetTable
 from service.core.forecast.timeline import Timeline, running_finish
 from service.core.machines import Machine
 from service.core.task import Task
+
+# Most expiries on the heap are of timelines that have been replaced, so it is made anew at times.
+_EXPIRIES_A_MACHINE = 16
 
 
 class Forecast:
@@ -20,8 +26,11 @@ class Forecast:
         self._timelines: dict[str, Timeline] = {}
         self._table = FleetTable([])
         self._horizons = Horizons(fleet.fastest)
-        # The time and the fleet's revisions that the table is of.
-        self._now, self._revision, self._speed_revision = 0.0, -1, -1
+        # The fleet's revisions that the table is of.
+        self._revision = self._speed_revision = -1
+        # The time from which all of the table's timelines hold, and a heap of when each runs out.
+        self._holds_from = -inf
+        self._expiries: list[tuple[float, str]] = []
         # The machines whose latest timelines the table lacks, and those that the horizons lack.
         self._not_in_table: set[str] = set()
         self._not_in_horizons: set[str] = set()
@@ -53,36 +62,33 @@ class Forecast:
         return timeline.finishes[timeline.places[task]]
 
     def table(self, now: float) -> FleetTable:
-        fleet = self._fleet
+        fleet, due, expiries = self._fleet, self._not_in_table, self._expiries
         if self._revision != fleet.revision:
             self._replace_table()
         elif self._speed_revision != fleet.speed_revision:
             self._table.copy_speeds()
         self._revision, self._speed_revision = fleet.revision, fleet.speed_revision
-        table, due = self._table, self._not_in_table
-        if now != self._now:
-            due.update(table.expired(now))
-            self._now = now
+        if now < self._holds_from or len(expiries) > _EXPIRIES_A_MACHINE * len(self._table.rows):
+            due.update(self._table.rows)
+            expiries.clear()
+            self._holds_from = -inf
+        while expiries and expiries[0][0] < now:
+            machine_id = heappop(expiries)[1]
+            if machine_id in self._timelines and self._timelines[machine_id].holds_until < now:
+                due.add(machine_id)
         if due or fleet.stale:
-            due.update(fleet.stale)
-            for machine_id in due & table.rows.keys():
-                timeline = self.timeline(fleet.by_id[machine_id], now)
-                table.copy_timeline(table.rows[machine_id], timeline)
-                self._not_in_horizons.add(machine_id)
-            due.clear()
-            # Those that are left are lost.
-            fleet.stale.clear()
-        return table
+            self._copy_timelines([*due, *fleet.stale.keys() - due], now)
+        return self._table
 
     def horizon(self, workflow_id: str, now: float) -> float:
         """Return how soon the workflow can finish, going by its tasks that are on machines."""
-        timelines = self.timelines(now)
+        self.table(now)
         if self._horizons.fastest != self._fleet.fastest:
             self._horizons = Horizons(self._fleet.fastest)
-            self._not_in_horizons.update(timelines)
+            self._not_in_horizons.update(self._timelines)
         while self._not_in_horizons:
             machine_id = self._not_in_horizons.pop()
-            self._horizons.update(machine_id, timelines[machine_id])
+            self._horizons.update(machine_id, self._timelines[machine_id])
         return self._horizons.of(workflow_id)
 
     def validate(self, now: float) -> None:
@@ -93,13 +99,27 @@ class Forecast:
             cached, timeline = self._timelines[machine.id], Timeline(machine, now)
             assert (cached.places, cached.starts) == (timeline.places, timeline.starts), machine.id
             assert cached.finishes == timeline.finishes, machine.id
-            fresh.copy_timeline(row, timeline)
+            fresh.copy_free_at(row, timeline.free_at)
             horizons.update(machine.id, timeline)
         assert (table.machines, table.active_by_band) == (fresh.machines, fresh.active_by_band)
         assert (table.slot_free_at == fresh.slot_free_at).all(), "the table's times are stale"
         assert (table.speeds == fresh.speeds).all(), "the table's speeds are stale"
         for workflow_id in {task.workflow_id for each in fresh.machines for task in each.queue}:
             assert self.horizon(workflow_id, now) == horizons.of(workflow_id), workflow_id
+
+    def _copy_timelines(self, machine_ids: list[str], now: float) -> None:
+        table = self._table
+        for machine_id in machine_ids:
+            if (row := table.rows.get(machine_id)) is not None:
+                timeline = self.timeline(table.machines[row], now)
+                table.copy_free_at(row, timeline.free_at)
+                self._holds_from = max(self._holds_from, timeline.holds_from)
+                if timeline.holds_until < inf:
+                    heappush(self._expiries, (timeline.holds_until, machine_id))
+                self._not_in_horizons.add(machine_id)
+        self._not_in_table.clear()
+        # Those that are left are lost.
+        self._fleet.stale.clear()
 
     def _replace_table(self) -> None:
         self._table = FleetTable(self._fleet.machines)

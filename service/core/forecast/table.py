@@ -7,7 +7,6 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from service.core.forecast.timeline import Timeline
 from service.core.machines import Machine
 
 Column = NDArray[np.float64]
@@ -35,9 +34,9 @@ class FleetTable:
         ends = [inf if spec.available_until is None else spec.available_until for spec in specs]
         self.available_until = np.array(ends) if min(ends, default=inf) < inf else None
         # When each slot is free, one machine's after another's.
-        self.first_slots = np.array([0, *accumulate(spec.slots for spec in specs)])
+        self._first_slots = [0, *accumulate(spec.slots for spec in specs)]
+        self.first_slots = np.array(self._first_slots)
         self.slot_free_at = np.zeros(self.first_slots[-1])
-        self._holds_from, self._holds_until = np.zeros((2, len(machines)))
         self._without_labels: dict[tuple[str, ...], Mask] = {}
         self.copy_speeds()
 
@@ -52,18 +51,16 @@ class FleetTable:
         by_band = active[self.bands[active].argsort(kind="stable")]
         self.active_by_band = [self.machines[row] for row in by_band.tolist()]
 
-    def copy_timeline(self, row: int, timeline: Timeline) -> None:
-        self.slot_free_at[self.slots_of(row)] = timeline.free_at
-        self._holds_from[row], self._holds_until[row] = timeline.holds_from, timeline.holds_until
-
-    def expired(self, now: float) -> list[str]:
-        """Return the ids of the machines whose copied timelines do not hold at `now`."""
-        (rows,) = ((self._holds_from > now) | (self._holds_until < now)).nonzero()
-        return [self.machines[row].id for row in rows.tolist()]
+    def copy_free_at(self, row: int, free_at: list[float]) -> None:
+        first = self._first_slots[row]
+        if len(free_at) == 1:  # The usual case, in which a slice costs several times as much.
+            self.slot_free_at[first] = free_at[0]
+        else:
+            self.slot_free_at[first : first + len(free_at)] = free_at
 
     def slots_of(self, row: int) -> slice:
         """Return where a machine's slots are in `slot_free_at`."""
-        return slice(self.first_slots.item(row), self.first_slots.item(row + 1))
+        return slice(self._first_slots[row], self._first_slots[row + 1])
 
     def free_at(self, slots: int = 1, reserved: Column | None = None) -> Column:
         """Return when each machine has that many slots free, or all that it has. Do not change it.

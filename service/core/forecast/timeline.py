@@ -29,18 +29,21 @@ class Timeline:
         # It is the same for any `now` between these. Outside them, other tasks have overrun.
         self.holds_from, self.holds_until = -inf, inf
         self._add_running(machine, machine.running, now)
-        self._add_waiting(machine, machine.waiting)
+        if machine.waiting:
+            self._add_waiting(machine, machine.waiting)
 
     def extend(self, machine: Machine, joined: list[Task], now: float) -> None:
         """Add the tasks that have since joined the end of the queue."""
-        running = [task for task in joined if task in machine.running]
-        self._add_running(machine, running, now)
-        self._add_waiting(machine, joined[len(running) :])
+        for task in joined:
+            if task in machine.running:
+                self._add_running(machine, [task], now)
+            else:
+                self._add_waiting(machine, [task])
 
     def neighbours(self, task: Task) -> list[Task]:
         """Return the tasks just ahead of it and just behind it."""
         place = self.places[task]
-        return self.tasks[max(place - 1, 0) : place] + self.tasks[place + 1 : place + 2]
+        return self.tasks[place - 1 : place + 2 : 2] if place else self.tasks[1:2]
 
     def _add_running(self, machine: Machine, tasks: Iterable[Task], now: float) -> None:
         for task in tasks:
@@ -86,6 +89,9 @@ def book(free_at: list[float], slots: int, start: float, finish: float) -> None:
     """Take the first `slots` of a machine's sorted free times, from `start` until `finish`."""
     # The engine may run more than fits. Those slots are then busy until the last one ends.
     finish = max(finish, free_at[slots - 1])
+    if len(free_at) == 1:
+        free_at[0] = finish
+        return
     del free_at[:slots]
     # No later task starts before this one.
     passed = bisect_right(free_at, start)

@@ -83,7 +83,7 @@ def system_graph(situation: Situation, features: FeatureSet) -> SystemGraph:
     for tail in graph.add_tails():
         graph.link_to_task(tail)
     busy = filter(None, map(attrgetter("running"), situation.context.table.active_by_band))
-    graph.add((next(iter(running)) for running in busy), until=MAX_SYSTEM_NODES // 2)
+    graph.add(map(next, map(iter, busy)), until=MAX_SYSTEM_NODES // 2)
     graph.link_neighbours(until=MAX_SYSTEM_NODES)
     nodes = features.nodes(situation, graph.tasks, situation.typical_span)
     return SystemGraph(nodes, graph.links())
@@ -125,14 +125,21 @@ class _Graph:
     def link_neighbours(self, until: int) -> None:
         """Link each task to itself, its most urgent relatives, and those beside it in its queue."""
         tasks, numbers, flags, room = self.tasks, self._numbers, self._flags, self._room
-        situation, row, count = self._situation, self._linked, len(tasks)
+        row, count = self._linked, len(tasks)
+        timelines, workflow = self._situation.timelines, self._situation.workflow
         while row < until and row < count:
             task, first = tasks[row], row * room
             flags[first + row] = 1
-            relatives = (*task.children[:MAX_NEIGHBOURS], *task.parents[:MAX_NEIGHBOURS])
-            near = [*map(situation.workflow_of(task).tasks.__getitem__, relatives)]
-            if task.machine_id:
-                near += situation.timelines[task.machine_id].neighbours(task)
+            if task.workflow_id != workflow.id:
+                workflow = self._situation.workflow_of(task)
+            # Plain loops, since this is most of what a decision costs outside the networks.
+            near, its_tasks = [], workflow.tasks
+            for position in task.children[:MAX_NEIGHBOURS]:
+                near.append(its_tasks[position])  # noqa: PERF401
+            for position in task.parents[:MAX_NEIGHBOURS]:
+                near.append(its_tasks[position])  # noqa: PERF401
+            if task.machine_id and len(timelines[task.machine_id].tasks) > 1:
+                near += timelines[task.machine_id].neighbours(task)
             for other in near:
                 if other in numbers:
                     flags[first + numbers[other]] = 1

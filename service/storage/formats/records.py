@@ -151,6 +151,7 @@ RECORD_TYPES: dict[type, type[Record]] = {
     events.TaskStopped: TaskStoppedRecord,
 }
 _CORE_TYPES: dict[type, type] = {record: core for core, record in RECORD_TYPES.items()}
+_PLAIN_TYPES = {str, float, int, bool, type(None)}
 
 
 def to_record(value: Struct) -> Any:
@@ -175,6 +176,8 @@ def stored_fields(record: Record) -> dict[str, Any]:
 def _converted(value: Struct, types: dict[type, Any]) -> Any:
     fields = list(structs.astuple(value))
     for place, field in enumerate(fields):
+        if type(field) in _PLAIN_TYPES:
+            continue
         if type(field) is Dag:
             field = field.specs
         if type(field) in types:
