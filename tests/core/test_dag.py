@@ -14,7 +14,7 @@ def test_paths_of_a_diamond():
     assert [task.path_after for task in workflow.tasks] == [8, 3, 3, 0]
     assert [workflow.paths.lightest_path_after(task) for task in workflow.tasks] == [5, 3, 3, 0]
     assert (diamond.critical_path, diamond.total_work, diamond.edge_count) == (9, 11, 4)
-    assert [child.id for child in workflow.task("a").children] == ["c", "b"]
+    assert [child.id for child in workflow.children_of(workflow.task("a"))] == ["c", "b"]
 
 
 @pytest.mark.parametrize(
