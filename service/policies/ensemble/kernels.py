@@ -45,7 +45,15 @@ def linear_relu(x: Floats, weight: Floats) -> Floats:
             count += x[row, i] != 0
         for j in range(outputs):
             y[row, j] = weight[inputs, j]
-        for place in range(count):
+        # Four inputs at a time, since storing each sum costs more than multiplying.
+        for place in range(0, count - 3, 4):
+            a, b, c, d = nonzero[place], nonzero[place + 1], nonzero[place + 2], nonzero[place + 3]
+            xa, xb, xc, xd = x[row, a], x[row, b], x[row, c], x[row, d]
+            for j in range(outputs):
+                y[row, j] += (
+                    xa * weight[a, j] + xb * weight[b, j] + xc * weight[c, j] + xd * weight[d, j]
+                )
+        for place in range(count - count % 4, count):
             i = nonzero[place]
             value = x[row, i]
             for j in range(outputs):
@@ -59,7 +67,7 @@ def linear_relu(x: Floats, weight: Floats) -> Floats:
 def gat(weights: GatWeights, member: int, nodes: Floats, links: Bools, targets: Ints) -> Floats:
     """Return a GAT layer's output, after ReLU, for each of the target nodes.
 
-    `links[i, j]` says whether node i attends to node j.
+    `links[i, j]` says whether `targets[i]` attends to node j.
     """
     width = nodes.shape[1]
     as_source, as_target, logits = np.empty((3, len(nodes)), np.float32)
@@ -75,12 +83,12 @@ def gat(weights: GatWeights, member: int, nodes: Floats, links: Bools, targets: 
     for row, target in enumerate(targets):
         largest, total = np.float32(-np.inf), np.float32(0)
         for source in range(len(nodes)):
-            if links[target, source]:
+            if links[row, source]:
                 logit = as_target[target] + as_source[source]
                 logits[source] = logit if logit > 0 else np.float32(LEAKY_SLOPE) * logit
                 largest = max(largest, logits[source])
         for source in range(len(nodes)):
-            if links[target, source]:
+            if links[row, source]:
                 share = np.exp(logits[source] - largest)
                 total += share
                 for column in range(width):
@@ -102,28 +110,19 @@ def actor_scores(
 ) -> Floats:
     """Return the scores as [actor, candidate], for the arrays of a `TaskField`."""
     members, _, hidden = weights.gat1.linear.shape
-    head_inputs = np.empty((members, len(tails), hidden + candidates.shape[1]), np.float32)
-    nodes = nodes.copy()
-    for candidate, tail in enumerate(tails):
-        # In a candidate's graph, the task (node 0) has joined the end of that machine's queue.
-        for column in range(nodes.shape[1]):
-            nodes[0, column] = focus_rows[candidate, column]
-        joined = links.copy()
-        joined[0, tail] = joined[tail, 0] = True
-        # Only the task's output is read, so the first layer is needed only for its neighbours.
-        [neighbours] = joined[0].nonzero()
-        to_all = np.ones((1, len(neighbours)), np.bool_)
-        for member in range(members):
-            embedded = gat(weights.gat1, member, nodes, joined, neighbours)
-            task = gat(weights.gat2, member, embedded, to_all, neighbours[:1])
-            for column in range(hidden):
-                head_inputs[member, candidate, column] = task[0, column]
-            for column in range(candidates.shape[1]):
-                head_inputs[member, candidate, hidden + column] = candidates[candidate, column]
-
+    nodes = np.concatenate((focus_rows, nodes[1:]))
+    first_links, first_targets, second_links, second_targets = _candidate_graphs(links, tails)
+    head_inputs = np.empty((len(tails), hidden + candidates.shape[1]), np.float32)
     scores = np.empty((members, len(tails)), np.float32)
     for member in range(members):
-        x = linear_relu(head_inputs[member], weights.head_input[member])
+        embedded = gat(weights.gat1, member, nodes, first_links, first_targets)
+        tasks = gat(weights.gat2, member, embedded, second_links, second_targets)
+        for candidate in range(len(tails)):
+            for column in range(hidden):
+                head_inputs[candidate, column] = tasks[candidate, column]
+            for column in range(candidates.shape[1]):
+                head_inputs[candidate, hidden + column] = candidates[candidate, column]
+        x = linear_relu(head_inputs, weights.head_input[member])
         for layer in range(weights.head_hidden.shape[1]):
             x = linear_relu(x, weights.head_hidden[member, layer])
         for candidate in range(len(tails)):
@@ -132,3 +131,31 @@ def actor_scores(
                 score += x[candidate, column] * weights.head_output[member, column, 0]
             scores[member, candidate] = score + weights.prior_weight * prior[candidate]
     return scores
+
+
+@compiled
+def _candidate_graphs(links: Bools, tails: Ints) -> tuple[Bools, Ints, Bools, Ints]:
+    """Return each GAT layer's links and targets, for all of the candidates' graphs at once.
+
+    In a candidate's graph, the task has joined the end of that machine's queue. The first layer
+    reads the task once for each candidate, and then the other nodes. Only the task's output is
+    needed in the end, so that layer's targets are each candidate's task and its neighbours.
+    """
+    count, (one_hop, nodes) = len(tails), links.shape
+    first_links = np.zeros((count * one_hop, count + nodes - 1), np.bool_)
+    second_links = np.zeros((count, count * one_hop), np.bool_)
+    first_targets, second_targets = np.empty(count * one_hop, np.int64), np.empty(count, np.int64)
+    row = 0
+    for candidate, tail in enumerate(tails):
+        joined = links.copy()
+        joined[0, tail] = joined[tail, 0] = True
+        second_targets[candidate] = row
+        for node in range(one_hop):
+            if joined[0, node]:
+                first_targets[row] = count + node - 1 if node else candidate
+                first_links[row, candidate] = joined[node, 0]
+                for other in range(1, nodes):
+                    first_links[row, count + other - 1] = joined[node, other]
+                second_links[candidate, row] = True
+                row += 1
+    return first_links, first_targets[:row], second_links, second_targets
