@@ -3,7 +3,9 @@
 import base64
 import hmac
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
@@ -58,8 +60,9 @@ def time_assignments(app: ASGIApp, metrics: Metrics) -> ASGIApp:
     return handle
 
 
-def query_parameters(scope: Scope) -> dict[str, str]:
-    return dict(parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True))
+@lru_cache(maxsize=64)
+def query_parameters(query: bytes) -> Mapping[str, str]:
+    return dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
 
 
 def _key_refusal(request: Request, settings: Settings) -> Response | None:
@@ -88,7 +91,7 @@ def _is_among(key: bytes, keys: list[str]) -> bool:
 
 def _query_refusal(scope: Scope) -> Response | None:
     # Ignoring `?pol=x` would send the request to the default pool.
-    for name in query_parameters(scope):
+    for name in query_parameters(scope["query_string"]):
         if name != "pool":
             detail = f"unknown query parameter {name[:200]!r}; the only one is 'pool'"
             return error_response(Request(scope), 422, "invalid_request", detail)

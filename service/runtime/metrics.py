@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 
 from prometheus_client import (
     CollectorRegistry,
@@ -77,9 +78,10 @@ class Metrics:
             "raise_trials_total", "Tasks given to a slow or failing machine to test it."
         )
         self._votes = counter("raise_votes_total", "Decisions that the actors voted on.")
-        self._followed = counter(
+        followed = counter(
             "raise_votes_followed_total", "Votes in which this actor's pick was taken.", "actor"
         )
+        self._followed = cache(followed.labels)
         self._ties = counter("raise_vote_ties_total", "Votes that the critics had to settle.")
         self._fallbacks = counter(
             "raise_model_fallbacks_total", "Decisions left to eft because the model failed."
@@ -133,4 +135,4 @@ class Metrics:
                 if has_happened:
                     counter.inc()
             for actor, vote in enumerate(decision.votes):
-                self._followed.labels(actor).inc(vote == decision.option)
+                self._followed(actor).inc(vote == decision.option)

@@ -138,7 +138,7 @@ class OpenPools:
     def _claim(self, name: str) -> str | None:
         """Return our lease on the pool. Close the pool if it is gone, or another replica's."""
         try:
-            with self._monitor.noticing_failures():
+            with self._monitor:
                 lease = self._leases.claim(name)
         except PoolElsewhereError:
             self.close(name)
@@ -152,7 +152,7 @@ class OpenPools:
         if time.monotonic() < next_try:
             raise UnreadableError(detail)
         behind = self._open.pop(name, None)
-        with self._monitor.noticing_failures():
+        with self._monitor:
             self._open[name] = await asyncio.to_thread(self._read, name, lease, behind)
         self.unreadable.pop(name, None)
 

@@ -83,7 +83,7 @@ class Scheduler:
 
     def pool(self, name: str) -> Pool:
         """Return a pool, for reading. An unknown pool reads as an empty one."""
-        with self.monitor.noticing_failures():
+        with self.monitor:
             journal = self.pools.get(name)
         return journal.current()
 
@@ -122,7 +122,8 @@ class Scheduler:
                 transaction.max_unfinished_tasks = self.settings.max_unfinished_tasks
                 yield transaction
         self.pools.add_if_created(journal)
-        if transaction.events:
+        # A new pool's first sweep is due at once.
+        if transaction.events and transaction.pool.now >= journal.next_sweep:
             # The request is in the journal, so it must be answered even if the store fails now.
             with suppress(StoreError), self._writing(name):
                 self.policy(name)  # Loads a new pool's model.
@@ -177,7 +178,7 @@ class Scheduler:
     def _writing(self, name: str) -> Iterator[None]:
         """Surround a write. If it fails, the store may be down, or the pool another replica's."""
         try:
-            with self.monitor.noticing_failures():
+            with self.monitor:
                 yield
         except StoreError:
             self.leases.mark_stale(name)

@@ -3,8 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from service.logs import about
 from service.runtime.leases import Leases
@@ -45,24 +44,20 @@ class StoreMonitor:
 
     def probe(self) -> None:
         """Try a write now, and raise StoreError if it fails. This may block."""
-        with self.noticing_failures():
+        with self:
             self._store.probe(0 if self.is_up else _BYTES_TO_RECOVER)
 
-    @contextmanager
-    def noticing_failures(self) -> Iterator[None]:
-        """Mark the store as down if the block raises StoreError, and let the error pass on."""
-        try:
-            yield
-        except StoreError as error:
-            # Its subclasses are about one pool, and come from a store that works.
-            if type(error) is StoreError:
-                was_up, self._failure = self.is_up, error.detail
-                if was_up:
-                    self.outages += 1
-                    message = "%s; answering 503 until it is back"
-                    logger.error(message, error, extra=about("store_down"))
-                    self._woken.set()
-            raise
+    def __enter__(self) -> None:
+        """Begin a use of the store, which marks it as down if it raises StoreError."""
+
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
+        # Its subclasses are about one pool, and come from a store that works.
+        if type(error) is StoreError:
+            was_up, self._failure = self.is_up, error.detail
+            if was_up:
+                self.outages += 1
+                logger.error("%s; answering 503 until it is back", error, extra=about("store_down"))
+                self._woken.set()
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -77,7 +72,7 @@ class StoreMonitor:
             if self._is_stopping:
                 return
             was_down = not self.is_up
-            with suppress(StoreError), self.noticing_failures():
+            with suppress(StoreError), self:
                 self._leases.heartbeat()
                 self.probe()
                 if was_down or time.monotonic() >= self._next_warning:

@@ -4,7 +4,6 @@ Every placement goes through `run_cycle`, in the server and in the simulator. Th
 and `/gain` run the simulator.
 """
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from service.core.errors import ConflictError
@@ -30,13 +29,12 @@ class Placed(NamedTuple):
     context: PlacementContext | None = None
 
 
-@dataclass
-class Step:
+class Step(NamedTuple):
     """What one cycle decided."""
 
-    placed: list[Placed] = field(default_factory=list)
-    deferred: list[Deferred] = field(default_factory=list)
-    unplaceable: list[tuple[Task, ConflictError]] = field(default_factory=list)
+    placed: list[Placed]
+    deferred: list[Deferred]
+    unplaceable: list[tuple[Task, ConflictError]]
 
 
 def run_cycle(
@@ -47,7 +45,7 @@ def run_cycle(
     explain: bool = False,
 ) -> Step:
     """Decide about each ready task in turn. The transaction commits the step as one entry."""
-    pool, step = transaction.pool, Step()
+    pool, step = transaction.pool, Step([], [], [])
     for workflow, task, _ in in_order(ready, pool, policy, permit):
         # Each task sees the decisions before it.
         transaction.apply_staged()
@@ -91,10 +89,7 @@ def _commit(
         model_version=decision.model_version,
     )
     transaction.stage(assignment, decision.transition)
-    return Placed(
-        assignment,
-        decision._replace(transition=None),
-        is_trial="trial_elsewhere" in context.exclusions,
-        is_early=task.unfinished_parents > 0,
-        context=context if explain else None,
-    )
+    # The transaction has it encoded, and a large batch should not hold its arrays too.
+    decision = decision._replace(transition=None)
+    is_trial, is_early = "trial_elsewhere" in context.exclusions, task.unfinished_parents > 0
+    return Placed(assignment, decision, is_trial, is_early, context if explain else None)

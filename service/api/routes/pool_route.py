@@ -55,7 +55,7 @@ class PoolRoute(APIRoute):
             return _response(await answer if is_async else answer)
 
         async def handle(request: Request) -> Response:
-            pool = query_parameters(request.scope).get("pool", DEFAULT_POOL)
+            pool = query_parameters(request.scope["query_string"]).get("pool", DEFAULT_POOL)
             _validate(_POOL_NAME, pool, "query", "pool")
             scheduler, data = request.app.state.scheduler, await request.body()
             content_type = request.headers.get("content-type", "").partition(";")[0]

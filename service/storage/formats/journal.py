@@ -49,7 +49,7 @@ def format_needed(entry: Sequence[events.Event], former_machines: Container[str]
             isinstance(event, events.ClockAdjusted)
             or (isinstance(event, events.WorkflowSubmitted) and event.estimates)
             or (
-                isinstance(event, events.TaskFinished | events.TaskStopped)
+                isinstance(event, (events.TaskFinished, events.TaskStopped))
                 and event.machine_id in former_machines
             )
         ):
