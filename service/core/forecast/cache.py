@@ -26,7 +26,8 @@ class Forecast:
         self._timelines: dict[str, Timeline] = {}
         self._table = FleetTable([])
         self._horizons = Horizons(fleet.fastest)
-        # The fleet's revisions that the table is of.
+        # The time and the fleet's revisions that the table is of.
+        self._now = 0.0
         self._revision = self._speed_revision = -1
         # The time from which all of the table's timelines hold, and a heap of when each runs out.
         self._holds_from = -inf
@@ -63,6 +64,10 @@ class Forecast:
 
     def table(self, now: float) -> FleetTable:
         fleet, due, expiries = self._fleet, self._not_in_table, self._expiries
+        # One decision reads the forecast a dozen times. A new speed shows in `due` or `stale`.
+        if now == self._now and self._revision == fleet.revision and not (due or fleet.stale):
+            return self._table
+        self._now = now
         if self._revision != fleet.revision:
             self._replace_table()
         elif self._speed_revision != fleet.speed_revision:

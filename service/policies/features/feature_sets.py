@@ -66,6 +66,7 @@ class DefaultFeatures(FeatureSet):
         # Python only gathers the facts, since arithmetic here would cost more than the actors.
         own, now, fastest = situation.task, situation.now, situation.fastest
         pool, workflow, timelines = situation.pool, situation.workflow, situation.timelines
+        machines = pool.fleet.by_id
         about_own = _pack_workflow(True, situation.projected_finish, workflow.paths.unplaced_work)
         facts, about_workflows = [], {workflow.id: about_own}
         for task in tasks:
@@ -77,7 +78,7 @@ class DefaultFeatures(FeatureSet):
             if task.machine_id:
                 timeline = timelines[task.machine_id]
                 speed, time = (
-                    pool.fleet.by_id[task.machine_id].speed,
+                    machines[task.machine_id].speed,
                     timeline.finishes[timeline.places[task]],
                 )
             else:

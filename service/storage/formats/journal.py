@@ -1,7 +1,6 @@
 """A journal entry: a JSON list of event records, applied as one. A large one is in gzip."""
 
 import gzip
-import json
 import zlib
 from collections.abc import Container, Sequence
 from functools import reduce
@@ -12,16 +11,20 @@ import msgspec
 
 from service.core import events
 from service.core.dag import Dag
-from service.storage.formats.records import RECORD_TYPES, from_record, stored_fields, to_record
+from service.storage.formats.records import RECORD_TYPES, from_record, to_record
 
 _LARGEST_PLAIN, _LEVEL, _GZIP = 2**18, 3, b"\x1f\x8b"
-_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=stored_fields)
+_ENCODER = msgspec.json.Encoder(enc_hook=float)  # The hook is for NumPy's numbers.
 _ANY_EVENT_RECORD: Any = reduce(or_, [RECORD_TYPES[kind] for kind in get_args(events.Event)])
 _DECODER = msgspec.json.Decoder(list[_ANY_EVENT_RECORD])
 
 
 def encode_entry(entry: Sequence[events.Event]) -> bytes:
-    text = _ENCODER.encode([to_record(event) for event in entry]).encode()
+    """Return the entry. A number that is not finite raises ValueError."""
+    text = _ENCODER.encode([to_record(event) for event in entry])
+    # Such a number is written as null, and would make the pool unreadable.
+    if b"null" in text:
+        _DECODER.decode(text)
     # A store takes about 10 ms a megabyte, and the pool's other requests wait for that.
     return text if len(text) <= _LARGEST_PLAIN else gzip.compress(text, _LEVEL, mtime=0)
 

@@ -4,7 +4,6 @@ A record's field names and defaults are the format. A record has the fields of i
 same order, and is converted by position, so renaming a field in the core changes nothing stored.
 """
 
-from functools import cache
 from typing import Any
 
 from msgspec import Struct, structs
@@ -14,8 +13,8 @@ from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
 
 
-class Record(Struct, gc=False, forbid_unknown_fields=True):
-    """Stored as a JSON object, without the fields that have their defaults."""
+class Record(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
+    """Stored as a JSON object. A field that has its default may be left out."""
 
 
 class InputRecord(Record):
@@ -163,16 +162,6 @@ def from_record(record: Record) -> Any:
     return _converted(record, _CORE_TYPES)
 
 
-def stored_fields(record: Record) -> dict[str, Any]:
-    """Return what is written of a record. It is the `default` of every JSON encoder here."""
-    tag = record.__struct_config__.tag
-    stored = {"type": tag} if tag else {}
-    for (name, default), value in zip(_fields(type(record)), structs.astuple(record), strict=True):
-        if value != default:
-            stored[name] = value
-    return stored
-
-
 def _converted(value: Struct, types: dict[type, Any]) -> Any:
     fields = list(structs.astuple(value))
     for place, field in enumerate(fields):
@@ -185,8 +174,3 @@ def _converted(value: Struct, types: dict[type, Any]) -> Any:
         elif type(field) is tuple and field and type(field[0]) in types:
             fields[place] = tuple([_converted(item, types) for item in field])
     return types[type(value)](*fields)
-
-
-@cache
-def _fields(record_type: type) -> list[tuple[str, Any]]:
-    return [(field.name, field.default) for field in structs.fields(record_type)]

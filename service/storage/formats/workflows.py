@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import astuple
+from functools import cache
 from math import inf
 from typing import Any, Literal, TypeVar
 
@@ -20,11 +21,11 @@ from service.storage.formats.records import (
     Record,
     TaskSpecRecord,
     from_record,
-    stored_fields,
     to_record,
 )
 
 _Record = TypeVar("_Record", bound=Record)
+_fields_of = cache(msgspec.structs.fields)
 
 
 class SnapshotRecord(Record, forbid_unknown_fields=False):
@@ -78,13 +79,19 @@ class WorkflowRecord(SnapshotRecord):
 
 
 def deflate(record: Record) -> bytes:
-    text = json.dumps(record, separators=(",", ":"), default=stored_fields)
+    # `json` writes and reads the infinities in a snapshot, which msgspec's own JSON does not.
+    text = json.dumps(record, separators=(",", ":"), default=_changed_fields)
     return zlib.compress(text.encode(), 1)
 
 
 def inflate(data: bytes, record_type: type[_Record]) -> _Record:
-    # `json` reads the infinities in a snapshot, which msgspec's own parser refuses.
     return msgspec.convert(json.loads(zlib.decompress(data)), record_type)
+
+
+def _changed_fields(record: Record) -> dict[str, Any]:
+    """Return the fields that differ from their defaults. msgspec would keep an equal float."""
+    fields = zip(_fields_of(type(record)), msgspec.structs.astuple(record), strict=True)
+    return {field.name: value for field, value in fields if value != field.default}
 
 
 def pack_workflow(workflow: Workflow) -> Packed:

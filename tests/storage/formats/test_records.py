@@ -42,3 +42,9 @@ def test_renaming_an_events_fields_changes_nothing_that_is_stored(monkeypatch):
 def test_an_entry_that_does_not_fit_its_record_is_refused(fields):
     with pytest.raises(ValueError, match=r"\$\[0\]"):
         decode_entry(b'[{"type":"machine_changed",%s}]' % fields.encode())
+
+
+@pytest.mark.parametrize("number", [float("nan"), float("inf")])
+def test_a_number_that_could_not_be_read_back_is_not_written(number):
+    with pytest.raises(ValueError, match="deadline"):
+        encode_entry([events.TaskDeferred(1.0, "w", "a", number)])
