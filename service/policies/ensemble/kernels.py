@@ -1,35 +1,15 @@
 """Compiled inference: the GAT layer that actors and critics share, and the actors' forward pass.
 
 The matrices are so small that NumPy's call overhead would be most of their cost. Compiled code
-checks no bounds, so `stacked` checks the weights' shapes.
+checks no bounds, so `stacked` checks the weights' shapes. A linear layer is [input, output], with
+its bias as the last row.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from service.policies.architecture import LEAKY_SLOPE
 from service.policies.arrays import Bools, Floats, Ints
 from service.policies.compiled import compiled
-
-
-class GatWeights(NamedTuple):
-    """One GAT layer of every member."""
-
-    # [member, source or target, input]. Attention is linear, so it can read the layer's inputs.
-    attention: Floats
-    # [member, input, output], with the bias as the last row, like every layer here.
-    linear: Floats
-
-
-class ActorWeights(NamedTuple):
-    gat1: GatWeights
-    gat2: GatWeights
-    head_input: Floats
-    # [member, layer, input, output]
-    head_hidden: Floats
-    head_output: Floats
-    prior_weight: np.float32
 
 
 @compiled
@@ -64,18 +44,19 @@ def linear_relu(x: Floats, weight: Floats) -> Floats:
 
 
 @compiled
-def gat(weights: GatWeights, member: int, nodes: Floats, links: Bools, targets: Ints) -> Floats:
+def gat(attention: Floats, linear: Floats, nodes: Floats, links: Bools, targets: Ints) -> Floats:
     """Return a GAT layer's output, after ReLU, for each of the target nodes.
 
-    `links[i, j]` says whether `targets[i]` attends to node j.
+    `links[i, j]` says whether `targets[i]` attends to node j. `attention` is [source or target,
+    input]: it is linear, so it can read the layer's inputs.
     """
     width = nodes.shape[1]
     as_source, as_target, logits = np.empty((3, len(nodes)), np.float32)
     for node in range(len(nodes)):
         source_term = target_term = np.float32(0)
         for column in range(width):
-            source_term += nodes[node, column] * weights.attention[member, 0, column]
-            target_term += nodes[node, column] * weights.attention[member, 1, column]
+            source_term += nodes[node, column] * attention[0, column]
+            target_term += nodes[node, column] * attention[1, column]
         as_source[node], as_target[node] = source_term, target_term
 
     # Each target's mean of its neighbours, weighted by the softmax of their logits.
@@ -95,12 +76,13 @@ def gat(weights: GatWeights, member: int, nodes: Floats, links: Bools, targets: 
                     means[row, column] += share * nodes[source, column]
         for column in range(width):
             means[row, column] /= total
-    return linear_relu(means, weights.linear[member])
+    return linear_relu(means, linear)
 
 
 @compiled
 def actor_scores(
-    weights: ActorWeights,
+    weights: tuple[Floats, ...],
+    prior_weight: float,
     nodes: Floats,
     links: Bools,
     focus_rows: Floats,
@@ -108,28 +90,33 @@ def actor_scores(
     candidates: Floats,
     prior: Floats,
 ) -> Floats:
-    """Return the scores as [actor, candidate], for the arrays of a `TaskField`."""
-    members, _, hidden = weights.gat1.linear.shape
+    """Return the scores as [actor, candidate], for the arrays of a `TaskField`.
+
+    `weights` has both GAT layers' and then the head's. Each has the member as its first axis.
+    """
+    attention1, linear1, attention2, linear2 = weights[:4]
+    head_layers, head_output = weights[4:-1], weights[-1]
+    members, _, hidden = linear1.shape
     nodes = np.concatenate((focus_rows, nodes[1:]))
     first_links, first_targets, second_links, second_targets = _candidate_graphs(links, tails)
     head_inputs = np.empty((len(tails), hidden + candidates.shape[1]), np.float32)
     scores = np.empty((members, len(tails)), np.float32)
     for member in range(members):
-        embedded = gat(weights.gat1, member, nodes, first_links, first_targets)
-        tasks = gat(weights.gat2, member, embedded, second_links, second_targets)
+        embedded = gat(attention1[member], linear1[member], nodes, first_links, first_targets)
+        tasks = gat(attention2[member], linear2[member], embedded, second_links, second_targets)
         for candidate in range(len(tails)):
             for column in range(hidden):
                 head_inputs[candidate, column] = tasks[candidate, column]
             for column in range(candidates.shape[1]):
                 head_inputs[candidate, hidden + column] = candidates[candidate, column]
-        x = linear_relu(head_inputs, weights.head_input[member])
-        for layer in range(weights.head_hidden.shape[1]):
-            x = linear_relu(x, weights.head_hidden[member, layer])
+        x = head_inputs
+        for layer in head_layers:
+            x = linear_relu(x, layer[member])
         for candidate in range(len(tails)):
-            score = weights.head_output[member, hidden, 0]
+            score = head_output[member, hidden, 0]
             for column in range(hidden):
-                score += x[candidate, column] * weights.head_output[member, column, 0]
-            scores[member, candidate] = score + weights.prior_weight * prior[candidate]
+                score += x[candidate, column] * head_output[member, column, 0]
+            scores[member, candidate] = score + np.float32(prior_weight) * prior[candidate]
     return scores
 
 

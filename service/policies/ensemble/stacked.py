@@ -11,7 +11,7 @@ import numpy as np
 
 from service.policies.architecture import ATTENTION_HEADS, Architecture, head_widths
 from service.policies.arrays import Floats, softmax
-from service.policies.ensemble.kernels import ActorWeights, GatWeights, actor_scores, gat
+from service.policies.ensemble.kernels import actor_scores, gat
 from service.policies.features.feature_sets import FEATURE_SETS
 from service.policies.features.graphs import SystemGraph, TaskField
 
@@ -31,11 +31,12 @@ class _Members:
         layer = np.concatenate([weight.swapaxes(1, 2), biases[:, None]], axis=1)
         return np.ascontiguousarray(layer, np.float32)
 
-    def gat(self, name: str, inputs: int, outputs: int) -> GatWeights:
+    def gat(self, name: str, inputs: int, outputs: int) -> tuple[Floats, Floats]:
+        """Return a GAT layer's attention and its linear layer."""
         linear = self.linear(f"{name}.lin.", inputs, outputs, bias=f"{name}.bias")
         ends = np.stack([self._stack(f"{name}.att_{end}") for end in ("src", "dst")], axis=1)
         attention = ends.reshape(len(ends), 2, outputs) @ self._stack(f"{name}.lin.weight")
-        return GatWeights(np.ascontiguousarray(attention, np.float32), linear)
+        return np.ascontiguousarray(attention, np.float32), linear
 
     def head(self, name: str, inputs: int, hidden: int) -> list[Floats]:
         shapes = pairwise(head_widths(inputs, hidden))
@@ -51,13 +52,12 @@ class StackedActors:
         features, hidden = FEATURE_SETS[architecture.features], architecture.actor_hidden
         gat1 = members.gat("gat1", features.node_width, hidden)
         gat2 = members.gat("gat2", hidden, hidden)
-        first, *middle, last = members.head("head", hidden + features.candidate_width, hidden)
-        prior_weight = np.float32(architecture.prior_weight)
-        self._weights = ActorWeights(gat1, gat2, first, np.stack(middle, 1), last, prior_weight)
+        head = members.head("head", hidden + features.candidate_width, hidden)
+        self._weights, self._prior_weight = (*gat1, *gat2, *head), float(architecture.prior_weight)
 
     def scores(self, field: TaskField) -> Floats:
         """Return the scores as [actor, candidate]."""
-        return actor_scores(self._weights, *field)
+        return actor_scores(self._weights, self._prior_weight, *field)
 
 
 class StackedCritics:
@@ -89,9 +89,10 @@ class StackedCritics:
         return value + _mlp(self._action_head, pooled, actions)
 
     def _embed(self, member: int, system: SystemGraph) -> Floats:
-        every_node = np.arange(len(system.nodes))
-        nodes = gat(self._gat1, member, system.nodes, system.links, every_node)
-        return gat(self._gat2, member, nodes, system.links, every_node)
+        nodes, every_node = system.nodes, np.arange(len(system.nodes))
+        for attention, linear in (self._gat1, self._gat2):
+            nodes = gat(attention[member], linear[member], nodes, system.links, every_node)
+        return nodes
 
 
 def _linear(x: Floats, layer: Floats) -> Floats:
