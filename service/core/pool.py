@@ -10,7 +10,7 @@ from service.core.archive import Archive, Packer
 from service.core.clocks import ClockOffsets
 from service.core.errors import NotFoundError
 from service.core.fleet import Fleet
-from service.core.forecast.arrivals import RecentArrivals
+from service.core.forecast.arrivals import PastArrival, RecentArrivals
 from service.core.forecast.cache import Forecast
 from service.core.forecast.estimates import Estimates
 from service.core.history import Flowtime, History, Run
@@ -366,6 +366,7 @@ class Pool:
         if workflow.on_machines or workflow.status == "running":
             return None
         self.finished.add(workflow.id, self.running.pop(workflow.id))
+        self.arrivals.replace(PastArrival.of(workflow))
         self._count(workflow, -1)
         self.unplaced_work -= workflow.paths.unplaced_work
         if not self.running:
@@ -386,6 +387,7 @@ class Pool:
     def _revive(self, workflow_id: str) -> Workflow:
         workflow = self.finished.take(workflow_id)
         self.add_running(workflow)
+        self.arrivals.replace(workflow)
         if workflow.ended == "abandoned":
             workflow.ended = None
         return workflow

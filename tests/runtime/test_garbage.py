@@ -10,7 +10,6 @@ import pytest
 from service.api.schemas.requests import TaskIn
 from service.core import archive
 from service.core.events import TaskAssigned
-from service.core.forecast import arrivals
 from service.core.machines import Machine
 from service.core.specs import TaskSpec
 from service.core.task import Task
@@ -36,8 +35,6 @@ def references_to_classes():
 @pytest.fixture
 def client(open_client, monkeypatch):
     monkeypatch.setattr(archive, "_UNPACKED_TASKS", 8)
-    # A pool also holds the workflows that arrived last, even if they have ended.
-    monkeypatch.setattr(arrivals, "ARRIVALS_REMEMBERED", 3)
     return open_client(max_unfinished_tasks=3000)
 
 

@@ -26,10 +26,10 @@ from simulator_client.workloads.distortions import with_noise
 from support.builders import stream
 from support.pools import FedPool
 
-# Caches, and what stands in for an ended workflow among the arrivals.
+# Caches.
 NOT_KEPT = {
     *("forecast", "stale", "speed_revision", "last_speed", "last_capacity"),
-    *("_lightest_paths", "parents_first", "_packer", "_unpacked", "_unpacked_tasks", "workflows"),
+    *("_lightest_paths", "parents_first", "_packer", "_unpacked", "_unpacked_tasks"),
 }
 
 

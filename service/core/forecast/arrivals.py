@@ -3,7 +3,7 @@
 from collections import deque
 from math import exp, log
 from statistics import median_low
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 ARRIVALS_REMEMBERED = 32
 # A critical path of this many times the median is an outlier, such as a mistake of units.
@@ -11,7 +11,7 @@ OUTLIER_RATIO = 300
 
 
 class Arrival(Protocol):
-    """A workflow, or what a snapshot kept of one that has ended."""
+    """A running workflow, or a `PastArrival`."""
 
     @property
     def id(self) -> str: ...
@@ -23,12 +23,31 @@ class Arrival(Protocol):
     def total_work(self) -> float: ...
 
 
+class PastArrival(NamedTuple):
+    """What is kept of a workflow that has ended, so that its tasks can be freed."""
+
+    id: str
+    arrival: float
+    critical_path: float
+    total_work: float
+
+    @classmethod
+    def of(cls, workflow: Arrival) -> "PastArrival":
+        return cls(workflow.id, workflow.arrival, workflow.critical_path, workflow.total_work)
+
+
 class RecentArrivals:
     def __init__(self) -> None:
         self.workflows: deque[Arrival] = deque(maxlen=ARRIVALS_REMEMBERED)
         self.mean_work = self.mean_critical_path = 0.0
         # How far the mean critical path is above the geometric mean, as a share of the latter.
         self.span_inequality = 0.0
+
+    def replace(self, workflow: Arrival) -> None:
+        """Put it in the place of the entry for the same arrival, if there still is one."""
+        for place, each in enumerate(list(self.workflows)):
+            if each.id == workflow.id and each.arrival == workflow.arrival:
+                self.workflows[place] = workflow
 
     def update_means(self) -> None:
         """Work out the means again, without the outliers."""

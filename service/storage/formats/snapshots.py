@@ -9,12 +9,12 @@ import hashlib
 import zlib
 from collections import OrderedDict
 from io import BytesIO
-from typing import NamedTuple
 
 from service.core.archive import Packed, Packer
 from service.core.clocks import ClockOffsets
 from service.core.events import Clock
 from service.core.fleet import FormerMachine
+from service.core.forecast.arrivals import PastArrival
 from service.core.history import Flowtime, Run
 from service.core.machines import Machine, MachineState
 from service.core.pool import Pool
@@ -36,15 +36,6 @@ _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
 
 class DamagedSnapshotError(Exception):
     pass
-
-
-class PastArrival(NamedTuple):
-    """What a snapshot keeps of a recent arrival that has ended."""
-
-    id: str
-    arrival: float
-    critical_path: float
-    total_work: float
 
 
 class FleetRecord(SnapshotRecord):
@@ -139,12 +130,7 @@ def _pool_record(pool: Pool, running: dict[str, Packed], ended: dict[str, Packed
         fleet=FleetRecord(fleet.fastest, fleet.capacity, fleet.machines_declared),
         machines=[_machine_record(pool, machine) for machine in fleet.by_id.values()],
         estimates=estimates_record(pool.estimates),
-        arrivals=[
-            each.id
-            if pool.running.get(each.id) is each
-            else PastArrival(each.id, each.arrival, each.critical_path, each.total_work)
-            for each in arrivals.workflows
-        ],
+        arrivals=[a if isinstance(a, PastArrival) else a.id for a in arrivals.workflows],
         recent_work=arrivals.mean_work,
         recent_critical_path=arrivals.mean_critical_path,
         span_inequality=arrivals.span_inequality,
