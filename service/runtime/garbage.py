@@ -6,6 +6,7 @@ young generations are collected as usual, and no other module needs to know of t
 """
 
 import gc
+import sys
 import threading
 import time
 
@@ -14,8 +15,8 @@ _POLL_SECONDS = 1.0
 _IDLE_CPU_SHARE = 0.05
 # Full runs take at most this share of the time, however large the pools are.
 _MAX_TIME_SHARE = 0.001
-# A server that is never idle still collects this often.
-_MAX_WAIT_SECONDS = 600.0
+# A server that is never idle still collects this often, if its memory has grown by this factor.
+_MAX_WAIT_SECONDS, _MAX_GROWTH = 600.0, 1.25
 
 
 def collect_when_idle() -> None:
@@ -32,9 +33,10 @@ def count_full_collections() -> int:
 
 def _collect_forever() -> None:
     while True:
-        deadline = time.monotonic() + _MAX_WAIT_SECONDS
-        while _measure_cpu_share() > _IDLE_CPU_SHARE and time.monotonic() < deadline:
-            pass
+        deadline, blocks = time.monotonic() + _MAX_WAIT_SECONDS, sys.getallocatedblocks()
+        while _measure_cpu_share() > _IDLE_CPU_SHARE:
+            if time.monotonic() > deadline and sys.getallocatedblocks() > _MAX_GROWTH * blocks:
+                break
         started = time.thread_time()
         gc.collect()
         time.sleep((time.thread_time() - started) / _MAX_TIME_SHARE)
