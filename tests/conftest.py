@@ -22,7 +22,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # A developer's own settings must not point a test at a real service or store.
-for name in [name for name in os.environ if name.startswith("RAISE_")]:
+for name in [name for name in os.environ if name.upper().startswith("RAISE_")]:
     del os.environ[name]
 
 

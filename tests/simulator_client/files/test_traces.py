@@ -198,7 +198,7 @@ def test_children_are_offered_in_the_order_of_their_child_elements(read):
     assert [spec.id for spec in trace.dag.specs] == ["root", "y", "x"]
 
 
-def test_a_namespace_prefix_and_a_declared_encoding(read):
+def test_a_namespace_prefix_in_a_latin_1_file(read):
     text = '<?xml version="1.0" encoding="ISO-8859-1"?><p:adag xmlns:p="x"><p:job id="é"/></p:adag>'
     assert read(text.encode("latin-1")).dag.specs[0].id == "é"
 
