@@ -227,7 +227,7 @@ class Pool:
         self.assignment_count += 1
         machine.last_tried = self.assignment_count
         before = workflow.paths.unplaced_work
-        self._settle(workflow, task)
+        self._update_counts(workflow, task)
         self.unplaced_work = max(0.0, self.unplaced_work + workflow.paths.unplaced_work - before)
 
     def _apply_to_workflow(
@@ -245,7 +245,7 @@ class Pool:
             self._apply_to_task(workflow, workflow.by_id[event.task_id], event)
         self._count(workflow, 1)
         added = len(event.dag) if isinstance(event, events.TasksAdded) else 0
-        if measured := workflow.paths.keep_measured(self.estimates, added):
+        if measured := workflow.paths.remeasure_if_due(self.estimates, added):
             self.arrivals.update_means()
             self.fleet.note_changed(measured)
         self.unplaced_work = max(0.0, self.unplaced_work + workflow.paths.unplaced_work - before)
@@ -256,7 +256,9 @@ class Pool:
         for task in workflow.add(event.dag, self.estimates):
             for parent in workflow.parents_of(task):
                 if parent.placed:
-                    task.release = max(task.release, self.forecast.finish(parent, self.now))
+                    task.parents_finish_at = max(
+                        task.parents_finish_at, self.forecast.finish(parent, self.now)
+                    )
 
     def _change_workflow(self, workflow: Workflow, event: events.WorkflowChanged) -> None:
         if event.change != "cancelled" and event.change != "abandoned":
@@ -269,7 +271,7 @@ class Pool:
                 self._cancel(workflow, task, event.time, event.still_running and task in running)
             else:
                 self.fleet.release(task, event.time)
-            self._settle(workflow, task)
+            self._update_counts(workflow, task)
 
     def _apply_to_task(self, workflow: Workflow, task: Task, event: events.TaskEvent) -> None:
         match event:
@@ -284,17 +286,17 @@ class Pool:
             case events.TaskDeferred():
                 task.defer_deadline = event.deadline
                 workflow.quiet_until = max(workflow.quiet_until, event.deadline)
-        self._settle(workflow, task)
+        self._update_counts(workflow, task)
 
-    def _settle(self, workflow: Workflow, task: Task) -> None:
+    def _update_counts(self, workflow: Workflow, task: Task) -> None:
         """Update the workflow's sums. A newly placed task tells when its children can start."""
         was_placed = task.placed
-        workflow.settle(task)
+        workflow.update_counts(task)
         if task.placed and not was_placed and task.children:
             finish = self.forecast.finish(task, self.now)
             for child in workflow.children_of(task):
-                if finish > child.release:
-                    child.release = finish
+                if finish > child.parents_finish_at:
+                    child.parents_finish_at = finish
 
     def _enqueue(self, workflow: Workflow, task: Task, machine: Machine) -> None:
         task.transfer_seconds = self.transfer_seconds(workflow, task, machine)

@@ -37,7 +37,7 @@ class Task(Struct, eq=False, gc=False):
     # The workload to assume while nothing has been learned.
     guess: float
     # When the parents placed so far were expected to finish.
-    release: float
+    parents_finish_at: float
     # Positions in the workflow, the most urgent first.
     parents: Sequence[int] = ()
     children: Sequence[int] = ()
@@ -65,7 +65,7 @@ class Task(Struct, eq=False, gc=False):
     measured_workload: float | None = None
     defer_deadline: float | None = None
 
-    # `Workflow.settle` writes these. A task is placed once it has a machine or an outcome.
+    # `Workflow.update_counts` writes these. A task is placed once it has a machine or an outcome.
     placed: bool = False
     done: bool = False
     unfinished_parents: int = 0
@@ -93,4 +93,8 @@ class Task(Struct, eq=False, gc=False):
         return "waiting" if self.unfinished_parents else "ready"
 
     def earliest_start(self, now: float) -> float:
-        return self.release if self.unfinished_parents and self.release > now else now
+        return (
+            self.parents_finish_at
+            if self.unfinished_parents and self.parents_finish_at > now
+            else now
+        )

@@ -105,7 +105,7 @@ class Workflow:
         self.paths.add([added[position] for position in dag.order], estimates)
         return added
 
-    def settle(self, task: Task) -> None:
+    def update_counts(self, task: Task) -> None:
         """Bring the counts and sums up to date after the task's machine or outcome has changed."""
         done = task.outcome is not None
         if (done or task.machine_id is not None) != task.placed:

@@ -1,7 +1,7 @@
 """The cycle's second step: which machines may have a task, and why the others may not.
 
 To add a filter, write its function, list it in `_REQUIREMENTS` or `_PREFERENCES`, and name its
-reason in `Reason`.
+reason in `Reason`. A requirement on what tasks and machines declare also belongs in `can_run`.
 """
 
 from collections import Counter
@@ -73,7 +73,7 @@ def _keeps_failing(context: PlacementContext) -> Mask | None:
 
 # These are never broken. Each has the words for its machines in a refusal. They apply in order,
 # and a machine keeps the first reason that it is ruled out for.
-_REQUIREMENTS: dict[str, tuple[Filter, str]] = {
+_REQUIREMENTS: dict[Reason, tuple[Filter, str]] = {
     "draining": (_draining, "draining"),
     "not_a_candidate": (_not_a_candidate, "not among its candidates"),
     "missing_labels": (_missing_labels, "without all of its labels {spec.labels}"),
@@ -81,7 +81,7 @@ _REQUIREMENTS: dict[str, tuple[Filter, str]] = {
     "ends_too_soon": (_ends_too_soon, "whose available_until comes before it would finish"),
 }
 # Each of these is passed over if it would leave no machine.
-_PREFERENCES: dict[str, Filter] = {
+_PREFERENCES: dict[Reason, Filter] = {
     "failed_this_task": _failed_this_task,
     "keeps_failing": _keeps_failing,
 }
@@ -90,8 +90,9 @@ _PREFERENCES: dict[str, Filter] = {
 class NoMachineFitsError(ConflictError):
     def __init__(self, task: Task, reasons: Mapping[str, int]) -> None:
         counted = "; ".join(
-            f"{count} {_REQUIREMENTS[reason][1].format(spec=task.spec)}"
-            for reason, count in reasons.items()
+            f"{reasons[reason]} {words.format(spec=task.spec)}"
+            for reason, (_, words) in _REQUIREMENTS.items()
+            if reason in reasons
         )
         super().__init__(
             "no_machine_fits" if reasons else "no_machines",

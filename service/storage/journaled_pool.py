@@ -25,7 +25,7 @@ from service.storage.recovery import Recovery
 logger = logging.getLogger(__name__)
 
 # Told once of each event that lands from now on, with the workflow that it finished.
-Witness = Callable[[Event, Workflow | None], None]
+EventListener = Callable[[Event, Workflow | None], None]
 
 
 class JournaledPool:
@@ -35,14 +35,14 @@ class JournaledPool:
         self,
         name: str,
         store: Store,
-        witness: Witness = lambda *_: None,
+        listener: EventListener = lambda *_: None,
         lease: str = "",
     ) -> None:
         self.name = name
         self.lease = lease
         self._store = store
-        self._witness: Witness = lambda *_: None
-        self._witnessed = 0
+        self._listener: EventListener = lambda *_: None
+        self._announced = 0
         # None when it must be read again from the start.
         self._state: Recovery | None = None
         self.may_be_behind = True
@@ -50,12 +50,12 @@ class JournaledPool:
         # By the pool's clock, when to look for abandoned workflows next.
         self.next_sweep = 0.0
         self.current()
-        self._witness = witness
+        self._listener = listener
         self._last_write = time.monotonic()
 
     @property
     def is_empty(self) -> bool:
-        return self._witnessed == 0
+        return self._announced == 0
 
     @property
     def state(self) -> Recovery:
@@ -76,7 +76,7 @@ class JournaledPool:
             except UnreadableError:
                 self._start_again()
                 raise
-            self.may_be_behind, self._witnessed = False, state.sequence
+            self.may_be_behind, self._announced = False, state.sequence
         return state
 
     def current(self) -> Pool:
@@ -148,10 +148,10 @@ class JournaledPool:
     def _announce(
         self, state: Recovery, events: Sequence[Event], finished: Sequence[Workflow | None]
     ) -> None:
-        is_news, self._witnessed = (
-            state.sequence > self._witnessed,
-            max(state.sequence, self._witnessed),
+        is_news, self._announced = (
+            state.sequence > self._announced,
+            max(state.sequence, self._announced),
         )
         if is_news:
             for event, workflow in zip(events, finished, strict=True):
-                self._witness(event, workflow)
+                self._listener(event, workflow)

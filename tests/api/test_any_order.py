@@ -73,7 +73,15 @@ def picture(pool, now):
             for w in pool.running.values()
         ],
         "tasks": [
-            (t.spec, t.status, t.assignment, t.workload, t.failed_on, t.defer_deadline, t.release)
+            (
+                t.spec,
+                t.status,
+                t.assignment,
+                t.workload,
+                t.failed_on,
+                t.defer_deadline,
+                t.parents_finish_at,
+            )
             for w in workflows
             for t in w.tasks
         ],
@@ -82,13 +90,7 @@ def picture(pool, now):
 
 
 def assert_same(restored, original, now):
-    """But for paths, which a restored workflow measures afresh."""
-    pictures = [picture(pool, now) for pool in (restored, original)]
-    for each in pictures:
-        each["workflows"] = [
-            (name, status, quiet) for name, status, _, quiet, _ in each["workflows"]
-        ]
-    assert pictures[0] == pictures[1]
+    assert picture(restored, now) == picture(original, now)
 
 
 class Service(RuleBasedStateMachine):

@@ -9,7 +9,10 @@ import redis
 from service.core import archive
 from service.core.archive import Packed
 from service.core.dag import Dag
-from service.core.events import TaskStopped
+from service.core.events import MachineChanged, TasksAdded, TaskStopped
+from service.core.forecast import paths
+from service.core.reports import Report, interpret
+from service.core.specs import TaskSpec
 from service.core.task import Task
 from service.learning.online.recent_work import RecentWork
 from service.models.loading import Model
@@ -23,7 +26,7 @@ from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
 from service.storage.recovery import Recovery, compact
 from simulator_client.workloads.distortions import with_noise
-from support.builders import stream
+from support.builders import dag, place, pool_with, stream
 from support.pools import FedPool
 
 # Caches.
@@ -102,6 +105,29 @@ def test_an_ended_workflow_is_packed_and_can_still_run_again(store, monkeypatch)
     assert (task.status, task.assignment.machine_id) == ("finished", task.ran_on)
     fed.pool.apply(TaskStopped(fed.pool.now, name, task.id, "reset"))
     assert fed.pool.running[name].unfinished_tasks == 1
+
+
+@pytest.mark.parametrize("at_once", [2000, 16])
+def test_paths_that_lag_behind_a_growing_workflow_are_restored_as_they_were(at_once, monkeypatch):
+    monkeypatch.setattr(paths, "_TASKS_AT_ONCE", at_once)
+    pool = pool_with(Dag(TaskSpec(f"t{n}", 1.0 + n % 7) for n in range(200)), m=1)
+    workflow, lagging = pool.workflow("w"), 0
+    for n in range(12):
+        child = TaskSpec(f"child{n}", 1000.0 + n, parents=(f"t{n}", "t100"))
+        pool.apply(TasksAdded(0.0, "w", Dag([child], workflow.by_id)))
+        lagging += workflow.task(f"t{n}").path_after == 0
+        assert_deeply_equal(decode_snapshot(encode_snapshot(pool)).workflow("w"), workflow)
+    assert lagging
+
+
+def test_a_start_from_before_a_restart_is_stale_after_a_snapshot_too():
+    pool = pool_with(dag(a=9), restarts=1, other=1)
+    place(pool, "a", "restarts")
+    pool.apply(MachineChanged(5.0, "restarts", "restarted"))
+    place(pool, "a", "other", now=5.0)
+    late = Report("task_started", 5.0, "w", "a", machine_id="restarts")
+    restored = decode_snapshot(encode_snapshot(pool))
+    assert interpret(pool, late, 5.0) == interpret(restored, late, 5.0) == "stale"
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""How soon each workflow can finish, for all that its placed tasks can tell."""
+"""Each workflow's earliest finish, given its tasks that are on machines."""
 
 from math import inf
 

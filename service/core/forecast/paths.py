@@ -67,7 +67,7 @@ class WorkflowPaths:
         return self._lightest_paths[task.position]
 
     def add(self, parents_first: Sequence[Task], estimates: Workloads) -> None:
-        """Measure new tasks. Earlier tasks' paths count them only after `keep_measured` does."""
+        """Measure new tasks. Earlier tasks' paths count them only after `remeasure_if_due` does."""
         self.measured_with = None if self.parents_first else estimates.revision
         self.parents_first += parents_first
         self._measure(parents_first, estimates)
@@ -75,10 +75,10 @@ class WorkflowPaths:
             self.sweep.revision = None
         self.changes += len(parents_first)
 
-    def keep_measured(self, estimates: Workloads, added: int = 0) -> Sequence[Task]:
+    def remeasure_if_due(self, estimates: Workloads, added: int = 0) -> Sequence[Task]:
         """Count one change, and measure again if that is due. Return the tasks that were measured.
 
-        A change that has `added` tasks pays for as many more.
+        The more tasks the change has `added`, the more of a large workflow is measured.
         """
         self.changes += 1
         if self.measured_with == estimates.revision:
@@ -90,7 +90,7 @@ class WorkflowPaths:
             measured: list[Task] = []
             for _ in range(1 + added * _TASKS_PER_CHANGE // _TASKS_AT_ONCE):
                 if self.measured_with != estimates.revision:
-                    measured += self._sweep_on(estimates)
+                    measured += self._remeasure_next_part(estimates)
             return measured
         self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
         self.frontier = []
@@ -104,9 +104,15 @@ class WorkflowPaths:
         else:
             del self.frontier[bisect_left(self.frontier, task.urgency)]
 
+    def sort_by_stored_paths(self) -> None:
+        """Work out the urgencies and the frontier, after a snapshot has set the tasks' paths."""
+        for task in self._tasks:
+            task.urgency = _urgency(task)
+        self.frontier = sorted(task.urgency for task in self._tasks if _is_in_frontier(task))
+
     def validate(self) -> None:
         tasks = self._tasks
-        assert self.frontier == sorted(task.urgency for task in tasks if _is_next(task))
+        assert self.frontier == sorted(task.urgency for task in tasks if _is_in_frontier(task))
         for kept, counted in (
             (self.total_work, tasks),
             (self.unplaced_work, [task for task in tasks if not task.placed]),
@@ -123,12 +129,12 @@ class WorkflowPaths:
             task.parents = self._most_urgent_first(task.parents)
             self.critical_path = max(self.critical_path, -task.urgency[0])
             self._add_work(task, task.workload)
-            if _is_next(task):
+            if _is_in_frontier(task):
                 self.frontier.append(task.urgency)
         self.frontier.sort()
         self._lightest_paths = []
 
-    def _sweep_on(self, estimates: Workloads) -> Sequence[Task]:
+    def _remeasure_next_part(self, estimates: Workloads) -> Sequence[Task]:
         """Do the next part of a large workflow, and return the tasks that it measured."""
         count = len(self._tasks)
         sweep = self.sweep = self.sweep or Sweep(count, count, estimates.revision)
@@ -142,10 +148,10 @@ class WorkflowPaths:
         part = self._part_before(sweep.to_measure)
         for task in reversed(part):
             workload = task.workload
-            if _is_next(task):
+            if _is_in_frontier(task):
                 self.move_frontier(task, enters=False)
             self._estimate(task, estimates)
-            if _is_next(task):
+            if _is_in_frontier(task):
                 self.move_frontier(task, enters=True)
             self._add_work(task, task.workload - workload)
             sweep.longest_path = max(sweep.longest_path, -task.urgency[0])
@@ -169,7 +175,7 @@ class WorkflowPaths:
         for position in children:
             child = tasks[position]
             task.work_after += (child.workload + child.work_after) / len(child.parents)
-        task.urgency = (-(task.workload + task.path_after), task.position)
+        task.urgency = _urgency(task)
 
     def _most_urgent_first(self, positions: Sequence[int]) -> tuple[int, ...]:
         if len(positions) < 2:
@@ -184,6 +190,9 @@ class WorkflowPaths:
             self.unplaced_work += work
 
 
-def _is_next(task: Task) -> bool:
-    """Say whether the task belongs in the frontier."""
+def _urgency(task: Task) -> tuple[float, int]:
+    return -(task.workload + task.path_after), task.position
+
+
+def _is_in_frontier(task: Task) -> bool:
     return not (task.placed or task.unplaced_parents)

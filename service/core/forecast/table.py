@@ -20,7 +20,11 @@ _HOLDERS_AT_ONCE = 64
 
 
 class FleetTable:
-    """A row for each machine that is not lost. Only its timelines and speeds are ever updated."""
+    """A row for each machine that is not lost.
+
+    It is built again when a declaration or a state changes. Only free times and speeds are
+    updated in between, so any other column must hold what is declared.
+    """
 
     def __init__(self, machines: list[Machine]) -> None:
         self.machines = machines

@@ -82,7 +82,7 @@ class DefaultFeatures(FeatureSet):
                     timeline.finishes[timeline.places[task]],
                 )
             else:
-                speed, time = 0.0, task.release
+                speed, time = 0.0, task.parents_finish_at
             facts.append(
                 _pack_task(
                     task is own,

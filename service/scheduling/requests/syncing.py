@@ -79,12 +79,12 @@ def sync(
     state: EngineState,
     clock: events.Clock | None,
     now: float,
-    patience: float = inf,
+    abandon_after: float = inf,
 ) -> list[Task]:
     """Make the pool match the state, and return the ready tasks that have no machine.
 
     Unlisted machines are lost, and unlisted work is cancelled. A listed workflow counts as heard
-    of, and so is not abandoned for a silence of `patience`.
+    of, and so is not abandoned for a silence of `abandon_after`.
     """
     pool = transaction.pool
     declared = None
@@ -97,21 +97,25 @@ def sync(
     tasks = (task for workflow in state.workflows for task in workflow.tasks)
     unfinished = sum(task.status not in ("finished", "cancelled") for task in tasks)
     transaction.require_room(unfinished - pool.unfinished_tasks)
-    structure = [event for listed in state.workflows if (event := _structure(pool, listed, now))]
+    additions = [
+        event
+        for listed in state.workflows
+        if (event := _submission_or_additions(pool, listed, now))
+    ]
     _check_tasks(state, now)
     listed_ids = {workflow.id for workflow in state.workflows}
     unlisted = [each for each in pool.running.values() if each.id not in listed_ids]
-    added = sum(event.dag.reference_count for event in structure)
+    added = sum(event.dag.reference_count for event in additions)
     transaction.require_room(0, added - sum(each.reference_count for each in unlisted))
 
     if declared:
         transaction.apply(declared)
-    for event in structure:
+    for event in additions:
         transaction.apply(event)
     for workflow_id in [key for key in pool.running if key not in listed_ids]:
         transaction.apply(events.WorkflowChanged(now, workflow_id, "cancelled"))
     for listed in state.workflows:
-        _match_tasks(transaction, listed, now, patience)
+        _match_tasks(transaction, listed, now, abandon_after)
     machine_ids = {machine.id for machine in state.machines}
     for machine in list(pool.fleet.machines):
         if machine.id not in machine_ids:
@@ -134,7 +138,7 @@ def _drains_as_listed(pool: Pool, spec: MachineSpec, state: EngineState) -> bool
     )
 
 
-def _structure(
+def _submission_or_additions(
     pool: Pool, listed: WorkflowState, now: float
 ) -> events.WorkflowSubmitted | events.TasksAdded | None:
     specs = [task.spec for task in listed.tasks]
@@ -170,7 +174,7 @@ def _check_tasks(state: EngineState, now: float) -> None:
 
 
 def _match_tasks(
-    transaction: Transaction, listed: WorkflowState, now: float, patience: float
+    transaction: Transaction, listed: WorkflowState, now: float, abandon_after: float
 ) -> None:
     pool, states = transaction.pool, {task.spec.id: task for task in listed.tasks}
     workflow = pool.find(listed.id)
@@ -186,7 +190,7 @@ def _match_tasks(
         if task.id not in states and (task.machine_id or not task.outcome):
             transaction.apply(events.TaskStopped(now, listed.id, task.id, "cancelled"))
     # Either event also revives an abandoned workflow.
-    is_overdue = workflow.id in pool.running and now > workflow.quiet_until + patience
+    is_overdue = workflow.id in pool.running and now > workflow.quiet_until + abandon_after
     is_news = workflow.open != listed.open and not workflow.ended
     if workflow.ended == "abandoned" or is_overdue or is_news:
         transaction.apply(

@@ -184,7 +184,11 @@ def _machine_record(pool: Pool, machine: Machine) -> MachineRecord:
         last_release=machine.last_release,
         state_since=machine.state_since,
         cleared_at=machine.cleared_at,
-        displaced=[task.key for task in pool.displaced_from(machine.id)],
+        displaced=[
+            (workflow_id, task_id)
+            for workflow_id, task_id in machine.displaced
+            if workflow_id in pool.running and task_id in pool.running[workflow_id].by_id
+        ],
         failures_in_a_row=machine.failures_in_a_row,
         last_tried=machine.last_tried,
     )

@@ -54,6 +54,9 @@ class TaskRecord(SnapshotRecord):
     ran_on: str | None = None
     measured_workload: float | None = None
     defer_deadline: float | None = None
+    # Its path and work after, and its parents and children in order. They are stored only while
+    # the workflow's paths lag behind its graph, and otherwise follow from the workloads.
+    paths: tuple[float, float, tuple[int, ...], tuple[int, ...]] | None = None
 
 
 class WorkflowRecord(SnapshotRecord):
@@ -74,6 +77,8 @@ class WorkflowRecord(SnapshotRecord):
     measured_with: int | None
     changes: int
     critical_path: float | None = None
+    # Total, unplaced and unfinished.
+    work: tuple[float, float, float] | None = None
     sweep: tuple[int, int, int | None, float] | None = None
     order: list[int] | None = None
 
@@ -96,6 +101,7 @@ def _changed_fields(record: Record) -> dict[str, Any]:
 
 def pack_workflow(workflow: Workflow) -> Packed:
     paths, has_grown = workflow.paths, len(workflow.first_dag) < len(workflow.tasks)
+    lags = paths.measured_with is None or paths.sweep is not None
     record = WorkflowRecord(
         id=workflow.id,
         arrival=workflow.arrival,
@@ -107,11 +113,12 @@ def pack_workflow(workflow: Workflow) -> Packed:
         quiet_until=workflow.quiet_until,
         counted=workflow.counted,
         cancelled_tasks=workflow.cancelled_tasks,
-        tasks=[_task_record(task, workflow.arrival) for task in workflow.tasks],
+        tasks=[_task_record(task, workflow.arrival, lags) for task in workflow.tasks],
         first_tasks=len(workflow.first_dag),
         measured_with=paths.measured_with,
         changes=paths.changes,
         critical_path=paths.critical_path,
+        work=(paths.total_work, paths.unplaced_work, paths.unfinished_work),
         sweep=astuple(paths.sweep) if paths.sweep else None,
         order=[task.position for task in paths.parents_first] if has_grown else None,
     )
@@ -128,7 +135,7 @@ def unpack_workflow(packed: Packed) -> Workflow:
         workflow.first_dag = Dag(specs[: record.first_tasks])
     for task, row in zip(workflow.tasks, record.tasks, strict=True):
         _restore_task(task, row)
-        workflow.settle(task)
+        workflow.update_counts(task)
     workflow.last_finish, workflow.quiet_until = record.last_finish, record.quiet_until
     workflow.lapsed, workflow.ended, workflow.plan = record.lapsed, record.ended, record.plan
     workflow.counted, workflow.cancelled_tasks = record.counted, record.cancelled_tasks
@@ -137,8 +144,15 @@ def unpack_workflow(packed: Packed) -> Workflow:
     paths.sweep = Sweep(*record.sweep) if record.sweep else None
     if record.critical_path is not None:
         paths.critical_path = record.critical_path
+    if record.work:
+        paths.total_work, paths.unplaced_work, paths.unfinished_work = record.work
     if record.order:
         paths.parents_first = [workflow.tasks[position] for position in record.order]
+    if record.tasks[0].paths:
+        for task, row in zip(workflow.tasks, record.tasks, strict=True):
+            assert row.paths
+            task.path_after, task.work_after, task.parents, task.children = row.paths
+        paths.sort_by_stored_paths()
     return workflow
 
 
@@ -155,14 +169,14 @@ class _StoredWorkloads:
         return guess if workload is None else workload
 
 
-def _task_record(task: Task, arrival: float) -> TaskRecord:
+def _task_record(task: Task, arrival: float, lags: bool) -> TaskRecord:
     hint, answer = task.spec.workload, task.assignment
     return TaskRecord(
         declared=to_record(task.declared),
         revised=None if task.spec is task.declared else to_record(task.spec),
         workload=None if task.workload == hint else task.workload,
         guess=None if task.guess == hint else task.guess,
-        release=None if task.release == arrival else task.release,
+        release=None if task.parents_finish_at == arrival else task.parents_finish_at,
         machine=task.machine_id,
         queued_at=task.queued_at,
         transfer_seconds=task.transfer_seconds,
@@ -177,6 +191,9 @@ def _task_record(task: Task, arrival: float) -> TaskRecord:
         ran_on=task.ran_on,
         measured_workload=task.measured_workload,
         defer_deadline=task.defer_deadline,
+        paths=(task.path_after, task.work_after, (*task.parents,), (*task.children,))
+        if lags
+        else None,
     )
 
 
@@ -191,7 +208,7 @@ def _restore_task(task: Task, row: TaskRecord) -> None:
     if row.guess is not None:
         task.guess = row.guess
     if row.release is not None:
-        task.release = row.release
+        task.parents_finish_at = row.release
     if row.assignment:
         time, assignment_id, *rest = row.assignment
         answer: list[Any] = [time, assignment_id, *task.key, *rest]
