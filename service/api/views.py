@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from msgspec import structs
+
 from service.api.schemas import answers
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
@@ -19,7 +21,7 @@ _TYPES_SHOWN = 1000
 
 
 def assignment(placed: Placed) -> answers.AssignmentOut:
-    answer = answers.AssignmentOut.model_validate(placed.assignment)
+    answer = answers.AssignmentOut(**structs.asdict(placed.assignment))
     if placed.context and placed.decision:
         answer.explanation = _explanation(placed.context, placed.decision)
     return answer

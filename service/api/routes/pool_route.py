@@ -10,6 +10,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable, Coroutine, Iterable
+from functools import lru_cache
 from inspect import iscoroutinefunction
 from typing import Any, get_type_hints
 
@@ -55,8 +56,7 @@ class PoolRoute(APIRoute):
             return _response(await answer if is_async else answer)
 
         async def handle(request: Request) -> Response:
-            pool = query_parameters(request.scope["query_string"]).get("pool", DEFAULT_POOL)
-            _validate(_POOL_NAME, pool, "query", "pool")
+            pool = _pool_in(request.scope["query_string"])
             scheduler, data = request.app.state.scheduler, await request.body()
             content_type = request.headers.get("content-type", "").partition(";")[0]
             if not (data and _JSON_TYPE.fullmatch(content_type.strip().lower())):
@@ -75,6 +75,11 @@ class PoolRoute(APIRoute):
             return response
 
         return handle
+
+
+@lru_cache(maxsize=64)
+def _pool_in(query: bytes) -> Any:
+    return _validate(_POOL_NAME, query_parameters(query).get("pool", DEFAULT_POOL), "query", "pool")
 
 
 def _parse(data: bytes, object_hook: Callable[[Any], Any] | None = None) -> Any:
@@ -118,4 +123,4 @@ def _free_in_steps(values: Iterable[object]) -> None:
 def _response(answer: BaseModel | Response) -> Response:
     if isinstance(answer, Response):
         return answer
-    return Response(answer.model_dump_json(), media_type="application/json")
+    return Response(answer.__pydantic_serializer__.to_json(answer), media_type="application/json")

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from service.core.events import Clock
 from service.core.machines import MachineState
@@ -116,8 +116,6 @@ class Explanation(BaseModel):
 
 
 class AssignmentOut(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
     assignment_id: str
     workflow_id: str
     task_id: str

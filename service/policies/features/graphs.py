@@ -114,10 +114,8 @@ class _Graph:
 
     def add_tails(self) -> list[int]:
         """Add the last task in each candidate's queue, and return its node. 0 stands for none."""
-        timelines, candidates = self._situation.timelines, self._situation.candidates
-        tails = [(timelines[each.machine.id].tasks or self.tasks[:1])[-1] for each in candidates]
-        self.add(tails, self._room)
-        return [self._numbers[tail] for tail in tails]
+        self.add(self._situation.tails, self._room)
+        return [self._numbers[tail] for tail in self._situation.tails]
 
     def link_to_task(self, number: int) -> None:
         self._flags[number] = self._flags[number * self._room] = 1

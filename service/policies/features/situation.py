@@ -43,6 +43,8 @@ class Situation:
         # The prior is zero for the candidate that finishes first, and lower for later ones.
         self._rows, self.prior = _candidates(context.finishes, context.table.bands, self.unit)
         self.candidates = [*map(context.option, self._rows.tolist())]
+        # The last task in each candidate's queue, or this task for an idle one.
+        self.tails = [(self.timelines[c.machine.id].tasks or [task])[-1] for c in self.candidates]
         self._means: tuple[float, float] | None = None
 
     def workflow_of(self, task: Task) -> Workflow:
@@ -74,7 +76,10 @@ class Situation:
             self._rows,
             self.context.starts,
             self.context.finishes,
-            (table.speeds, table.bands, table.first_slots, table.slot_free_at),
+            table.speeds,
+            table.bands,
+            table.first_slots,
+            table.slot_free_at,
             float(now),
             np.frombuffer(b"".join(upcoming)),
             self._facts(),
@@ -126,12 +131,14 @@ def _describe(
     rows: Ints,
     starts: Doubles,
     finishes: Doubles,
-    table: tuple[Doubles, Ints, Ints, Doubles],
+    speeds: Doubles,
+    bands: Ints,
+    first_slots: Ints,
+    slot_free_at: Doubles,
     now: float,
     upcoming: Doubles,
     facts: DecisionFacts,
 ) -> Floats:
-    speeds, bands, first_slots, slot_free_at = table
     candidates, candidate_of_band = np.empty((len(rows), 3)), np.zeros(MAX_SPEED_BANDS)
     for place in range(len(rows)):
         row = rows[place]
