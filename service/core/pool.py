@@ -104,7 +104,8 @@ class Pool:
         """
         frontier = workflow.paths.frontier
         unplaced = now - frontier[0][0] / self.fleet.fastest if frontier else now
-        return max(workflow.arrival, self.forecast.horizon(workflow.id, now), unplaced)
+        placed = self.forecast.horizon(workflow.id, workflow.on_machines, now)
+        return max(workflow.arrival, placed, unplaced)
 
     def lower_bound(self, workflow: Workflow) -> float | None:
         """Return the flowtime that no scheduler can beat, by our estimates."""

@@ -1,5 +1,7 @@
 """The forecast: what the machines' queues lead to, worked out when it is read."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from heapq import heappop, heappush
 from math import inf
 
@@ -25,7 +27,7 @@ class Forecast:
         self._fleet = fleet
         self._timelines: dict[str, Timeline] = {}
         self._table = FleetTable([])
-        self._horizons = Horizons(fleet.fastest)
+        self._horizons = Horizons(self._timelines)
         # The time and the fleet's revisions that the table is of.
         self._now = 0.0
         self._revision = self._speed_revision = -1
@@ -85,32 +87,30 @@ class Forecast:
             self._copy_timelines([*due, *fleet.stale.keys() - due], now)
         return self._table
 
-    def horizon(self, workflow_id: str, now: float) -> float:
-        """Return how soon the workflow can finish, going by its tasks that are on machines."""
+    def horizon(self, workflow_id: str, placed: Collection[Task], now: float) -> float:
+        """Return how soon a workflow can finish, going by its tasks that are on machines."""
         self.table(now)
-        if self._horizons.fastest != self._fleet.fastest:
-            self._horizons = Horizons(self._fleet.fastest)
-            self._not_in_horizons.update(self._timelines)
         while self._not_in_horizons:
-            machine_id = self._not_in_horizons.pop()
-            self._horizons.update(machine_id, self._timelines[machine_id])
-        return self._horizons.of(workflow_id)
+            self._horizons.update(self._not_in_horizons.pop())
+        return self._horizons.of(workflow_id, placed, self._fleet.fastest)
 
     def validate(self, now: float) -> None:
         """Check every cached value against one that is worked out afresh."""
         table, fresh = self.table(now), FleetTable(self._fleet.machines)
-        horizons = Horizons(self._fleet.fastest)
+        path_ends: defaultdict[str, dict[Task, float]] = defaultdict(dict)
         for row, machine in enumerate(fresh.machines):
             cached, timeline = self._timelines[machine.id], Timeline(machine, now)
             assert (cached.places, cached.starts) == (timeline.places, timeline.starts), machine.id
             assert cached.finishes == timeline.finishes, machine.id
             fresh.copy_free_at(row, timeline.free_at)
-            horizons.update(machine.id, timeline)
+            for task, finish in zip(timeline.tasks, timeline.finishes, strict=True):
+                path_ends[task.workflow_id][task] = finish + task.path_after / self._fleet.fastest
         assert (table.machines, table.active_by_band) == (fresh.machines, fresh.active_by_band)
         assert (table.slot_free_at == fresh.slot_free_at).all(), "the table's times are stale"
         assert (table.speeds == fresh.speeds).all(), "the table's speeds are stale"
-        for workflow_id in {task.workflow_id for each in fresh.machines for task in each.queue}:
-            assert self.horizon(workflow_id, now) == horizons.of(workflow_id), workflow_id
+        for workflow_id, ends in path_ends.items():
+            latest = max((end for task, end in ends.items() if not task.outcome), default=-inf)
+            assert self.horizon(workflow_id, ends.keys(), now) == latest, workflow_id
 
     def _copy_timelines(self, machine_ids: list[str], now: float) -> None:
         table = self._table

@@ -1,54 +1,77 @@
 """Each workflow's earliest finish, given its tasks that are on machines."""
 
+from collections.abc import Collection, Mapping
 from math import inf
 
 from service.core.forecast.timeline import Timeline
+from service.core.task import Task
+
+# With more placed tasks than this, a workflow's horizon is also cached for each machine.
+_MANY_TASKS = 200
 
 
 class Horizons:
     """For each workflow, the latest end of a path that starts with a task on a machine.
 
-    Such a path ends at the task's expected finish, plus its longest path at the fastest speed.
+    Such a path ends at the task's expected finish, plus its longest path at the fastest speed. A
+    horizon is worked out when it is read, and kept until one of its timelines is replaced.
     """
 
-    def __init__(self, fastest: float) -> None:
-        self.fastest = fastest
-        # By workflow, and then by machine, so that one machine's change costs only its own queue.
-        self._ends: dict[str, dict[str, float]] = {}
+    def __init__(self, timelines: Mapping[str, Timeline]) -> None:
+        self._timelines = timelines
+        self._fastest = 1.0
         self._latest: dict[str, float] = {}
-        # For each machine, its timeline and how many of that timeline's tasks are counted.
-        self._counted: dict[str, tuple[Timeline, int]] = {}
+        self._by_machine: dict[str, dict[str, float]] = {}
+        # For each machine, the timeline last seen, its length then, and the workflows in it.
+        self._seen: dict[str, tuple[Timeline, int, set[str]]] = {}
 
-    def of(self, workflow_id: str) -> float:
-        if workflow_id not in self._ends:
-            return -inf
-        if workflow_id not in self._latest:
-            self._latest[workflow_id] = max(self._ends[workflow_id].values())
-        return self._latest[workflow_id]
+    def of(self, workflow_id: str, placed: Collection[Task], fastest: float) -> float:
+        if fastest != self._fastest:
+            self._fastest, self._latest, self._by_machine = fastest, {}, {}
+        if placed and workflow_id not in self._latest:
+            if len(placed) <= _MANY_TASKS:
+                self._latest[workflow_id] = max(map(self._path_end, placed))
+            else:
+                on_machines = (self._latest_on(each, workflow_id) for each in self._timelines)
+                self._latest[workflow_id] = max(on_machines)
+        return self._latest.get(workflow_id, -inf)
 
-    def update(self, machine_id: str, timeline: Timeline) -> None:
-        """Count a machine's new timeline, or the tasks that its old one has gained."""
-        counted, count = self._counted.get(machine_id, (timeline, 0))
-        if counted is not timeline:
+    def update(self, machine_id: str) -> None:
+        """Take in a machine's new timeline, or the tasks that its old one has gained."""
+        timeline = self._timelines[machine_id]
+        seen, length, workflow_ids = self._seen.get(machine_id, (None, 0, set()))
+        if seen is timeline:
+            for task in timeline.tasks[length:]:
+                workflow_ids.add(task.workflow_id)
+                self._by_machine.get(machine_id, {}).pop(task.workflow_id, None)
+                if (end := self._path_end(task)) > self._latest.get(task.workflow_id, inf):
+                    self._latest[task.workflow_id] = end
+        else:
             self.remove(machine_id)
-            count = 0
-        for task, finish in zip(timeline.tasks[count:], timeline.finishes[count:], strict=True):
-            if not task.outcome:
-                end = finish + task.path_after / self.fastest
-                ends = self._ends.setdefault(task.workflow_id, {})
-                if end > ends.get(machine_id, -inf):
-                    ends[machine_id] = end
-                    if end > self._latest.get(task.workflow_id, inf):
-                        self._latest[task.workflow_id] = end
-        self._counted[machine_id] = timeline, len(timeline.tasks)
+            workflow_ids = {task.workflow_id for task in timeline.tasks}
+            self._forget(workflow_ids)
+        self._seen[machine_id] = timeline, len(timeline.tasks), workflow_ids
 
     def remove(self, machine_id: str) -> None:
-        if machine_id not in self._counted:
-            return
-        timeline, _ = self._counted.pop(machine_id)
-        for workflow_id in {task.workflow_id for task in timeline.tasks} & self._ends.keys():
-            ends = self._ends[workflow_id]
-            if ends.pop(machine_id, -inf) == self._latest.get(workflow_id):
-                del self._latest[workflow_id]
-            if not ends:
-                del self._ends[workflow_id]
+        self._by_machine.pop(machine_id, None)
+        if seen := self._seen.pop(machine_id, None):
+            self._forget(seen[-1])
+
+    def _forget(self, workflow_ids: set[str]) -> None:
+        for workflow_id in self._latest.keys() & workflow_ids:
+            del self._latest[workflow_id]
+
+    def _latest_on(self, machine_id: str, workflow_id: str) -> float:
+        if workflow_id not in self._seen[machine_id][-1]:
+            return -inf
+        cached = self._by_machine.setdefault(machine_id, {})
+        if workflow_id not in cached:
+            own = [t for t in self._timelines[machine_id].tasks if t.workflow_id == workflow_id]
+            cached[workflow_id] = max(map(self._path_end, own))
+        return cached[workflow_id]
+
+    def _path_end(self, task: Task) -> float:
+        if task.outcome or not task.machine_id:
+            return -inf
+        timeline = self._timelines[task.machine_id]
+        return timeline.finishes[timeline.places[task]] + task.path_after / self._fastest

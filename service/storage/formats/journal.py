@@ -21,7 +21,12 @@ _DECODER = msgspec.json.Decoder(list[_ANY_EVENT_RECORD])
 
 def encode_entry(entry: Sequence[events.Event]) -> bytes:
     """Return the entry. A number that is not finite raises ValueError."""
-    text = _ENCODER.encode([to_record(event) for event in entry])
+    records = [to_record(event) for event in entry]
+    for record in records:
+        # A task at a time, since other threads cannot run during a call of the encoder.
+        if hasattr(record, "tasks"):
+            record.tasks = [msgspec.Raw(_ENCODER.encode(task)) for task in record.tasks]
+    text = _ENCODER.encode(records)
     # Such a number is written as null, and would make the pool unreadable.
     if b"null" in text:
         _DECODER.decode(text)
