@@ -54,7 +54,7 @@ class BodyReader:
                 held.close()  # A client that reads its answer slowly must not hold up others.
                 await send(message)
 
-            await self._app(scope, receive_whole, release_and_send)
+            await self._app(scope, receive_whole, release_and_send if self._bytes_held else send)
 
     async def _read(self, scope: Scope, receive: Receive, held: ExitStack) -> bytes:
         """Return the whole body. Its share of the limits is released when `held` closes."""

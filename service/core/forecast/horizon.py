@@ -30,7 +30,7 @@ class Horizons:
             self._fastest, self._latest, self._by_machine = fastest, {}, {}
         if placed and workflow_id not in self._latest:
             if len(placed) <= _MANY_TASKS:
-                self._latest[workflow_id] = max(map(self._path_end, placed))
+                self._latest[workflow_id] = self._latest_of(placed)
             else:
                 on_machines = (self._latest_on(each, workflow_id) for each in self._timelines)
                 self._latest[workflow_id] = max(on_machines)
@@ -44,8 +44,8 @@ class Horizons:
             for task in timeline.tasks[length:]:
                 workflow_ids.add(task.workflow_id)
                 self._by_machine.get(machine_id, {}).pop(task.workflow_id, None)
-                if (end := self._path_end(task)) > self._latest.get(task.workflow_id, inf):
-                    self._latest[task.workflow_id] = end
+                if (latest := self._latest.get(task.workflow_id)) is not None:
+                    self._latest[task.workflow_id] = max(latest, self._latest_of([task]))
         else:
             self.remove(machine_id)
             workflow_ids = {task.workflow_id for task in timeline.tasks}
@@ -58,8 +58,8 @@ class Horizons:
             self._forget(seen[-1])
 
     def _forget(self, workflow_ids: set[str]) -> None:
-        for workflow_id in self._latest.keys() & workflow_ids:
-            del self._latest[workflow_id]
+        for workflow_id in workflow_ids:
+            self._latest.pop(workflow_id, None)
 
     def _latest_on(self, machine_id: str, workflow_id: str) -> float:
         if workflow_id not in self._seen[machine_id][-1]:
@@ -67,11 +67,15 @@ class Horizons:
         cached = self._by_machine.setdefault(machine_id, {})
         if workflow_id not in cached:
             own = [t for t in self._timelines[machine_id].tasks if t.workflow_id == workflow_id]
-            cached[workflow_id] = max(map(self._path_end, own))
+            cached[workflow_id] = self._latest_of(own)
         return cached[workflow_id]
 
-    def _path_end(self, task: Task) -> float:
-        if task.outcome or not task.machine_id:
-            return -inf
-        timeline = self._timelines[task.machine_id]
-        return timeline.finishes[timeline.places[task]] + task.path_after / self._fastest
+    def _latest_of(self, tasks: Collection[Task]) -> float:
+        latest = -inf
+        for task in tasks:
+            if task.machine_id and not task.outcome:
+                timeline = self._timelines[task.machine_id]
+                end = timeline.finishes[timeline.places[task]] + task.path_after / self._fastest
+                if end > latest:
+                    latest = end
+        return latest

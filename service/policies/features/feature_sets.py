@@ -68,7 +68,8 @@ class DefaultFeatures(FeatureSet):
         pool, workflow, timelines = situation.pool, situation.workflow, situation.timelines
         machines = pool.fleet.by_id
         about_own = _pack_workflow(True, situation.projected_finish, workflow.paths.unplaced_work)
-        facts, about_workflows = [], {workflow.id: about_own}
+        facts, about_workflows = [], situation.about_workflows
+        about_workflows[workflow.id] = about_own
         for task in tasks:
             if task.workflow_id not in about_workflows:
                 other = pool.running[task.workflow_id]

@@ -45,6 +45,8 @@ class Situation:
         self.candidates = [*map(context.option, self._rows.tolist())]
         # The last task in each candidate's queue, or this task for an idle one.
         self.tails = [(self.timelines[c.machine.id].tasks or [task])[-1] for c in self.candidates]
+        # By workflow, what `DefaultFeatures` has packed of it, for the second graph to use again.
+        self.about_workflows: dict[str, bytes] = {}
         self._means: tuple[float, float] | None = None
 
     def workflow_of(self, task: Task) -> Workflow:
