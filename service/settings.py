@@ -109,7 +109,7 @@ class Settings(CommonSettings):
         1_000_000,
         ge=1,
         description="Refuse new tasks while a pool has this many. "
-        "Each takes about 1.7 kB of memory.",
+        "Each takes about 1.6 kB of memory.",
     )
     advertise_url: str | None = Field(
         None, description="Where engines reach this replica.  [default: from --host and --port]"
