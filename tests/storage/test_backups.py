@@ -176,7 +176,7 @@ def test_a_pool_that_changes_under_a_backup_is_copied_whole(
         def note(*_):
             states.add((fed.pool.now, fed.pool.assignment_count, fed.pool.total_flowtime))
 
-        monkeypatch.setattr(fed._journal, "_witness", note)
+        monkeypatch.setattr(fed._journal, "_listener", note)
         for snapshots_left in (2, 1, 0):
             fed.feed(stream(1, seed=seed))
             if snapshots_left:
