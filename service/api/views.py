@@ -57,7 +57,7 @@ def batch(result: Step) -> answers.BatchOut:
         assignments=[assignment(placed) for placed in result.placed],
         deferred=[
             answers.DeferredOut(workflow_id=t.workflow_id, task_id=t.id, offer_again_by=time)
-            for t, time in result.deferred
+            for t, time, *_ in result.deferred
         ],
         unplaceable=[
             answers.UnplaceableOut(

@@ -53,13 +53,17 @@ class Archive(Mapping[str, Workflow]):
             self._note_unpacked(entry)
         return entry
 
-    def add(self, workflow_id: str, entry: Workflow | Packed) -> None:
+    def add(self, workflow_id: str, entry: Workflow | Packed) -> list[str]:
+        """Keep a workflow, and return the ids of those that are forgotten to make room."""
         self.entries[workflow_id] = entry
         self._tasks += _task_count(entry)
         if isinstance(entry, Workflow):
             self._note_unpacked(entry)
+        forgotten = []
         while self._tasks > self._tasks_kept and len(self.entries) > 1:
-            self.discard(next(iter(self.entries)))
+            forgotten.append(next(iter(self.entries)))
+            self.discard(forgotten[-1])
+        return forgotten
 
     def take(self, workflow_id: str) -> Workflow:
         workflow = self[workflow_id]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from service.core.dag import Dag
 from service.core.errors import ConflictError, InvalidInputError
@@ -22,6 +23,8 @@ from service.core.limits import (
     require_at_most,
 )
 from service.core.pool import Pool
+from service.core.preview import Outline
+from service.core.resources import MAX_RESOURCE_NAMES
 from service.core.specs import MachineSpec, TaskSpec
 from service.core.task import Task
 from service.core.workflow import Workflow
@@ -54,22 +57,14 @@ def declare_machines(
         raise InvalidInputError("no_machines", "there are no machines; give at least one")
     refuse_duplicates((machine.id for machine in machines), "machine")
     staying = [] if replaces_all else [machine.spec for machine in pool.fleet.machines]
-    slots = {spec.id: spec.slots for spec in (*staying, *machines)}
+    specs = {spec.id: spec for spec in (*staying, *machines)}
     advice = "report the machines that are lost, or use several pools"
-    require_at_most(len(slots), MAX_MACHINES, "machines in one pool", advice)
-    require_at_most(sum(slots.values()), MAX_POOL_SLOTS, "slots in one pool", advice)
-    if clock and pool.clock and clock != pool.clock:
-        raise ConflictError(
-            "clock_conflict",
-            f"this pool's clock is {pool.clock!r} and cannot change; "
-            f"leave clock out, or use another pool for a {clock} clock",
-        )
-    if clock == "virtual" and pool.clock is None and pool.now > _UNIX_TIME_FROM:
-        raise ConflictError(
-            "clock_conflict",
-            "this pool's workflows already have wall-clock times; for a virtual clock, use another "
-            "pool and POST /machines first",
-        )
+    require_at_most(len(specs), MAX_MACHINES, "machines in one pool", advice)
+    slots = sum(spec.slots for spec in specs.values())
+    require_at_most(slots, MAX_POOL_SLOTS, "slots in one pool", advice)
+    names = {name for spec in specs.values() for name, _ in spec.resources}
+    require_at_most(len(names), MAX_RESOURCE_NAMES, "resources in one pool", "use labels instead")
+    require_clock(pool, clock)
 
     def is_news(spec: MachineSpec) -> bool:
         known = pool.fleet.by_id.get(spec.id)
@@ -84,15 +79,51 @@ def declare_machines(
     return MachinesDeclared(pool.clock or clock or "wall", changed, since) if changed else None
 
 
-def submission(
-    workflow_id: str, dag: Dag, time: float, is_open: bool, plan: dict[str, str] | None
-) -> WorkflowSubmitted:
-    for task_id in plan.keys() - dag.positions.keys() if plan else ():
-        raise InvalidInputError(
-            "invalid_plan",
-            f"the plan has a task {task_id!r} that the workflow lacks; plan it again",
+def require_clock(pool: Pool, clock: Clock | None) -> None:
+    if clock and pool.clock and clock != pool.clock:
+        raise ConflictError(
+            "clock_conflict",
+            f"this pool's clock is {pool.clock!r} and cannot change; "
+            f"leave clock out, or use another pool for a {clock} clock",
         )
-    return WorkflowSubmitted(time, workflow_id, dag, is_open, plan)
+    if clock == "virtual" and pool.clock is None and pool.now > _UNIX_TIME_FROM:
+        raise ConflictError(
+            "clock_conflict",
+            "this pool's workflows already have wall-clock times; for a virtual clock, use another "
+            "pool and POST /machines first",
+        )
+
+
+class Submission(NamedTuple):
+    """A workflow as it is sent. Its time is on the engine's clock, and its deadline the pool's."""
+
+    id: str
+    dag: Dag
+    open: bool = False
+    # The machine that was planned for each task.
+    plan: dict[str, str] | None = None
+    time: float | None = None
+    owner: str | None = None
+    priority: float = 0.0
+    deadline: float | None = None
+
+    def event(self, time: float, engine: str | None = None) -> WorkflowSubmitted:
+        for task_id in self.plan.keys() - self.dag.positions.keys() if self.plan else ():
+            raise InvalidInputError(
+                "invalid_plan",
+                f"the plan has a task {task_id!r} that the workflow lacks; plan it again",
+            )
+        terms = self.owner, self.priority, self.deadline, engine
+        return WorkflowSubmitted(time, self.id, self.dag, self.open, self.plan, None, *terms)
+
+
+def require_engine(workflow: Workflow | Outline, engine: str) -> None:
+    if workflow.engine not in (None, engine):
+        name = f"the engine {workflow.engine!r}" if workflow.engine else "an engine without a name"
+        raise ConflictError(
+            "workflow_of_another_engine",
+            f"workflow {workflow.id!r} belongs to {name}; send the same engine, or use a new id",
+        )
 
 
 def require_room(pool: Pool, most_tasks: int, tasks: int, references: int = 0) -> None:
@@ -104,22 +135,25 @@ def require_room(pool: Pool, most_tasks: int, tasks: int, references: int = 0) -
             advice = "send fewer, or serve with a higher --max-unfinished-tasks"
         require_at_most(pool.unfinished_tasks + tasks, most_tasks, what, advice)
     if references > 0:
-        what = "parents, inputs, labels and candidates in one pool's running workflows"
+        what = "parents, inputs, labels, candidates and resources in one pool's running workflows"
         limit = max(MAX_EDGES, REFERENCES_A_TASK * most_tasks)
         require_at_most(pool.reference_count + references, limit, what, advice)
 
 
 def require_a_repeat(known: Workflow, event: WorkflowSubmitted) -> None:
     """Refuse a different workflow under a known id. Any thread may call it."""
-    if known.plan != event.plan or not known.first_dag.declares_same_tasks(event.dag):
+    is_alike = (known.plan, known.owner) == (event.plan, event.owner)
+    if not is_alike or not known.first_dag.declares_same_tasks(event.dag):
         raise ConflictError(
             "workflow_conflict",
-            f"workflow {known.id!r} already exists with other tasks or another plan; use a new id, "
-            "or POST /tasks to add to an open workflow",
+            f"workflow {known.id!r} already exists with other tasks, or another plan or owner; "
+            "use a new id, or POST /tasks to add to an open workflow",
         )
 
 
-def new_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> TasksAdded | None:
+def new_tasks(
+    workflow: Workflow | Outline, specs: Sequence[TaskSpec], time: float
+) -> TasksAdded | None:
     """Return the event that adds the tasks which the workflow lacks, even if it is closed."""
     refuse_duplicates((spec.id for spec in specs), "task")
     for spec in specs:
@@ -131,11 +165,13 @@ def new_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> Tas
             )
     added = [spec for spec in specs if spec.id not in workflow.by_id]
     edges = workflow.edge_count + sum(len(spec.parents) for spec in added)
-    require_a_small_enough_workflow(len(workflow.tasks) + len(added), edges)
+    require_a_small_enough_workflow(workflow.task_count + len(added), edges)
     return TasksAdded(time, workflow.id, Dag(added, workflow.by_id)) if added else None
 
 
-def add_tasks(workflow: Workflow, specs: Sequence[TaskSpec], time: float) -> TasksAdded | None:
+def add_tasks(
+    workflow: Workflow | Outline, specs: Sequence[TaskSpec], time: float
+) -> TasksAdded | None:
     event = new_tasks(workflow, specs, time)
     if event and (not (workflow.open or workflow.lapsed) or workflow.ended == "cancelled"):
         raise ConflictError(

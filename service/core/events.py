@@ -49,6 +49,33 @@ class MachineChanged(Struct, gc=False):
     change: MachineChange
 
 
+class CordonChanged(Struct, gc=False):
+    """An operator has closed a machine to new work, or opened it again."""
+
+    time: float
+    machine_id: str
+    cordoned: bool
+
+
+class SharesSet(Struct, gc=False):
+    """These replace the owners' weights. An owner that is not listed has 1."""
+
+    weights: dict[str, float]
+
+
+class EngineHeard(Struct, gc=False):
+    """The engine still calls, so its work that waits or runs has not been abandoned."""
+
+    time: float
+    engine: str
+
+
+class CancelsConfirmed(Struct, gc=False):
+    """The engine has heard of these cancelled tasks, none of which holds a machine."""
+
+    tasks: tuple[tuple[str, str], ...]
+
+
 class WorkflowSubmitted(Struct, gc=False):
     time: float
     workflow_id: str
@@ -59,6 +86,11 @@ class WorkflowSubmitted(Struct, gc=False):
     plan: dict[str, str] | None = None
     # What it was built with, if the pool's own estimates have moved on since.
     estimates: WorkloadEstimates | None = None
+    owner: str | None = None
+    priority: float = 0.0
+    deadline: float | None = None
+    # The engine that sent it to `/dispatch`. One that gives no name is "".
+    engine: str | None = None
 
 
 class TasksAdded(Struct, gc=False):
@@ -72,6 +104,27 @@ class WorkflowChanged(Struct, gc=False):
     workflow_id: str
     change: WorkflowChange
     still_running: bool = False
+    # A cancel that did not come from the workflow's engine, which must be told.
+    by_operator: bool = False
+
+
+class WorkflowAmended(Struct, gc=False):
+    """The workflow's priority and deadline from now on."""
+
+    time: float
+    workflow_id: str
+    priority: float
+    deadline: float | None
+
+
+class TasksOffered(Struct, gc=False):
+    """Ready tasks join the waiting line. The first offer gives the workflow its engine."""
+
+    time: float
+    workflow_id: str
+    engine: str
+    task_ids: tuple[str, ...]
+    priority: float = 0.0
 
 
 class TaskAssigned(Struct, gc=False):
@@ -86,6 +139,9 @@ class TaskAssigned(Struct, gc=False):
     expected_finish: float
     policy: str
     model_version: int | None
+    gpus: tuple[int, ...] = ()
+    # It was taken from the waiting line, and so is listed until its engine has it.
+    dispatched: bool = False
 
 
 class TaskDeferred(Struct, gc=False):
@@ -115,6 +171,8 @@ class TaskSeen(Struct, gc=False):
     task_id: str
     machine_id: str
     started: bool = True
+    # The devices that it has, if the engine says.
+    gpus: tuple[int, ...] | None = None
 
 
 class TaskFinished(Struct, gc=False):
@@ -137,16 +195,21 @@ class TaskStopped(Struct, gc=False):
     reason: StopReason
     machine_id: str | None = None
     still_running: bool = False
+    by_operator: bool = False
 
 
 TaskEvent = TaskDeferred | TaskRevised | TaskSeen | TaskFinished | TaskStopped
+WorkflowEvent = TasksAdded | TasksOffered | WorkflowChanged | WorkflowAmended
 Event = (
     ClockAdjusted
     | MachinesDeclared
     | MachineChanged
+    | CordonChanged
+    | SharesSet
+    | EngineHeard
+    | CancelsConfirmed
     | WorkflowSubmitted
-    | TasksAdded
-    | WorkflowChanged
+    | WorkflowEvent
     | TaskAssigned
     | TaskEvent
 )

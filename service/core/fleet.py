@@ -24,6 +24,7 @@ class FormerMachine(NamedTuple):
 
     cleared_at: float
     displaced: list[TaskKey]
+    cordoned: bool = False
 
 
 class Fleet:
@@ -35,7 +36,7 @@ class Fleet:
         # Oldest first. None of them is in `by_id`.
         self.former: dict[str, FormerMachine] = {}
         self.failing: set[Machine] = set()
-        # Of the last machine to be active. They stand in while none is.
+        # Of the last machine to take work. They stand in while none does.
         self.last_speed = self.last_capacity = 1.0
         # The machines whose timelines are stale, by id. Each has the tasks that have joined the
         # end of its queue, or None if anything else has changed.
@@ -52,13 +53,13 @@ class Fleet:
 
     @cached_property
     def fastest(self) -> float:
-        speeds = (machine.speed for machine in self.machines if machine.state == "active")
+        speeds = (machine.speed for machine in self.machines if machine.takes_work)
         return max(speeds, default=self.last_speed)
 
     @cached_property
     def capacity(self) -> float:
-        """The workload that the active machines do in a second."""
-        rates = [each.speed * each.spec.slots for each in self.machines if each.state == "active"]
+        """The workload that the machines which take work do in a second."""
+        rates = [each.speed * each.spec.slots for each in self.machines if each.takes_work]
         return sum(rates) if rates else self.last_capacity
 
     def machine(self, machine_id: str) -> Machine:
@@ -95,7 +96,7 @@ class Fleet:
             machine = Machine(spec, self.machines_declared)
             self.machines_declared += 1
             if former := self.former.pop(spec.id, None):
-                machine.displaced = former.displaced
+                machine.displaced, machine.cordoned = former.displaced, former.cordoned
             self.add(machine)
         if machine.state != "active":
             self.set_failures(machine, 0)
@@ -106,14 +107,21 @@ class Fleet:
     def set_state(
         self, machine: Machine, state: MachineState, since: float, cleared_at: float
     ) -> None:
-        if machine.state == "active":
-            self.last_speed, self.last_capacity = machine.speed, machine.speed * machine.spec.slots
-        elif machine.state == "lost":
+        self._remember_speed(machine)
+        if machine.state == "lost":
             del self._lost[bisect_left(self._lost, _loss_key(machine))]
         machine.state, machine.state_since, machine.cleared_at = state, since, cleared_at
         if state == "lost":
             insort(self._lost, _loss_key(machine))
         self._note_revision()
+
+    def set_cordon(self, machine_id: str, cordoned: bool, time: float) -> None:
+        if machine := self.by_id.get(machine_id):
+            self._remember_speed(machine)
+            machine.cordoned, machine.cordon_since = cordoned, time
+            self._note_revision()
+        elif former := self.former.get(machine_id):
+            self.former[machine_id] = former._replace(cordoned=cordoned)
 
     def drop_oldest_lost(self) -> str | None:
         """Drop the machine that was lost longest ago, if too many are kept. Return its id."""
@@ -122,7 +130,9 @@ class Fleet:
         machine = self.by_id.pop(self._lost.pop(0)[-1])
         self.failing.discard(machine)
         self.stale.pop(machine.id, None)
-        self.former[machine.id] = FormerMachine(machine.cleared_at, machine.displaced)
+        self.former[machine.id] = FormerMachine(
+            machine.cleared_at, machine.displaced, machine.cordoned
+        )
         if len(self.former) > _FORMER_MACHINES_KEPT:
             del self.former[next(iter(self.former))]
         return machine.id
@@ -168,6 +178,10 @@ class Fleet:
         assert self._lost == sorted(_loss_key(each) for each in machines if each.state == "lost")
         assert self.failing == {m for m in machines if m.failures_in_a_row >= FAILURES_TO_AVOID}
         assert self.by_id.keys().isdisjoint(self.former), "a machine is both kept and dropped"
+
+    def _remember_speed(self, machine: Machine) -> None:
+        if machine.takes_work:
+            self.last_speed, self.last_capacity = machine.speed, machine.speed * machine.spec.slots
 
     def _note_revision(self) -> None:
         self.revision += 1

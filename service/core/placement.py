@@ -1,5 +1,6 @@
 """One task to place at one moment: when it would start and finish on each machine."""
 
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
@@ -21,22 +22,35 @@ class Option(NamedTuple):
 class PlacementContext:
     """What the filters narrow and a policy chooses from. Its columns have the table's rows.
 
-    A machine that is ruled out finishes at infinity. `reserved` is as in `FleetTable.free_at`.
+    A machine that is ruled out finishes at infinity. A task starts at the end of a machine's queue,
+    unless `find_starts` says when, as it does in a cycle that has reservations.
     """
 
     def __init__(
-        self, pool: Pool, workflow: Workflow, task: Task, now: float, reserved: Column | None = None
+        self,
+        pool: Pool,
+        workflow: Workflow,
+        task: Task,
+        now: float,
+        find_starts: "Callable[[PlacementContext], Column] | None" = None,
     ) -> None:
         self.pool = pool
         self.workflow = workflow
         self.task = task
         self.now = now
         self.table = table = pool.forecast.table(now)
-        self.starts: Column = np.maximum(table.free_at(task.spec.slots, reserved), now)
-        seconds = task.workload / table.speeds
+        # How long it would hold each machine, and the part of that which fetches its inputs.
+        self.seconds: Column = task.workload / table.speeds
+        self.transfer_seconds: Column | float = 0.0
         if task.spec.inputs:
-            seconds += table.seconds_to_fetch(pool.input_sizes(workflow, task))
-        self.finishes: Column = self.starts + seconds
+            self.transfer_seconds = table.seconds_to_fetch(pool.input_sizes(workflow, task))
+            self.seconds += self.transfer_seconds
+        self.starts: Column = (
+            find_starts(self)
+            if find_starts
+            else np.maximum(table.free_at(task.spec.slots, task.spec.resources), now)
+        )
+        self.finishes: Column = self.starts + self.seconds
         self._unfiltered_finishes = self.finishes
         # Each filter's reason, and the machines that it was the first to rule out.
         self.exclusions: dict[str, Mask] = {}

@@ -1,5 +1,6 @@
 """The one state machine: the server, the simulator, the trainer and recovery all apply it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from math import inf, isclose
 
@@ -14,12 +15,22 @@ from service.core.forecast.arrivals import PastArrival, RecentArrivals
 from service.core.forecast.cache import Forecast
 from service.core.forecast.estimates import Estimates
 from service.core.history import Flowtime, History, Run
+from service.core.line.waiting import WaitingLine
 from service.core.machines import Machine
-from service.core.task import Task
+from service.core.notices import Notices, notice_stands
+from service.core.owners import Owners
+from service.core.task import Offer, Task
 from service.core.workflow import Workflow
 
 # Workflows that have ended are forgotten, oldest first, once they hold more tasks than this.
 FINISHED_TASKS_KEPT = 200_000
+# These do not move the pool's time. An engine that gives times may leave a declaration's out.
+_UNDATED = (
+    events.ClockAdjusted,
+    events.MachinesDeclared,
+    events.SharesSet,
+    events.CancelsConfirmed,
+)
 
 
 class Pool:
@@ -44,6 +55,9 @@ class Pool:
         self.running: dict[str, Workflow] = {}
         self.finished = Archive(finished_tasks_kept, packer)
         self.history = History()
+        self.owners = Owners()
+        self.line = WaitingLine(self.fleet)
+        self.notices = Notices()
         # Sums over `running`. The pool's limits apply to the last two.
         self.unplaced_work = 0.0
         self.unfinished_tasks = self.reference_count = 0
@@ -65,6 +79,11 @@ class Pool:
                 "and POST /workflows first (long-finished workflows are forgotten)",
             )
         return workflow
+
+    def busy_workflows_of(self, engine: str) -> set[Workflow]:
+        """Return the engine's workflows that have a task in the line or on a machine."""
+        on_machines = (workflow for workflow in self.running.values() if workflow.on_machines)
+        return {each for each in (*on_machines, *self.line.tasks.values()) if each.engine == engine}
 
     def displaced_from(self, machine_id: str) -> list[Task]:
         """Return the tasks that the machine's loss or restart took off it, and that need one."""
@@ -140,6 +159,16 @@ class Pool:
         assert self.reference_count == sum(each.reference_count for each in running)
         work = sum(each.paths.unplaced_work for each in running)
         assert isclose(self.unplaced_work, work, abs_tol=1e-6 * (1 + self.arrivals.mean_work))
+        assert self.line.tasks == {t: each for each in running for t in each.tasks if t.offer}
+        owners = Owners()
+        for workflow in running:
+            owner = owners.add_workflow(workflow.owner)
+            for task in workflow.on_machines:
+                owner.hold(task)
+        assert owners.by_name.keys() == self.owners.by_name.keys()
+        for name, owner in self.owners.by_name.items():
+            assert +Counter(owner.held) == +Counter(owners.by_name[name].held), name
+            assert owner.running_workflows == owners.by_name[name].running_workflows, name
         self.forecast.validate(self.now)
 
     def apply(self, event: events.Event, built: Workflow | None = None) -> Workflow | None:
@@ -147,18 +176,29 @@ class Pool:
 
         `built` is a submission's `Workflow.of`, if that slow step was done ahead.
         """
-        # A declaration's time does not count: an engine that gives times may leave that one out.
-        if not isinstance(event, (events.ClockAdjusted, events.MachinesDeclared)):
+        if not isinstance(event, _UNDATED):
             self.now = max(self.now, event.time)
         match event:
             case events.TaskAssigned():
                 self._assign(event)
+            case events.TaskFinished():
+                return self._apply_to_workflow(event)
             case events.ClockAdjusted():
                 self._adjust_clock(event)
             case events.MachinesDeclared():
                 self._declare(event)
             case events.MachineChanged():
                 self._change_machine(event)
+            case events.CordonChanged():
+                self.fleet.set_cordon(event.machine_id, event.cordoned, event.time)
+            case events.SharesSet():
+                self.owners.weights = event.weights
+            case events.EngineHeard():
+                for workflow in self.busy_workflows_of(event.engine):
+                    workflow.quiet_until = max(workflow.quiet_until, event.time)
+            case events.CancelsConfirmed():
+                for key in event.tasks:
+                    self.notices.drop(key)
             case events.WorkflowSubmitted():
                 self._submit(built or Workflow.of(event, self.estimates))
             case _:
@@ -169,6 +209,9 @@ class Pool:
         self.running[workflow.id] = workflow
         self.unplaced_work += workflow.paths.unplaced_work
         self._count(workflow, 1)
+        owner = self.owners.add_workflow(workflow.owner)
+        for task in workflow.on_machines:
+            owner.hold(task)
 
     def _count(self, workflow: Workflow, sign: int) -> None:
         self.unfinished_tasks += sign * workflow.unfinished_tasks
@@ -178,6 +221,7 @@ class Pool:
         self.clock_offsets = ClockOffsets(event.engine_offset, event.service_offset)
         for workflow in self.running.values() if event.arrival_shift else ():
             workflow.shift_arrival(event.arrival_shift)
+            self.line.note_changed(workflow)
 
     def _declare(self, event: events.MachinesDeclared) -> None:
         self.clock = event.clock
@@ -212,6 +256,7 @@ class Pool:
         # A journal written under a shorter retention may reuse an id that is still kept here.
         if workflow.id in self.finished:
             self.finished.discard(workflow.id)
+            self.notices.drop_workflow(workflow.id)
         self.add_running(workflow)
         if self.first_arrival is None:
             self.first_arrival = workflow.arrival
@@ -224,16 +269,17 @@ class Pool:
         workflow.quiet_until = max(workflow.quiet_until, event.time, event.expected_finish)
         task, machine = workflow.by_id[event.task_id], self.fleet.by_id[event.machine_id]
         task.assignment, task.defer_deadline = event, None
-        self._enqueue(workflow, task, machine)
+        self._enqueue(workflow, task, machine, event.gpus)
         self.assignment_count += 1
         machine.last_tried = self.assignment_count
+        self.owners.by_name[workflow.owner].count_assignment(task, self.assignment_count)
+        if event.dispatched and workflow.engine is not None:
+            self.notices.post(workflow.engine, "assignment", task.key)
         before = workflow.paths.unplaced_work
         self._update_counts(workflow, task)
         self.unplaced_work = max(0.0, self.unplaced_work + workflow.paths.unplaced_work - before)
 
-    def _apply_to_workflow(
-        self, event: events.TasksAdded | events.WorkflowChanged | events.TaskEvent
-    ) -> Workflow | None:
+    def _apply_to_workflow(self, event: events.WorkflowEvent | events.TaskEvent) -> Workflow | None:
         workflow = self.running.get(event.workflow_id) or self._revive(event.workflow_id)
         workflow.quiet_until = max(workflow.quiet_until, event.time)
         before = workflow.paths.unplaced_work
@@ -242,6 +288,11 @@ class Pool:
             self._add_tasks(workflow, event)
         elif isinstance(event, events.WorkflowChanged):
             self._change_workflow(workflow, event)
+        elif isinstance(event, events.TasksOffered):
+            self._offer(workflow, event)
+        elif isinstance(event, events.WorkflowAmended):
+            workflow.priority, workflow.deadline = event.priority, event.deadline
+            workflow.amended_at = event.time
         else:
             self._apply_to_task(workflow, workflow.by_id[event.task_id], event)
         self._count(workflow, 1)
@@ -249,6 +300,8 @@ class Pool:
         if measured := workflow.paths.remeasure_if_due(self.estimates, added):
             self.arrivals.update_means()
             self.fleet.note_changed(measured)
+        if workflow.engine is not None:
+            self.line.note_changed(workflow, measured)
         self.unplaced_work = max(0.0, self.unplaced_work + workflow.paths.unplaced_work - before)
         return self._retire_if_over(workflow)
 
@@ -261,17 +314,27 @@ class Pool:
                         task.parents_finish_at, self.forecast.finish(parent, self.now)
                     )
 
+    def _offer(self, workflow: Workflow, event: events.TasksOffered) -> None:
+        workflow.engine = event.engine
+        for task in map(workflow.by_id.__getitem__, event.task_ids):
+            since = task.offer.time if task.offer else event.time
+            self.line.join(workflow, task, Offer(since, event.priority))
+            self.notices.drop(task.key)
+
     def _change_workflow(self, workflow: Workflow, event: events.WorkflowChanged) -> None:
         if event.change != "cancelled" and event.change != "abandoned":
             workflow.open, workflow.lapsed = event.change == "opened", event.change == "lapsed"
             return
         workflow.ended = workflow.ended or event.change
-        running = {*filter(self.fleet.is_running, workflow.on_machines)}
+        # An engine that has not heard of the cancel also starts the tasks that are queued.
+        running = {t for t in workflow.on_machines if event.by_operator or self.fleet.is_running(t)}
         for task in workflow.tasks:
             if event.change == "cancelled" and task.outcome != "finished":
-                self._cancel(workflow, task, event.time, event.still_running and task in running)
+                self._cancel(workflow, task, event, event.still_running and task in running)
             else:
                 self.fleet.release(task, event.time)
+                if task.offer:
+                    self._ask_for_again(workflow, task)
             self._update_counts(workflow, task)
 
     def _apply_to_task(self, workflow: Workflow, task: Task, event: events.TaskEvent) -> None:
@@ -284,6 +347,7 @@ class Pool:
                 self._move(workflow, task, event)
             case events.TaskRevised(candidates=candidates, inputs=inputs):
                 task.spec = structs.replace(task.spec, candidates=candidates, inputs=inputs)
+                self.line.note_changed(workflow, [task])
             case events.TaskDeferred():
                 task.defer_deadline = event.deadline
                 workflow.quiet_until = max(workflow.quiet_until, event.deadline)
@@ -292,22 +356,45 @@ class Pool:
     def _update_counts(self, workflow: Workflow, task: Task) -> None:
         """Update the workflow's sums. A newly placed task tells when its children can start."""
         was_placed = task.placed
+        if (task in workflow.on_machines) != (task.machine_id is not None):
+            self.owners.by_name[workflow.owner].hold(task, 1 if task.machine_id else -1)
         workflow.update_counts(task)
+        if workflow.engine is not None:
+            self._update_line_and_notices(workflow, task)
         if task.placed and not was_placed and task.children:
             finish = self.forecast.finish(task, self.now)
             for child in workflow.children_of(task):
                 if finish > child.parents_finish_at:
                     child.parents_finish_at = finish
 
-    def _enqueue(self, workflow: Workflow, task: Task, machine: Machine) -> None:
+    def _update_line_and_notices(self, workflow: Workflow, task: Task) -> None:
+        if task.placed:
+            self.line.leave(task)
+        self.line.note_changed(workflow)
+        if (kind := self.notices.kind_of(task.key)) and not notice_stands(kind, task):
+            self.notices.drop(task.key)
+
+    def _ask_for_again(self, workflow: Workflow, task: Task) -> None:
+        """Tell the workflow's engine that the pool no longer has the task waiting or placed."""
+        if workflow.engine is not None and not task.outcome:
+            self.line.leave(task)
+            self.notices.post(workflow.engine, "place_again", task.key)
+
+    def _enqueue(
+        self, workflow: Workflow, task: Task, machine: Machine, gpus: tuple[int, ...] | None = None
+    ) -> None:
+        if gpus is None:
+            count = task.spec.gpu_count
+            gpus = machine.least_used_gpus(count) if count else ()
+        task.gpus = gpus
         task.transfer_seconds = self.transfer_seconds(workflow, task, machine)
         self.fleet.enqueue(task, machine, self.now)
 
     def _move(self, workflow: Workflow, task: Task, event: events.TaskSeen) -> None:
         machine = self.fleet.by_id[event.machine_id]
-        if task.machine_id != machine.id:
+        if task.machine_id != machine.id or event.gpus not in (None, task.gpus):
             self.fleet.release(task, event.time)
-            self._enqueue(workflow, task, machine)
+            self._enqueue(workflow, task, machine, event.gpus)
         if event.started:
             self.fleet.mark_started(task, machine, event.time)
         workflow.quiet_until = max(workflow.quiet_until, self.forecast.finish(task, self.now))
@@ -341,12 +428,14 @@ class Pool:
         if event.reason == "cancelled":
             if event.still_running and machine and machine.state != "lost" and not task.machine_id:
                 self._enqueue(workflow, task, machine)
-            self._cancel(workflow, task, event.time, event.still_running)
+            self._cancel(workflow, task, event, event.still_running)
             return
         self.fleet.release(task, event.time)
         if event.reason == "withdrawn":
             task.withdrawn_at = max(task.withdrawn_at, event.time)
+            self._ask_for_again(workflow, task)
             return
+        self.line.leave(task)
         workflow.cancelled_tasks -= task.outcome == "cancelled"
         task.outcome = task.assignment = task.ran_on = None
         task.voided_at = max(task.voided_at, event.time)
@@ -355,7 +444,20 @@ class Pool:
             self.fleet.set_failures(machine, machine.failures_in_a_row + (not task.failed_on))
             task.failed_on += (machine.id,)
 
-    def _cancel(self, workflow: Workflow, task: Task, time: float, still_running: bool) -> None:
+    def _cancel(
+        self,
+        workflow: Workflow,
+        task: Task,
+        event: events.WorkflowChanged | events.TaskStopped,
+        still_running: bool,
+    ) -> None:
+        time = event.time
+        if workflow.engine is not None:
+            kind = self.notices.kind_of(task.key)
+            if not event.by_operator:
+                self.notices.drop(task.key)
+            elif kind != "cancel" and (kind or task.offer or task.machine_id):
+                self.notices.post(workflow.engine, "cancel", task.key)
         if not still_running:
             self.fleet.release(task, time)
         if task.outcome is None:
@@ -368,7 +470,9 @@ class Pool:
         """Archive a workflow that has ended. Return it if it has finished for the first time."""
         if workflow.on_machines or workflow.status == "running":
             return None
-        self.finished.add(workflow.id, self.running.pop(workflow.id))
+        for forgotten in self.finished.add(workflow.id, self.running.pop(workflow.id)):
+            self.notices.drop_workflow(forgotten)
+        self.owners.remove_workflow(workflow.owner)
         self.arrivals.replace(PastArrival.of(workflow))
         self._count(workflow, -1)
         self.unplaced_work -= workflow.paths.unplaced_work

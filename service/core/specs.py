@@ -1,9 +1,12 @@
 """Tasks and machines as their owners declare them. Workloads and speeds are only hints."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from service.core.errors import InvalidInputError
+from service.core.resources import GPU, Resources, amount_of
 
 # Together these keep every sum of run times finite.
 MAX_WORKLOAD = 1e18
@@ -18,6 +21,17 @@ class Input(Struct, frozen=True, omit_defaults=True, gc=False):
     size: float
     task_id: str | None = None
     machine_id: str | None = None
+    # Names a file: within the workflow if a task writes it, and otherwise within the pool.
+    id: str | None = None
+
+
+class Need(NamedTuple):
+    """What a task asks of a machine."""
+
+    slots: int = 1
+    resources: Resources = ()
+    labels: tuple[str, ...] = ()
+    candidates: tuple[str, ...] | None = None
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -32,6 +46,9 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     # The only machines that it may run on. None is any.
     candidates: tuple[str, ...] | None = None
     inputs: tuple[Input, ...] = ()
+    resources: Resources = ()
+    # A number that its run time grows with. None stands for the sum of its inputs.
+    size: float | None = None
 
     def __post_init__(self) -> None:
         if self.workload is not None and not 0 <= self.workload <= MAX_WORKLOAD:
@@ -50,9 +67,18 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
                 )
 
     @property
+    def need(self) -> Need:
+        return Need(self.slots, self.resources, self.labels, self.candidates)
+
+    @property
+    def gpu_count(self) -> int:
+        return int(amount_of(self.resources, GPU)) if self.resources else 0
+
+    @property
     def reference_count(self) -> int:
-        """The number of its parents, inputs, labels and candidates, each of which takes memory."""
-        return len(self.parents) + len(self.inputs) + len(self.labels) + len(self.candidates or ())
+        """How many parents, inputs, labels, candidates and resources it lists."""
+        listed = len(self.parents) + len(self.inputs) + len(self.labels) + len(self.resources)
+        return listed + len(self.candidates or ())
 
     def means_the_same(self, other: "TaskSpec") -> bool:
         """Compare without regard to the order of parents, labels, candidates or inputs."""
@@ -77,6 +103,9 @@ class MachineSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     labels: tuple[str, ...] = ()
     bandwidth: float | None = None
     available_until: float | None = None
+    resources: Resources = ()
+    # Machines of one kind are alike.
+    kind: str | None = None
 
     def __post_init__(self) -> None:
         for name, rate in (("speed", self.speed), ("bandwidth", self.bandwidth)):
@@ -91,6 +120,10 @@ class MachineSpec(Struct, frozen=True, omit_defaults=True, gc=False):
                 "invalid_slots",
                 f"machine {self.id!r} has {self.slots} slots; give 1 to {MAX_SLOTS}",
             )
+
+    @property
+    def gpu_count(self) -> int:
+        return int(amount_of(self.resources, GPU))
 
     def seconds_to_fetch(self, size: float, source: "MachineSpec | None") -> float:
         """Return a transfer's time at the slower end's bandwidth. None sets no limit."""

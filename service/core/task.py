@@ -8,7 +8,7 @@ waiting -> ready -> assigned -> running -> finished or cancelled
 
 from collections.abc import Sequence
 from math import inf
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -19,6 +19,13 @@ TaskStatus = Literal["waiting", "ready", "assigned", "running", "finished", "can
 TaskOutcome = Literal["finished", "cancelled"]
 # The workflow's id and the task's.
 TaskKey = tuple[str, str]
+
+
+class Offer(NamedTuple):
+    """When a task joined the waiting line, and the priority that it was offered with."""
+
+    time: float
+    priority: float = 0.0
 
 
 class Task(Struct, eq=False, gc=False):
@@ -46,6 +53,8 @@ class Task(Struct, eq=False, gc=False):
     machine_id: str | None = None
     queued_at: float = 0.0
     transfer_seconds: float = 0.0
+    # The indices of its devices on that machine.
+    gpus: tuple[int, ...] = ()
     # When it started, if it runs or ran, and when it last left a machine. For the times that a
     # queued task can expect, see `Forecast`.
     start: float = 0.0
@@ -64,6 +73,8 @@ class Task(Struct, eq=False, gc=False):
     # Its run time times its machine's estimated speed, where the engine's reports gave one.
     measured_workload: float | None = None
     defer_deadline: float | None = None
+    # While it is in the waiting line. `WaitingLine` writes it.
+    offer: Offer | None = None
 
     # `Workflow.update_counts` writes these. A task is placed once it has a machine or an outcome.
     placed: bool = False

@@ -1,5 +1,6 @@
 """One workflow's graph and progress."""
 
+from math import inf
 from typing import Literal
 
 from service.core.dag import Dag
@@ -12,6 +13,13 @@ from service.core.task import Task
 WorkflowStatus = Literal["running", "finished", "cancelled", "abandoned"]
 
 
+def unknown_task(workflow_id: str, task_id: str) -> NotFoundError:
+    return NotFoundError(
+        "unknown_task",
+        f"workflow {workflow_id!r} has no task {task_id!r}; use an id that it was sent with",
+    )
+
+
 class Workflow:
     def __init__(
         self, workflow_id: str, dag: Dag, arrival: float, is_open: bool, estimates: Workloads
@@ -21,6 +29,13 @@ class Workflow:
         self.arrival = self.last_finish = arrival
         self.open = is_open
         self.lapsed = False
+        self.owner: str | None = None
+        self.priority = 0.0
+        self.deadline: float | None = None
+        # When the last two were changed. Older changes are stale.
+        self.amended_at = -inf
+        # The engine that sent it, or its first ready task, to `/dispatch`.
+        self.engine: str | None = None
         # The machine that `/plan` chose for each task.
         self.plan: dict[str, str] | None = None
         self.ended: Literal["cancelled", "abandoned"] | None = None
@@ -41,7 +56,8 @@ class Workflow:
         if event.estimates:
             estimates = Estimates.of_workloads(event.estimates)
         workflow = cls(event.workflow_id, event.dag, event.time, event.open, estimates)
-        workflow.plan = event.plan
+        workflow.plan, workflow.owner, workflow.engine = event.plan, event.owner, event.engine
+        workflow.priority, workflow.deadline = event.priority, event.deadline
         return workflow
 
     @property
@@ -57,6 +73,10 @@ class Workflow:
         return self.last_finish - self.arrival if self.status == "finished" else None
 
     @property
+    def task_count(self) -> int:
+        return len(self.tasks)
+
+    @property
     def critical_path(self) -> float:
         return self.paths.critical_path
 
@@ -67,10 +87,7 @@ class Workflow:
     def task(self, task_id: str) -> Task:
         task = self.by_id.get(task_id)
         if task is None:
-            raise NotFoundError(
-                "unknown_task",
-                f"workflow {self.id!r} has no task {task_id!r}; use an id that it was sent with",
-            )
+            raise unknown_task(self.id, task_id)
         return task
 
     def parents_of(self, task: Task) -> list[Task]:
@@ -133,6 +150,7 @@ class Workflow:
             assert task.done == (task.outcome is not None), task.key
             assert task.placed == (task.done or task.machine_id is not None), task.key
             assert not (task.machine_id and task.outcome == "finished"), task.key
+            assert not (task.offer and (task.placed or self.ended)), task.key
             assert task.unfinished_parents == sum(not each.done for each in parents), task.key
             assert task.unplaced_parents == sum(not each.placed for each in parents), task.key
         assert self.on_machines == {task for task in tasks if task.machine_id}
@@ -144,6 +162,8 @@ class Workflow:
         task.placed = placed = not task.placed
         paths, step = self.paths, -1 if placed else 1
         paths.unplaced_work = max(0.0, paths.unplaced_work + step * task.workload)
+        if task.spec.slots > 1 or task.spec.resources:
+            paths.add_unplaced_use(task, step * task.workload)
         if task.unplaced_parents == 0:
             paths.move_frontier(task, enters=not placed)
         for child in self.children_of(task):

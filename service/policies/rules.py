@@ -38,7 +38,8 @@ class RankedEarliestFinish(EarliestFinish):
 class Deferring(Rule):
     """Earliest finish, with waiting counted extra: a busy pool cannot afford idle machines."""
 
-    name = "defer"
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def values(self, context: PlacementContext) -> Column:
         load = min(1.0, context.pool.recent_load(context.now))
@@ -75,7 +76,7 @@ class PublishedEst(PublishedHeft):
         return 0.0
 
 
-EFT, DEFERRING = EarliestFinish(), Deferring()
+EFT, DEFERRING, DISPATCHING = EarliestFinish(), Deferring("defer"), Deferring("rule")
 RULES: dict[str, Rule] = {
     rule.name: rule
     for rule in (EFT, RankedEarliestFinish(), PublishedHeft(), PublishedPeft(), PublishedEst())

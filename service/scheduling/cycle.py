@@ -4,6 +4,7 @@ Every placement goes through `run_cycle`, in the server and in the simulator. Th
 and `/gain` run the simulator.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from service.core.errors import ConflictError
@@ -12,7 +13,7 @@ from service.core.placement import PlacementContext
 from service.core.task import Task
 from service.policies.base import Decision, Policy
 from service.scheduling.filters import NoMachineFitsError, apply_filters
-from service.scheduling.order import ReadyTask, in_order
+from service.scheduling.order import ReadyTask
 from service.scheduling.permit import Deferred, Permit
 from service.scheduling.transaction import Transaction
 from service.scheduling.trials import narrow_to_a_trial
@@ -40,43 +41,58 @@ class Step(NamedTuple):
 def run_cycle(
     transaction: Transaction,
     policy: Policy,
-    ready: list[ReadyTask],
+    turns: Iterable[ReadyTask],
     permit: Permit,
     explain: bool = False,
 ) -> Step:
-    """Decide about each ready task in turn. The transaction commits the step as one entry."""
+    """Decide about each task in turn. The transaction commits the step as one entry.
+
+    The first step gives the `turns`: `in_order` for a request's tasks, or `line_in_order`.
+    """
     pool, step = transaction.pool, Step([], [], [])
-    for workflow, task, _ in in_order(ready, pool, policy, permit):
+    for workflow, task, _ in turns:
         # Each task sees the decisions before it.
         transaction.apply_staged()
-        context = PlacementContext(pool, workflow, task, permit.now, permit.reserved)
+        context = permit.context_for(pool, workflow, task)
         try:
             apply_filters(context)
         except NoMachineFitsError as refusal:
             # Its traceback would keep the context.
             step.unplaceable.append((task, refusal.with_traceback(None)))
             continue
-        decision = _score(context, policy)
+        decision = _score(context, policy, permit)
         if deferred := permit.defer(transaction, context, decision.option):
             step.deferred.append(deferred)
         else:
-            step.placed.append(_commit(transaction, context, decision, explain))
+            step.placed.append(_commit(transaction, context, decision, permit, explain))
+            if permit.defers:  # Who goes next depends on the room that is left.
+                transaction.apply_staged()
     return step
 
 
-def _score(context: PlacementContext, policy: Policy) -> Decision:
+def _score(context: PlacementContext, policy: Policy, permit: Permit) -> Decision:
     """Choose among the allowed machines: a plan's first, then one that is due a trial, or any."""
     plan = context.workflow.plan
     if plan and (option := context.option_on(plan.get(context.task.id, ""))):
         return Decision(option, "plan")
     narrow_to_a_trial(context)
+    permit.narrow(context)
     return policy.decide(context)
 
 
 def _commit(
-    transaction: Transaction, context: PlacementContext, decision: Decision, explain: bool
+    transaction: Transaction,
+    context: PlacementContext,
+    decision: Decision,
+    permit: Permit,
+    explain: bool,
 ) -> Placed:
     task, (machine, start, finish) = context.task, decision.option
+    gpus: tuple[int, ...] = ()
+    if count := task.spec.gpu_count:
+        holdings = context.pool.forecast.timeline(machine, context.now).holdings
+        assert holdings
+        gpus = holdings.first_free_gpus(count)
     assignment = TaskAssigned(
         time=context.now,
         assignment_id=f"a{context.pool.assignment_count + 1}",
@@ -87,6 +103,8 @@ def _commit(
         expected_finish=finish,
         policy=decision.policy,
         model_version=decision.model_version,
+        gpus=gpus,
+        dispatched=permit.dispatches,
     )
     transaction.stage(assignment, decision.transition)
     # The transaction has it encoded, and a large batch should not hold its arrays too.

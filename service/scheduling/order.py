@@ -1,5 +1,10 @@
-"""The cycle's first step: which task chooses its machine next."""
+"""The cycle's first step: which task chooses its machine next.
 
+Owners' shares come first, then priority, then deadlines at risk and aging, and then the policy.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from service.core.pool import Pool
@@ -7,19 +12,53 @@ from service.core.task import Task
 from service.core.workflow import Workflow
 from service.policies.base import Policy
 from service.scheduling.permit import Permit
+from service.scheduling.precedence import due_time
+from service.scheduling.shares import by_share
+
+SortKey = tuple[float, float, float, float, float]
 
 
 class ReadyTask(NamedTuple):
     workflow: Workflow
     task: Task
+    # The one that it was offered with. It counts after its workflow's.
     priority: float = 0.0
 
 
-def in_order(ready: list[ReadyTask], pool: Pool, policy: Policy, permit: Permit) -> list[ReadyTask]:
-    """Sort the tasks: those that may wait no longer, then by priority, the policy, and arrival."""
+class OwnersOrder:
+    """The order of one owner's tasks in one cycle."""
 
-    def sort_key(each: ReadyTask) -> tuple[bool, float, float, float]:
-        by_policy = policy.sort_key(pool, each.workflow, each.task, permit.now)
-        return permit.may_wait(each.task), -each.priority, by_policy, each.workflow.arrival
+    def __init__(self, pool: Pool, policy: Policy, permit: Permit) -> None:
+        self._pool = pool
+        self._policy = policy
+        self._permit = permit
+        self._due_times: dict[Workflow, float] = {}
 
-    return sorted(ready, key=sort_key) if len(ready) > 1 else ready
+    def sort_key(self, ready: ReadyTask) -> SortKey:
+        (workflow, task, priority), now = ready, self._permit.now
+        if (due := self._due_times.get(workflow)) is None:
+            # Only a task that can be made to wait can starve.
+            due = due_time(self._pool, workflow, now, ages=self._permit.defers)
+            self._due_times[workflow] = due
+        by_policy = self._policy.sort_key(self._pool, workflow, task, now)
+        return -workflow.priority, -priority, due, by_policy, workflow.arrival
+
+
+def in_order(
+    ready: list[ReadyTask], pool: Pool, policy: Policy, permit: Permit
+) -> Iterable[ReadyTask]:
+    """Order the tasks of a request. Those that a batch may defer no longer go before all others."""
+    if len(ready) < 2:
+        return ready
+    overdue: list[ReadyTask] = []
+    by_owner: defaultdict[str | None, list[ReadyTask]] = defaultdict(list)
+    for each in sorted(ready, key=OwnersOrder(pool, policy, permit).sort_key):
+        is_overdue = permit.defers and not permit.may_wait(each.task)
+        (overdue if is_overdue else by_owner[each.workflow.owner]).append(each)
+
+    def turns() -> Iterator[ReadyTask]:
+        yield from overdue
+        queues = {owner: iter(tasks) for owner, tasks in by_owner.items()}
+        yield from by_share(pool, queues, permit.granted, permit.now)
+
+    return turns()

@@ -9,6 +9,7 @@ from service.core.pool import Pool
 from service.core.skew import SkewMonitor
 from service.core.workflow import Workflow
 from service.policies.features.transition import Transition
+from service.scheduling.presence import Presence
 
 
 class PreparedSubmission(NamedTuple):
@@ -25,10 +26,14 @@ class Transaction:
     event has been applied, the pool is read again from the store.
     """
 
-    def __init__(self, pool: Pool, skew_monitor: SkewMonitor | None = None) -> None:
+    def __init__(
+        self, pool: Pool, skew_monitor: SkewMonitor | None = None, presence: Presence | None = None
+    ) -> None:
         self.pool = pool
         # A pool with a wall clock needs one.
         self.skew_monitor = skew_monitor
+        # `/dispatch` needs one that outlasts the request, if the pool has several engines.
+        self.presence = presence or Presence()
         self.max_unfinished_tasks: int | None = None
         self.events: list[Event] = []
         # It goes before the request's own events, and is dropped if there are none.

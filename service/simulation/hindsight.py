@@ -22,7 +22,7 @@ def machines_as_estimated(pool: Pool) -> list[MachineSpec]:
     return [
         structs.replace(machine.spec, speed=machine.speed, available_until=None)
         for machine in pool.fleet.machines
-        if machine.state == "active"
+        if machine.takes_work
     ]
 
 

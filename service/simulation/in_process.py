@@ -10,6 +10,7 @@ from service.core.reports import Report
 from service.core.specs import MachineSpec
 from service.policies.base import Policy
 from service.scheduling.filters import NoMachineFitsError
+from service.scheduling.presence import Presence
 from service.scheduling.requests import assigning, reporting, syncing
 from service.scheduling.requests.asks import Ask, look_up
 from service.scheduling.transaction import Transaction
@@ -23,10 +24,11 @@ class InProcessScheduler:
         self.policy = policy
         # A simulation never asks about ended workflows, so it keeps few.
         self.pool = Pool(FINISHED_TASKS_KEPT // 100, learns_estimates)
+        self._presence = Presence()
         self.answers_by_policy: Counter[str] = Counter()
 
     def transaction(self) -> AbstractContextManager[Transaction]:
-        return Transaction(self.pool)
+        return Transaction(self.pool, presence=self._presence)
 
     def declare(self, machines: Sequence[MachineSpec], now: float) -> None:
         with self.transaction() as transaction:

@@ -10,6 +10,7 @@ from service.core.pool import Pool
 from service.core.skew import LARGEST_SKEW, SkewMonitor
 from service.core.workflow import Workflow
 from service.logs import about
+from service.scheduling.presence import Presence
 from service.scheduling.transaction import Transaction
 from service.storage.base import (
     FIRST_FORMAT,
@@ -37,6 +38,7 @@ class JournaledPool:
         store: Store,
         listener: EventListener = lambda *_: None,
         lease: str = "",
+        presence: Presence | None = None,
     ) -> None:
         self.name = name
         self.lease = lease
@@ -47,6 +49,7 @@ class JournaledPool:
         self._state: Recovery | None = None
         self.may_be_behind = True
         self.skew_monitor = SkewMonitor()
+        self.presence = presence or Presence()
         # By the pool's clock, when to look for abandoned workflows next.
         self.next_sweep = 0.0
         self.current()
@@ -108,7 +111,7 @@ class JournaledPool:
         `droppable` says, given the newest transition's number, up to which the buffer may drop.
         """
         state = self.state
-        transaction = Transaction(state.pool, self.skew_monitor)
+        transaction = Transaction(state.pool, self.skew_monitor, self.presence)
         try:
             yield transaction
             if not transaction.events:

@@ -55,7 +55,9 @@ class HttpScheduler:
         return [(task["workflow_id"], task["task_id"]) for task in answer["place_again"]]
 
     def sync(self, state: EngineState, now: float) -> None:
-        machines = [{**plain_fields(m), "draining": m.id in state.draining} for m in state.machines]
+        machines = [
+            {**plain_fields(m), "draining": m.id in state.draining} for m in state.machines or ()
+        ]
         workflows = [
             {**plain_fields(workflow), "tasks": [*map(_task_state_body, workflow.tasks)]}
             for workflow in state.workflows

@@ -7,8 +7,8 @@ import pytest
 from service.core.events import TaskDeferred
 from service.policies.rules import EFT, EarliestFinish
 from service.scheduling import cycle
-from service.scheduling.order import ReadyTask
-from service.scheduling.permit import Permit
+from service.scheduling.order import ReadyTask, in_order
+from service.scheduling.permit import BatchPermit, Permit
 from service.scheduling.requests import assigning
 from service.scheduling.transaction import Transaction
 from service.simulation.in_process import simulate
@@ -22,8 +22,10 @@ def run(pool, policy=EFT, permit=None, priorities=(), explain=False):
         for task in workflow.tasks
         if not task.placed
     ]
+    permit = permit or Permit(0.0)
     with Transaction(pool) as transaction:
-        step = cycle.run_cycle(transaction, policy, ready, permit or Permit(0.0), explain)
+        turns = in_order(ready, pool, policy, permit)
+        step = cycle.run_cycle(transaction, policy, turns, permit, explain)
     pool.validate()
     return step
 
@@ -52,10 +54,10 @@ def test_priority_and_then_the_policy_set_the_order(policy, priorities, expected
 
 def test_a_task_that_waits_keeps_a_reservation_which_later_tasks_see():
     pool = pool_with(dag(a=8, b=8, c=8, d=8), fast=4, slow=1.1)
-    step = run(pool, permit=Permit(0.0, defers=True))
+    step = run(pool, permit=BatchPermit(pool, 0.0))
     # Behind the reservations of b and c, the fast machine would finish d later than the slow one.
     assert placements(step) == [("a", 2), ("d", 8 / 1.1)]
-    assert [(task.id, again) for task, again in step.deferred] == [("b", 4), ("c", 6)]
+    assert [(task.id, again) for task, again, *_ in step.deferred] == [("b", 4), ("c", 6)]
     assert pool.forecast.table(0.0).free_at().tolist() == [2, 8 / 1.1]
 
 
@@ -63,9 +65,9 @@ def test_a_task_that_may_wait_no_longer_goes_first_and_is_placed():
     pool = pool_with(dag(long=30, short=10, other=20), m=1)
     pool.apply(TaskDeferred(0.0, "w", "short", deadline=5.0))
     pool.apply(TaskDeferred(0.0, "w", "other", deadline=5.0))
-    step = run(pool, permit=Permit(5.0, defers=True))
+    step = run(pool, permit=BatchPermit(pool, 5.0))
     assert placements(step) == [("other", 25), ("short", 35)]
-    assert [task.id for task, _ in step.deferred] == ["long"]
+    assert [task.id for task, *_ in step.deferred] == ["long"]
 
 
 def test_the_last_decision_is_applied_only_at_the_commit():

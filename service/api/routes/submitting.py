@@ -82,7 +82,7 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
 def _submission_event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
     dag = Dag(task.spec() for task in body.tasks)
     plan = body.plan.machines() if body.plan else None
-    return commands.submission(body.id, dag, now, body.open, plan)
+    return commands.Submission(body.id, dag, body.open, plan).event(now)
 
 
 def _prepare(

@@ -37,6 +37,8 @@ class Forecast:
         # The machines whose latest timelines the table lacks, and those that the horizons lack.
         self._not_in_table: set[str] = set()
         self._not_in_horizons: set[str] = set()
+        # The rows whose free slots and resources are stale.
+        self._stale_room: set[int] = set()
 
     def timeline(self, machine: Machine, now: float) -> Timeline:
         timeline, joined = self._timelines.get(machine.id), self._fleet.stale.pop(machine.id, [])
@@ -87,6 +89,13 @@ class Forecast:
             self._copy_timelines([*due, *fleet.stale.keys() - due], now)
         return self._table
 
+    def room(self, now: float) -> FleetTable:
+        """Return the table, with its free slots and resources up to date as well."""
+        table = self.table(now)
+        while self._stale_room:
+            table.copy_room(self._stale_room.pop())
+        return table
+
     def horizon(self, workflow_id: str, placed: Collection[Task], now: float) -> float:
         """Return how soon a workflow can finish, going by its tasks that are on machines."""
         self.table(now)
@@ -96,18 +105,19 @@ class Forecast:
 
     def validate(self, now: float) -> None:
         """Check every cached value against one that is worked out afresh."""
-        table, fresh = self.table(now), FleetTable(self._fleet.machines)
+        table, fresh = self.room(now), FleetTable(self._fleet.machines)
         path_ends: defaultdict[str, dict[Task, float]] = defaultdict(dict)
         for row, machine in enumerate(fresh.machines):
             cached, timeline = self._timelines[machine.id], Timeline(machine, now)
             assert (cached.places, cached.starts) == (timeline.places, timeline.starts), machine.id
             assert cached.finishes == timeline.finishes, machine.id
-            fresh.copy_free_at(row, timeline.free_at)
+            fresh.copy_timeline(row, timeline)
+            fresh.copy_room(row)
             for task, finish in zip(timeline.tasks, timeline.finishes, strict=True):
                 path_ends[task.workflow_id][task] = finish + task.path_after / self._fleet.fastest
         assert (table.machines, table.active_by_band) == (fresh.machines, fresh.active_by_band)
-        assert (table.slot_free_at == fresh.slot_free_at).all(), "the table's times are stale"
-        assert (table.speeds == fresh.speeds).all(), "the table's speeds are stale"
+        for name in ("slot_free_at", "slot_resources", "free_slots", "free_resources", "speeds"):
+            assert (getattr(table, name) == getattr(fresh, name)).all(), f"stale {name}"
         for workflow_id, ends in path_ends.items():
             latest = max((end for task, end in ends.items() if not task.outcome), default=-inf)
             assert self.horizon(workflow_id, ends.keys(), now) == latest, workflow_id
@@ -117,7 +127,8 @@ class Forecast:
         for machine_id in machine_ids:
             if (row := table.rows.get(machine_id)) is not None:
                 timeline = self.timeline(table.machines[row], now)
-                table.copy_free_at(row, timeline.free_at)
+                table.copy_timeline(row, timeline)
+                self._stale_room.add(row)
                 self._holds_from = max(self._holds_from, timeline.holds_from)
                 if timeline.holds_until < inf:
                     heappush(self._expiries, (timeline.holds_until, machine_id))
@@ -129,6 +140,7 @@ class Forecast:
     def _replace_table(self) -> None:
         self._table = FleetTable(self._fleet.machines)
         self._not_in_table.update(self._table.rows)
+        self._stale_room.clear()
         for machine_id in self._timelines.keys() - self._table.rows.keys():
             del self._timelines[machine_id]
             self._horizons.remove(machine_id)

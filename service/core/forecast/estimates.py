@@ -7,7 +7,7 @@ is of each. Without a hint, the type's term is the workload itself.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from math import copysign, exp, log, sqrt
+from math import copysign, exp, inf, log, sqrt
 from statistics import median_high
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ _CLIP, _SURPRISE, _SURPRISES_FOR_CHANGE = 2.5, 2.0, 3
 _LEAST_MOVE = 0.02
 _LARGEST_TERM = 60.0
 _LARGEST_SCATTER, _SCATTER_MEMORY = 2.0, 100
+# Nine in ten run times are within this many standard deviations above the estimate.
+_CAUTION = 1.28
 # A machine this far below its best is in doubt.
 _SLOWDOWN = log(1.3)
 
@@ -133,6 +135,15 @@ class Estimates:
         if not term.count:
             return guess
         return min((guess if hinted else 1.0) * exp(term.published), MAX_WORKLOAD)
+
+    def cautious_workload(self, spec: TaskSpec, guess: float) -> float:
+        """Return a workload that the task seldom exceeds, or infinity if nothing tells it."""
+        hinted = spec.workload is not None
+        term = self.type_terms.get((spec.type, hinted))
+        if not hinted and (term is None or spec.type is None):
+            return inf
+        noise = term.noise if term else _FIRST_NOISE
+        return self.workload(spec, guess) * exp(_CAUTION * sqrt(noise))
 
     def freeze_workloads(self) -> WorkloadEstimates:
         return WorkloadEstimates(

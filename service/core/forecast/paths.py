@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import isclose
 from typing import Protocol
 
+from service.core.resources import SLOTS
 from service.core.specs import TaskSpec
 from service.core.task import Task
 
@@ -47,6 +48,8 @@ class WorkflowPaths:
     def __init__(self, tasks: list[Task]) -> None:
         self._tasks = tasks
         self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
+        # Each unplaced task's workload times its resources, and times its slots beyond the first.
+        self.unplaced_extras: dict[str, float] = {}
         # The urgencies of the unplaced tasks whose parents are all placed, most urgent first.
         self.frontier: list[tuple[float, int]] = []
         self.parents_first: list[Task] = []
@@ -56,6 +59,15 @@ class WorkflowPaths:
         self.changes = 0
         self.sweep: Sweep | None = None
         self._lightest_paths: list[float] = []
+
+    def unplaced_use(self, resource: str) -> float:
+        """Return the sum, over the unplaced tasks, of workload times the amount that is held."""
+        extra = max(0.0, self.unplaced_extras.get(resource, 0.0))
+        return extra + self.unplaced_work if resource == SLOTS else extra
+
+    def add_unplaced_use(self, task: Task, work: float) -> None:
+        for name, amount in ((SLOTS, task.spec.slots - 1), *task.spec.resources):
+            self.unplaced_extras[name] = self.unplaced_extras.get(name, 0.0) + work * amount
 
     def lightest_path_after(self, task: Task) -> float:
         """Return the lightest path from one of the task's children to an exit."""
@@ -93,7 +105,7 @@ class WorkflowPaths:
                     measured += self._remeasure_next_part(estimates)
             return measured
         self.total_work = self.unplaced_work = self.unfinished_work = self.critical_path = 0.0
-        self.frontier = []
+        self.frontier, self.unplaced_extras = [], {}
         self._measure(self.parents_first, estimates)
         self.measured_with = estimates.revision
         return self._tasks
@@ -120,6 +132,9 @@ class WorkflowPaths:
         ):
             work = sum(task.workload for task in counted)
             assert isclose(kept, work, abs_tol=1e-9 * (1 + self.total_work)), (kept, work)
+        use = [(task.workload * task.spec.slots, task.placed) for task in tasks]
+        unplaced, total = sum(work for work, placed in use if not placed), sum(w for w, _ in use)
+        assert isclose(self.unplaced_use(SLOTS), unplaced, abs_tol=1e-9 * (1 + total))
 
     def _measure(self, parents_first: Sequence[Task], estimates: Workloads) -> None:
         """Estimate these tasks, which include all of their own descendants, and add them up."""
@@ -188,6 +203,8 @@ class WorkflowPaths:
             self.unfinished_work += work
         if not task.placed:
             self.unplaced_work += work
+            if task.spec.slots > 1 or task.spec.resources:
+                self.add_unplaced_use(task, work)
 
 
 def _urgency(task: Task) -> tuple[float, int]:

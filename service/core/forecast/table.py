@@ -7,7 +7,10 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from service.core.forecast.timeline import Timeline
 from service.core.machines import Machine
+from service.core.resources import SLOTS, TOLERANCE, Resources
+from service.core.specs import Need
 
 Column = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -22,7 +25,7 @@ _HOLDERS_AT_ONCE = 64
 class FleetTable:
     """A row for each machine that is not lost.
 
-    It is built again when a declaration or a state changes. Only free times and speeds are
+    It is built again when a declaration or a state changes. Only what is free and the speeds are
     updated in between, so any other column must hold what is declared.
     """
 
@@ -32,15 +35,31 @@ class FleetTable:
         specs = [machine.spec for machine in machines]
         self.slots = np.array([spec.slots for spec in specs], np.int64)
         self._bandwidths = np.array([spec.bandwidth or inf for spec in specs], float)
-        # These two are None where they would rule out nothing.
+        # These three are None where they would rule out nothing.
         draining = [machine.state != "active" for machine in machines]
         self.draining = np.array(draining) if any(draining) else None
+        cordoned = [machine.cordoned for machine in machines]
+        self.cordoned = np.array(cordoned) if any(cordoned) else None
         ends = [inf if spec.available_until is None else spec.available_until for spec in specs]
         self.available_until = np.array(ends) if min(ends, default=inf) < inf else None
         # When each slot is free, one machine's after another's.
         self._first_slots = [0, *accumulate(spec.slots for spec in specs)]
         self.first_slots = np.array(self._first_slots)
         self.slot_free_at = np.zeros(self.first_slots[-1])
+        # A column for each resource: what is declared, and what is free when each slot is.
+        names = sorted({name for spec in specs for name, _ in spec.resources})
+        self.columns = {name: column for column, name in enumerate(names)}
+        self.resources = np.zeros((len(machines), len(names)))
+        for row, spec in enumerate(specs if names else ()):
+            self.resources[row] = self.amounts(spec.resources)
+        self.slot_resources = np.zeros((len(self.slot_free_at), len(names)))
+        self.totals = dict(zip(names, self.resources.sum(axis=0).tolist(), strict=True))
+        self.totals[SLOTS] = len(self.slot_free_at)
+        # What no task holds or is queued for, whatever the estimates say. See `Forecast.room`.
+        self.free_slots = np.zeros(len(machines), np.int64)
+        self.free_resources = np.zeros_like(self.resources)
+        # The filters' own cache of the machines that meet a need.
+        self.suitable: dict[Need, Mask] = {}
         self._without_labels: dict[tuple[str, ...], Mask] = {}
         self.copy_speeds()
 
@@ -48,35 +67,64 @@ class FleetTable:
         """Read the speeds, and sort the active machines into bands."""
         self.speeds = np.array([machine.speed for machine in self.machines], float)
         active = np.arange(len(self.machines))
-        if self.draining is not None:
-            active = active[~self.draining]
+        if self.draining is not None or self.cordoned is not None:
+            active = np.flatnonzero([machine.takes_work for machine in self.machines])
         self.bands = np.zeros(len(self.machines), np.int64)
         self.bands[active] = speed_bands(self.speeds[active])
         by_band = active[self.bands[active].argsort(kind="stable")]
         self.active_by_band = [self.machines[row] for row in by_band.tolist()]
 
-    def copy_free_at(self, row: int, free_at: list[float]) -> None:
-        first = self._first_slots[row]
+    def copy_timeline(self, row: int, timeline: Timeline) -> None:
+        first, free_at = self._first_slots[row], timeline.free_at
+        if timeline.holdings:
+            free = timeline.holdings.free_at(free_at, self.columns)
+            self.slot_resources[first : first + len(free_at)] = free
         if len(free_at) == 1:  # The usual case, in which a slice costs several times as much.
             self.slot_free_at[first] = free_at[0]
         else:
             self.slot_free_at[first : first + len(free_at)] = free_at
 
-    def slots_of(self, row: int) -> slice:
-        """Return where a machine's slots are in `slot_free_at`."""
-        return slice(self._first_slots[row], self._first_slots[row + 1])
+    def copy_room(self, row: int) -> None:
+        machine = self.machines[row]
+        self.free_slots[row] = 0 if machine.waiting else machine.spec.slots - machine.busy_slots
+        if machine.spec.resources:
+            self.free_resources[row] = self.amounts(machine.free_resources.items())
 
-    def free_at(self, slots: int = 1, reserved: Column | None = None) -> Column:
-        """Return when each machine has that many slots free, or all that it has. Do not change it.
+    def amounts(self, resources: Iterable[tuple[str, float]]) -> Column:
+        """Return the amounts in the order of `columns`, less those that no machine has."""
+        amounts = np.zeros(len(self.columns))
+        for name, amount in resources:
+            if name in self.columns:
+                amounts[self.columns[name]] = amount
+        return amounts
 
-        `reserved` stands in for `slot_free_at`, except where it is NaN.
-        """
-        places: slice | NDArray[np.int64] = slice(None)
-        if len(self.slot_free_at) > len(self.machines):
-            places = self.first_slots[:-1] + np.minimum(self.slots, slots) - 1
-        if reserved is None:
-            return self.slot_free_at[places]
-        return np.where(np.isnan(reserved[places]), self.slot_free_at[places], reserved[places])
+    def short_of(self, resources: Resources, available: Column) -> Mask:
+        """Return which rows of `available` lack any of the amounts."""
+        short = np.zeros(len(available), np.bool_)
+        for name, amount in resources:
+            column = self.columns.get(name)
+            short |= column is None or available[:, column] < amount - TOLERANCE
+        return short
+
+    def has_room(self, need: Need) -> Mask:
+        """Return where the need fits beside every task that has not been reported ended."""
+        has_room: Mask = self.free_slots >= need.slots
+        if need.resources:
+            has_room &= ~self.short_of(need.resources, self.free_resources)
+        return has_room
+
+    def free_at(self, slots: int = 1, resources: Resources = ()) -> Column:
+        """Return when each machine has that much free, or all that it has. Do not change it."""
+        if len(self.slot_free_at) == len(self.machines):
+            return self.slot_free_at
+        counts = np.minimum(self.slots, slots)
+        if resources:
+            # A machine's free resources only grow from one of its slots' times to the next.
+            short = self.short_of(resources, self.slot_resources)
+            too_early = np.add.reduceat(short, self.first_slots[:-1], dtype=np.int64)
+            counts = np.clip(too_early + 1, counts, self.slots)
+        free_at: Column = self.slot_free_at[self.first_slots[:-1] + counts - 1]
+        return free_at
 
     def not_among(self, machine_ids: Iterable[str]) -> Mask:
         mask = np.ones(len(self.machines), np.bool_)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import count
 from math import ceil, inf, log
 
+from service.core.forecast.holdings import Holdings
 from service.core.machines import Machine
 from service.core.task import Task
 
@@ -16,7 +17,16 @@ _SHORTEST_ESTIMATE = 1e-6
 class Timeline:
     """A machine's queue laid out in time. It depends only on that queue and on `now`."""
 
-    __slots__ = ("finishes", "free_at", "holds_from", "holds_until", "places", "starts", "tasks")
+    __slots__ = (
+        "finishes",
+        "free_at",
+        "holdings",
+        "holds_from",
+        "holds_until",
+        "places",
+        "starts",
+        "tasks",
+    )
 
     def __init__(self, machine: Machine, now: float) -> None:
         # The queue, with each task's expected start and finish, and each task's place in it.
@@ -26,6 +36,7 @@ class Timeline:
         self.places: dict[Task, int] = {}
         # When each slot is free, earliest first.
         self.free_at = [machine.last_release] * machine.spec.slots
+        self.holdings = Holdings(machine) if machine.spec.resources else None
         # It is the same for any `now` between these. Outside them, other tasks have overrun.
         self.holds_from, self.holds_until = -inf, inf
         self._add_running(machine, machine.running, now)
@@ -51,6 +62,8 @@ class Timeline:
             self.holds_from = max(self.holds_from, holds_from)
             self.holds_until = min(self.holds_until, holds_until)
             book(self.free_at, machine.slots_of(task), task.start, finish)
+            if self.holdings and task.spec.resources:
+                self.holdings.hold(machine, task, finish)
             self.places[task] = len(self.tasks)
             self.tasks.append(task)
             self.starts.append(task.start)
@@ -62,9 +75,12 @@ class Timeline:
         self.tasks += tasks
         for task in tasks:
             start, seconds = free_at[0], task.transfer_seconds + task.workload / speed
-            if task.spec.slots > 1 or start < task.queued_at:
+            if task.spec.slots > 1 or start < task.queued_at or task.spec.resources:
                 slots = machine.slots_of(task)
                 start = max(free_at[slots - 1], task.queued_at)
+                if self.holdings and task.spec.resources:
+                    start = self.holdings.wait_for(machine, task, start)
+                    self.holdings.hold(machine, task, start + seconds)
                 book(free_at, slots, start, start + seconds)
             else:
                 # `book` for the usual case, since every completion re-times a whole queue.

@@ -11,6 +11,7 @@ from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.events import TaskRevised, TasksAdded, WorkflowSubmitted
 from service.core.pool import Pool
+from service.core.preview import Preview
 from service.core.specs import Input, TaskSpec
 from service.core.task import Task
 from service.scheduling.order import ReadyTask
@@ -25,7 +26,7 @@ class Ask(NamedTuple):
     workflow_id: str | None
     task_id: str
     spec: TaskSpec | None = None
-    # Only a batch reads these. The last two replace what was declared, where they are given.
+    # `/assign` does not read these. The last two replace what was declared, where they are given.
     priority: float = 0.0
     candidates: tuple[str, ...] | None = None
     inputs: tuple[Input, ...] | None = None
@@ -48,7 +49,7 @@ def revision(task: Task, ask: Ask, now: float) -> TaskRevised | None:
 
 
 def describing_events(
-    pool: Pool, asks: Sequence[Ask], now: float
+    pool: Pool | Preview, asks: Sequence[Ask], now: float
 ) -> list[WorkflowSubmitted | TasksAdded]:
     """Check every ask, and return the events that make the described tasks known."""
     described: defaultdict[str, dict[Ask, None]] = defaultdict(dict)
@@ -61,7 +62,7 @@ def describing_events(
                 f"task {ask.task_id!r} needs a workflow_id, or a task to describe it",
             )
         else:
-            look_up(pool, ask)
+            pool.workflow(ask.workflow_id).task(ask.task_id)
     events: list[WorkflowSubmitted | TasksAdded] = []
     for workflow_id, its_asks in described.items():
         specs = [ask.spec for ask in its_asks if ask.spec]

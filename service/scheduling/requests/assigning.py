@@ -15,7 +15,8 @@ from service.policies.base import Policy
 from service.policies.rules import DEFERRING
 from service.scheduling.cycle import Placed, Step, run_cycle
 from service.scheduling.filters import apply_filters
-from service.scheduling.permit import Permit
+from service.scheduling.order import in_order
+from service.scheduling.permit import BatchPermit, Permit
 from service.scheduling.requests.asks import Ask, describing_events, look_up, revision
 from service.scheduling.transaction import Transaction
 
@@ -71,8 +72,9 @@ def assign_batch(
             # A task that was cancelled while it was on offer must not hold up the others.
             refused.append((each.task, refusal))
     repeats.sort(key=lambda repeat: int(repeat.assignment.assignment_id.removeprefix("a")))
-    permit = Permit(now, defer, lookahead)
-    step = run_cycle(transaction, DEFERRING if defer else policy, ready, permit, explain)
+    permit = BatchPermit(pool, now, lookahead) if defer else Permit(now)
+    policy = DEFERRING if defer else policy
+    step = run_cycle(transaction, policy, in_order(ready, pool, policy, permit), permit, explain)
     return Step(repeats + step.placed, step.deferred, refused + step.unplaceable)
 
 

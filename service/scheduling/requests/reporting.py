@@ -18,6 +18,13 @@ from service.scheduling.transaction import Transaction
 _TIMED = ("task_started", "task_finished", "task_failed")
 
 
+class DatedReport(NamedTuple):
+    """A report on the pool's clock, with its own time or else that of its receipt."""
+
+    report: Report
+    time: float
+
+
 class Receipt(NamedTuple):
     # For each report in turn, why it changed nothing. None where it was applied.
     ignored: list[IgnoredReason | None]
@@ -34,22 +41,14 @@ def apply_reports(
     pool = transaction.pool
     clock = RequestClock(pool.now)
     if pool.clock != "virtual":
-        clock = read_clock(transaction, wall_time, _reading(pool, batch, sent_at))
-    times = [clock.time_of(sent_at if each.time is None else each.time) for each in batch]
-    if clock.offsets.engine:
-        batch = [_on_pool_clock(report, clock) for report in batch]
-    for report, time in zip(batch, times, strict=True):
+        clock = read_clock(transaction, wall_time, reading_of(pool, batch, sent_at))
+    dated = dated_reports(batch, clock, sent_at)
+    for report, time in dated:
         reports.check(pool, report, time)
-    ignored: list[IgnoredReason | None] = []
-    for report, time in zip(batch, times, strict=True):
-        verdict = reports.interpret(transaction.pool, report, time)
-        if isinstance(verdict, str):
-            ignored.append(verdict)
-        else:
-            ignored.append(None)
-            # The answer needs nothing of the last report, unless that is about a machine.
-            is_last = len(ignored) == len(batch) and report.workflow_id is not None
-            (transaction.stage if is_last else transaction.apply)(verdict)
+    ignored = [apply_report(transaction, each) for each in dated]
+    if batch and batch[-1].workflow_id is None:
+        # The answer needs nothing of the last report, unless that is about a machine.
+        transaction.apply_staged()
     # A repeat lists them too, since the first answer may not have arrived.
     displaced = dict.fromkeys(
         task
@@ -61,7 +60,28 @@ def apply_reports(
     return Receipt(ignored, list(displaced))
 
 
-def _reading(pool: Pool, batch: Sequence[Report], sent_at: float | None) -> Reading:
+def dated_reports(
+    batch: Sequence[Report], clock: RequestClock, sent_at: float | None
+) -> list[DatedReport]:
+    times = [clock.time_of(sent_at if each.time is None else each.time) for each in batch]
+    if clock.offsets.engine:
+        batch = [_on_pool_clock(report, clock) for report in batch]
+    return list(map(DatedReport, batch, times))
+
+
+def apply_report(
+    transaction: Transaction, dated: DatedReport, engine: str | None = None
+) -> IgnoredReason | None:
+    """Stage the event that a checked report amounts to, or return why it is ignored."""
+    transaction.apply_staged()
+    verdict = reports.interpret(transaction.pool, *dated, engine)
+    if isinstance(verdict, str):
+        return verdict
+    transaction.stage(verdict)
+    return None
+
+
+def reading_of(pool: Pool, batch: Sequence[Report], sent_at: float | None) -> Reading:
     times = [time for report in batch if (time := report.time or report.started_at)]
     timed = [report for report in batch if report.type in _TIMED]
     is_dated = sent_at is not None or all(report.time is not None for report in timed)

@@ -7,10 +7,11 @@ from typing import Literal
 from msgspec import Struct
 
 from service.core import commands, events
+from service.core.commands import Submission
 from service.core.dag import Dag
 from service.core.errors import ConflictError, InvalidInputError
 from service.core.pool import Pool
-from service.core.reports import Report, seconds_before_cause
+from service.core.reports import Report, check_gpus, seconds_before_cause
 from service.core.skew import Reading
 from service.core.specs import MachineSpec, TaskSpec
 from service.core.task import Task
@@ -27,6 +28,7 @@ class TaskState(Struct, omit_defaults=True):
     machine_id: str | None = None
     started_at: float | None = None
     finished_at: float | None = None
+    gpus: tuple[int, ...] | None = None
 
 
 class WorkflowState(Struct, omit_defaults=True):
@@ -34,12 +36,22 @@ class WorkflowState(Struct, omit_defaults=True):
     tasks: Sequence[TaskState]
     open: bool = False
     time: float | None = None
+    # These count only for a workflow that the pool lacks, so that an operator's changes hold.
+    owner: str | None = None
+    priority: float = 0.0
+    deadline: float | None = None
 
 
 class EngineState(Struct):
-    machines: Sequence[MachineSpec]
+    # None leaves the machines as they are.
+    machines: Sequence[MachineSpec] | None
     workflows: Sequence[WorkflowState]
     draining: Collection[str] = ()
+    # With a name, other engines' workflows are left as they are.
+    engine: str | None = None
+
+    def covers(self, workflow: Workflow) -> bool:
+        return self.engine in (None, workflow.engine)
 
 
 def put_on_pool_clock(
@@ -88,23 +100,31 @@ def sync(
     """
     pool = transaction.pool
     declared = None
-    if state.machines or not pool.clock:
-        declared = commands.declare_machines(pool, state.machines, clock, now, replaces_all=True)
+    if state.machines is None:
+        commands.require_clock(pool, clock)
+        machine_ids = {machine.id for machine in pool.fleet.machines}
+    else:
+        machine_ids = {machine.id for machine in state.machines}
+        if state.machines or not pool.clock:
+            declared = commands.declare_machines(
+                pool, state.machines, clock, now, replaces_all=True
+            )
     # A machine that is listed as draining and is so already must not be made active on the way.
     if declared and all(_drains_as_listed(pool, spec, state) for spec in declared.machines):
         declared = None
     commands.refuse_duplicates((workflow.id for workflow in state.workflows), "workflow")
+    covered = list(filter(state.covers, pool.running.values()))
     tasks = (task for workflow in state.workflows for task in workflow.tasks)
     unfinished = sum(task.status not in ("finished", "cancelled") for task in tasks)
-    transaction.require_room(unfinished - pool.unfinished_tasks)
+    transaction.require_room(unfinished - sum(each.unfinished_tasks for each in covered))
     additions = [
         event
         for listed in state.workflows
-        if (event := _submission_or_additions(pool, listed, now))
+        if (event := _submission_or_additions(pool, listed, state.engine, now))
     ]
-    _check_tasks(state, now)
+    _check_tasks(state, machine_ids, now)
     listed_ids = {workflow.id for workflow in state.workflows}
-    unlisted = [each for each in pool.running.values() if each.id not in listed_ids]
+    unlisted = [each for each in covered if each.id not in listed_ids]
     added = sum(event.dag.reference_count for event in additions)
     transaction.require_room(0, added - sum(each.reference_count for each in unlisted))
 
@@ -112,17 +132,24 @@ def sync(
         transaction.apply(declared)
     for event in additions:
         transaction.apply(event)
-    for workflow_id in [key for key in pool.running if key not in listed_ids]:
-        transaction.apply(events.WorkflowChanged(now, workflow_id, "cancelled"))
+    for workflow in unlisted:
+        # Another engine has yet to stop its tasks, and must be told.
+        is_foreign = workflow.engine not in (None, state.engine or "")
+        if not (is_foreign and workflow.ended):
+            transaction.apply(
+                events.WorkflowChanged(now, workflow.id, "cancelled", is_foreign, is_foreign)
+            )
     for listed in state.workflows:
         _match_tasks(transaction, listed, now, abandon_after)
-    machine_ids = {machine.id for machine in state.machines}
+        known = pool.running.get(listed.id)
+        if known and known.engine is None and state.engine is not None:
+            transaction.apply(events.TasksOffered(now, listed.id, state.engine, ()))
     for machine in list(pool.fleet.machines):
         if machine.id not in machine_ids:
             transaction.apply(events.MachineChanged(now, machine.id, "lost"))
         elif machine.id in state.draining and machine.state != "draining":
             transaction.apply(events.MachineChanged(now, machine.id, "draining"))
-    running = pool.running.values()
+    running = filter(state.covers, pool.running.values())
     return [
         task
         for workflow in running
@@ -139,13 +166,21 @@ def _drains_as_listed(pool: Pool, spec: MachineSpec, state: EngineState) -> bool
 
 
 def _submission_or_additions(
-    pool: Pool, listed: WorkflowState, now: float
+    pool: Pool, listed: WorkflowState, engine: str | None, now: float
 ) -> events.WorkflowSubmitted | events.TasksAdded | None:
     specs = [task.spec for task in listed.tasks]
     known = pool.find(listed.id)
     if known is None:
         time = now if listed.time is None else listed.time
-        return events.WorkflowSubmitted(time, listed.id, Dag(specs), listed.open)
+        terms = listed.owner, listed.priority, listed.deadline
+        return Submission(listed.id, Dag(specs), listed.open, None, None, *terms).event(
+            time, engine
+        )
+    if engine is not None:
+        commands.require_engine(known, engine)
+    if known.ended == "cancelled" and known.engine is not None:
+        # `/dispatch` tells the engine. Its new tasks are added only to hold their machines.
+        return commands.new_tasks(known, specs, now)
     if known.ended == "cancelled" and any(
         task.status not in ("finished", "cancelled") or task.spec.id not in known.by_id
         for task in listed.tasks
@@ -156,16 +191,17 @@ def _submission_or_additions(
     return commands.new_tasks(known, specs, now)
 
 
-def _check_tasks(state: EngineState, now: float) -> None:
-    machine_ids = {machine.id for machine in state.machines}
+def _check_tasks(state: EngineState, machine_ids: Collection[str], now: float) -> None:
     for workflow in state.workflows:
         for task in workflow.tasks:
             name = f"task {task.spec.id!r} of workflow {workflow.id!r}"
             if task.status in ("assigned", "running") and task.machine_id not in machine_ids:
                 raise InvalidInputError(
                     "unknown_machine",
-                    f"{name} is {task.status} on {task.machine_id!r}; give a listed machine's id",
+                    f"{name} is {task.status} on {task.machine_id!r}; give a listed machine's id, "
+                    "or without machines one of the pool's",
                 )
+            check_gpus(task.spec, task.gpus)
             finish = now if task.finished_at is None else task.finished_at
             if not max(workflow.time or 0, task.started_at or 0) <= finish <= now:
                 raise InvalidInputError(
@@ -210,12 +246,17 @@ def _differences(
         return
     if state.status == task.outcome:
         return
+    notice = pool.notices.kind_of(task.key)
+    if notice == "cancel" or (workflow.ended == "cancelled" and workflow.engine is not None):
+        yield from _despite_cancel(task, state, notice == "cancel", now)
+        return
     if task.outcome:
         if workflow.ended == "cancelled":
             if task.machine_id:
                 yield events.TaskStopped(now, *ids, "cancelled")
             return
         yield events.TaskStopped(now, *ids, "reset")
+    is_elsewhere = task.machine_id != state.machine_id or state.gpus not in (None, task.gpus)
     if state.status == "finished":
         yield events.TaskFinished(
             now if state.finished_at is None else state.finished_at,
@@ -229,10 +270,25 @@ def _differences(
         if task.machine_id:
             yield events.TaskStopped(now, *ids, "withdrawn")
     elif state.status == "running":
-        if task.machine_id != machine.id or not task.start_reported:
+        if is_elsewhere or not task.start_reported:
             start = state.started_at
             if start is None:
                 start = task.start if task in machine.running else now
-            yield events.TaskSeen(start, *ids, machine.id)
-    elif task.machine_id != machine.id:
-        yield events.TaskSeen(now, *ids, machine.id, started=False)
+            yield events.TaskSeen(start, *ids, machine.id, True, state.gpus)
+    elif is_elsewhere:
+        yield events.TaskSeen(now, *ids, machine.id, False, state.gpus)
+
+
+def _despite_cancel(
+    task: Task, state: TaskState, is_listed: bool, now: float
+) -> Iterator[events.Event]:
+    """Yield the events for a task that an operator has cancelled, and its engine has not."""
+    if task.outcome == "finished":
+        return
+    is_on_machine = state.status in ("assigned", "running")
+    if is_on_machine and not (is_listed and task.machine_id):
+        yield events.TaskStopped(now, *task.key, "cancelled", state.machine_id, True, True)
+    elif not is_on_machine and (task.machine_id or not task.outcome):
+        yield events.TaskStopped(
+            now, *task.key, "cancelled", None, False, state.status == "pending"
+        )

@@ -21,6 +21,7 @@ class InputRecord(Record):
     size: float
     task_id: str | None = None
     machine_id: str | None = None
+    id: str | None = None
 
 
 class TaskSpecRecord(Record):
@@ -32,6 +33,8 @@ class TaskSpecRecord(Record):
     labels: tuple[str, ...] = ()
     candidates: tuple[str, ...] | None = None
     inputs: tuple[InputRecord, ...] = ()
+    resources: tuple[tuple[str, float], ...] = ()
+    size: float | None = None
 
 
 class MachineSpecRecord(Record):
@@ -41,6 +44,8 @@ class MachineSpecRecord(Record):
     labels: tuple[str, ...] = ()
     bandwidth: float | None = None
     available_until: float | None = None
+    resources: tuple[tuple[str, float], ...] = ()
+    kind: str | None = None
 
 
 class WorkloadsRecord(Record):
@@ -67,6 +72,25 @@ class MachineChangedRecord(Record, tag="machine_changed"):
     change: events.MachineChange
 
 
+class CordonChangedRecord(Record, tag="cordon_changed"):
+    time: float
+    machine_id: str
+    cordoned: bool
+
+
+class SharesSetRecord(Record, tag="shares_set"):
+    weights: dict[str, float]
+
+
+class EngineHeardRecord(Record, tag="engine_heard"):
+    time: float
+    engine: str
+
+
+class CancelsConfirmedRecord(Record, tag="cancels_confirmed"):
+    tasks: tuple[tuple[str, str], ...]
+
+
 class _AboutWorkflow(Record):
     time: float
     workflow_id: str
@@ -77,6 +101,10 @@ class WorkflowSubmittedRecord(_AboutWorkflow, tag="workflow_submitted"):
     open: bool = False
     plan: dict[str, str] | None = None
     estimates: WorkloadsRecord | None = None
+    owner: str | None = None
+    priority: float = 0.0
+    deadline: float | None = None
+    engine: str | None = None
 
 
 class TasksAddedRecord(_AboutWorkflow, tag="tasks_added"):
@@ -86,6 +114,18 @@ class TasksAddedRecord(_AboutWorkflow, tag="tasks_added"):
 class WorkflowChangedRecord(_AboutWorkflow, tag="workflow_changed"):
     change: events.WorkflowChange
     still_running: bool = False
+    by_operator: bool = False
+
+
+class WorkflowAmendedRecord(_AboutWorkflow, tag="workflow_amended"):
+    priority: float
+    deadline: float | None
+
+
+class TasksOfferedRecord(_AboutWorkflow, tag="tasks_offered"):
+    engine: str
+    task_ids: tuple[str, ...]
+    priority: float = 0.0
 
 
 class TaskAssignedRecord(Record, tag="task_assigned"):
@@ -98,6 +138,8 @@ class TaskAssignedRecord(Record, tag="task_assigned"):
     expected_finish: float
     policy: str
     model_version: int | None
+    gpus: tuple[int, ...] = ()
+    dispatched: bool = False
 
 
 class _AboutTask(_AboutWorkflow):
@@ -116,6 +158,7 @@ class TaskRevisedRecord(_AboutTask, tag="task_revised"):
 class TaskSeenRecord(_AboutTask, tag="task_seen"):
     machine_id: str
     started: bool = True
+    gpus: tuple[int, ...] | None = None
 
 
 class TaskFinishedRecord(_AboutTask, tag="task_finished"):
@@ -129,6 +172,7 @@ class TaskStoppedRecord(_AboutTask, tag="task_stopped"):
     reason: events.StopReason
     machine_id: str | None = None
     still_running: bool = False
+    by_operator: bool = False
 
 
 RECORD_TYPES: dict[type, type[Record]] = {
@@ -139,9 +183,15 @@ RECORD_TYPES: dict[type, type[Record]] = {
     events.ClockAdjusted: ClockAdjustedRecord,
     events.MachinesDeclared: MachinesDeclaredRecord,
     events.MachineChanged: MachineChangedRecord,
+    events.CordonChanged: CordonChangedRecord,
+    events.SharesSet: SharesSetRecord,
+    events.EngineHeard: EngineHeardRecord,
+    events.CancelsConfirmed: CancelsConfirmedRecord,
     events.WorkflowSubmitted: WorkflowSubmittedRecord,
     events.TasksAdded: TasksAddedRecord,
     events.WorkflowChanged: WorkflowChangedRecord,
+    events.WorkflowAmended: WorkflowAmendedRecord,
+    events.TasksOffered: TasksOfferedRecord,
     events.TaskAssigned: TaskAssignedRecord,
     events.TaskDeferred: TaskDeferredRecord,
     events.TaskRevised: TaskRevisedRecord,

@@ -137,7 +137,7 @@ def _pool_record(pool: Pool, running: dict[str, Packed], ended: dict[str, Packed
         running=[(name, each.task_count, len(each.data)) for name, each in running.items()],
         ended=[(name, each.task_count, len(each.data)) for name, each in ended.items()],
         clock_offsets=pool.clock_offsets,
-        former_machines=tuple((name, *former) for name, former in fleet.former.items()),
+        former_machines=tuple((name, *former[:2]) for name, former in fleet.former.items()),
         flowtimes=tuple(pool.history.flowtimes),
         runs=tuple(pool.history.runs),
     )
@@ -199,7 +199,7 @@ def _restored_machine(pool: Pool, row: MachineRecord) -> Machine:
     queue = [pool.running[workflow_id].by_id[task_id] for workflow_id, task_id in row.queue]
     machine.running = OrderedDict.fromkeys(queue[: row.running])
     machine.waiting = OrderedDict.fromkeys(queue[row.running :])
-    machine.busy_slots = sum(map(machine.slots_of, machine.running))
+    machine.count_running()
     machine.state, machine.speed, machine.displaced = row.state, row.speed, row.displaced
     machine.busy_seconds, machine.last_release = row.busy_seconds, row.last_release
     machine.state_since, machine.cleared_at = row.state_since, row.cleared_at

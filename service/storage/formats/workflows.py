@@ -198,7 +198,7 @@ def _task_record(task: Task, arrival: float, lags: bool) -> TaskRecord:
 
 
 def _assignment_row(answer: TaskAssigned) -> tuple[float, str, str, float, float, str, int | None]:
-    time, assignment_id, _, _, *rest = msgspec.structs.astuple(answer)
+    time, assignment_id, _, _, *rest = msgspec.structs.astuple(answer)[:9]
     return (time, assignment_id, *rest)
 
 

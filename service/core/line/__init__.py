@@ -1,0 +1,1 @@
+"""The waiting line: the tasks that engines have offered to `/dispatch`, grouped by their needs."""

@@ -1,0 +1,139 @@
+"""Sorts the waiting tasks into groups. Like the forecast, it is a cache, and is never stored."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from service.core.fleet import Fleet
+from service.core.line.groups import Bundle, Group, GroupKey, Standing, rounded_need
+from service.core.machines import Machine
+from service.core.specs import MachineSpec, Need
+from service.core.task import Task
+from service.core.workflow import Workflow
+
+# Returns any one machine that could have a task with that need, however long it had to wait.
+FindMachine = Callable[[Need], Machine | None]
+
+
+class _Place(NamedTuple):
+    """Where a task is in the index, and the values that it was sorted by."""
+
+    group: Group
+    bundle: Bundle
+    workload: float
+    urgency: tuple[float, int]
+
+
+class _SameNeed:
+    """The tasks with exactly one need, and a machine that could have them, if there is any."""
+
+    __slots__ = ("machine", "need", "rounded", "tasks")
+
+    def __init__(self, need: Need, machine: Machine | None) -> None:
+        self.need, self.rounded = need, rounded_need(need)
+        self.machine: MachineSpec | None = machine.spec if machine else None
+        self.tasks: set[Task] = set()
+
+
+class LineIndex:
+    """The groups. A task that no machine could have is in none, and so costs a cycle nothing."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.groups: dict[GroupKey, Group] = {}
+        self._fleet = fleet
+        self._fleet_revision = fleet.revision
+        self._needs: dict[Need, _SameNeed] = {}
+        self._need_of: dict[Task, _SameNeed] = {}
+        self._places: dict[Task, _Place] = {}
+        self._bundles: dict[Workflow, tuple[Standing, dict[tuple[Group, float], Bundle]]] = {}
+
+    def __contains__(self, task: Task) -> bool:
+        return task in self._need_of
+
+    def has_groups_of(self, workflow: Workflow) -> bool:
+        return workflow in self._bundles
+
+    def update(
+        self,
+        waiting: Mapping[Task, Workflow],
+        tasks: Collection[Task],
+        workflows: Collection[Workflow],
+        find_machine: FindMachine,
+    ) -> None:
+        """Take in what has changed of these tasks and workflows, and of the machines."""
+        if self._fleet_revision != self._fleet.revision:
+            self._fleet_revision = self._fleet.revision
+            tasks = [*tasks, *self._match_needs_to_machines(find_machine)]
+        for task in tasks:
+            if (workflow := waiting.get(task)) is None or not self._is_in_place(task):
+                self._remove(task)
+                if workflow:
+                    self._add(workflow, task, find_machine)
+        for workflow in workflows:
+            self._sort_again(workflow)
+
+    def _match_needs_to_machines(self, find_machine: FindMachine) -> list[Task]:
+        """Return the tasks that have gained their first possible machine, or lost their last."""
+        usable = {id(machine.spec) for machine in self._fleet.machines if machine.takes_work}
+        changed: list[Task] = []
+        for same in self._needs.values():
+            if id(same.machine) not in usable:
+                machine = find_machine(same.need)
+                if (machine is None) != (same.machine is None):
+                    changed += same.tasks
+                same.machine = machine.spec if machine else None
+        return changed
+
+    def _is_in_place(self, task: Task) -> bool:
+        place, same = self._places.get(task), self._need_of.get(task)
+        if not (place and same and same.machine and task.offer):
+            return False
+        was = place.workload, place.urgency, place.bundle.priority, same.need
+        return was == (task.workload, task.urgency, task.offer.priority, task.spec.need)
+
+    def _add(self, workflow: Workflow, task: Task, find_machine: FindMachine) -> None:
+        assert task.offer
+        need = task.spec.need
+        if (same := self._needs.get(need)) is None:
+            same = self._needs[need] = _SameNeed(need, find_machine(need))
+        same.tasks.add(task)
+        self._need_of[task] = same
+        if same.machine is None:
+            return
+        key = GroupKey(workflow.owner, workflow.engine or "", same.rounded)
+        if (group := self.groups.get(key)) is None:
+            group = self.groups[key] = Group(key)
+        if workflow not in self._bundles:
+            self._bundles[workflow] = Standing.of(workflow), {}
+        standing, bundles = self._bundles[workflow]
+        if (bundle := bundles.get((group, task.offer.priority))) is None:
+            bundle = bundles[group, task.offer.priority] = Bundle(workflow, task.offer.priority)
+            group.add_bundle(bundle, standing)
+        group.add_task(bundle, task.workload, task.urgency)
+        self._places[task] = _Place(group, bundle, task.workload, task.urgency)
+
+    def _remove(self, task: Task) -> None:
+        if same := self._need_of.pop(task, None):
+            same.tasks.remove(task)
+            if not same.tasks:
+                del self._needs[same.need]
+        if (place := self._places.pop(task, None)) is None:
+            return
+        group, bundle, workload, urgency = place
+        group.remove_task(bundle, workload, urgency)
+        if not bundle.urgencies:
+            standing, bundles = self._bundles[bundle.workflow]
+            group.remove_bundle(bundles.pop((group, bundle.priority)), standing)
+            if not bundles:
+                del self._bundles[bundle.workflow]
+        if not group:
+            del self.groups[group.key]
+
+    def _sort_again(self, workflow: Workflow) -> None:
+        if workflow not in self._bundles:
+            return
+        (before, bundles), standing = self._bundles[workflow], Standing.of(workflow)
+        if standing != before:
+            for (group, _), bundle in bundles.items():
+                group.remove_bundle(bundle, before)
+                group.add_bundle(bundle, standing)
+            self._bundles[workflow] = standing, bundles
