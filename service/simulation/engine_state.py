@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from service.scheduling.requests.syncing import EngineState, TaskState, WorkflowState
+from service.scheduling.requests.syncing import EngineState, WorkflowState
+from service.scheduling.requests.task_states import TaskState
 from service.simulation.cluster import Cluster, WorkflowRun
 
 

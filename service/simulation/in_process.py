@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from service.core.events import MachinesDeclared, TaskAssigned, WorkflowSubmitted
-from service.core.pool import FINISHED_TASKS_KEPT, Pool
+from service.core.pool import Pool
 from service.core.reports import Report
 from service.core.specs import MachineSpec
+from service.core.state import FINISHED_TASKS_KEPT
 from service.policies.base import Policy
 from service.scheduling.filters import NoMachineFitsError
 from service.scheduling.presence import Presence

@@ -9,7 +9,8 @@ from service.core.errors import SchedulerError
 from service.core.reports import Report
 from service.core.specs import MachineSpec
 from service.scheduling.requests.asks import Ask
-from service.scheduling.requests.syncing import EngineState, TaskState
+from service.scheduling.requests.syncing import EngineState
+from service.scheduling.requests.task_states import TaskState
 from service.simulation.scenario import Arrival
 from service.simulation.scheduler import Placement
 from simulator_client.replay.pool_client import PoolClient, plain_fields

@@ -61,5 +61,6 @@ def test_a_preference_gives_way_before_it_leaves_no_machine():
 
 
 def test_the_api_names_every_reason():
-    reasons = {*filters._REQUIREMENTS, *filters._PREFERENCES, "trial_elsewhere"}
+    reasons = {*filters._REQUIREMENTS, *filters._PREFERENCES}
+    reasons |= {"ends_too_soon", "trial_elsewhere", "no_room"}
     assert {*get_args(filters.Reason)} == reasons

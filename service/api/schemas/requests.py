@@ -12,7 +12,8 @@ from service.core.limits import MAX_EDGES, MAX_MACHINES, MAX_TASKS, require_at_m
 from service.core.reports import Report
 from service.core.specs import MAX_SLOTS, MAX_WORKLOAD, Input, MachineSpec, TaskSpec
 from service.scheduling.requests.asks import Ask
-from service.scheduling.requests.syncing import EngineState, SyncedStatus, TaskState, WorkflowState
+from service.scheduling.requests.syncing import EngineState, WorkflowState
+from service.scheduling.requests.task_states import SyncedStatus, TaskState
 
 _MAX_FIELDS = 64
 

@@ -1,8 +1,7 @@
 """Making a pool match an engine's whole state, as after an outage. The engine is right."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from math import inf
-from typing import Literal
 
 from msgspec import Struct
 
@@ -13,22 +12,12 @@ from service.core.errors import ConflictError, InvalidInputError
 from service.core.pool import Pool
 from service.core.reports import Report, check_gpus, seconds_before_cause
 from service.core.skew import Reading
-from service.core.specs import MachineSpec, TaskSpec
+from service.core.specs import MachineSpec
 from service.core.task import Task
 from service.core.workflow import Workflow
+from service.scheduling.requests.task_states import TaskState, differences
 from service.scheduling.requests.timing import read_clock
 from service.scheduling.transaction import Transaction
-
-SyncedStatus = Literal["pending", "assigned", "running", "finished", "cancelled"]
-
-
-class TaskState(Struct, omit_defaults=True):
-    spec: TaskSpec
-    status: SyncedStatus = "pending"
-    machine_id: str | None = None
-    started_at: float | None = None
-    finished_at: float | None = None
-    gpus: tuple[int, ...] | None = None
 
 
 class WorkflowState(Struct, omit_defaults=True):
@@ -220,7 +209,7 @@ def _match_tasks(
     # Running tasks go before queued ones, which keep the order in which they are listed.
     tasks.sort(key=lambda task: states[task.id].status != "running")
     for task in tasks:
-        for event in _differences(pool, workflow, task, states[task.id], now):
+        for event in differences(pool, workflow, task, states[task.id], now):
             transaction.apply(event)
     for task in pool.workflow(listed.id).tasks:
         if task.id not in states and (task.machine_id or not task.outcome):
@@ -231,64 +220,4 @@ def _match_tasks(
     if workflow.ended == "abandoned" or is_overdue or is_news:
         transaction.apply(
             events.WorkflowChanged(now, listed.id, "opened" if listed.open else "closed")
-        )
-
-
-def _differences(
-    pool: Pool, workflow: Workflow, task: Task, state: TaskState, now: float
-) -> Iterator[events.Event]:
-    """Yield the events that make a task match. The caller applies each before taking the next."""
-    ids = task.key
-    machine = pool.fleet.by_id.get(state.machine_id or "")
-    if state.status == "cancelled":
-        if task.outcome is None or (task.machine_id and not machine):
-            yield events.TaskStopped(now, *ids, "cancelled", still_running=machine is not None)
-        return
-    if state.status == task.outcome:
-        return
-    notice = pool.notices.kind_of(task.key)
-    if notice == "cancel" or (workflow.ended == "cancelled" and workflow.engine is not None):
-        yield from _despite_cancel(task, state, notice == "cancel", now)
-        return
-    if task.outcome:
-        if workflow.ended == "cancelled":
-            if task.machine_id:
-                yield events.TaskStopped(now, *ids, "cancelled")
-            return
-        yield events.TaskStopped(now, *ids, "reset")
-    is_elsewhere = task.machine_id != state.machine_id or state.gpus not in (None, task.gpus)
-    if state.status == "finished":
-        yield events.TaskFinished(
-            now if state.finished_at is None else state.finished_at,
-            *ids,
-            machine.id if machine else None,
-            state.started_at,
-            # Without both times, how long it ran is unknown.
-            timed=state.started_at is not None and state.finished_at is not None,
-        )
-    elif state.status == "pending" or machine is None:
-        if task.machine_id:
-            yield events.TaskStopped(now, *ids, "withdrawn")
-    elif state.status == "running":
-        if is_elsewhere or not task.start_reported:
-            start = state.started_at
-            if start is None:
-                start = task.start if task in machine.running else now
-            yield events.TaskSeen(start, *ids, machine.id, True, state.gpus)
-    elif is_elsewhere:
-        yield events.TaskSeen(now, *ids, machine.id, False, state.gpus)
-
-
-def _despite_cancel(
-    task: Task, state: TaskState, is_listed: bool, now: float
-) -> Iterator[events.Event]:
-    """Yield the events for a task that an operator has cancelled, and its engine has not."""
-    if task.outcome == "finished":
-        return
-    is_on_machine = state.status in ("assigned", "running")
-    if is_on_machine and not (is_listed and task.machine_id):
-        yield events.TaskStopped(now, *task.key, "cancelled", state.machine_id, True, True)
-    elif not is_on_machine and (task.machine_id or not task.outcome):
-        yield events.TaskStopped(
-            now, *task.key, "cancelled", None, False, state.status == "pending"
         )

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import psutil
 
-from service.core.pool import FINISHED_TASKS_KEPT
+from service.core.state import FINISHED_TASKS_KEPT
 from service.simulation import engine
 from service.simulation.scenario import Scenario
 from service.storage.opening import open_store

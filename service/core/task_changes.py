@@ -1,0 +1,160 @@
+"""How events change one task, and all that follows from it. Only `Pool.apply` calls these."""
+
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from service.core import events
+from service.core.history import Run
+from service.core.machines import Machine
+from service.core.notices import notice_stands
+from service.core.state import PoolState
+from service.core.task import Task
+from service.core.workflow import Workflow
+
+
+def apply_to_task(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskEvent) -> None:
+    match event:
+        case events.TaskFinished():
+            _finish(pool, workflow, task, event)
+        case events.TaskStopped():
+            _stop(pool, workflow, task, event)
+        case events.TaskSeen():
+            _move(pool, workflow, task, event)
+        case events.TaskRevised(candidates=candidates, inputs=inputs):
+            task.spec = structs.replace(task.spec, candidates=candidates, inputs=inputs)
+            pool.line.note_changed(workflow, [task])
+        case events.TaskDeferred():
+            task.defer_deadline = event.deadline
+            workflow.quiet_until = max(workflow.quiet_until, event.deadline)
+    update_counts(pool, workflow, task)
+
+
+def update_counts(pool: PoolState, workflow: Workflow, task: Task) -> None:
+    """Update the workflow's sums. A newly placed task tells when its children can start."""
+    was_placed = task.placed
+    if (task in workflow.on_machines) != (task.machine_id is not None):
+        pool.owners.by_name[workflow.owner].hold(task, 1 if task.machine_id else -1)
+    workflow.update_counts(task)
+    if workflow.engine is not None:
+        _update_line_and_notices(pool, workflow, task)
+    if task.placed and not was_placed and task.children:
+        finish = pool.forecast.finish(task, pool.now)
+        for child in workflow.children_of(task):
+            if finish > child.parents_finish_at:
+                child.parents_finish_at = finish
+
+
+def _update_line_and_notices(pool: PoolState, workflow: Workflow, task: Task) -> None:
+    if task.placed:
+        pool.line.leave(task)
+    pool.line.note_changed(workflow)
+    if (kind := pool.notices.kind_of(task.key)) and not notice_stands(kind, task):
+        pool.notices.drop(task.key)
+
+
+def ask_for_again(pool: PoolState, workflow: Workflow, task: Task) -> None:
+    """Tell the workflow's engine that the pool no longer has the task waiting or placed."""
+    if workflow.engine is not None and not task.outcome:
+        pool.line.leave(task)
+        pool.notices.post(workflow.engine, "place_again", task.key)
+
+
+def enqueue(
+    pool: PoolState,
+    workflow: Workflow,
+    task: Task,
+    machine: Machine,
+    gpus: tuple[int, ...] | None = None,
+) -> None:
+    if gpus is None:
+        count = task.spec.gpu_count
+        gpus = machine.least_used_gpus(count) if count else ()
+    task.gpus = gpus
+    task.transfer_seconds = pool.transfer_seconds(workflow, task, machine)
+    pool.fleet.enqueue(task, machine, pool.now)
+
+
+def _move(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskSeen) -> None:
+    machine = pool.fleet.by_id[event.machine_id]
+    if task.machine_id != machine.id or event.gpus not in (None, task.gpus):
+        pool.fleet.release(task, event.time)
+        enqueue(pool, workflow, task, machine, event.gpus)
+    if event.started:
+        pool.fleet.mark_started(task, machine, event.time)
+    workflow.quiet_until = max(workflow.quiet_until, pool.forecast.finish(task, pool.now))
+
+
+def _finish(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskFinished) -> None:
+    ran_on, start = event.machine_id or task.machine_id, event.started_at
+    if start is None and ran_on == task.machine_id and pool.fleet.is_running(task):
+        start = task.start
+    pool.fleet.release(task, event.time)
+    task.outcome, task.finish, task.ran_on = "finished", event.time, ran_on
+    task.start = event.time - (event.run_time or 0.0) if start is None else start
+    workflow.last_finish = max(workflow.last_finish, event.time)
+    if ran_on:
+        pool.history.runs.append(Run(ran_on, *task.key, task.start, task.finish))
+    machine = pool.fleet.by_id.get(ran_on or "")
+    if machine is None:
+        return
+    pool.fleet.set_failures(machine, 0)
+    seconds = event.run_time
+    if seconds is None and start is not None and event.timed:
+        transfer = pool.transfer_seconds(workflow, task, machine)
+        # Where moving the inputs took most of the time, the rest says little about speed.
+        if event.time - start > 2 * transfer:
+            seconds = event.time - start - transfer
+    if seconds:
+        task.measured_workload = seconds * machine.speed
+        update_speeds(pool, pool.estimates.observe(task.spec, machine.id, seconds))
+
+
+def _stop(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskStopped) -> None:
+    machine = pool.fleet.by_id.get(event.machine_id or task.machine_id or "")
+    if event.reason == "cancelled":
+        if event.still_running and machine and machine.state != "lost" and not task.machine_id:
+            enqueue(pool, workflow, task, machine)
+        cancel(pool, workflow, task, event, event.still_running)
+        return
+    pool.fleet.release(task, event.time)
+    if event.reason == "withdrawn":
+        task.withdrawn_at = max(task.withdrawn_at, event.time)
+        ask_for_again(pool, workflow, task)
+        return
+    pool.line.leave(task)
+    workflow.cancelled_tasks -= task.outcome == "cancelled"
+    task.outcome = task.assignment = task.ran_on = None
+    task.voided_at = max(task.voided_at, event.time)
+    if event.reason == "failed" and machine:
+        # A task that has failed before may be at fault itpool.
+        pool.fleet.set_failures(machine, machine.failures_in_a_row + (not task.failed_on))
+        task.failed_on += (machine.id,)
+
+
+def cancel(
+    pool: PoolState,
+    workflow: Workflow,
+    task: Task,
+    event: events.WorkflowChanged | events.TaskStopped,
+    still_running: bool,
+) -> None:
+    time = event.time
+    if workflow.engine is not None:
+        kind = pool.notices.kind_of(task.key)
+        if not event.by_operator:
+            pool.notices.drop(task.key)
+        elif kind != "cancel" and (kind or task.offer or task.machine_id):
+            pool.notices.post(workflow.engine, "cancel", task.key)
+    if not still_running:
+        pool.fleet.release(task, time)
+    if task.outcome is None:
+        workflow.cancelled_tasks += 1
+        workflow.last_finish = max(workflow.last_finish, time)
+    task.outcome = "cancelled"
+    pool.fleet.note_changed([task])
+
+
+def update_speeds(pool: PoolState, machine_ids: Iterable[str]) -> None:
+    for machine_id in machine_ids:
+        pool.fleet.set_speed(pool.fleet.by_id[machine_id], pool.estimates.speed(machine_id))
