@@ -14,7 +14,7 @@ from service.core.task import Task
 from service.policies.base import Decision, Policy
 from service.scheduling.filters import NoMachineFitsError, apply_filters
 from service.scheduling.order import ReadyTask
-from service.scheduling.permit import Deferred, Permit
+from service.scheduling.permit.base import Deferred, Permit
 from service.scheduling.transaction import Transaction
 from service.scheduling.trials import narrow_to_a_trial
 

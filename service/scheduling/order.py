@@ -11,7 +11,7 @@ from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
 from service.policies.base import Policy
-from service.scheduling.permit import Permit
+from service.scheduling.permit.base import Permit
 from service.scheduling.precedence import due_time
 from service.scheduling.shares import by_share
 

@@ -18,7 +18,7 @@ from service.core.task import Task
 from service.policies.base import Policy
 from service.scheduling.filters import first_suitable
 from service.scheduling.order import OwnersOrder, ReadyTask, SortKey
-from service.scheduling.permit import LinePermit
+from service.scheduling.permit.line import LinePermit
 from service.scheduling.shares import by_share
 
 # How many of a group's workflows are on the shortlist at once, from each of its three orders.

@@ -17,7 +17,7 @@ from service.scheduling.filters import (
     first_suitable,
     suitable_machines,
 )
-from service.scheduling.permit import Deferred
+from service.scheduling.permit.base import Deferred
 from service.scheduling.presence import Presence
 from service.scheduling.requests.dispatching import dry_run
 from service.scheduling.shares import share_key

@@ -8,7 +8,8 @@ from service.core.events import TaskDeferred
 from service.policies.rules import EFT, EarliestFinish
 from service.scheduling import cycle
 from service.scheduling.order import ReadyTask, in_order
-from service.scheduling.permit import BatchPermit, Permit
+from service.scheduling.permit.base import Permit
+from service.scheduling.permit.batch import BatchPermit
 from service.scheduling.requests import assigning
 from service.scheduling.transaction import Transaction
 from service.simulation.in_process import simulate

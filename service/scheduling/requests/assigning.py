@@ -16,7 +16,8 @@ from service.policies.rules import DEFERRING
 from service.scheduling.cycle import Placed, Step, run_cycle
 from service.scheduling.filters import apply_filters
 from service.scheduling.order import in_order
-from service.scheduling.permit import BatchPermit, Permit
+from service.scheduling.permit.base import Permit
+from service.scheduling.permit.batch import BatchPermit
 from service.scheduling.requests.asks import Ask, describing_events, look_up, revision
 from service.scheduling.transaction import Transaction
 

@@ -14,7 +14,7 @@ from service.core.task import Task, TaskKey
 from service.policies.rules import DISPATCHING
 from service.scheduling.cycle import Placed, Step, run_cycle
 from service.scheduling.filters import NoMachineFitsError, apply_filters, suitable_machines
-from service.scheduling.permit import LinePermit
+from service.scheduling.permit.line import LinePermit
 from service.scheduling.presence import Presence
 from service.scheduling.requests.asks import Ask, describing_events, look_up, revision
 from service.scheduling.requests.calls import Call, came_after_cancel, check_call

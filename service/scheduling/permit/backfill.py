@@ -1,0 +1,151 @@
+"""Reservations with backfill: who may start now, and who keeps room for later."""
+
+from abc import ABC, abstractmethod
+from math import inf, ulp
+
+import numpy as np
+
+from service.core.forecast.table import Column
+from service.core.line.groups import rounded_need
+from service.core.machines import Machine
+from service.core.placement import Option, PlacementContext
+from service.core.pool import Pool
+from service.core.resources import GPU, amount_of, covers
+from service.core.specs import Need
+from service.core.task import Task
+from service.core.workflow import Workflow
+from service.scheduling.filters import suitable_machines
+from service.scheduling.permit.base import Deferred, Permit
+from service.scheduling.permit.reservations import Reservations
+from service.scheduling.transaction import Transaction
+
+# This many waiting tasks reserve room in a cycle. So does the first of each owner's with another
+# need, up to the second limit. The others start now or not at all.
+RESERVATION_DEPTH, _MOST_RESERVATIONS = 32, 128
+_SHORTEST_WAIT = 1e-3
+
+
+class BackfillPermit(Permit, ABC):
+    """Permits a task only where it fits now, and ends before any room that it takes is reserved.
+
+    With `lookahead`, it may come that many seconds early, unless it needs GPUs: their indices are
+    given out only when they are free.
+    """
+
+    defers = True
+
+    def __init__(self, pool: Pool, now: float, lookahead: float = 0.0) -> None:
+        super().__init__(now)
+        self._pool = pool
+        self._lookahead = lookahead
+        self._reservations = Reservations(pool.forecast.table(now))
+        self._reserved_needs: set[tuple[str | None, Need]] = set()
+        self._reserved_on: dict[Machine, set[Need]] = {}
+        self._never_ending: set[Task] = set()
+        # Of the task in turn: where it has room, where it is permitted, and if its time is known.
+        self._has_room = self._permitted = np.zeros(0, np.bool_)
+        self._is_known = False
+
+    def may_wait(self, task: Task) -> bool:
+        return True
+
+    def has_room_for(self, need: Need) -> bool:
+        """Say whether a task with this need could be placed now, if nothing were reserved."""
+        table = self._pool.forecast.room(self.now)
+        has_room = table.has_room(need)
+        if self._may_come_early(need):
+            has_room |= table.free_at(need.slots, need.resources) - self._lookahead <= self.now
+        return bool(has_room.any() and (has_room & suitable_machines(table, need)).any())
+
+    def may_reserve(self, owner: str | None, need: Need) -> bool:
+        if len(self.reserved) < RESERVATION_DEPTH:
+            return True
+        is_first = (owner, rounded_need(need)) not in self._reserved_needs
+        return is_first and len(self.reserved) < _MOST_RESERVATIONS
+
+    def context_for(self, pool: Pool, workflow: Workflow, task: Task) -> PlacementContext:
+        return PlacementContext(pool, workflow, task, self.now, self._find_starts)
+
+    def narrow(self, context: PlacementContext) -> None:
+        # Without a run time, nothing says that waiting for a better machine would pay.
+        may_choose = self._is_known and self.may_reserve(*_owner_and_need(context))
+        if not may_choose and (self._permitted & context.allowed).any():
+            context.rule_out("no_room", ~self._permitted)
+
+    def defer(
+        self, transaction: Transaction, context: PlacementContext, option: Option
+    ) -> Deferred | None:
+        task, (owner, need) = context.task, _owner_and_need(context)
+        if self._permitted[context.table.rows[option.machine.id]] or not self.may_wait(task):
+            return self._grant(context, option)
+        if is_reserved := self.may_reserve(owner, need):
+            self._reservations.add(task.spec, option)
+            self.reserved.add(task)
+            self._reserved_needs.add((owner, rounded_need(need)))
+            self._reserved_on.setdefault(option.machine, set()).add(need)
+            self._distrust_guesses(option.machine, need)
+        has_room = bool((self._has_room & suitable_machines(context.table, need)).any())
+        again = self._look_again_by(transaction, context, option, is_reserved)
+        return Deferred(task, max(again, self._soon), option, is_reserved, has_room)
+
+    def _grant(self, context: PlacementContext, option: Option) -> Deferred | None:
+        self.granted.add(task := context.task)
+        reserved = () if self._is_known else self._reserved_on.get(option.machine, ())
+        if not all(_is_at_least(task, need) for need in reserved):
+            self._count_as_never_ending(task, option.machine, option.finish)
+        return None
+
+    def _distrust_guesses(self, machine: Machine, reserved: Need) -> None:
+        """Keep later tasks from counting on the end of a narrow task of unknown run time.
+
+        Each would otherwise be let into the same spare room, and together they would delay the
+        task that has just reserved.
+        """
+        pool = self._pool
+        for task in machine.running if reserved.slots > 1 or reserved.resources else ():
+            is_unknown = pool.estimates.cautious_workload(task.spec, task.guess) == inf
+            if is_unknown and task not in self._never_ending and not _is_at_least(task, reserved):
+                self._count_as_never_ending(task, machine, pool.forecast.finish(task, self.now))
+
+    def _count_as_never_ending(self, task: Task, machine: Machine, guessed_finish: float) -> None:
+        self._never_ending.add(task)
+        self._reservations.add(task.spec, Option(machine, guessed_finish, inf))
+
+    @abstractmethod
+    def _look_again_by(
+        self, transaction: Transaction, context: PlacementContext, option: Option, is_reserved: bool
+    ) -> float:
+        """Return when to look at a deferred task again, if no completion has come by then."""
+
+    @property
+    def _soon(self) -> float:
+        return self.now + max(_SHORTEST_WAIT, ulp(self.now))
+
+    def _may_come_early(self, need: Need) -> bool:
+        return self._lookahead > 0 and not amount_of(need.resources, GPU)
+
+    def _find_starts(self, context: PlacementContext) -> Column:
+        now, task, need = self.now, context.task, context.task.spec.need
+        table = self._pool.forecast.room(now)
+        cautious = self._pool.estimates.cautious_workload(task.spec, task.guess)
+        self._is_known, self._has_room = cautious < inf, table.has_room(need)
+        # An estimate never frees room: a task that should be ending now has not ended.
+        not_before = np.where(self._has_room, now, now + max(1e-6, ulp(now)))
+        seconds = cautious / table.speeds + context.transfer_seconds
+        starts = self._reservations.earliest_starts(task.spec, not_before, seconds)
+        self._permitted = starts <= now
+        if self._may_come_early(need):
+            # A queue does not know of reservations, so the start must be the queue's own.
+            in_queue = np.maximum(table.free_at(need.slots, need.resources), not_before)
+            is_soon = in_queue - self._lookahead <= now
+            self._has_room |= is_soon
+            self._permitted |= is_soon & (starts <= in_queue)
+        return starts
+
+
+def _is_at_least(task: Task, need: Need) -> bool:
+    return task.spec.slots >= need.slots and covers(dict(task.spec.resources), need.resources)
+
+
+def _owner_and_need(context: PlacementContext) -> tuple[str | None, Need]:
+    return context.workflow.owner, context.task.spec.need
