@@ -4,7 +4,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from service.core.workflow import Workflow
+from msgspec import Struct
+
+from service.core.workflow import Workflow, WorkflowStatus
 
 # The latest workflows stay as objects, up to this many tasks. As bytes, a task is far smaller.
 _UNPACKED_TASKS = 10_000
@@ -13,9 +15,41 @@ _UNPACKED_TASKS = 10_000
 _LARGEST_PACKED = 2000
 
 
-class Packed(NamedTuple):
+class Summary(NamedTuple):
+    """What a list of workflows shows of each. Only a finished one has a flowtime."""
+
+    owner: str | None
+    status: WorkflowStatus
+    arrival: float
+    priority: float
+    deadline: float | None
+    flowtime: float | None
+    engine: str | None
+
+
+class Packed(Struct, gc=False):
+    """A workflow as bytes."""
+
     task_count: int
     data: bytes
+    # The first version of the snapshot format whose readers keep all that the bytes hold.
+    version: int
+    # Older snapshots have no summaries. A function then stands in, which reads one from the bytes.
+    summary_or_reader: Summary | Callable[["Packed"], Summary]
+
+    @property
+    def summary(self) -> Summary:
+        if not isinstance(self.summary_or_reader, Summary):
+            self.summary_or_reader = self.summary_or_reader(self)
+        return self.summary_or_reader
+
+
+def summary_of(entry: Workflow | Packed) -> Summary:
+    """Return the summary of a running workflow or of an archive's entry, without unpacking it."""
+    if isinstance(entry, Packed):
+        return entry.summary
+    terms = entry.priority, entry.deadline
+    return Summary(entry.owner, entry.status, entry.arrival, *terms, entry.flowtime, entry.engine)
 
 
 class Packer(NamedTuple):
@@ -56,7 +90,7 @@ class Archive(Mapping[str, Workflow]):
     def add(self, workflow_id: str, entry: Workflow | Packed) -> list[str]:
         """Keep a workflow, and return the ids of those that are forgotten to make room."""
         self.entries[workflow_id] = entry
-        self._tasks += _task_count(entry)
+        self._tasks += entry.task_count
         if isinstance(entry, Workflow):
             self._note_unpacked(entry)
         forgotten = []
@@ -74,8 +108,8 @@ class Archive(Mapping[str, Workflow]):
         """Return the newest workflows, up to that many tasks in all. A larger one is left out."""
         ids, largest = [], tasks
         for workflow_id, entry in reversed(self.entries.items()):
-            if _task_count(entry) <= largest:
-                tasks -= _task_count(entry)
+            if entry.task_count <= largest:
+                tasks -= entry.task_count
                 if tasks < 0:
                     break
                 ids.append(workflow_id)
@@ -83,9 +117,9 @@ class Archive(Mapping[str, Workflow]):
 
     def discard(self, workflow_id: str) -> None:
         entry = self.entries.pop(workflow_id)
-        self._tasks -= _task_count(entry)
+        self._tasks -= entry.task_count
         if self._unpacked.pop(workflow_id, None):
-            self._unpacked_tasks -= _task_count(entry)
+            self._unpacked_tasks -= entry.task_count
 
     def _note_unpacked(self, workflow: Workflow) -> None:
         if self._packer is None or len(workflow.tasks) > _LARGEST_PACKED:
@@ -96,7 +130,3 @@ class Archive(Mapping[str, Workflow]):
             _, oldest = self._unpacked.popitem(last=False)
             self._unpacked_tasks -= len(oldest.tasks)
             self.entries[oldest.id] = self._packer.pack(oldest)
-
-
-def _task_count(entry: Workflow | Packed) -> int:
-    return entry.task_count if isinstance(entry, Packed) else len(entry.tasks)

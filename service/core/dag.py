@@ -35,6 +35,9 @@ class Dag:
         self.critical_path = max(self.path_to_exit)
         self.total_work = sum(self.workloads)
         self.reference_count = sum(spec.reference_count for spec in self.specs)
+        self.has_resources_or_data_details = any(
+            spec.has_resources_or_data_details for spec in self.specs
+        )
 
     def __len__(self) -> int:
         return len(self.specs)

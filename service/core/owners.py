@@ -14,7 +14,7 @@ _DECAY = 0.99
 class Owner:
     running_workflows: int = 0
     # By its tasks that are on machines, running or queued. It includes the slots.
-    held: dict[str, float] = field(default_factory=dict)
+    held: dict[str, float] = field(default_factory=lambda: {SLOTS: 0})
     # The work that it was given lately, as of the pool's assignment of that number.
     recent_work: float = 0.0
     recent_as_of: int = 0

@@ -80,6 +80,13 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         listed = len(self.parents) + len(self.inputs) + len(self.labels) + len(self.resources)
         return listed + len(self.candidates or ())
 
+    @property
+    def has_resources_or_data_details(self) -> bool:
+        """Whether it gives resources, a size, or an input's id."""
+        if self.resources or self.size is not None:
+            return True
+        return bool(self.inputs) and any(source.id is not None for source in self.inputs)
+
     def means_the_same(self, other: "TaskSpec") -> bool:
         """Compare without regard to the order of parents, labels, candidates or inputs."""
         return self == other or self._in_order() == other._in_order()

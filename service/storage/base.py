@@ -8,7 +8,7 @@ from service.core.errors import UnavailableError
 
 # A store keeps the first format until it is given an entry that needs a later one. Until then,
 # older releases can still open it.
-FIRST_FORMAT, FORMAT_VERSION = 1, 2
+FIRST_FORMAT, FORMAT_VERSION = 1, 3
 
 _PART_BYTES = 2**18
 

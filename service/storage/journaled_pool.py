@@ -20,7 +20,8 @@ from service.storage.base import (
     Transitions,
     UnreadableError,
 )
-from service.storage.formats.journal import encode_entry, format_needed
+from service.storage.formats.journal import encode_entry
+from service.storage.formats.versions import format_needed
 from service.storage.recovery import Recovery
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,8 @@ class JournaledPool:
         # None when it must be read again from the start.
         self._state: Recovery | None = None
         self.may_be_behind = True
+        # The store is known to have at least this format, so that an entry takes only one write.
+        self._store_format = FIRST_FORMAT
         self.skew_monitor = SkewMonitor()
         self.presence = presence or Presence()
         # By the pool's clock, when to look for abandoned workflows next.
@@ -74,6 +77,7 @@ class JournaledPool:
             self._state = Recovery(self._store, self.name)
         state = self._state
         if self.may_be_behind:
+            self._store_format = FIRST_FORMAT
             try:
                 state.catch_up(lambda events, finished: self._announce(state, events, finished))
             except UnreadableError:
@@ -123,10 +127,7 @@ class JournaledPool:
                 )
             prepared = transaction.prepared
             entry = prepared.entry if prepared else encode_entry(transaction.events)
-            if (
-                version := format_needed(transaction.events, state.pool.fleet.former)
-            ) > FIRST_FORMAT:
-                self._store.require_format(version)
+            self._require_format(format_needed(transaction.events, state.pool.fleet.former))
             self._append(state.sequence + 1, entry, transitions)
             transaction.apply_staged()
         except BaseException:
@@ -136,6 +137,11 @@ class JournaledPool:
         self._last_write = time.monotonic()
         state.note_applied(entry)
         self._announce(state, transaction.events, transaction.finished)
+
+    def _require_format(self, version: int) -> None:
+        if version > self._store_format:
+            self._store.require_format(version)
+            self._store_format = version
 
     def _append(self, sequence: int, entry: bytes, transitions: Transitions) -> None:
         try:

@@ -31,7 +31,7 @@ def assert_within(stored, now, place=""):
         assert now == (pytest.approx(stored) if isinstance(stored, float) else stored), place
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_a_released_store_opens_whole(version, kind, tmp_path, program):
     folder = shutil.copytree(

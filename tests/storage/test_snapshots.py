@@ -33,6 +33,7 @@ from support.pools import FedPool
 NOT_KEPT = {
     *("forecast", "stale", "speed_revision", "last_speed", "last_capacity"),
     *("_lightest_paths", "parents_first", "_packer", "_unpacked", "_unpacked_tasks"),
+    *("_index", "_fleet", "_stale_tasks", "_stale_workflows"),
 }
 
 

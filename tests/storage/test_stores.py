@@ -13,7 +13,8 @@ from service.core.dag import Dag
 from service.core.events import WorkloadEstimates
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.storage.base import SequenceError, StoreError, Transitions
-from service.storage.formats.journal import decode_entry, encode_entry, format_needed, plain_size
+from service.storage.formats.journal import decode_entry, encode_entry, plain_size
+from service.storage.formats.versions import format_needed
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
 from support.builders import dag

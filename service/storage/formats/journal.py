@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import Any, get_args
@@ -48,21 +48,6 @@ def decode_entry(entry: bytes) -> list[events.Event]:
             earlier = {parent for spec in specs for parent in spec.parents}
             event.dag = Dag(specs, earlier if isinstance(event, events.TasksAdded) else ())
     return decoded
-
-
-def format_needed(entry: Sequence[events.Event], former_machines: Container[str] = ()) -> int:
-    """Return the first version of the store's format whose readers can apply all these events."""
-    for event in entry:
-        if (
-            isinstance(event, events.ClockAdjusted)
-            or (isinstance(event, events.WorkflowSubmitted) and event.estimates)
-            or (
-                isinstance(event, (events.TaskFinished, events.TaskStopped))
-                and event.machine_id in former_machines
-            )
-        ):
-            return 2
-    return 1
 
 
 def plain_size(entry: bytes) -> int:

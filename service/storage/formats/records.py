@@ -12,6 +12,8 @@ from service.core import events
 from service.core.dag import Dag
 from service.core.specs import Input, MachineSpec, TaskSpec
 
+_NO_PRIORITY = 0.0
+
 
 class Record(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
     """Stored as a JSON object. A field that has its default may be left out."""
@@ -102,9 +104,14 @@ class WorkflowSubmittedRecord(_AboutWorkflow, tag="workflow_submitted"):
     plan: dict[str, str] | None = None
     estimates: WorkloadsRecord | None = None
     owner: str | None = None
-    priority: float = 0.0
+    priority: float = _NO_PRIORITY
     deadline: float | None = None
     engine: str | None = None
+
+    def __post_init__(self) -> None:
+        # msgspec leaves out only the very object that is the default, and not an equal float.
+        # Readers of the formats before 3 refuse an entry that has this field.
+        self.priority = self.priority or _NO_PRIORITY
 
 
 class TasksAddedRecord(_AboutWorkflow, tag="tasks_added"):

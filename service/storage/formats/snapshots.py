@@ -1,36 +1,42 @@
 """The stored form of a whole pool, which stands for its journal up to some entry.
 
-    "raise-snapshot 1\\n", SHA-256 of the rest, the header's length in 8 bytes, header, workflows
+    "raise-snapshot N\\n", SHA-256 of the rest, the header's length in 8 bytes, header, workflows
 
-The header is a `PoolRecord`. It and each workflow are deflated JSON. No forecast is stored.
+N is the version. The header is a `PoolRecord`. It and each workflow are deflated JSON. No forecast
+is stored.
 """
 
 import hashlib
 import zlib
 from collections import OrderedDict
 from io import BytesIO
+from math import inf
 
-from service.core.archive import Packed, Packer
+from service.core.archive import Packed, Packer, Summary
 from service.core.clocks import ClockOffsets
 from service.core.events import Clock
 from service.core.fleet import FormerMachine
 from service.core.forecast.arrivals import PastArrival
 from service.core.history import Flowtime, Run
 from service.core.machines import Machine, MachineState
+from service.core.notices import Notice, NoticeKind
 from service.core.pool import Pool
 from service.core.task import TaskKey
 from service.storage.base import check_format
 from service.storage.formats.estimates import EstimatesRecord, estimates_record, restore_estimates
 from service.storage.formats.records import MachineSpecRecord, from_record, to_record
+from service.storage.formats.versions import NEWEST_SNAPSHOT_VERSION, pool_version
 from service.storage.formats.workflows import (
     SnapshotRecord,
     deflate,
     inflate,
+    inflate_workflow,
     pack_workflow,
+    read_summary,
     unpack_workflow,
 )
 
-_TITLE, _VERSION = b"raise-snapshot ", 1
+_TITLE = b"raise-snapshot "
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
 
 
@@ -59,6 +65,8 @@ class MachineRecord(SnapshotRecord):
     displaced: list[TaskKey]
     failures_in_a_row: int
     last_tried: int
+    cordoned: bool = False
+    cordon_since: float = -inf
 
 
 class PoolRecord(SnapshotRecord):
@@ -85,6 +93,16 @@ class PoolRecord(SnapshotRecord):
     former_machines: tuple[tuple[str, float, list[TaskKey]], ...] = ()
     flowtimes: tuple[Flowtime, ...] = ()
     runs: tuple[Run, ...] = ()
+    # For each of `ended`: the version that it needs, and its summary.
+    ended_versions: tuple[int, ...] = ()
+    ended_summaries: tuple[Summary, ...] = ()
+    cordoned_former_machines: tuple[str, ...] = ()
+    weights: dict[str, float] | None = None
+    # Each owner's name, its recent work, and the assignment that this is as of.
+    owners: tuple[tuple[str | None, float, int], ...] = ()
+    notice_count: int = 0
+    # Each notice's number, engine, kind and task, by number.
+    notices: tuple[tuple[int, str, NoticeKind, TaskKey], ...] = ()
 
 
 def empty_pool() -> Pool:
@@ -99,16 +117,17 @@ def encode_snapshot(pool: Pool) -> bytes:
         for name, entry in pool.finished.entries.items()
     }
     header = deflate(_pool_record(pool, running, ended))
-    workflows = (packed.data for packed in (*running.values(), *ended.values()))
-    body = b"".join([len(header).to_bytes(_LENGTH_BYTES), header, *workflows])
-    return b"%s%d\n%s%s" % (_TITLE, _VERSION, hashlib.sha256(body).digest(), body)
+    workflows = [*running.values(), *ended.values()]
+    body = b"".join([len(header).to_bytes(_LENGTH_BYTES), header, *(w.data for w in workflows)])
+    version = max([pool_version(pool), *(packed.version for packed in workflows)])
+    return b"%s%d\n%s%s" % (_TITLE, version, hashlib.sha256(body).digest(), body)
 
 
 def decode_snapshot(data: bytes) -> Pool:
     title, _, rest = data.partition(b"\n")
     digest, body = rest[:_DIGEST_BYTES], rest[_DIGEST_BYTES:]
     try:
-        check_format(int(title.removeprefix(_TITLE)), "a snapshot", _VERSION)
+        check_format(int(title.removeprefix(_TITLE)), "a snapshot", NEWEST_SNAPSHOT_VERSION)
         if hashlib.sha256(body).digest() != digest:
             raise ValueError("it does not match its checksum")
         return _read_pool(BytesIO(body))
@@ -137,19 +156,31 @@ def _pool_record(pool: Pool, running: dict[str, Packed], ended: dict[str, Packed
         running=[(name, each.task_count, len(each.data)) for name, each in running.items()],
         ended=[(name, each.task_count, len(each.data)) for name, each in ended.items()],
         clock_offsets=pool.clock_offsets,
-        former_machines=tuple((name, *former[:2]) for name, former in fleet.former.items()),
+        former_machines=tuple(
+            (name, former.cleared_at, former.displaced) for name, former in fleet.former.items()
+        ),
         flowtimes=tuple(pool.history.flowtimes),
         runs=tuple(pool.history.runs),
+        ended_versions=tuple(each.version for each in ended.values()),
+        ended_summaries=tuple(each.summary for each in ended.values()),
+        cordoned_former_machines=tuple(
+            name for name, each in fleet.former.items() if each.cordoned
+        ),
+        weights=pool.owners.weights,
+        owners=tuple(
+            (name, owner.recent_work, owner.recent_as_of)
+            for name, owner in pool.owners.by_name.items()
+        ),
+        notice_count=pool.notices.count,
+        notices=tuple(sorted((*notice, key) for key, notice in pool.notices)),
     )
 
 
 def _read_pool(body: BytesIO) -> Pool:
     header = body.read(int.from_bytes(body.read(_LENGTH_BYTES)))
     record, pool = inflate(header, PoolRecord), empty_pool()
-    for _, task_count, size in record.running:
-        pool.add_running(unpack_workflow(Packed(task_count, body.read(size))))
-    for name, task_count, size in record.ended:
-        pool.finished.add(name, Packed(task_count, body.read(size)))
+    _read_workflows(pool, record, body)
+    _restore_owners_and_notices(pool, record)
     pool.clock, pool.clock_offsets = record.clock, ClockOffsets(*record.clock_offsets)
     pool.now, pool.first_arrival = record.now, record.first_arrival
     pool.assignment_count, pool.finished_count = record.assignment_count, record.finished_count
@@ -164,12 +195,36 @@ def _read_pool(body: BytesIO) -> Pool:
     fleet.machines_declared = record.fleet.machines_declared
     for row in record.machines:
         fleet.add(_restored_machine(pool, row))
+    cordoned = {*record.cordoned_former_machines}
     for name, cleared_at, displaced in record.former_machines:
-        fleet.former[name] = FormerMachine(cleared_at, displaced)
+        fleet.former[name] = FormerMachine(cleared_at, displaced, name in cordoned)
     arrivals.workflows += (pool.running[a] if isinstance(a, str) else a for a in record.arrivals)
     arrivals.mean_work, arrivals.span_inequality = record.recent_work, record.span_inequality
     arrivals.mean_critical_path = record.recent_critical_path
     return pool
+
+
+def _read_workflows(pool: Pool, record: PoolRecord, body: BytesIO) -> None:
+    for _, _, size in record.running:
+        pool.add_running(workflow := inflate_workflow(body.read(size)))
+        for task in workflow.tasks:
+            if task.offer:
+                pool.line.join(workflow, task, task.offer)
+    versions = record.ended_versions or [1] * len(record.ended)
+    summaries = record.ended_summaries
+    for place, (name, task_count, size) in enumerate(record.ended):
+        summary = summaries[place] if summaries else read_summary
+        pool.finished.add(name, Packed(task_count, body.read(size), versions[place], summary))
+
+
+def _restore_owners_and_notices(pool: Pool, record: PoolRecord) -> None:
+    pool.owners.weights = record.weights or {}
+    for name, recent_work, as_of in record.owners:
+        owner = pool.owners.by_name[name]
+        owner.recent_work, owner.recent_as_of = recent_work, as_of
+    pool.notices.count = record.notice_count
+    for number, engine, kind, key in record.notices:
+        pool.notices.put(key, Notice(number, engine, kind))
 
 
 def _machine_record(pool: Pool, machine: Machine) -> MachineRecord:
@@ -191,6 +246,8 @@ def _machine_record(pool: Pool, machine: Machine) -> MachineRecord:
         ],
         failures_in_a_row=machine.failures_in_a_row,
         last_tried=machine.last_tried,
+        cordoned=machine.cordoned,
+        cordon_since=machine.cordon_since,
     )
 
 
@@ -204,4 +261,5 @@ def _restored_machine(pool: Pool, row: MachineRecord) -> Machine:
     machine.busy_seconds, machine.last_release = row.busy_seconds, row.last_release
     machine.state_since, machine.cleared_at = row.state_since, row.cleared_at
     machine.failures_in_a_row, machine.last_tried = row.failures_in_a_row, row.last_tried
+    machine.cordoned, machine.cordon_since = row.cordoned, row.cordon_since
     return machine

@@ -10,19 +10,20 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from service.core.archive import Packed
+from service.core.archive import Packed, Summary, summary_of
 from service.core.dag import Dag
 from service.core.events import TaskAssigned
 from service.core.forecast.paths import Sweep
 from service.core.specs import TaskSpec
-from service.core.task import Task, TaskOutcome
-from service.core.workflow import Workflow
+from service.core.task import Offer, Task, TaskOutcome
+from service.core.workflow import Workflow, WorkflowStatus
 from service.storage.formats.records import (
     Record,
     TaskSpecRecord,
     from_record,
     to_record,
 )
+from service.storage.formats.versions import workflow_version
 
 _Record = TypeVar("_Record", bound=Record)
 _fields_of = cache(msgspec.structs.fields)
@@ -57,6 +58,11 @@ class TaskRecord(SnapshotRecord):
     # Its path and work after, and its parents and children in order. They are stored only while
     # the workflow's paths lag behind its graph, and otherwise follow from the workloads.
     paths: tuple[float, float, tuple[int, ...], tuple[int, ...]] | None = None
+    gpus: tuple[int, ...] = ()
+    offer: Offer | None = None
+    # The rest of `assignment`.
+    assigned_gpus: tuple[int, ...] = ()
+    dispatched: bool = False
 
 
 class WorkflowRecord(SnapshotRecord):
@@ -73,7 +79,7 @@ class WorkflowRecord(SnapshotRecord):
     tasks: list[TaskRecord]
     # How many of them it was submitted with.
     first_tasks: int
-    # The rest is of `WorkflowPaths`. `order` is `parents_first`, for a workflow that has grown.
+    # The next seven are of `WorkflowPaths`. `order` is `parents_first`, once the graph has grown.
     measured_with: int | None
     changes: int
     critical_path: float | None = None
@@ -81,6 +87,21 @@ class WorkflowRecord(SnapshotRecord):
     work: tuple[float, float, float] | None = None
     sweep: tuple[int, int, int | None, float] | None = None
     order: list[int] | None = None
+    unplaced_extras: dict[str, float] | None = None
+    owner: str | None = None
+    priority: float = 0.0
+    deadline: float | None = None
+    amended_at: float = -inf
+    engine: str | None = None
+
+
+class _EndingRecord(SnapshotRecord):
+    """The part of a `WorkflowRecord` that says how the workflow ended."""
+
+    arrival: float
+    last_finish: float
+    ended: Literal["cancelled", "abandoned"] | None
+    cancelled_tasks: int
 
 
 def deflate(record: Record) -> bytes:
@@ -121,13 +142,37 @@ def pack_workflow(workflow: Workflow) -> Packed:
         work=(paths.total_work, paths.unplaced_work, paths.unfinished_work),
         sweep=astuple(paths.sweep) if paths.sweep else None,
         order=[task.position for task in paths.parents_first] if has_grown else None,
+        unplaced_extras=paths.unplaced_extras,
+        owner=workflow.owner,
+        priority=workflow.priority,
+        deadline=workflow.deadline,
+        amended_at=workflow.amended_at,
+        engine=workflow.engine,
     )
-    return Packed(len(workflow.tasks), deflate(record))
+    version, summary = workflow_version(workflow), summary_of(workflow)
+    return Packed(len(workflow.tasks), deflate(record), version, summary)
+
+
+def read_summary(packed: Packed) -> Summary:
+    """Work out an ended workflow's summary, for a snapshot from before summaries and owners."""
+    try:
+        # This skips the tasks, which are nearly all of the text.
+        record = msgspec.json.decode(zlib.decompress(packed.data), type=_EndingRecord)
+    except msgspec.DecodeError:  # It has an infinity.
+        record = inflate(packed.data, _EndingRecord)
+    is_cancelled = record.cancelled_tasks == packed.task_count
+    status: WorkflowStatus = record.ended or ("cancelled" if is_cancelled else "finished")
+    flowtime = record.last_finish - record.arrival if status == "finished" else None
+    return Summary(None, status, record.arrival, 0.0, None, flowtime, None)
 
 
 def unpack_workflow(packed: Packed) -> Workflow:
-    """Rebuild a workflow. Its tasks name their machines, but the caller must queue them."""
-    record = inflate(packed.data, WorkflowRecord)
+    return inflate_workflow(packed.data)
+
+
+def inflate_workflow(data: bytes) -> Workflow:
+    """Rebuild a workflow. The caller must put its tasks on their machines and in the line."""
+    record = inflate(data, WorkflowRecord)
     specs = [from_record(row.declared) for row in record.tasks]
     workloads = _StoredWorkloads({row.declared.id: row.workload for row in record.tasks})
     workflow = Workflow(record.id, Dag(specs), record.arrival, record.open, workloads)
@@ -139,6 +184,9 @@ def unpack_workflow(packed: Packed) -> Workflow:
     workflow.last_finish, workflow.quiet_until = record.last_finish, record.quiet_until
     workflow.lapsed, workflow.ended, workflow.plan = record.lapsed, record.ended, record.plan
     workflow.counted, workflow.cancelled_tasks = record.counted, record.cancelled_tasks
+    workflow.owner, workflow.engine = record.owner, record.engine
+    workflow.priority, workflow.deadline = record.priority, record.deadline
+    workflow.amended_at = record.amended_at
     paths = workflow.paths
     paths.measured_with, paths.changes = record.measured_with, record.changes
     paths.sweep = Sweep(*record.sweep) if record.sweep else None
@@ -146,6 +194,8 @@ def unpack_workflow(packed: Packed) -> Workflow:
         paths.critical_path = record.critical_path
     if record.work:
         paths.total_work, paths.unplaced_work, paths.unfinished_work = record.work
+    if record.unplaced_extras is not None:
+        paths.unplaced_extras = record.unplaced_extras
     if record.order:
         paths.parents_first = [workflow.tasks[position] for position in record.order]
     if record.tasks[0].paths:
@@ -194,12 +244,16 @@ def _task_record(task: Task, arrival: float, lags: bool) -> TaskRecord:
         paths=(task.path_after, task.work_after, (*task.parents,), (*task.children,))
         if lags
         else None,
+        gpus=task.gpus,
+        offer=task.offer,
+        assigned_gpus=answer.gpus if answer else (),
+        dispatched=answer.dispatched if answer else False,
     )
 
 
 def _assignment_row(answer: TaskAssigned) -> tuple[float, str, str, float, float, str, int | None]:
-    time, assignment_id, _, _, *rest = msgspec.structs.astuple(answer)[:9]
-    return (time, assignment_id, *rest)
+    where_and_when = answer.machine_id, answer.expected_start, answer.expected_finish
+    return answer.time, answer.assignment_id, *where_and_when, answer.policy, answer.model_version
 
 
 def _restore_task(task: Task, row: TaskRecord) -> None:
@@ -212,10 +266,11 @@ def _restore_task(task: Task, row: TaskRecord) -> None:
     if row.assignment:
         time, assignment_id, *rest = row.assignment
         answer: list[Any] = [time, assignment_id, *task.key, *rest]
+        answer += row.assigned_gpus, row.dispatched
         task.assignment = TaskAssigned(*answer)
     task.machine_id, task.queued_at = row.machine, row.queued_at
     task.start, task.finish, task.start_reported = row.start, row.finish, row.start_reported
     task.voided_at, task.withdrawn_at = row.voided_at, row.withdrawn_at
     task.outcome, task.failed_on, task.ran_on = row.outcome, row.failed_on, row.ran_on
     task.transfer_seconds, task.measured_workload = row.transfer_seconds, row.measured_workload
-    task.defer_deadline = row.defer_deadline
+    task.defer_deadline, task.gpus, task.offer = row.defer_deadline, row.gpus, row.offer
