@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import random
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
 
-from service.core.specs import MachineSpec, TaskSpec
+from service.core.resources import add_to, covers
+from service.core.specs import Input, MachineSpec, TaskSpec
 from service.simulation.scenario import Arrival, Scenario
 
 # How much of a task's run time a broken machine takes to fail it.
@@ -39,6 +41,8 @@ class Job:
     task: int
     node: Node
     assignment_id: str | None
+    # The indices of its devices.
+    gpus: tuple[int, ...] = ()
     start: float | None = None
     end: float = inf
     fails: bool = False
@@ -46,6 +50,27 @@ class Job:
     @property
     def spec(self) -> TaskSpec:
         return self.workflow.dag.specs[self.task]
+
+
+class Room:
+    """The slots and resources that are free on a machine."""
+
+    def __init__(self, spec: MachineSpec, held_by: Iterable[Job] = ()) -> None:
+        self.slots = spec.slots
+        self.resources = dict(spec.resources)
+        for job in held_by:
+            self.take(job.spec)
+
+    def fits(self, task: TaskSpec) -> bool:
+        return task.slots <= self.slots and (
+            not task.resources or covers(self.resources, task.resources)
+        )
+
+    def take(self, task: TaskSpec, sign: int = 1) -> None:
+        """Take the task's room, or with a sign of -1 give it back."""
+        self.slots -= sign * task.slots
+        if task.resources:
+            add_to(self.resources, task.resources, -sign)
 
 
 class Node:
@@ -56,6 +81,24 @@ class Node:
         self.draining = self.lost = self.broken = False
         self.waiting: deque[Job] = deque()
         self.running: list[Job] = []
+        # Beside the running jobs.
+        self.room = Room(spec)
+
+    @property
+    def takes_work(self) -> bool:
+        return not (self.lost or self.draining)
+
+    def can_start(self, job: Job) -> bool:
+        """Say whether the job's slots, resources and own devices are free."""
+        if not self.room.fits(job.spec):
+            return False
+        return not job.gpus or not any(i in job.gpus for each in self.running for i in each.gpus)
+
+    def least_used_gpus(self, count: int) -> tuple[int, ...]:
+        if not count:
+            return ()
+        users = Counter(index for job in (*self.running, *self.waiting) for index in job.gpus)
+        return tuple(sorted(sorted(range(self.spec.gpu_count), key=users.__getitem__)[:count]))
 
 
 class Cluster:
@@ -71,7 +114,7 @@ class Cluster:
     def join(self, spec: MachineSpec) -> None:
         known = self.nodes.get(spec.id)
         if known and not known.lost:
-            known.spec, known.draining = spec, False
+            known.spec, known.draining, known.room = spec, False, Room(spec, known.running)
         else:
             position = known.position if known else len(self.nodes)
             self.nodes[spec.id] = Node(spec, position, self._scenario.true_speed(spec))
@@ -90,39 +133,47 @@ class Cluster:
         """End the next job and return it. Of those that end together, the first machine's goes."""
         now, _, _, job = heappop(self._ends)
         job.node.running.remove(job)
+        job.node.room.take(job.spec, -1)
         self.start_waiting(job.node, now)
         return job
 
     def clear(self, node: Node) -> list[Job]:
         dropped = [*node.running, *node.waiting]
-        node.running, node.waiting = [], deque()
+        node.running, node.waiting, node.room = [], deque(), Room(node.spec)
         for job in dropped:
             job.end = inf
         return dropped
 
     def start_waiting(self, node: Node, now: float) -> None:
-        free = node.spec.slots - sum(job.spec.slots for job in node.running)
-        while node.waiting and node.waiting[0].spec.slots <= free:
-            job = node.waiting.popleft()
-            free -= job.spec.slots
-            seconds = job.workflow.arrival.true_dag.workloads[job.task] / node.speed
-            if job.spec.inputs:
-                seconds += self._transfer_seconds(job)
-            if node.broken:
-                job.fails, seconds = True, seconds * _BROKEN_SHARE
-            elif self._scenario.failure_rate and self._luck.random() < self._scenario.failure_rate:
-                job.fails, seconds = True, seconds * self._luck.random()
-            job.start, job.end = now, now + seconds
-            node.running.append(job)
-            heappush(self._ends, (job.end, node.position, next(self._starts), job))
+        while node.waiting and node.can_start(node.waiting[0]):
+            self.start(node.waiting.popleft(), now)
 
-    def _transfer_seconds(self, job: Job) -> float:
+    def start(self, job: Job, now: float) -> None:
+        node, seconds = job.node, self.run_time(job.workflow, job.task, job.node)
+        if node.broken:
+            job.fails, seconds = True, seconds * _BROKEN_SHARE
+        elif self._scenario.failure_rate and self._luck.random() < self._scenario.failure_rate:
+            job.fails, seconds = True, seconds * self._luck.random()
+        job.start, job.end = now, now + seconds
+        node.running.append(job)
+        node.room.take(job.spec)
+        heappush(self._ends, (job.end, node.position, next(self._starts), job))
+
+    def run_time(self, workflow: WorkflowRun, task: int, node: Node) -> float:
+        """Return how long the task would hold the node, with the transfer of its inputs."""
+        seconds = workflow.arrival.true_dag.workloads[task] / node.speed
+        inputs = workflow.dag.specs[task].inputs
+        return seconds + self._transfer_seconds(workflow, inputs, node) if inputs else seconds
+
+    def _transfer_seconds(
+        self, workflow: WorkflowRun, inputs: Iterable[Input], node: Node
+    ) -> float:
         seconds = 0.0
-        for source in job.spec.inputs:
+        for source in inputs:
             if source.task_id is None:
                 holder = self.nodes.get(source.machine_id or "")
             else:
-                result = job.workflow.results.get(job.workflow.dag.positions[source.task_id])
+                result = workflow.results.get(workflow.dag.positions[source.task_id])
                 holder = result.node if result else None
-            seconds += job.node.spec.seconds_to_fetch(source.size, holder.spec if holder else None)
+            seconds += node.spec.seconds_to_fetch(source.size, holder.spec if holder else None)
         return seconds

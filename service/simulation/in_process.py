@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from service.core.events import MachinesDeclared, TaskAssigned, WorkflowSubmitted
+from service.core.events import MachinesDeclared, TaskAssigned
 from service.core.pool import Pool
 from service.core.reports import Report
 from service.core.specs import MachineSpec
@@ -12,12 +12,13 @@ from service.core.state import FINISHED_TASKS_KEPT
 from service.policies.base import Policy
 from service.scheduling.filters import NoMachineFitsError
 from service.scheduling.presence import Presence
-from service.scheduling.requests import assigning, reporting, syncing
+from service.scheduling.requests import assigning, dispatching, reporting, syncing
 from service.scheduling.requests.asks import Ask, look_up
+from service.scheduling.requests.calls import Call
 from service.scheduling.transaction import Transaction
 from service.simulation import engine
 from service.simulation.scenario import Arrival, Outcome, Scenario
-from service.simulation.scheduler import Placement
+from service.simulation.scheduler import Orders, Placement
 
 
 class InProcessScheduler:
@@ -37,7 +38,7 @@ class InProcessScheduler:
 
     def submit(self, arrival: Arrival) -> None:
         with self.transaction() as transaction:
-            transaction.stage(WorkflowSubmitted(arrival.time, arrival.workflow_id, arrival.dag))
+            transaction.stage(arrival.submission.event(arrival.time))
 
     def assign_each(self, asks: Sequence[Ask], now: float) -> Iterator[Placement]:
         if self.policy.ranked and not asks[0].spec:
@@ -58,6 +59,14 @@ class InProcessScheduler:
         again = min((deferred.offer_again_by for deferred in batch.deferred), default=None)
         return [self._counted(placed.assignment) for placed in batch.placed], again
 
+    def dispatch(self, call: Call) -> Orders:
+        with self.transaction() as transaction:
+            answer = dispatching.dispatch(transaction, call, wall_time=0.0)
+        placements = [self._counted(placed.assignment) for placed in answer.assignments]
+        return Orders(
+            placements, answer.cursor, answer.ask_again_by, answer.place_again, answer.cancel
+        )
+
     def report(self, report: Report) -> list[tuple[str, str]]:
         with self.transaction() as transaction:
             receipt = reporting.apply_reports(transaction, [report], wall_time=0.0)
@@ -70,7 +79,7 @@ class InProcessScheduler:
     def _counted(self, answer: TaskAssigned) -> Placement:
         self.answers_by_policy[answer.policy] += 1
         return Placement(
-            answer.workflow_id, answer.task_id, answer.machine_id, answer.assignment_id
+            answer.workflow_id, answer.task_id, answer.machine_id, answer.assignment_id, answer.gpus
         )
 
 

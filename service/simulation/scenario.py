@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 
 from msgspec import structs
 
+from service.core.commands import Submission
 from service.core.dag import Dag
 from service.core.specs import MachineSpec
 
-# How the engine asks: a request for each task, one for all that are ready, that with `defer`, or
-# a request for each task that also describes it, with no DAG sent.
-Asking = Literal["single", "batch", "defer", "inline"]
+# How the engine asks: a request for each task, one for all that are ready, that with `defer`, a
+# request for each task that also describes it, with no DAG sent, or through `/dispatch`.
+Asking = Literal["single", "batch", "defer", "inline", "dispatch"]
 
 
 class Arrival(NamedTuple):
@@ -21,10 +22,19 @@ class Arrival(NamedTuple):
     # What the scheduler is told, and the same tasks with their real workloads if those differ.
     dag: Dag
     truth: Dag | None = None
+    owner: str | None = None
+    priority: float = 0.0
+    # On the scenario's clock.
+    deadline: float | None = None
 
     @property
     def true_dag(self) -> Dag:
         return self.truth or self.dag
+
+    @property
+    def submission(self) -> Submission:
+        terms = self.owner, self.priority, self.deadline
+        return Submission(self.workflow_id, self.dag, False, None, self.time, *terms)
 
 
 class Join(NamedTuple):
@@ -107,7 +117,7 @@ class Scenario:
         return replace(
             self,
             machines=[structs.replace(m, speed=self.true_speed(m)) for m in self.machines],
-            arrivals=[Arrival(a.time, a.workflow_id, a.true_dag) for a in self.arrivals],
+            arrivals=[a._replace(dag=a.true_dag, truth=None) for a in self.arrivals],
         )
 
 
@@ -118,6 +128,7 @@ class Attempt(NamedTuple):
     start: float
     end: float
     succeeded: bool
+    gpus: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

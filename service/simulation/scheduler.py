@@ -5,7 +5,9 @@ from typing import NamedTuple, Protocol
 
 from service.core.reports import Report
 from service.core.specs import MachineSpec
+from service.core.task import TaskKey
 from service.scheduling.requests.asks import Ask
+from service.scheduling.requests.calls import Call
 from service.scheduling.requests.syncing import EngineState
 from service.simulation.scenario import Arrival
 
@@ -15,6 +17,17 @@ class Placement(NamedTuple):
     task_id: str
     machine_id: str
     assignment_id: str
+    gpus: tuple[int, ...] = ()
+
+
+class Orders(NamedTuple):
+    """What an engine acts on in an answer of `/dispatch`."""
+
+    placements: list[Placement]
+    cursor: int
+    ask_again_by: float | None
+    place_again: list[TaskKey]
+    cancel: list[TaskKey]
 
 
 class Scheduler(Protocol):
@@ -29,6 +42,8 @@ class Scheduler(Protocol):
         self, asks: Sequence[Ask], now: float, defer: bool
     ) -> tuple[list[Placement], float | None]:
         """Return the placements, and the time by which to offer the deferred tasks again."""
+
+    def dispatch(self, call: Call) -> Orders: ...
 
     def report(self, report: Report) -> list[tuple[str, str]]:
         """Send a report, and return the workflow and task ids to place again."""

@@ -12,11 +12,14 @@ def describe(cluster: Cluster, workflows: Iterable[WorkflowRun], is_open: bool) 
     return EngineState(
         machines=[node.spec for node in nodes],
         draining=[node.spec.id for node in nodes if node.draining],
-        workflows=[
-            WorkflowState(w.id, [_task(w, t) for t in range(len(w.dag))], is_open, w.arrival.time)
-            for w in workflows
-        ],
+        workflows=[_workflow(workflow, is_open) for workflow in workflows],
     )
+
+
+def _workflow(workflow: WorkflowRun, is_open: bool) -> WorkflowState:
+    arrival, tasks = workflow.arrival, [_task(workflow, t) for t in range(len(workflow.dag))]
+    terms = arrival.owner, arrival.priority, arrival.deadline
+    return WorkflowState(workflow.id, tasks, is_open, arrival.time, *terms)
 
 
 def _task(workflow: WorkflowRun, task: int) -> TaskState:
@@ -26,8 +29,9 @@ def _task(workflow: WorkflowRun, task: int) -> TaskState:
     job = workflow.jobs.get(task)
     if job is None:
         return TaskState(spec, "cancelled" if workflow.cancelled else "pending")
+    machine_id, gpus = job.node.spec.id, job.gpus or None
     if workflow.cancelled:
-        return TaskState(spec, "cancelled", job.node.spec.id)
-    return TaskState(
-        spec, "assigned" if job.start is None else "running", job.node.spec.id, job.start
-    )
+        return TaskState(spec, "cancelled", machine_id, gpus=gpus)
+    if job.start is None:
+        return TaskState(spec, "assigned", machine_id, gpus=gpus)
+    return TaskState(spec, "running", machine_id, job.start, gpus=gpus)

@@ -1,0 +1,1 @@
+"""Simulated workflow engines. They share one event loop, and differ in who places the tasks."""
