@@ -99,6 +99,13 @@ class Settings(CommonSettings):
         title="SECONDS",
         description="Drop a workflow that is silent for this long past its expected finishes.",
     )
+    engine_timeout: float = Field(
+        30,
+        gt=0,
+        le=1e9,
+        title="SECONDS",
+        description="An engine loses its turn in the line after this long without a /dispatch.",
+    )
     snapshot_every: int = Field(
         4096,
         ge=1,

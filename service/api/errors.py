@@ -29,6 +29,7 @@ _STATUS_OF_CODE = {"body_too_large": 413, "request_timeout": 408}
 _CODE_OF_STATUS = {404: "not_found", 405: "method_not_allowed"}
 _HEADERS_OF_STATUS = {408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 _PROBLEMS_SHOWN = 5
+_RESOURCE_MEANT = {"memory": "memory", "mem": "memory", "gpu": "gpu", "gpus": "gpu"}
 
 
 def install_error_handlers(app: FastAPI) -> None:
@@ -73,7 +74,9 @@ async def answer_error(request: Request, error: Exception) -> Response:
             details = [_describe(problem, error.body) for problem in problems[:_PROBLEMS_SHOWN]]
             if len(problems) > _PROBLEMS_SHOWN:
                 details.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
-            return error_response(request, 422, "invalid_request", "; ".join(details))
+            is_amount = problems[0]["type"] == "invalid_resource"
+            code = "invalid_resource" if is_amount else "invalid_request"
+            return error_response(request, 422, code, "; ".join(details))
         case HTTPException(status_code=400):
             return error_response(request, 422, "invalid_request", "the body is not JSON in UTF-8")
         case HTTPException():
@@ -108,6 +111,8 @@ def _describe(problem: dict[str, Any], body: object) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     place = path.removeprefix(".")[:200] + (_item_id(body, steps) if source == "body" else "")
     if problem["type"] == "extra_forbidden":
+        if name := _RESOURCE_MEANT.get(steps[-1]):
+            return f'{place}: unknown field; write an amount as "resources": {{"{name}": NUMBER}}'
         return f"{place}: unknown field; remove it or mend its spelling"
     return f"{place}: {problem['msg']}"
 

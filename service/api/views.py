@@ -6,6 +6,7 @@ from itertools import islice
 from msgspec import structs
 
 from service.api.schemas import answers
+from service.core.errors import ConflictError
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.reports import Report
@@ -15,6 +16,7 @@ from service.policies.base import Decision
 from service.runtime.scheduler import Scheduler
 from service.scheduling.cycle import Placed, Step
 from service.scheduling.filters import NoMachineFitsError
+from service.scheduling.requests.dispatching import Answer
 from service.scheduling.requests.reporting import Receipt
 
 _TYPES_SHOWN = 1000
@@ -59,16 +61,43 @@ def batch(result: Step) -> answers.BatchOut:
             answers.DeferredOut(workflow_id=t.workflow_id, task_id=t.id, offer_again_by=time)
             for t, time, *_ in result.deferred
         ],
-        unplaceable=[
-            answers.UnplaceableOut(
-                workflow_id=t.workflow_id,
-                task_id=t.id,
-                code=why.code,
-                reasons=why.reasons if isinstance(why, NoMachineFitsError) else {},
-                detail=why.detail,
-            )
-            for t, why in result.unplaceable
+        unplaceable=[_unplaceable(*each) for each in result.unplaceable],
+    )
+
+
+def dispatched(result: Answer, reports: Sequence[Report] = ()) -> answers.DispatchOut:
+    return answers.DispatchOut(
+        assignments=[assignment(placed) for placed in result.assignments],
+        cursor=result.cursor,
+        ask_again_by=result.ask_again_by,
+        unplaceable=[_unplaceable(*each) for each in result.unplaceable],
+        place_again=[answers.TaskRef(workflow_id=w, task_id=t) for w, t in result.place_again],
+        cancel=[answers.TaskRef(workflow_id=w, task_id=t) for w, t in result.cancel],
+        ignored=[
+            answers.IgnoredEvent(**dict(_event(index, reports[index])), reason=reason)
+            for index, reason in enumerate(result.ignored)
+            if reason
         ],
+    )
+
+
+def _unplaceable(task: Task, why: ConflictError) -> answers.UnplaceableOut:
+    return answers.UnplaceableOut(
+        workflow_id=task.workflow_id,
+        task_id=task.id,
+        code=why.code,
+        reasons=why.reasons if isinstance(why, NoMachineFitsError) else {},
+        detail=why.detail,
+    )
+
+
+def _event(index: int, report: Report) -> answers.AppliedEvent:
+    return answers.AppliedEvent(
+        index=index,
+        type=report.type,
+        workflow_id=report.workflow_id,
+        task_id=report.task_id,
+        machine_id=report.machine_id,
     )
 
 
@@ -79,13 +108,7 @@ def references(tasks: Iterable[Task]) -> list[answers.TaskRef]:
 def receipt(reports: Sequence[Report], result: Receipt) -> answers.EventsOut:
     answer = answers.EventsOut(applied=[], ignored=[], place_again=references(result.place_again))
     for index, (report, reason) in enumerate(zip(reports, result.ignored, strict=True)):
-        event = answers.AppliedEvent(
-            index=index,
-            type=report.type,
-            workflow_id=report.workflow_id,
-            task_id=report.task_id,
-            machine_id=report.machine_id,
-        )
+        event = _event(index, report)
         if reason:
             answer.ignored.append(answers.IgnoredEvent(**dict(event), reason=reason))
         else:

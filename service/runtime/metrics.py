@@ -14,6 +14,7 @@ from prometheus_client import (
 )
 
 from service.core.events import Event, TaskAssigned, TaskDeferred, TaskStopped, WorkflowChanged
+from service.core.reports import IgnoredReason
 from service.core.workflow import Workflow
 from service.scheduling.cycle import Placed
 from service.settings import DEFAULT_POOL
@@ -86,7 +87,7 @@ class Metrics:
         self._fallbacks = counter(
             "raise_model_fallbacks_total", "Decisions left to eft because the model failed."
         )
-        self.events = counter("raise_events_total", "Events received, by outcome.", "outcome")
+        self._events = counter("raise_events_total", "Events received, by outcome.", "outcome")
         self.errors = counter("raise_errors_total", "Requests refused, by error code.", "code")
         # A series that starts at zero lets rate() see its first increase.
         self._assignments.labels(policy)
@@ -119,6 +120,10 @@ class Metrics:
             flowtime, lower_bound = finished.counted
             self._flowtime.labels(pool).observe(flowtime)
             self._lower_bound.labels(pool).inc(lower_bound)
+
+    def count_reports(self, ignored: Iterable[IgnoredReason | None]) -> None:
+        for reason in ignored:
+            self._events.labels(reason or "applied").inc()
 
     def count_decisions(self, placed: Iterable[Placed]) -> None:
         """Count the facts about decisions that the journal does not hold."""

@@ -15,6 +15,8 @@ from service.models.served import ServedModels
 from service.runtime.leases import Leases, PoolElsewhereError
 from service.runtime.metrics import Metrics
 from service.runtime.store_monitor import StoreMonitor
+from service.scheduling.presence import Presence
+from service.settings import Settings
 from service.storage.base import Store, UnreadableError
 from service.storage.journaled_pool import JournaledPool
 
@@ -35,12 +37,14 @@ class OpenPools:
         monitor: StoreMonitor,
         models: ServedModels | None,
         metrics: Metrics,
+        settings: Settings,
     ) -> None:
         self._store = store
         self._leases = leases
         self._monitor = monitor
         self._models = models
         self._metrics = metrics
+        self._settings = settings
         self._open: dict[str, JournaledPool] = {}
         self._busy: dict[str, asyncio.Future[Any]] = {}
         # For each pool that cannot be read: the error, and when to try again.
@@ -181,4 +185,5 @@ class OpenPools:
 
     def _load(self, name: str, lease: str) -> JournaledPool:
         witness = partial(self._metrics.count_event, name)
-        return JournaledPool(name, self._store, witness, lease)
+        presence = Presence(self._settings.engine_timeout, self._settings.abandon_after)
+        return JournaledPool(name, self._store, witness, lease, presence)

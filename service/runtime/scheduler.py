@@ -68,7 +68,9 @@ class Scheduler:
             self.monitor = StoreMonitor(self.store, self.leases)
             stack.callback(self.monitor.stop)
             models = self.learning.served if self.learning else None
-            self.pools = OpenPools(self.store, self.leases, self.monitor, models, self.metrics)
+            self.pools = OpenPools(
+                self.store, self.leases, self.monitor, models, self.metrics, settings
+            )
             stack.callback(self.compaction.stop)
             if self.learning:
                 self.learning.start()

@@ -36,6 +36,7 @@ def test_a_workflow_from_submission_to_flowtime(client):
         "expected_finish": 110,
         "policy": "raise",
         "model_version": 1,
+        "gpus": [],
     }
     fast = client.get("/status").json()["machines"][1]
     assert (fast["id"], fast["queued"], fast["free_at"]) == ("fast", 1, 110)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from service.api.schemas.requests import PoolName
+from service.api.schemas.fields import PoolName
 from service.runtime.scheduler import Scheduler
 from service.settings import DEFAULT_POOL
 

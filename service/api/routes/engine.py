@@ -16,13 +16,26 @@ from service.api.routes.pool_route import PoolRoute
 from service.api.schemas import answers, requests
 from service.core import commands
 from service.core.clocks import RequestClock
-from service.core.events import Clock
+from service.core.events import Clock, SharesSet
 from service.core.skew import Activity, Reading
-from service.scheduling.requests import assigning, reporting, syncing
+from service.scheduling.requests import assigning, dispatching, reporting, syncing
 from service.scheduling.requests.timing import read_clock
 from service.scheduling.transaction import Transaction
 
 router = APIRouter(route_class=PoolRoute, responses=answers.ERRORS)
+
+
+@router.post("/dispatch", response_model=answers.DispatchOut)
+def dispatch(
+    body: requests.DispatchIn, pool: OpenPool, scheduler: AppScheduler
+) -> answers.DispatchOut | Response:
+    """Say all that has happened, and get all that should start now."""
+    call = body.call()
+    with scheduler.transaction(pool) as transaction:
+        result = dispatching.dispatch(transaction, call, time.time())
+    scheduler.record_decisions(pool, result.assignments)
+    scheduler.metrics.count_reports(result.ignored)
+    return views.dispatched(result, call.events)
 
 
 @router.post("/assign")
@@ -61,8 +74,7 @@ def report_events(
     reports = [event.report() for event in body.events]
     with scheduler.transaction(pool) as transaction:
         receipt = reporting.apply_reports(transaction, reports, time.time(), body.time)
-    for reason in receipt.ignored:
-        scheduler.metrics.events.labels(reason or "applied").inc()
+    scheduler.metrics.count_reports(receipt.ignored)
     return views.receipt(reports, receipt)
 
 
@@ -121,6 +133,15 @@ async def sync(body: requests.SyncIn, pool: OpenPool, scheduler: AppScheduler) -
     # A sync writes only the differences, so what is in memory must really be in the store.
     scheduler.pools.mark_stale(pool)
     return await scheduler.pools.run_in_thread(pool, work)
+
+
+@router.post("/pool")
+def set_shares(body: requests.PoolIn, pool: OpenPool, scheduler: AppScheduler) -> answers.PoolOut:
+    """Replace the owners' weights. It can create the pool."""
+    with scheduler.transaction(pool) as transaction:
+        if body.shares != transaction.pool.owners.weights or pool not in scheduler.pools:
+            transaction.stage(SharesSet(body.shares))
+    return answers.PoolOut(pool=pool, clock=transaction.pool.clock, shares=body.shares)
 
 
 def _clock(

@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from service.api.routes.dependencies import AppScheduler
 from service.api.schemas import answers
-from service.api.schemas.requests import PoolName
+from service.api.schemas.fields import PoolName
 
 router = APIRouter()
 

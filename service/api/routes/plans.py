@@ -9,7 +9,10 @@ from fastapi.routing import APIRoute
 from pydantic import Field, model_validator
 
 from service.api.schemas import answers
-from service.api.schemas.requests import Id, Items, PoolName, StrictBody, TaskIn, check_counts
+from service.api.schemas.counts import check_counts
+from service.api.schemas.fields import Id, Items, PoolName, StrictBody
+from service.api.schemas.requests import TaskIn
+from service.core.errors import InvalidInputError
 from service.core.specs import MAX_SPEED, MIN_SPEED, MachineSpec
 from service.planning import request as limits
 from service.planning.answer import PlanAnswer
@@ -66,6 +69,13 @@ class PlanIn(StrictBody):
     _check_counts = model_validator(mode="before")(check_counts)
 
     def checked(self) -> PlanRequest:
+        for task in self.tasks:
+            if task.resources:
+                raise InvalidInputError(
+                    "invalid_resource",
+                    f"task {task.id!r} has resources, which a plan cannot take into account; "
+                    "leave them out, and use labels to say which machines can run it",
+                )
         request = PlanRequest(
             tasks=tuple(task.spec() for task in self.tasks),
             rentals=tuple(machine.rental() for machine in self.machines),

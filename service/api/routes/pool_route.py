@@ -21,7 +21,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from service.api.json_shape import JsonShape
 from service.api.middleware import query_parameters
-from service.api.schemas.requests import PoolName, check_counts
+from service.api.schemas.counts import check_counts
+from service.api.schemas.fields import PoolName
 from service.core.errors import InvalidInputError
 from service.runtime.scheduler import Scheduler
 from service.settings import DEFAULT_POOL

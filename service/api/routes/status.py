@@ -16,7 +16,7 @@ from service.api import views
 from service.api.routes import task_lists
 from service.api.routes.dependencies import AppScheduler, OpenPool
 from service.api.schemas.answers import StatusOut, WorkflowOut
-from service.api.schemas.requests import PoolName
+from service.api.schemas.fields import PoolName
 from service.core.forecast.timeline import Timeline
 from service.core.history import Run
 from service.core.machines import Machine

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from service.api.schemas.requests import WorkflowIn
 from service.core import commands
-from service.core.dag import Dag
 from service.core.events import Clock, WorkflowSubmitted, WorkloadEstimates
 from service.core.forecast.estimates import Estimates
 from service.core.skew import Reading
@@ -80,9 +79,7 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
 
 
 def _submission_event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
-    dag = Dag(task.spec() for task in body.tasks)
-    plan = body.plan.machines() if body.plan else None
-    return commands.Submission(body.id, dag, body.open, plan).event(now)
+    return body.submission().event(now)
 
 
 def _prepare(

@@ -124,6 +124,7 @@ class AssignmentOut(BaseModel):
     expected_finish: float
     policy: str = Field(description="`raise` when the ensemble decided, or else what did.")
     model_version: int | None
+    gpus: tuple[int, ...] = Field(description="The indices of the devices to use.")
     explanation: Explanation | None = Field(None, exclude_if=_is_none)
 
 
@@ -159,6 +160,22 @@ class EventsOut(BaseModel):
     applied: list[AppliedEvent]
     ignored: list[IgnoredEvent]
     place_again: list[TaskRef] = Field(description="The tasks of a lost or restarted machine.")
+
+
+class DispatchOut(BaseModel):
+    assignments: list[AssignmentOut] = Field(description="Start each now, unless it has started.")
+    cursor: int = Field(description="Send it as `after`, once you have acted on this answer.")
+    ask_again_by: float | None = Field(description="When time alone could change the answer.")
+    unplaceable: list[UnplaceableOut] = Field(description="Of the tasks that this call offered.")
+    place_again: list[TaskRef] = Field(description="Offer these again.")
+    cancel: list[TaskRef] = Field(description="An operator has cancelled these. Stop them.")
+    ignored: list[IgnoredEvent] = Field(description="This call's events that changed nothing.")
+
+
+class PoolOut(BaseModel):
+    pool: str
+    clock: Clock | None
+    shares: dict[str, float] = Field(description="An owner that is not listed has 1.")
 
 
 class SyncOut(BaseModel):

@@ -1,51 +1,33 @@
 """The bodies of requests, and their conversion to the core's types."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Self
 
-from fastapi import Query
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from service.core.commands import refuse_duplicates
+from service.api.schemas.events import EventIn
+from service.api.schemas.fields import (
+    Amounts,
+    GpuIndices,
+    Id,
+    Items,
+    Name,
+    Seconds,
+    Slots,
+    StrictBody,
+    Time,
+)
+from service.core.commands import Submission, refuse_duplicates
+from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.events import Clock
-from service.core.limits import MAX_EDGES, MAX_MACHINES, MAX_TASKS, require_at_most
-from service.core.reports import Report
-from service.core.specs import MAX_SLOTS, MAX_WORKLOAD, Input, MachineSpec, TaskSpec
+from service.core.limits import MAX_TASKS
+from service.core.specs import MAX_WORKLOAD, Input, MachineSpec, TaskSpec
 from service.scheduling.requests.asks import Ask
+from service.scheduling.requests.calls import Addition, Call
 from service.scheduling.requests.syncing import EngineState, WorkflowState
 from service.scheduling.requests.task_states import SyncedStatus, TaskState
 
-_MAX_FIELDS = 64
-
-_Item = TypeVar("_Item")
-# Validation stops at the first wrong item. An error for each of a million would take gigabytes.
-Items = Annotated[list[_Item], Field(fail_fast=True)]
-Id = Annotated[str, Field(min_length=1, max_length=4096)]
-Time = Annotated[
-    float,
-    Field(ge=0, le=1e15, description="Seconds: Unix time, or the caller's own in a virtual pool."),
-]
-Seconds = Annotated[float, Field(ge=0, le=1e15)]
-Slots = Annotated[int, Field(ge=1, le=MAX_SLOTS)]
-PoolName = Annotated[
-    str,
-    Query(min_length=1, max_length=256, description="A set of machines with its own state."),
-]
-
-
-class StrictBody(BaseModel):
-    # A typo must never become a silent default, nor `true` a speed of 1.
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_few_fields(cls, body: Any) -> Any:
-        if isinstance(body, dict) and len(body) > _MAX_FIELDS:
-            raise InvalidInputError(
-                "invalid_request",
-                f"an object has {len(body):,} fields, most of them unknown; see /docs",
-            )
-        return body
+MAX_WAIT_SECONDS = 300
 
 
 class MachineIn(StrictBody):
@@ -55,11 +37,20 @@ class MachineIn(StrictBody):
     labels: Items[Id] | None = None
     bandwidth: float | None = Field(None, gt=0, description="Bytes a second.")
     available_until: Time | None = None
+    resources: Amounts
+    kind: Id | None = Field(None, description="Machines of one kind are alike.")
 
     def spec(self) -> MachineSpec:
         labels = tuple(sorted({*(self.labels or ())}))
         return MachineSpec(
-            self.id, self.speed, self.slots, labels, self.bandwidth, self.available_until
+            self.id,
+            self.speed,
+            self.slots,
+            labels,
+            self.bandwidth,
+            self.available_until,
+            self.resources,
+            self.kind,
         )
 
 
@@ -72,6 +63,9 @@ class MachinesIn(StrictBody):
 class StoredInputIn(StrictBody):
     size: float = Field(ge=0, le=1e18, description="Bytes.")
     machine_id: Id | None = Field(None, description="Where it is, if no parent writes it.")
+    id: Id | None = Field(
+        None, description="The file's name: in the workflow with a `task_id`, or else in the pool."
+    )
 
 
 class InputIn(StoredInputIn):
@@ -88,6 +82,10 @@ class TaskDescription(StrictBody):
         None, min_length=1, description="The only machines allowed."
     )
     inputs: Items[InputIn] | None = None
+    resources: Amounts
+    size: float | None = Field(
+        None, ge=0, le=1e18, description="What its run time grows with, such as input bytes."
+    )
 
     def spec_for(self, task_id: str) -> TaskSpec:
         return TaskSpec(
@@ -98,7 +96,9 @@ class TaskDescription(StrictBody):
             self.slots,
             tuple(self.labels or ()),
             None if self.candidates is None else tuple(self.candidates),
-            tuple(Input(i.size, i.task_id, i.machine_id) for i in self.inputs or ()),
+            tuple(Input(i.size, i.task_id, i.machine_id, i.id) for i in self.inputs or ()),
+            self.resources,
+            self.size,
         )
 
 
@@ -129,18 +129,34 @@ class ChosenPlanIn(StrictBody):
         return {each.task_id: each.machine_id for each in self.assignments}
 
 
-class WorkflowIn(StrictBody):
+class _WorkflowTerms(StrictBody):
     id: Id
+    owner: Name | None = Field(None, description="A team or user. Owners share the pool by weight.")
+    priority: float = Field(0, description="Higher goes first among its owner's work.")
+    deadline: Time | None = None
+
+
+class WorkflowIn(_WorkflowTerms):
     tasks: Items[TaskIn]
     open: bool = Field(False, description="It takes more tasks, until it is closed.")
     plan: ChosenPlanIn | None = None
     time: Time | None = None
+
+    def submission(self) -> Submission:
+        dag = Dag(task.spec() for task in self.tasks)
+        plan = self.plan.machines() if self.plan else None
+        return Submission(
+            self.id, dag, self.open, plan, self.time, self.owner, self.priority, self.deadline
+        )
 
 
 class TasksIn(StrictBody):
     workflow_id: Id
     tasks: Items[TaskIn]
     time: Time | None = None
+
+    def addition(self) -> Addition:
+        return Addition(self.workflow_id, [task.spec() for task in self.tasks], self.time)
 
 
 class AskIn(StrictBody):
@@ -169,7 +185,7 @@ class OfferIn(AskIn):
         candidates = None if self.candidates is None else tuple(self.candidates)
         inputs = None
         if self.inputs is not None:
-            inputs = tuple(Input(each.size, None, each.machine_id) for each in self.inputs)
+            inputs = tuple(Input(i.size, None, i.machine_id, i.id) for i in self.inputs)
         return Ask(self.workflow_id, self.task_id, self.spec(), self.priority, candidates, inputs)
 
 
@@ -181,85 +197,51 @@ class BatchIn(StrictBody):
     explain: bool = False
 
 
-class _Event(StrictBody):
-    time: Time | None = None
-
-    def report(self) -> Report:
-        return Report(**self.__dict__)
-
-
-class _TaskEvent(_Event):
-    workflow_id: Id
-    task_id: Id
-    assignment_id: Id | None = None
-    machine_id: Id | None = Field(None, description="Where it really ran.")
-
-
-class TaskQueuedIn(_TaskEvent):
-    type: Literal["task_queued"]
-    machine_id: Id = Field(description="Where the engine has put it.")
-
-
-class TaskStartedIn(_TaskEvent):
-    type: Literal["task_started"]
-
-
-class TaskEndedIn(_TaskEvent):
-    type: Literal["task_finished", "task_failed"]
-    started_at: Time | None = None
-    run_time: Seconds | None = Field(None, description="Without fetching its inputs.")
-
-
-class TaskCancelledIn(_TaskEvent):
-    type: Literal["task_cancelled"]
-    still_running: bool = Field(False, description="It holds its machine until its next event.")
-
-
-class TaskResetIn(_TaskEvent):
-    type: Literal["task_reset"]
-
-
-class WorkflowClosedIn(_Event):
-    type: Literal["workflow_closed"]
-    workflow_id: Id
-
-
-class WorkflowCancelledIn(_Event):
-    type: Literal["workflow_cancelled"]
-    workflow_id: Id
-    still_running: bool = Field(False, description="Running tasks hold their machines meanwhile.")
-
-
-class MachineEventIn(_Event):
-    type: Literal["machine_draining", "machine_lost"]
-    machine_id: Id
-
-
-class MachineRestartedIn(_Event):
-    type: Literal["machine_restarted"]
-    machine_id: Id
-    time: Time = Field(
-        description="Required, since nothing else tells a repeat from a new restart."
-    )
-
-
-EventIn = Annotated[
-    TaskQueuedIn
-    | TaskStartedIn
-    | TaskEndedIn
-    | TaskCancelledIn
-    | TaskResetIn
-    | WorkflowClosedIn
-    | WorkflowCancelledIn
-    | MachineEventIn
-    | MachineRestartedIn,
-    Field(discriminator="type"),
-]
-
-
 class EventsIn(StrictBody):
     events: Items[EventIn]
     time: Time | None = Field(None, description="When it was sent. It tells skew from delay.")
+
+
+class DispatchIn(StrictBody):
+    """The five lists are applied in their order, all or nothing."""
+
+    engine: Name | None = Field(None, description="Only this engine hears of its workflows' tasks.")
+    after: int | None = Field(
+        None, ge=0, description="The `cursor` of the last answer that the engine acted on."
+    )
+    clock: Clock | None = Field(None, description="Fixed by the pool's first request: `wall`.")
+    machines: Items[MachineIn] | None = None
+    workflows: Items[WorkflowIn] | None = None
+    tasks: Items[TasksIn] | None = None
+    events: Items[EventIn] | None = None
+    ready: Items[OfferIn] | None = Field(None, description="They wait in the service until placed.")
+    lookahead: Seconds = Field(0, description="Also place what starts this soon.")
+    wait: float = Field(
+        0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to stay open with nothing to return."
+    )
+    explain: bool = False
+    time: Time | None = None
+
+    def call(self) -> Call:
+        return Call(
+            engine=self.engine or "",
+            after=self.after,
+            clock=self.clock,
+            machines=[machine.spec() for machine in self.machines or ()],
+            workflows=[workflow.submission() for workflow in self.workflows or ()],
+            tasks=[each.addition() for each in self.tasks or ()],
+            events=[event.report() for event in self.events or ()],
+            ready=[offer.ask() for offer in self.ready or ()],
+            lookahead=self.lookahead,
+            explain=self.explain,
+            time=self.time,
+        )
+
+
+class PoolIn(StrictBody):
+    shares: dict[Name, Annotated[float, Field(ge=1e-6, le=1e6)]] = Field(
+        description="Each owner's weight. It replaces all earlier ones. An owner not listed has 1."
+    )
 
 
 class MachineStateIn(MachineIn):
@@ -271,60 +253,51 @@ class TaskStateIn(TaskIn):
     machine_id: Id | None = None
     started_at: Time | None = None
     finished_at: Time | None = None
+    gpus: GpuIndices | None = None
 
     def state(self) -> TaskState:
+        gpus = None if self.gpus is None else tuple(sorted(self.gpus))
         return TaskState(
-            self.spec(), self.status, self.machine_id, self.started_at, self.finished_at
+            self.spec(), self.status, self.machine_id, self.started_at, self.finished_at, gpus
         )
 
 
-class WorkflowStateIn(StrictBody):
-    id: Id
+class WorkflowStateIn(_WorkflowTerms):
     tasks: Items[TaskStateIn]
     open: bool = False
     time: Time | None = Field(None, description="When it was submitted.")
 
+    def state(self) -> WorkflowState:
+        tasks = [task.state() for task in self.tasks]
+        return WorkflowState(
+            self.id, tasks, self.open, self.time, self.owner, self.priority, self.deadline
+        )
+
 
 class SyncIn(StrictBody):
-    machines: Items[MachineStateIn]
+    engine: Name | None = Field(None, description="Other engines' workflows are left as they are.")
+    machines: Items[MachineStateIn] | None = Field(None, description="Required without `engine`.")
     workflows: Items[WorkflowStateIn]
     clock: Clock | None = None
     time: Time | None = None
 
+    @model_validator(mode="after")
+    def _has_machines_or_engine(self) -> Self:
+        if self.machines is None and self.engine is None:
+            raise InvalidInputError(
+                "invalid_request",
+                "machines: Field required; list them, or give engine to leave them as they are",
+            )
+        return self
+
     def state(self) -> EngineState:
         return EngineState(
-            machines=[machine.spec() for machine in self.machines],
-            draining={machine.id for machine in self.machines if machine.draining},
-            workflows=[
-                WorkflowState(w.id, [task.state() for task in w.tasks], w.open, w.time)
-                for w in self.workflows
-            ],
+            machines=None if self.machines is None else [each.spec() for each in self.machines],
+            draining={machine.id for machine in self.machines or () if machine.draining},
+            workflows=[workflow.state() for workflow in self.workflows],
+            engine=self.engine,
         )
 
 
 class ModelIn(StrictBody):
     version: int = Field(ge=1)
-
-
-def check_counts(body: Any) -> Any:
-    """Refuse a parsed body that lists too many things, before its slow validation. Return it."""
-    workflows, machines = _listed(body, "workflows"), _listed(body, "machines")
-    tasks = [task for holder in (body, *workflows) for task in _listed(holder, "tasks")]
-    advice = "send fewer at a time"
-    for what, count, limit in (
-        ("machines", len(machines), MAX_MACHINES),
-        ("events", len(_listed(body, "events")), MAX_TASKS),
-        ("tasks", max(len(tasks), len(workflows)), MAX_TASKS),
-    ):
-        require_at_most(count, limit, f"{what} in one request", advice)
-    inline = (ask.get("task") for ask in (body, *tasks) if isinstance(ask, dict))
-    holders = [*tasks, *filter(None, inline), *machines]
-    for name in ("parents", "inputs", "labels", "candidates"):
-        count = sum(len(_listed(holder, name)) for holder in holders)
-        require_at_most(count, MAX_EDGES, f"{name} in one request", advice)
-    return body
-
-
-def _listed(holder: Any, name: str) -> list[Any]:
-    items = holder.get(name) if isinstance(holder, dict) else None
-    return items if isinstance(items, list) else []

@@ -1,0 +1,118 @@
+"""The events that `/events` and `/dispatch` take."""
+
+from typing import Annotated, Literal, Self
+
+from msgspec import UNSET, structs
+from pydantic import Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from service.api.schemas.fields import GpuIndices, Id, Seconds, StrictBody, Time
+from service.core.reports import Report
+
+_OPERATORS_DEFAULT = "The default is false, unless an operator cancels the work of `/dispatch`."
+
+
+class _Event(StrictBody):
+    time: Time | None = None
+
+    def report(self) -> Report:
+        return Report(**self.__dict__)
+
+
+class _TaskEvent(_Event):
+    workflow_id: Id
+    task_id: Id
+    assignment_id: Id | None = None
+    machine_id: Id | None = Field(None, description="Where it really ran.")
+
+
+class _TaskSeenEvent(_TaskEvent):
+    gpus: GpuIndices | None = None
+
+    def report(self) -> Report:
+        gpus = None if self.gpus is None else tuple(sorted(self.gpus))
+        return structs.replace(super().report(), gpus=gpus)
+
+
+class TaskQueuedIn(_TaskSeenEvent):
+    type: Literal["task_queued"]
+    machine_id: Id = Field(description="Where the engine has put it.")
+
+
+class TaskStartedIn(_TaskSeenEvent):
+    type: Literal["task_started"]
+
+
+class TaskEndedIn(_TaskEvent):
+    type: Literal["task_finished", "task_failed"]
+    started_at: Time | None = None
+    run_time: Seconds | None = Field(None, description="Without fetching its inputs.")
+
+
+class TaskCancelledIn(_TaskEvent):
+    type: Literal["task_cancelled"]
+    still_running: bool | None = Field(
+        None, description=f"It holds its machine until its next event. {_OPERATORS_DEFAULT}"
+    )
+
+
+class TaskResetIn(_TaskEvent):
+    type: Literal["task_reset"]
+
+
+class WorkflowClosedIn(_Event):
+    type: Literal["workflow_closed"]
+    workflow_id: Id
+
+
+class WorkflowCancelledIn(_Event):
+    type: Literal["workflow_cancelled"]
+    workflow_id: Id
+    still_running: bool | None = Field(
+        None, description=f"Running tasks hold their machines meanwhile. {_OPERATORS_DEFAULT}"
+    )
+
+
+class WorkflowChangedIn(_Event):
+    type: Literal["workflow_changed"]
+    workflow_id: Id
+    priority: float | None = None
+    deadline: Time | None = Field(None, description="Null removes it. Left out, it stays.")
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.priority is None and "deadline" not in self.model_fields_set:
+            raise PydanticCustomError("missing", "give priority, deadline or both")
+        return self
+
+    def report(self) -> Report:
+        deadline = self.deadline if "deadline" in self.model_fields_set else UNSET
+        return structs.replace(super().report(), deadline=deadline)
+
+
+class MachineEventIn(_Event):
+    type: Literal["machine_draining", "machine_lost", "machine_cordoned", "machine_uncordoned"]
+    machine_id: Id
+
+
+class MachineRestartedIn(_Event):
+    type: Literal["machine_restarted"]
+    machine_id: Id
+    time: Time = Field(
+        description="Required, since nothing else tells a repeat from a new restart."
+    )
+
+
+EventIn = Annotated[
+    TaskQueuedIn
+    | TaskStartedIn
+    | TaskEndedIn
+    | TaskCancelledIn
+    | TaskResetIn
+    | WorkflowClosedIn
+    | WorkflowCancelledIn
+    | WorkflowChangedIn
+    | MachineEventIn
+    | MachineRestartedIn,
+    Field(discriminator="type"),
+]
