@@ -27,10 +27,12 @@ groups:
           < 0.99 * sum by (instance) (rate(raise_assign_duration_seconds_count[5m]))
           or sum by (instance) (rate(raise_assign_batch_duration_seconds_bucket{le="0.5"}[5m]))
           < 0.99 * sum by (instance) (rate(raise_assign_batch_duration_seconds_count[5m]))
+          or sum by (instance) (rate(raise_dispatch_duration_seconds_bucket{le="0.5"}[5m]))
+          < 0.99 * sum by (instance) (rate(raise_dispatch_duration_seconds_count[5m]))
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
+          summary: Over 1% of assignments take more than 0.1 s, or of batches or dispatches more than 0.5 s
       - alert: RaiseInternalErrors
         expr: increase(raise_errors_total{code=~"internal_error|out_of_memory"}[15m]) > 0
         labels: {severity: warning}
@@ -42,6 +44,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A pool is near its limit of unfinished tasks
+      - alert: RaiseLineStuck
+        expr: >-
+          raise_oldest_wait_seconds > 3600
+          and ignoring (resource) raise_resource_used{resource="slots"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A task has waited for an hour, and nothing runs
+      - alert: RaiseDeadlinesMissed
+        expr: increase(raise_deadlines_missed_total[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A workflow has finished after its deadline
       - alert: RaiseClockSkewed
         expr: abs(raise_clock_skew_seconds) > 1
         for: 15m

@@ -3,7 +3,8 @@
 import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, Generic, TypeVar, get_args
 from urllib.parse import quote
 
@@ -20,6 +21,9 @@ class Call(Generic[Answer]):
     body: bytes | None = None
     # In place of the client's own.
     timeout: float | None = None
+    # How long the service may hold it open.
+    wait: float = 0.0
+    query: Mapping[str, object] = field(default_factory=dict)
 
 
 def document(method: Callable[..., Any], describe: Callable[..., Call[Any]]) -> None:
@@ -34,7 +38,9 @@ def document(method: Callable[..., Any], describe: Callable[..., Call[Any]]) -> 
 
 
 def _plain(value: Any) -> Any:
-    """Convert NumPy's values, sets and generators to what JSON can hold."""
+    """Convert NumPy's values, mappings, sets and generators to what JSON can hold."""
+    if isinstance(value, Mapping):
+        return dict(value)
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
@@ -66,12 +72,16 @@ def submit_workflow(
     *,
     open: bool = False,
     plan: Mapping[str, Any] | None = None,
+    owner: str | None = None,
+    priority: float | None = None,
+    deadline: float | None = None,
     time: float | None = None,
     timeout: float | None = None,
 ) -> Call[bodies.Workflow]:
     """Submit a workflow. An `open` one takes more tasks, and a cost `plan` fixes the machines."""
     fields = {"id": workflow_id, "tasks": tasks, "open": open, "plan": plan, "time": time}
-    return post("/workflows", fields, timeout)
+    terms = {"owner": owner, "priority": priority, "deadline": deadline}
+    return post("/workflows", {**fields, **terms}, timeout)
 
 
 def add_tasks(
@@ -113,6 +123,35 @@ def assign_batch(
     return post("/assign/batch", {"tasks": tasks, **how, "time": time}, timeout)
 
 
+def dispatch(
+    *,
+    engine: str | None = None,
+    after: int | None = None,
+    clock: bodies.Clock | None = None,
+    machines: Iterable[bodies.Machine] | None = None,
+    workflows: Iterable[bodies.Submission] | None = None,
+    tasks: Iterable[bodies.Addition] | None = None,
+    events: Iterable[bodies.Event] | None = None,
+    ready: Iterable[bodies.Offer] | None = None,
+    lookahead: float = 0.0,
+    wait: float = 0.0,
+    explain: bool = False,
+    time: float | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.Dispatched]:
+    """Say all that has happened, and get all that should start now.
+
+    `after` is the `cursor` of the last answer that you acted on. With nothing to return, the call
+    stays open for up to `wait` seconds, which do not count against its timeout.
+    """
+    caller = {"engine": engine, "after": after, "clock": clock, "time": time}
+    work = {"workflows": workflows, "tasks": tasks, "events": events, "ready": ready}
+    how = {"lookahead": lookahead, "wait": wait, "explain": explain}
+    call = post("/dispatch", {**caller, "machines": machines, **work, **how}, timeout)
+    # The service refuses any other `wait`, and says why.
+    return replace(call, wait=float(wait)) if isinstance(wait, Real) and wait > 0 else call
+
+
 def report(
     events: Iterable[bodies.Event], *, time: float | None = None, timeout: float | None = None
 ) -> Call[bodies.Receipt]:
@@ -121,16 +160,20 @@ def report(
 
 
 def sync(
-    machines: Iterable[bodies.MachineState],
+    machines: Iterable[bodies.MachineState] | None,
     workflows: Iterable[bodies.WorkflowState],
     *,
+    engine: str | None = None,
     clock: bodies.Clock | None = None,
     time: float | None = None,
     timeout: float | None = None,
 ) -> Call[bodies.Synced]:
-    """Make the pool match this state. Unlisted machines are lost, and other work is cancelled."""
+    """Make the pool match this state. Unlisted machines are lost, and other work is cancelled.
+
+    With `engine`, other engines' workflows stay as they are, and so do the machines if None.
+    """
     fields = {"machines": machines, "workflows": workflows, "clock": clock, "time": time}
-    return post("/sync", fields, timeout)
+    return post("/sync", {**fields, "engine": engine}, timeout)
 
 
 def workflow(workflow_id: str, *, timeout: float | None = None) -> Call[bodies.Workflow]:
@@ -138,6 +181,33 @@ def workflow(workflow_id: str, *, timeout: float | None = None) -> Call[bodies.W
     # Dots too, or the id ".." would be read as a step in the path.
     escaped = quote(workflow_id, safe="", errors="replace").replace(".", "%2E")
     return Call("GET", f"/workflows/{escaped}", timeout=timeout)
+
+
+def workflows(
+    *,
+    status: bodies.WorkflowStatus | None = None,
+    owner: str | None = None,
+    q: str | None = None,
+    limit: int | None = None,
+    next: str | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.Workflows]:
+    """List a page of workflows, newest first. `q` is in their ids, and `next` the page before's."""
+    query = {"status": status, "owner": owner, "q": q, "limit": limit, "next": next}
+    given = {name: value for name, value in query.items() if value is not None}
+    return Call("GET", "/workflows", timeout=timeout, query=given)
+
+
+def set_shares(
+    shares: Mapping[str, float], *, timeout: float | None = None
+) -> Call[bodies.PoolSettings]:
+    """Replace the owners' weights. An owner that is not listed has 1."""
+    return post("/pool", {"shares": shares}, timeout)
+
+
+def pool_settings(*, timeout: float | None = None) -> Call[bodies.PoolSettings]:
+    """Get the pool's clock and its owners' weights."""
+    return Call("GET", "/pool", timeout=timeout)
 
 
 def status(*, timeout: float | None = None) -> Call[bodies.Status]:

@@ -81,36 +81,42 @@ class Exchange(Generic[Answer]):
         self._endpoint = endpoint
         self._call = call
         self._timeout = endpoint.timeout if call.timeout is None else call.timeout
+        # The time for which the service holds an attempt open does not count against it.
         self._deadline = time.monotonic() + self._timeout
+        self._sent_at = 0.0
         self._failures = self._redirects = 0
         self._url = endpoint.url
 
     def next_attempt(self) -> tuple[str, float]:
         """Return the next attempt's URL, and the seconds left until the deadline."""
-        self._url = self._endpoint.url
-        seconds = self._deadline - time.monotonic()
+        self._url, self._sent_at = self._endpoint.url, time.monotonic()
+        seconds = self._deadline + self._call.wait - self._sent_at
         if not seconds > 0:
             raise self.deadline_error()
-        return f"{self._url}{self._call.path}?{self._endpoint.query}", seconds
+        more = f"&{urlencode(self._call.query, errors='replace')}" if self._call.query else ""
+        return f"{self._url}{self._call.path}?{self._endpoint.query}{more}", seconds
 
     @property
     def is_late(self) -> bool:
-        return time.monotonic() >= self._deadline
+        return time.monotonic() >= self._deadline + self._call.wait
 
     def deadline_error(self) -> errors.DeadlineError:
         self._endpoint.fail_over_from(self._url)
+        seconds = self._timeout + self._call.wait
         return errors.DeadlineError(
-            "deadline", f"no answer from {self._url} to {self._call.path} in {self._timeout:g} s"
+            "deadline", f"no answer from {self._url} to {self._call.path} in {seconds:g} s"
         )
 
     def pause_after_failure(self, cause: Exception) -> float:
         """Return the seconds to wait before the next attempt, or raise if there is to be none."""
+        self._discount_wait()
         failure = errors.UnavailableError("unreachable", f"no answer from {self._url} ({cause})")
         failure.__cause__ = cause
         return self._pause_after(failure)
 
     def pause_after_reply(self, reply: Reply) -> float | None:
         """Set `answer` and return None, or return the seconds until a retry, or raise."""
+        self._discount_wait()
         if reply.status == 307 and self._follow(reply.headers.get("Location", "")):
             return 0.0
         try:
@@ -130,6 +136,9 @@ class Exchange(Generic[Answer]):
             raise failure
         wait = reply.headers.get("Retry-After", "")
         return self._pause_after(failure, int(wait) if wait.isdecimal() else 0)
+
+    def _discount_wait(self) -> None:
+        self._deadline += min(time.monotonic() - self._sent_at, self._call.wait)
 
     def _follow(self, location: str) -> bool:
         owner, found, _ = location.rpartition(f"{self._call.path}?")

@@ -1,6 +1,6 @@
 """The types of requests and answers. They are plain dicts, with the HTTP API's own field names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, Required, TypedDict
 
 Clock = Literal["wall", "virtual"]
@@ -14,10 +14,14 @@ EventType = Literal[
     "task_reset",
     "workflow_closed",
     "workflow_cancelled",
+    "workflow_changed",
     "machine_draining",
     "machine_restarted",
     "machine_lost",
+    "machine_cordoned",
+    "machine_uncordoned",
 ]
+WorkflowStatus = Literal["running", "finished", "cancelled", "abandoned"]
 
 
 class Machine(TypedDict, total=False):
@@ -27,12 +31,15 @@ class Machine(TypedDict, total=False):
     labels: Sequence[str]
     bandwidth: float | None
     available_until: float | None
+    resources: Mapping[str, float]
+    kind: str | None
 
 
 class Input(TypedDict, total=False):
     size: Required[float]
     task_id: str
     machine_id: str
+    id: str
 
 
 class TaskDescription(TypedDict, total=False):
@@ -43,10 +50,29 @@ class TaskDescription(TypedDict, total=False):
     labels: Sequence[str]
     candidates: Sequence[str] | None
     inputs: Sequence[Input]
+    resources: Mapping[str, float]
+    size: float | None
 
 
 class Task(TaskDescription):
     id: str
+
+
+class Submission(TypedDict, total=False):
+    id: Required[str]
+    tasks: Required[Sequence[Task]]
+    open: bool
+    plan: Mapping[str, Any]
+    owner: str | None
+    priority: float
+    deadline: float | None
+    time: float
+
+
+class Addition(TypedDict):
+    workflow_id: str
+    tasks: Sequence[Task]
+    time: NotRequired[float]
 
 
 class Offer(TypedDict, total=False):
@@ -68,6 +94,9 @@ class Event(TypedDict, total=False):
     started_at: float
     run_time: float
     still_running: bool
+    gpus: Sequence[int]
+    priority: float
+    deadline: float | None
 
 
 class MachineState(Machine, total=False):
@@ -79,23 +108,31 @@ class TaskState(Task, total=False):
     machine_id: str | None
     started_at: float | None
     finished_at: float | None
+    gpus: Sequence[int] | None
 
 
 class WorkflowState(TypedDict, total=False):
     id: Required[str]
     tasks: Required[Sequence[TaskState]]
     open: bool
+    owner: str | None
+    priority: float
+    deadline: float | None
     time: float
 
 
 class MachineView(TypedDict):
     id: str
     state: Literal["active", "draining", "lost"]
+    cordoned: bool
+    kind: str | None
     speed: float | None
     estimated_speed: float
     observations: int
     slots: int
     busy_slots: int
+    resources: dict[str, float]
+    free_resources: dict[str, float]
     labels: list[str]
     bandwidth: float | None
     available_until: float | None
@@ -109,26 +146,48 @@ class Machines(TypedDict):
     machines: list[MachineView]
 
 
+class WaitingFor(TypedDict):
+    reason: str
+    detail: str
+
+
 class TaskView(TypedDict):
     id: str
     workload: float | None
     estimated_workload: float
     type: str | None
     parents: list[str]
+    slots: int
+    resources: dict[str, float]
+    size: float | None
     status: Literal["waiting", "ready", "assigned", "running", "finished", "cancelled"]
+    waiting_for: WaitingFor | None
     assignment_id: str | None
     machine_id: str | None
+    gpus: list[int]
     expected_finish: float | None
     finished_at: float | None
     failures: int
 
 
-class Workflow(TypedDict):
+class ListedWorkflow(TypedDict):
     id: str
-    status: Literal["running", "finished", "cancelled", "abandoned"]
-    open: bool
+    status: WorkflowStatus
+    owner: str | None
+    priority: float
+    deadline: float | None
+    engine: str | None
     submitted_at: float
     flowtime: float | None
+
+
+class Workflows(TypedDict):
+    workflows: list[ListedWorkflow]
+    next: str | None
+
+
+class Workflow(ListedWorkflow):
+    open: bool
     lower_bound: float | None
     tasks: list[TaskView]
 
@@ -150,6 +209,7 @@ class Assignment(TaskRef):
     expected_finish: float
     policy: str
     model_version: int | None
+    gpus: list[int]
     explanation: NotRequired[dict[str, Any]]
 
 
@@ -187,6 +247,22 @@ class Receipt(TypedDict):
     place_again: list[TaskRef]
 
 
+class Dispatched(TypedDict):
+    assignments: list[Assignment]
+    cursor: int
+    ask_again_by: float | None
+    unplaceable: list[Unplaceable]
+    place_again: list[TaskRef]
+    cancel: list[TaskRef]
+    ignored: list[IgnoredEvent]
+
+
+class PoolSettings(TypedDict):
+    pool: str
+    clock: Clock | None
+    shares: dict[str, float]
+
+
 class Synced(TypedDict):
     changes: int
     ready: list[TaskRef]
@@ -214,6 +290,9 @@ class Status(TypedDict):
     clock: Clock | None
     time: float
     machines: list[MachineView]
+    resources: dict[str, dict[str, float]]
+    owners: list[dict[str, Any]]
+    tasks_waiting: int
     workflows: dict[str, int]
     assignments: int
     flowtime: dict[str, Any]

@@ -12,7 +12,7 @@ from service.api.bodies import BodyReader
 from service.api.errors import install_error_handlers
 from service.api.metrics import SchedulerCollector
 from service.api.middleware import guard, head_as_get, time_assignments
-from service.api.routes import engine, gain, models, operations, plans, status
+from service.api.routes import engine, gain, models, operations, plans, status, workflow_list
 from service.api.schemas import answers
 from service.runtime.plan_queue import PlanQueue
 from service.runtime.scheduler import Scheduler
@@ -35,10 +35,11 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.scheduler = scheduler = Scheduler(settings)
     app.state.plan_queue = PlanQueue(settings, scheduler.metrics.registry)
     app.state.gain_lock = asyncio.Lock()
+    app.state.listing_lock = asyncio.Lock()
     scheduler.metrics.registry.register(SchedulerCollector(scheduler))
     # First and direct, because FastAPI matches the routes of an included router twice.
     app.router.routes[:0] = engine.router.routes
-    for routes in (status, models, gain, plans, operations):
+    for routes in (status, workflow_list, models, gain, plans, operations):
         app.include_router(routes.router)
     install_error_handlers(app)
     # A request passes through these from the last to the first.

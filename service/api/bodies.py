@@ -25,6 +25,12 @@ _MIN_BYTES_PER_SECOND = 2**16
 _LARGE_BYTES, _LARGE_BYTES_IN_ALL = 2**20, 4 * MAX_BODY_BYTES
 # A parsed body takes many times its size, so only a few huge ones are worked on at a time.
 _HUGE_BYTES, _HUGE_AT_ONCE = 2**22, 2
+_RELEASE = "raise.release_body"
+
+
+def release_body(scope: Scope) -> None:
+    """Give back the body's share of the limits before the answer, as a long poll does."""
+    scope[_RELEASE]()
 
 
 class BodyReader:
@@ -46,6 +52,8 @@ class BodyReader:
                 refusal = await answer_error(Request(scope), error)
                 await refusal(scope, receive, send)
                 return
+
+            scope[_RELEASE] = held.close
 
             async def receive_whole() -> Message:
                 return unread.pop() if unread else await receive()

@@ -9,6 +9,7 @@ from typing import get_args
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from service.api import usage
 from service.models.records import Outcome, Progress
 from service.runtime.garbage import count_full_collections
 from service.runtime.scheduler import Scheduler
@@ -25,7 +26,15 @@ _DESCRIPTIONS = {
     "raise_full_collections_total": "Full runs of the garbage collector.",
     "raise_snapshots_total": "By outcome.",
     "raise_learner_restarts_total": "Times that the learner ended or hung, and was started again.",
+    "raise_long_polls_open": "Calls of /dispatch that wait for something to return.",
     "raise_machines": "Machines in the pool.",
+    "raise_machines_cordoned": "Machines that an operator has closed to new work.",
+    "raise_resource_capacity": "What the machines declare of each resource, and of slots.",
+    "raise_resource_used": "What running tasks hold of each resource, and of slots.",
+    "raise_owner_share": "An owner's largest share of any resource, for the largest owners.",
+    "raise_owner_weight": "The same owners' weights.",
+    "raise_tasks_waiting": "Tasks in the waiting line.",
+    "raise_oldest_wait_seconds": "How long the first of them has waited.",
     "raise_workflows_running": "Workflows submitted and not finished.",
     "raise_tasks_queued": "Tasks assigned and not finished.",
     "raise_tasks_unfinished": "Tasks of running workflows that have not ended.",
@@ -46,6 +55,8 @@ _DESCRIPTIONS = {
     "raise_gate_verdicts_total": "Candidates judged.",
     "raise_gate_last_ratio": "Mean flowtimes at the latest verdict.",
 }
+# Each owner is a series, and requests can name any number of them.
+_OWNERS_SHOWN = 20
 
 # A metric's name, its value, and its labels beside `pool`.
 _Samples = Iterator[tuple[str, float, dict[str, str]]]
@@ -68,6 +79,7 @@ class SchedulerCollector(Collector):
         add(_server_samples(scheduler))
         for journal in scheduler.pools.idle():
             add(_pool_samples(journal), pool=journal.name)
+            add(_usage_samples(journal), pool=journal.name)
         # Until the default pool exists, its series show the model that a new pool would get.
         for pool in sorted({DEFAULT_POOL} - scheduler.leases.all_pools | {*scheduler.pools.names}):
             add(_learning_samples(scheduler, pool), pool=pool)
@@ -78,6 +90,7 @@ def _server_samples(scheduler: Scheduler) -> _Samples:
     learning = scheduler.learning
     yield "raise_store_up", scheduler.monitor.is_up, {}
     yield "raise_replicas", scheduler.leases.replicas, {}
+    yield "raise_long_polls_open", len(scheduler.pools.long_polls), {}
     yield "raise_pools", len(scheduler.pools.names), {}
     yield "raise_pools_unreadable", len(scheduler.pools.unreadable), {}
     yield "raise_tasks_unfinished_limit", scheduler.settings.max_unfinished_tasks, {}
@@ -96,6 +109,19 @@ def _pool_samples(journal: JournaledPool) -> _Samples:
     yield "raise_clock_skew_seconds", pool.clock_offsets.skew if measured is None else measured, {}
     yield "raise_clock_correction_seconds", pool.clock_offsets.skew, {}
     yield "raise_journal_bytes", journal.state.journal_bytes, {}
+
+
+def _usage_samples(journal: JournaledPool) -> _Samples:
+    pool = journal.current()
+    yield "raise_machines_cordoned", sum(machine.cordoned for machine in pool.fleet.machines), {}
+    yield "raise_tasks_waiting", len(pool.line), {}
+    yield "raise_oldest_wait_seconds", usage.oldest_wait(pool, journal.time_to_show()), {}
+    for name, use in (resources := usage.resource_use(pool)).items():
+        yield "raise_resource_capacity", use.capacity, {"resource": name}
+        yield "raise_resource_used", use.used, {"resource": name}
+    for each in usage.owners(pool, resources, _OWNERS_SHOWN):
+        yield "raise_owner_share", each.share, {"owner": each.owner or ""}
+        yield "raise_owner_weight", each.weight, {"owner": each.owner or ""}
 
 
 def _learning_samples(scheduler: Scheduler, pool: str) -> _Samples:

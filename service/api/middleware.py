@@ -19,6 +19,8 @@ from service.settings import Settings
 _OPEN_PATHS = ("/healthz", "/readyz")
 # A browser sends no bearer key, so these pages ask it for a password.
 _PAGES = ("/", "/docs")
+_LIST_PARAMETERS = ("pool", "status", "owner", "q", "limit", "next")
+_TIMED_UNTIL = "raise.timed_until"
 
 
 def head_as_get(app: ASGIApp) -> ASGIApp:
@@ -46,18 +48,27 @@ def guard(app: ASGIApp, settings: Settings) -> ASGIApp:
 
 
 def time_assignments(app: ASGIApp, metrics: Metrics) -> ASGIApp:
-    """Measure how long `/assign` and `/assign/batch` take to answer."""
-    histograms = {"/assign": metrics.assign_duration, "/assign/batch": metrics.batch_duration}
+    """Measure how long `/dispatch`, `/assign` and `/assign/batch` take to answer."""
+    histograms = {
+        "/dispatch": metrics.dispatch_duration,
+        "/assign": metrics.assign_duration,
+        "/assign/batch": metrics.batch_duration,
+    }
 
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
         await app(scope, receive, send)
         if histogram := histograms.get(scope.get("path", "")):
-            seconds = time.perf_counter() - started
+            seconds = scope.get(_TIMED_UNTIL, time.perf_counter()) - started
             metrics.recent_durations.append(seconds)
             histogram.observe(seconds)
 
     return handle
+
+
+def stop_timing(scope: Scope) -> None:
+    """Leave the rest of the request out of its duration, because it only waits."""
+    scope[_TIMED_UNTIL] = time.perf_counter()
 
 
 @lru_cache(maxsize=64)
@@ -91,8 +102,10 @@ def _is_among(key: bytes, keys: list[str]) -> bool:
 
 def _query_refusal(scope: Scope) -> Response | None:
     # Ignoring `?pol=x` would send the request to the default pool.
+    is_list = (scope["method"], scope["path"]) == ("GET", "/workflows")
     for name in query_parameters(scope["query_string"]):
-        if name != "pool":
-            detail = f"unknown query parameter {name[:200]!r}; the only one is 'pool'"
+        if name != "pool" and not (is_list and name in _LIST_PARAMETERS):
+            known = f"use {', '.join(_LIST_PARAMETERS)}" if is_list else "the only one is 'pool'"
+            detail = f"unknown query parameter {name[:200]!r}; {known}"
             return error_response(Request(scope), 422, "invalid_request", detail)
     return None

@@ -1,5 +1,6 @@
 """Runs the app under Uvicorn, in a process that is tuned for short pauses."""
 
+import socket
 import sys
 
 import uvicorn
@@ -20,8 +21,9 @@ _SWITCH_SECONDS = 0.0002
 
 class Server(uvicorn.Server):
     def __init__(self, settings: Settings) -> None:
+        self._app = create_app(settings)
         config = uvicorn.Config(
-            create_app(settings),
+            self._app,
             http=LimitedProtocol,
             access_log=False,
             log_config=None,
@@ -32,3 +34,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
         sys.setswitchinterval(_SWITCH_SECONDS)
         collect_when_idle()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._app.state.scheduler.pools.long_polls.close()
+        await super().shutdown(sockets)

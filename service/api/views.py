@@ -5,11 +5,13 @@ from itertools import islice
 
 from msgspec import structs
 
+from service.api import usage
 from service.api.schemas import answers
 from service.core.errors import ConflictError
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.reports import Report
+from service.core.resources import SLOTS
 from service.core.task import Task
 from service.models.records import Progress
 from service.policies.base import Decision
@@ -19,7 +21,7 @@ from service.scheduling.filters import NoMachineFitsError
 from service.scheduling.requests.dispatching import Answer
 from service.scheduling.requests.reporting import Receipt
 
-_TYPES_SHOWN = 1000
+_TYPES_SHOWN = _OWNERS_SHOWN = 1000
 
 
 def assignment(placed: Placed) -> answers.AssignmentOut:
@@ -31,15 +33,17 @@ def assignment(placed: Placed) -> answers.AssignmentOut:
 
 def _explanation(context: PlacementContext, decision: Decision) -> answers.Explanation:
     options = sorted(context.options(), key=lambda option: option.finish)
-    tie = decision.tie_break
+    tie, spec = decision.tie_break, context.task.spec
     return answers.Explanation(
         estimated_workload=context.task.workload,
+        needs={SLOTS: spec.slots, **dict(spec.resources)},
         candidates=[
             answers.CandidateOut(
                 machine_id=option.machine.id,
                 expected_start=option.start,
                 expected_finish=option.finish,
                 votes=decision.votes.count(option) if option in decision.scored else None,
+                free=context.room_on(option.machine),
             )
             for option in options
         ],
@@ -121,11 +125,15 @@ def machines(pool: Pool, now: float, most: int | None = None) -> list[answers.Ma
         answers.MachineOut(
             id=machine.id,
             state=machine.state,
+            cordoned=machine.cordoned,
+            kind=machine.spec.kind,
             speed=machine.spec.speed,
             estimated_speed=machine.speed,
             observations=pool.estimates.observations(machine.id),
             slots=machine.spec.slots,
             busy_slots=machine.busy_slots,
+            resources=dict(machine.spec.resources),
+            free_resources=usage.free_amounts(machine),
             labels=list(machine.spec.labels),
             bandwidth=machine.spec.bandwidth,
             available_until=machine.spec.available_until,
@@ -135,6 +143,10 @@ def machines(pool: Pool, now: float, most: int | None = None) -> list[answers.Ma
         )
         for machine in pool.fleet.machines[:most]
     ]
+
+
+def settings(name: str, pool: Pool) -> answers.PoolOut:
+    return answers.PoolOut(pool=name, clock=pool.clock, shares=pool.owners.weights)
 
 
 def status(
@@ -166,6 +178,7 @@ def status(
         last_window=progress.last_window,
         last_verdict=progress.verdicts[-1] if progress.verdicts else None,
     )
+    resources = usage.resource_use(pool)
     return answers.StatusOut(
         pool=name,
         pools=sorted(scheduler.leases.all_pools | {*scheduler.pools.names}),
@@ -174,6 +187,9 @@ def status(
         clock=pool.clock,
         time=pool.now,
         machines=machines(pool, scheduler.time_to_show(name), most_machines),
+        resources=resources,
+        owners=usage.owners(pool, resources, _OWNERS_SHOWN),
+        tasks_waiting=len(pool.line),
         workflows=answers.WorkflowCounts(running=len(pool.running), finished=finished),
         assignments=pool.assignment_count,
         flowtime=answers.FlowtimeStatus(

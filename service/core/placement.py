@@ -9,6 +9,7 @@ import numpy as np
 from service.core.forecast.table import Column, Mask
 from service.core.machines import Machine
 from service.core.pool import Pool
+from service.core.resources import SLOTS
 from service.core.task import Task
 from service.core.workflow import Workflow
 
@@ -54,6 +55,18 @@ class PlacementContext:
         self._unfiltered_finishes = self.finishes
         # Each filter's reason, and the machines that it was the first to rule out.
         self.exclusions: dict[str, Mask] = {}
+
+    def keep_room(self) -> None:
+        """Copy what is free now, for `room_on`. The table moves on with each placement."""
+        table = self.pool.forecast.room(self.now)
+        self._room = {SLOTS: table.free_slots.astype(float)} | {
+            name: table.free_resources[:, table.columns[name]].copy()
+            for name, _ in self.task.spec.resources
+        }
+
+    def room_on(self, machine: Machine) -> dict[str, float]:
+        """Return what the machine had free at `keep_room`, of slots and of the task's resources."""
+        return {name: free.item(self.table.rows[machine.id]) for name, free in self._room.items()}
 
     @property
     def allowed(self) -> Mask:

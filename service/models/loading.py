@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from model_store import SHIPPED_MODELS, Manifest, StoredModel, read_model
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
+from service.core.resources import GPU
 from service.core.specs import MachineSpec, TaskSpec
 from service.models.profiles import Profile, with_changes
 from service.models.registry import BASELINES, opening
@@ -14,7 +16,7 @@ from service.policies.arrays import Weights
 from service.policies.base import Policy
 from service.policies.baselines.teacher import Teacher, TeacherWeights
 from service.policies.ensemble.policy import ENSEMBLE_NAME, Ensemble
-from service.policies.rules import RULES
+from service.policies.rules import EFT, RULES
 from service.settings import ENSEMBLE_POLICIES, POLICY_NAMES
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
@@ -85,6 +87,17 @@ def load_policy(name: str, folder: Path | None = None, changes: Sequence[str] = 
 
 
 def warm_up(policy: Policy) -> None:
-    """Compile the policy's kernels now, so that no request waits for that."""
+    """Compile the kernels of the policy and of `/dispatch` now, so that no request waits."""
     machines = [MachineSpec("slow", 1.0), MachineSpec("fast", 2.0)]
     simulate(Scenario(machines, [Arrival(0.0, "w", Dag([TaskSpec("a", 1.0)]))]), policy)
+    _warm_up_dispatch()
+
+
+@cache
+def _warm_up_dispatch() -> None:
+    """Run two owners' tasks through `/dispatch`, on machines so few that some must reserve room."""
+    gpu = ((GPU, 1.0),)
+    machines = [MachineSpec("cpu", 1.0, 2), MachineSpec("gpu", 2.0, 4, resources=gpu)]
+    dag = Dag([TaskSpec("a", 1.0, resources=gpu), TaskSpec("b", 2.0, slots=4), TaskSpec("c", 3.0)])
+    arrivals = [Arrival(0.0, owner, dag, owner=owner, deadline=9.0) for owner in ("x", "y")]
+    simulate(Scenario(machines, arrivals, asking="dispatch"), EFT)

@@ -48,7 +48,10 @@ class Metrics:
         self.batch_duration = histogram(
             "raise_assign_batch_duration_seconds", "Time to answer POST /assign/batch."
         )
-        # The latest durations of both routes, for the status page.
+        self.dispatch_duration = histogram(
+            "raise_dispatch_duration_seconds", "Time to answer POST /dispatch, without its wait."
+        )
+        # The latest durations of these routes, for the status page.
         self.recent_durations: deque[float] = deque(maxlen=1000)
         self._flowtime = Histogram(
             "raise_workflow_flowtime_seconds",
@@ -62,6 +65,10 @@ class Metrics:
             "Summed lower bounds on the flowtime of finished workflows.",
             "pool",
         )
+        self._deadlines_missed = counter(
+            "raise_deadlines_missed_total", "Workflows that finished after their deadline.", "pool"
+        )
+        self._by_pool = (self._flowtime, self._lower_bound, self._deadlines_missed)
         self._assignments = counter(
             "raise_assignments_total", "Tasks placed, by the policy that decided.", "policy"
         )
@@ -98,11 +105,11 @@ class Metrics:
 
     def add_pool(self, pool: str) -> None:
         """Start the pool's series at zero, so that rate() sees its first workflow."""
-        for family in (self._flowtime, self._lower_bound):
+        for family in self._by_pool:
             family.labels(pool)
 
     def forget_pool(self, pool: str) -> None:
-        for family in (self._flowtime, self._lower_bound):
+        for family in self._by_pool:
             with suppress(KeyError):
                 family.remove(pool)
 
@@ -120,6 +127,8 @@ class Metrics:
             flowtime, lower_bound = finished.counted
             self._flowtime.labels(pool).observe(flowtime)
             self._lower_bound.labels(pool).inc(lower_bound)
+            if finished.deadline is not None and finished.last_finish > finished.deadline:
+                self._deadlines_missed.labels(pool).inc()
 
     def count_reports(self, ignored: Iterable[IgnoredReason | None]) -> None:
         for reason in ignored:

@@ -13,6 +13,7 @@ from service.core.errors import SchedulerError
 from service.logs import about
 from service.models.served import ServedModels
 from service.runtime.leases import Leases, PoolElsewhereError
+from service.runtime.long_polls import LongPolls
 from service.runtime.metrics import Metrics
 from service.runtime.store_monitor import StoreMonitor
 from service.scheduling.presence import Presence
@@ -45,6 +46,7 @@ class OpenPools:
         self._models = models
         self._metrics = metrics
         self._settings = settings
+        self.long_polls = LongPolls()
         self._open: dict[str, JournaledPool] = {}
         self._busy: dict[str, asyncio.Future[Any]] = {}
         # For each pool that cannot be read: the error, and when to try again.
@@ -110,6 +112,7 @@ class OpenPools:
             self._open[journal.name] = journal
             self._leases.record_created(journal.name)
             self._metrics.add_pool(journal.name)
+            self.long_polls.wake(journal.name)
 
     def close(self, name: str) -> None:
         """Drop a pool from memory."""
@@ -117,12 +120,14 @@ class OpenPools:
         if self._open.pop(name, None):
             logger.info("pool %r is no longer served here", name, extra=about("pool_closed", name))
             self._metrics.forget_pool(name)
+            self.long_polls.wake(name)
             if self._models:
                 self._models.forget(name)
 
     async def follow_leases(self) -> None:
         """Open the pools whose leases we have gained, and close those whose leases we have lost."""
-        for name in {*self._open, *self.unreadable, *self._leases.held()}:
+        # A long poll may wait for a pool that another replica then creates.
+        for name in {*self._open, *self.unreadable, *self._leases.held(), *self.long_polls.pools}:
             if name not in self._busy:
                 with suppress(SchedulerError):
                     await self.ensure_open(name)
@@ -146,6 +151,7 @@ class OpenPools:
                 lease = self._leases.claim(name)
         except PoolElsewhereError:
             self.close(name)
+            self.long_polls.wake(name)
             raise
         if lease is None:
             self.close(name)
@@ -159,6 +165,7 @@ class OpenPools:
         with self._monitor:
             self._open[name] = await asyncio.to_thread(self._read, name, lease, behind)
         self.unreadable.pop(name, None)
+        self.long_polls.wake(name)
 
     def _read(self, name: str, lease: str, behind: JournaledPool | None) -> JournaledPool:
         """Read a pool and its model from the store, or only the entries that `behind` lacks."""

@@ -11,10 +11,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from typing import get_args
 
 from service.core import commands
 from service.core.errors import NotFoundError
 from service.core.limits import MAX_POOLS, require_at_most
+from service.core.notices import NoticeKind
 from service.core.pool import Pool
 from service.logs import about
 from service.models.loading import load_policy, warm_up
@@ -40,6 +42,7 @@ _SECONDS_BETWEEN_JOBS = 0.5
 _SECONDS_BETWEEN_FAILURE_LOGS = 60.0
 # How often in each `--abandon-after` a pool is searched for abandoned workflows.
 _SWEEPS = 24
+_NOTICE_KINDS = get_args(NoticeKind)
 
 
 class Scheduler:
@@ -124,6 +127,7 @@ class Scheduler:
                 transaction.max_unfinished_tasks = self.settings.max_unfinished_tasks
                 yield transaction
         self.pools.add_if_created(journal)
+        self._wake_long_polls(name, transaction)
         # A new pool's first sweep is due at once.
         if transaction.events and transaction.pool.now >= journal.next_sweep:
             # The request is in the journal, so it must be answered even if the store fails now.
@@ -193,6 +197,17 @@ class Scheduler:
                 for event in commands.end_abandoned(transaction.pool, now, abandon_after):
                     transaction.stage(event)
             journal.next_sweep = now + abandon_after / _SWEEPS
+            self._wake_long_polls(journal.name, transaction)
+
+    def _wake_long_polls(self, name: str, transaction: Transaction) -> None:
+        """After a change, wake the engines that have tasks waiting, or something to be told."""
+        line, notices = transaction.pool.line, transaction.pool.notices
+
+        def concerns(engine: str) -> bool:
+            return engine in line.engines or any(notices.standing(engine, k) for k in _NOTICE_KINDS)
+
+        if transaction.events:
+            self.pools.long_polls.wake(name, concerns)
 
     def _droppable(self, name: str, newest: int) -> int:
         return self.learning.droppable_through(name, newest) if self.learning else 0

@@ -106,6 +106,8 @@ def _commit(
         gpus=gpus,
         dispatched=permit.dispatches,
     )
+    if explain:
+        context.keep_room()
     transaction.stage(assignment, decision.transition)
     # The transaction has it encoded, and a large batch should not hold its arrays too.
     decision = decision._replace(transition=None)

@@ -50,7 +50,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
+              summary: Over 1% of assignments take more than 0.1 s, or of batches or dispatches more than 0.5 s
   # The adapters send only batches.
   - interval: 1m
     input_series:
@@ -71,7 +71,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
+              summary: Over 1% of assignments take more than 0.1 s, or of batches or dispatches more than 0.5 s
   # Many fast single calls do not hide a few slow batches.
   - interval: 1m
     input_series:
@@ -89,7 +89,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: Over 1% of assignments take more than 0.1 s, or of batches more than 0.5 s
+              summary: Over 1% of assignments take more than 0.1 s, or of batches or dispatches more than 0.5 s
   - interval: 1m
     input_series:
       - series: raise_errors_total{code="internal_error"}
@@ -220,3 +220,46 @@ tests:
           - exp_labels: {severity: info, reason: abandoned}
             exp_annotations:
               summary: An engine has gone silent about a workflow
+  - interval: 1m
+    input_series:
+      - series: raise_dispatch_duration_seconds_bucket{instance="a", le="0.5"}
+        values: 0+995x20 20850+950x30
+      - series: raise_dispatch_duration_seconds_count{instance="a"}
+        values: 0+1000x51
+    alert_rule_test:
+      - {alertname: RaiseSlowAnswers, eval_time: 20m}
+      - alertname: RaiseSlowAnswers
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Over 1% of assignments take more than 0.1 s, or of batches or dispatches more than 0.5 s
+  # A long wait on a busy cluster is no fault.
+  - interval: 1m
+    input_series:
+      - series: raise_oldest_wait_seconds{pool="p"}
+        values: 4000+60x20
+      - series: raise_resource_used{pool="p", resource="slots"}
+        values: 8x10 0x10
+      - series: raise_resource_used{pool="p", resource="gpu"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: RaiseLineStuck, eval_time: 10m}
+      - alertname: RaiseLineStuck
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: p}
+            exp_annotations:
+              summary: A task has waited for an hour, and nothing runs
+  - interval: 1m
+    input_series:
+      - series: raise_deadlines_missed_total{pool="p"}
+        values: 0x5 1x5
+    alert_rule_test:
+      - {alertname: RaiseDeadlinesMissed, eval_time: 4m}
+      - alertname: RaiseDeadlinesMissed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: info, pool: p}
+            exp_annotations:
+              summary: A workflow has finished after its deadline

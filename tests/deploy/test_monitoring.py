@@ -11,15 +11,18 @@ from pathlib import Path
 import httpx2
 import pytest
 import yaml
+from fastapi.testclient import TestClient
 from prometheus_client import generate_latest
 
+from service.api.app import create_app
 from service.policies.rules import EFT
 from service.runtime.metrics import Metrics
+from service.settings import Settings
 from simulator_client.replay.pool_client import PoolClient
 from simulator_client.replay.runs import run_over_http
 from support.builders import stream
 from support.pools import QUICK_LEARNING
-from support.processes import wait_for
+from support.processes import post, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
@@ -59,15 +62,16 @@ def test_every_alert_has_a_unit_test_and_a_remedy(promtool):
 def test_every_bucket_that_an_alert_names_is_served():
     served = generate_latest(Metrics("eft").registry).decode()
     buckets = [each for rule in RULES for each in re.findall(r"\w+{le=.*?}", rule["expr"])]
-    assert len(buckets) == 2
+    assert len(buckets) == 3
     assert [bucket for bucket in buckets if bucket not in served] == []
 
 
-@pytest.mark.parametrize("route", ["assign", "assign_batch"])
+@pytest.mark.parametrize("route", ["assign", "assign_batch", "dispatch"])
 def test_an_answer_that_takes_minutes_has_a_finite_bucket(route):
     metrics = Metrics("eft")
     metrics.assign_duration.observe(200)
     metrics.batch_duration.observe(200)
+    metrics.dispatch_duration.observe(200)
     [family] = [
         f for f in metrics.registry.collect() if f.name == f"raise_{route}_duration_seconds"
     ]
@@ -124,13 +128,12 @@ def test_the_dashboard_shows_the_first_refusal_of_a_kind(expect_on_dashboard):
     expect_on_dashboard("Refusals and failures so far", "{{code}}", series, {"30s": None, "1h": 1})
 
 
-def test_the_dashboard_shows_of_batches_all_that_it_shows_of_single_calls():
+@pytest.mark.parametrize("route", ["assign_batch", "dispatch"])
+def test_the_dashboard_shows_of_other_routes_all_that_it_shows_of_single_calls(route):
     queries = {target["expr"] for panel in PANELS for target in panel["targets"]}
     single = {query for query in queries if "raise_assign_duration" in query}
     assert single
-    assert {
-        query.replace("assign_duration", "assign_batch_duration") for query in single
-    } <= queries
+    assert {query.replace("assign_duration", f"{route}_duration") for query in single} <= queries
 
 
 def test_compose_provisions_what_is_here():
@@ -174,6 +177,7 @@ def test_a_replay_gives_data_for_every_dashboard_query(start_server, program, pr
             wait_for(lambda: has_data("up == 1"), "the first scrape")
             run_over_http(stream(10, rate=9), client, [EFT], lambda *_: None)
             client.call("/assign/batch", {"tasks": []})
+            client.call("/dispatch", {"ready": [{"task_id": "t", "task": {}}]})
             for query in (target["expr"] for panel in PANELS for target in panel["targets"]):
                 wait_for(lambda query=query: has_data(query), query)
             for name in {n for rule in RULES for n in re.findall(r"raise_\w+", rule["expr"])}:
@@ -187,10 +191,11 @@ def test_a_replay_gives_data_for_every_dashboard_query(start_server, program, pr
     assert served == {*re.findall(r"`(raise_\w+)`", documented)} - {"raise_client"}
 
 
-def test_a_pools_flowtime_starts_at_zero_so_that_its_first_workflow_shows(start_server):
+def test_a_pools_flowtime_starts_at_zero_so_that_its_first_workflow_shows(tmp_path):
     series = 'raise_workflow_flowtime_seconds_count{pool="new"} 0.0'
-    server = start_server("--policy", "eft")
-    server.post("/machines", "new", machines=[{"id": "m"}])
-    assert series in server.client.get("/metrics").text
-    server.kill()
-    assert series in start_server("--policy", "eft").client.get("/metrics").text
+    settings = Settings(data_dir=tmp_path, policy="eft")
+    with TestClient(create_app(settings)) as client:
+        post(client, "/machines?pool=new", machines=[{"id": "m"}])
+        assert series in client.get("/metrics").text
+    with TestClient(create_app(settings)) as restarted:
+        assert series in restarted.get("/metrics").text

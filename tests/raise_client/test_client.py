@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import distributions
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -52,6 +53,9 @@ def scripted(*replies):
         def do_POST(self):
             seen.append((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
             reply = replies.pop(0)
+            if reply == "wait":
+                over.wait(0.4)
+                reply = replies.pop(0)
             if reply == "hang":
                 over.wait()
             elif reply == "drip":
@@ -107,6 +111,37 @@ def test_a_workflow_runs_through_every_method(connect, service, pool, name):
     assert [machine["id"] for machine in client.status()["machines"]] == ["m1"]
     assert client.request("/models")["version"] == 1
     assert [client.delete_pool()["deleted"] for _ in range(2)] == [True, False]
+
+
+def test_a_shared_cluster_runs_through_every_method(connect, service, pool):
+    client, owner = connect(service.url, pool=pool), "équipe & co"
+    client.set_shares(MappingProxyType({owner: 3}))
+    assert client.pool_settings()["shares"] == {owner: 3}
+    task = {"id": "t", "resources": {"gpu": np.int64(1)}}
+    first = client.dispatch(
+        engine="e",
+        clock="virtual",
+        machines=[{"id": "m", "resources": {"gpu": 1}}],
+        workflows=[{"id": "w1", "tasks": [task], "owner": owner}],
+        ready=[{"workflow_id": "w1", "task_id": "t"}],
+    )
+    assert first["assignments"][0]["gpus"] == [0]
+    second = client.submit_workflow("w2", [task], owner=owner, priority=2, deadline=9, time=1)
+    assert (second["owner"], second["priority"], second["deadline"]) == (owner, 2, 9)
+    page = client.workflows(owner=owner, status="running", q="W", limit=1)
+    rest = client.workflows(owner=owner, next=page["next"])
+    assert [each["id"] for each in page["workflows"] + rest["workflows"]] == ["w2", "w1"]
+    client.report([{"type": "workflow_cancelled", "workflow_id": "w1"}])
+    told = client.dispatch(engine="e", after=first["cursor"], wait=60)
+    assert told["cancel"] == [{"workflow_id": "w1", "task_id": "t"}]
+    client.sync(None, [], engine="e")
+    assert [each["id"] for each in client.workflows(status="running")["workflows"]] == ["w2"]
+
+
+def test_a_wait_does_not_count_against_the_timeout_even_on_a_retry(connect):
+    with scripted("wait", DOWN, "wait", (200, {"cursor": 1})) as (url, seen):
+        assert connect(url, timeout=0.3).dispatch(wait=60) == {"cursor": 1}
+    assert seen == [seen[0]] * 2
 
 
 def test_each_refusal_has_its_class(connect, service, pool):
@@ -205,6 +240,8 @@ def test_the_types_have_the_services_own_fields(service):
         **{name: f"{name}Out" for name in ("Unplaceable", "Batch", "Gain", "Status")},
         **{"MachineView": "MachineOut", "TaskView": "TaskOut", "AddedTasks": "TasksOut"},
         **{"Receipt": "EventsOut", "Synced": "SyncOut", "IgnoredEvent": "IgnoredEvent"},
+        **{"Submission": "WorkflowIn", "Addition": "TasksIn", "Dispatched": "DispatchOut"},
+        **{"WaitingFor": "WaitingForOut", "Workflows": "WorkflowsOut", "PoolSettings": "PoolOut"},
     }
     for ours, theirs in twins.items():
         assert getattr(bodies, ours).__annotations__.keys() == schemas[theirs]["properties"].keys()

@@ -12,12 +12,17 @@ from raise_client import AsyncClient, Client, bodies, dask, parsl
 # Each is its positional parameters, and after `*` those that go by keyword only.
 METHODS = {
     "declare_machines": "machines * clock time timeout",
-    "submit_workflow": "workflow_id tasks * open plan time timeout",
+    "submit_workflow": "workflow_id tasks * open plan owner priority deadline time timeout",
     "add_tasks": "workflow_id tasks * time timeout",
     "assign": "workflow_id task_id * task explain time timeout",
     "assign_batch": "tasks * defer lookahead explain time timeout",
     "report": "events * time timeout",
-    "sync": "machines workflows * clock time timeout",
+    "sync": "machines workflows * engine clock time timeout",
+    "dispatch": "* engine after clock machines workflows tasks events ready lookahead wait explain "
+    "time timeout",
+    "workflows": "* status owner q limit next timeout",
+    "set_shares": "shares * timeout",
+    "pool_settings": "* timeout",
     "workflow": "workflow_id * timeout",
     "status": "* timeout",
     "gain": "* timeout",
@@ -38,7 +43,9 @@ BASES_OF_ERRORS = {
 }
 BODIES = """Clock SyncedStatus EventType Machine Input TaskDescription Task Offer Event MachineState
     TaskState WorkflowState MachineView Machines TaskView Workflow AddedTasks TaskRef Assignment
-    Deferred Unplaceable Batch AppliedEvent IgnoredEvent Receipt Synced Deleted Gain Status"""
+    Deferred Unplaceable Batch AppliedEvent IgnoredEvent Receipt Synced Deleted Gain Status
+    WorkflowStatus Submission Addition WaitingFor ListedWorkflow Workflows Dispatched
+    PoolSettings"""
 
 
 def parameters(function):

@@ -1,5 +1,6 @@
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
 
@@ -66,9 +67,13 @@ def test_a_paused_owner_cannot_write_when_it_wakes(start_replica):
     owner = start_replica("--policy", "eft")
     owner.post("/machines", machines=MACHINES)
     heir = start_replica("--policy", "eft")
-    owner.process.send_signal(signal.SIGSTOP)
-    wait_for(lambda: serves(heir, "default"), "the takeover")
-    owner.process.send_signal(signal.SIGCONT)
+    with ThreadPoolExecutor(1) as thread:
+        long_poll = thread.submit(owner.client.post, "/dispatch", json={"wait": 300})
+        wait_for(lambda: metric(owner.client, "raise_long_polls_open"), "the long poll")
+        owner.process.send_signal(signal.SIGSTOP)
+        wait_for(lambda: serves(heir, "default"), "the takeover")
+        owner.process.send_signal(signal.SIGCONT)
+        assert long_poll.result().headers["Location"].startswith(f"{heir.url}/dispatch")
     assert owner.client.post("/assign", json={"task_id": "t", "task": {}}).status_code == 307
     assert heir.post("/assign", task_id="u", task={})["assignment_id"] == "a1"
 

@@ -12,6 +12,7 @@ from fastapi import APIRouter, Response
 from service.api import views
 from service.api.routes import submitting, task_lists
 from service.api.routes.dependencies import AppScheduler, OpenPool
+from service.api.routes.long_poll import LongPoll
 from service.api.routes.pool_route import PoolRoute
 from service.api.schemas import answers, requests
 from service.core import commands
@@ -35,7 +36,10 @@ def dispatch(
         result = dispatching.dispatch(transaction, call, time.time())
     scheduler.record_decisions(pool, result.assignments)
     scheduler.metrics.count_reports(result.ignored)
-    return views.dispatched(result, call.events)
+    answer = views.dispatched(result, call.events)
+    if body.wait and result.is_empty:
+        return LongPoll(scheduler, pool, call, answer, body.wait)
+    return answer
 
 
 @router.post("/assign")
@@ -115,7 +119,8 @@ def add_tasks(
             transaction.require_room_for([event])
             transaction.stage(event)
     answer = answers.TasksOut(workflow_id=workflow.id, tasks=[])
-    return task_lists.with_tasks(scheduler, pool, answer, [workflow.task(s.id) for s in specs])
+    tasks = [workflow.task(spec.id) for spec in specs]
+    return task_lists.with_tasks(scheduler, pool, answer, workflow, tasks)
 
 
 @router.post("/sync")
@@ -141,7 +146,7 @@ def set_shares(body: requests.PoolIn, pool: OpenPool, scheduler: AppScheduler) -
     with scheduler.transaction(pool) as transaction:
         if body.shares != transaction.pool.owners.weights or pool not in scheduler.pools:
             transaction.stage(SharesSet(body.shares))
-    return answers.PoolOut(pool=pool, clock=transaction.pool.clock, shares=body.shares)
+    return views.settings(pool, transaction.pool)
 
 
 def _clock(

@@ -58,7 +58,9 @@ class PoolRoute(APIRoute):
 
         async def handle(request: Request) -> Response:
             pool = _pool_in(request.scope["query_string"])
-            scheduler, data = request.app.state.scheduler, await request.body()
+            # `request.body()` would keep the bytes for as long as a long poll is open.
+            data = b"".join([part async for part in request.stream() if part])
+            scheduler = request.app.state.scheduler
             content_type = request.headers.get("content-type", "").partition(";")[0]
             if not (data and _JSON_TYPE.fullmatch(content_type.strip().lower())):
                 raise RequestValidationError([{"type": "missing", "loc": ("body",)}])

@@ -15,7 +15,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from service.api import views
 from service.api.routes import task_lists
 from service.api.routes.dependencies import AppScheduler, OpenPool
-from service.api.schemas.answers import StatusOut, WorkflowOut
+from service.api.schemas.answers import PoolOut, StatusOut, WorkflowOut
 from service.api.schemas.fields import PoolName
 from service.core.forecast.timeline import Timeline
 from service.core.history import Run
@@ -45,8 +45,15 @@ async def get_workflow(id: str, pool: OpenPool, scheduler: AppScheduler) -> Work
 
 @router.get("/status")
 async def get_status(pool: OpenPool, scheduler: AppScheduler) -> StatusOut:
-    """The pool's machines, queues, flowtime, estimates, model and learner."""
+    """The pool's machines, resources, owners, flowtime, estimates, model and learner."""
     return views.status(scheduler, pool)
+
+
+@router.get("/pool")
+async def get_pool(pool: OpenPool, scheduler: AppScheduler) -> PoolOut:
+    """The pool's settings."""
+    scheduler.require_pool(pool)
+    return views.settings(pool, scheduler.pool(pool))
 
 
 @cache

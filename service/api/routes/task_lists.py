@@ -7,11 +7,12 @@ from typing import TypeVar
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
-from service.api.schemas.answers import TaskOut, TasksOut, WorkflowOut
+from service.api.schemas.answers import TaskOut, TasksOut, WaitingForOut, WorkflowOut
 from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
 from service.runtime.scheduler import Scheduler
+from service.scheduling.waiting_for import Explainer, WaitingFor
 
 _Answer = TypeVar("_Answer", WorkflowOut, TasksOut)
 
@@ -22,22 +23,33 @@ def of_workflow(scheduler: Scheduler, name: str, workflow: Workflow) -> Workflow
     answer = WorkflowOut(
         id=workflow.id,
         status=workflow.status,
+        owner=workflow.owner,
+        priority=workflow.priority,
+        deadline=workflow.deadline,
+        engine=workflow.engine,
         open=workflow.open,
         submitted_at=workflow.arrival,
         flowtime=workflow.flowtime,
         lower_bound=scheduler.pool(name).lower_bound(workflow),
         tasks=[],
     )
-    return with_tasks(scheduler, name, answer, list(workflow.tasks))
+    return with_tasks(scheduler, name, answer, workflow, list(workflow.tasks))
 
 
 def with_tasks(
-    scheduler: Scheduler, name: str, answer: _Answer, tasks: list[Task]
+    scheduler: Scheduler, name: str, answer: _Answer, workflow: Workflow, tasks: list[Task]
 ) -> _Answer | Response:
     """Fill in the answer's last field, `tasks`, and stream the answer if the list is long."""
     pool, now = scheduler.pool(name), scheduler.time_to_show(name)
+    presence = scheduler.pools.get(name).presence
+
+    def describe(part: list[Task]) -> list[TaskOut]:
+        as_of = max(now, pool.now)
+        explainer = Explainer(pool, presence, as_of)
+        return [_describe(t, pool, as_of, explainer.waiting_for(workflow, t)) for t in part]
+
     if len(tasks) <= _TASKS_PER_PART:
-        answer.tasks = [_describe(task, pool, now) for task in tasks]
+        answer.tasks = describe(tasks)
         return answer
 
     async def parts() -> AsyncIterator[str]:
@@ -45,24 +57,29 @@ def with_tasks(
         for first in range(0, len(tasks), _TASKS_PER_PART):
             await asyncio.sleep(0)
             await scheduler.pools.wait_until_idle(name)
-            part, as_of = tasks[first : first + _TASKS_PER_PART], max(now, pool.now)
-            listed = ",".join(_describe(task, pool, as_of).model_dump_json() for task in part)
+            part = describe(tasks[first : first + _TASKS_PER_PART])
+            listed = ",".join(task.model_dump_json() for task in part)
             yield "," + listed if first else listed
         yield "]}"
 
     return StreamingResponse(parts(), media_type="application/json")
 
 
-def _describe(task: Task, pool: Pool, now: float) -> TaskOut:
+def _describe(task: Task, pool: Pool, now: float, waiting_for: WaitingFor | None) -> TaskOut:
     return TaskOut(
         id=task.id,
         workload=task.spec.workload,
         estimated_workload=task.workload,
         type=task.spec.type,
         parents=list(task.spec.parents),
+        slots=task.spec.slots,
+        resources=dict(task.spec.resources),
+        size=task.spec.size,
         status=task.status,
+        waiting_for=WaitingForOut(**waiting_for._asdict()) if waiting_for else None,
         assignment_id=task.assignment.assignment_id if task.assignment and task.placed else None,
         machine_id=task.machine_id or task.ran_on,
+        gpus=task.gpus,
         expected_finish=pool.forecast.finish(task, now) if task.machine_id else None,
         finished_at=task.finish if task.outcome == "finished" else None,
         failures=len(task.failed_on),

@@ -11,6 +11,7 @@ from service.core.task import TaskStatus
 from service.core.workflow import WorkflowStatus
 from service.models.records import Verdict
 from service.scheduling.filters import Reason
+from service.scheduling.waiting_for import WaitingReason
 from service.settings import LearnerMode
 
 
@@ -43,11 +44,15 @@ class DeletedOut(BaseModel):
 class MachineOut(BaseModel):
     id: str
     state: MachineState
+    cordoned: bool = Field(description="Whether an operator has closed it to new work.")
+    kind: str | None
     speed: float | None = Field(description="As declared.")
     estimated_speed: float = Field(description="What scheduling uses.")
     observations: int
     slots: int
     busy_slots: int
+    resources: dict[str, float] = Field(description="As declared.")
+    free_resources: dict[str, float] = Field(description="What its running tasks leave.")
     labels: list[str]
     bandwidth: float | None
     available_until: float | None
@@ -61,26 +66,48 @@ class MachinesOut(BaseModel):
     machines: list[MachineOut]
 
 
+class WaitingForOut(BaseModel):
+    reason: WaitingReason
+    detail: str = Field(description="It names the parent, resource, machine or owner.")
+
+
 class TaskOut(BaseModel):
     id: str
     workload: float | None
     estimated_workload: float
     type: str | None
     parents: list[str]
+    slots: int
+    resources: dict[str, float]
+    size: float | None = Field(description="As declared.")
     status: TaskStatus
+    waiting_for: WaitingForOut | None = Field(description="Null once it has started or ended.")
     assignment_id: str | None
     machine_id: str | None = Field(description="Where it is queued, runs or ran.")
+    gpus: tuple[int, ...] = Field(description="The devices that it has on that machine now.")
     expected_finish: float | None = Field(description="As now expected, while it has a machine.")
     finished_at: float | None
     failures: int
 
 
-class WorkflowOut(BaseModel):
+class ListedWorkflow(BaseModel):
     id: str
     status: WorkflowStatus
-    open: bool
+    owner: str | None
+    priority: float
+    deadline: float | None
+    engine: str | None = Field(description='Its engine in `/dispatch`. One without a name is "".')
     submitted_at: float
     flowtime: float | None
+
+
+class WorkflowsOut(BaseModel):
+    workflows: list[ListedWorkflow]
+    next: str | None = Field(description="Send it as `?next=` for the next page. Null on the last.")
+
+
+class WorkflowOut(ListedWorkflow):
+    open: bool
     lower_bound: float | None = Field(description="Its longest path at the fastest speed.")
     tasks: list[TaskOut]
 
@@ -100,6 +127,7 @@ class CandidateOut(BaseModel):
     expected_start: float
     expected_finish: float
     votes: int | None = Field(description="Null for a machine that the actors did not score.")
+    free: dict[str, float] = Field(description="What it had free of each thing in `needs`.")
 
 
 class TieBreakOut(BaseModel):
@@ -109,6 +137,7 @@ class TieBreakOut(BaseModel):
 
 class Explanation(BaseModel):
     estimated_workload: float
+    needs: dict[str, float] = Field(description="The task's slots and resources.")
     candidates: list[CandidateOut] = Field(description="Earliest finish first.")
     ruled_out: dict[str, Reason]
     votes: list[str] = Field(description="Each actor's machine.")
@@ -188,6 +217,18 @@ class WorkflowCounts(BaseModel):
     finished: int
 
 
+class ResourceUse(BaseModel):
+    capacity: float
+    used: float = Field(description="By running tasks.")
+
+
+class OwnerOut(BaseModel):
+    owner: str | None = Field(description="Null for the workflows that have none.")
+    weight: float
+    share: float = Field(description="The largest part of any resource that its tasks hold.")
+    running_workflows: int
+
+
 class FlowtimeStatus(BaseModel):
     """Over every workflow that the pool has finished."""
 
@@ -241,6 +282,9 @@ class StatusOut(BaseModel):
     clock: Clock | None
     time: float = Field(description="The latest time that the pool has been told of.")
     machines: list[MachineOut]
+    resources: dict[str, ResourceUse] = Field(description="With `slots`.")
+    owners: list[OwnerOut] = Field(description="The 1,000 with the largest shares.")
+    tasks_waiting: int = Field(description="In the line of `/dispatch`.")
     workflows: WorkflowCounts
     assignments: int
     flowtime: FlowtimeStatus

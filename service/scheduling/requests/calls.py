@@ -55,12 +55,7 @@ class CheckedCall(NamedTuple):
 def check_call(transaction: Transaction, call: Call, clock: RequestClock) -> CheckedCall:
     """Refuse the call, or return what its machines, workflows, tasks and events amount to."""
     pool, preview = transaction.pool, Preview(transaction.pool)
-    if call.after is not None and call.after > pool.notices.count:
-        raise ConflictError(
-            "unknown_cursor",
-            f"after is {call.after}, but this pool's cursor is only {pool.notices.count}, so it is "
-            "another pool or has lost its state; POST /sync, and then call without after",
-        )
+    require_known_cursor(pool, call)
 
     def time_of(given: float | None) -> float:
         return clock.time_of(call.time if given is None else given)
@@ -91,6 +86,15 @@ def check_call(transaction: Transaction, call: Call, clock: RequestClock) -> Che
     asks = [ask for ask in call.ready if not came_after_cancel(preview, ask)]
     transaction.require_room_for([*growth, *describing_events(preview, asks, 0.0)])
     return CheckedCall([declared, *growth] if declared else [*growth], dated)
+
+
+def require_known_cursor(pool: Pool, call: Call) -> None:
+    if call.after is not None and call.after > pool.notices.count:
+        raise ConflictError(
+            "unknown_cursor",
+            f"after is {call.after}, but this pool's cursor is only {pool.notices.count}, so it is "
+            "another pool or has lost its state; POST /sync, and then call without after",
+        )
 
 
 def came_after_cancel(workflows: Pool | Preview, about: Ask | Report) -> bool:
