@@ -21,7 +21,7 @@ class Call(Generic[Answer]):
     body: bytes | None = None
     # In place of the client's own.
     timeout: float | None = None
-    # How long the service may hold it open.
+    # How long the service may hold each attempt open.
     wait: float = 0.0
     query: Mapping[str, object] = field(default_factory=dict)
 

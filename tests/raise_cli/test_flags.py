@@ -21,6 +21,7 @@ FLAGS = {
     "demo": "--workflows -n --port --keep --json",
     "serve": f"""{LEARNING} --host=RAISE_HOST --port=RAISE_PORT --learner=RAISE_LEARNER
         --abandon-after=RAISE_ABANDON_AFTER --learner-timeout=RAISE_LEARNER_TIMEOUT
+        --engine-timeout=RAISE_ENGINE_TIMEOUT
         --snapshot-every=RAISE_SNAPSHOT_EVERY --advertise-url=RAISE_ADVERTISE_URL
         --max-unfinished-tasks=RAISE_MAX_UNFINISHED_TASKS
         --api-key=RAISE_API_KEY --read-key=RAISE_READ_KEY --allow-no-key=RAISE_ALLOW_NO_KEY""",
@@ -81,6 +82,7 @@ def test_the_released_defaults_stay():
         "learner_cpu": 0.5,
         "learner_timeout": 1800,
         "abandon_after": 86_400,
+        "engine_timeout": 30,
         "snapshot_every": 4096,
         "max_unfinished_tasks": 1_000_000,
         "allow_no_key": False,

@@ -285,3 +285,27 @@ def test_the_curl_commands_in_the_docs_run(service):
     assert len(answers) == script.count("\npost ")
     assert not [answer for answer in answers if "code" in answer or answer.get("ignored")]
     assert service.status("mine")["workflows"]["finished"] == 1
+
+
+def test_the_guide_to_shared_clusters_runs_as_written(service, program, capsys):
+    program("curl")
+    page = (ROOT / "docs" / "shared-clusters.md").read_text()
+    declare, engine, *operate = re.findall(
+        r"```\w+\n(.*?)```", page.replace("http://127.0.0.1:8000", service.url), re.DOTALL
+    )
+
+    def shell(script):
+        environment = {**os.environ, "no_proxy": "127.0.0.1"}
+        answers = subprocess.check_output(["bash", "-ec", script], text=True, env=environment)
+        assert '"code"' not in answers
+        return answers
+
+    shell(declare)
+    names = {}
+    exec(engine, names)
+    devices = re.findall(r"on gpu1 with GPUs \[(\d)\]", capsys.readouterr().out)
+    assert (len(devices), devices[:4]) == (6, [*"0123"])
+    assert names["service"].workflow("sweep")["status"] == "finished"
+    names["service"].close()
+    [shown] = re.findall(r'`"waiting_for": (.*?)`', page)
+    assert json.dumps(json.loads(shown), separators=(",", ":")) in shell(declare + "".join(operate))
