@@ -295,7 +295,7 @@ def test_the_guide_to_shared_clusters_runs_as_written(service, program, capsys):
     )
 
     def shell(script):
-        environment = {**os.environ, "no_proxy": "127.0.0.1"}
+        environment = {"PATH": os.environ["PATH"]}
         answers = subprocess.check_output(["bash", "-ec", script], text=True, env=environment)
         assert '"code"' not in answers
         return answers
