@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.core.forecast.table import Column, Mask
+from service.core.forecast.table import Column, Mask, Suitability
 from service.core.machines import Machine
 from service.core.pool import Pool
 from service.core.resources import SLOTS
@@ -103,6 +103,11 @@ class PlacementContext:
             for reason, mask in self.exclusions.items()
             for row in np.flatnonzero(mask & ~self.allowed).tolist()
         }
+
+    def keep_suitable(self, suitability: Suitability) -> None:
+        if suitability.exclusions:
+            self.exclusions.update(suitability.exclusions)
+            self.finishes = np.where(suitability.suitable, self.finishes, inf)
 
     def rule_out(self, reason: str, mask: Mask) -> None:
         self.exclusions[reason] = mask & self.allowed

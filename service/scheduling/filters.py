@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from service.core.errors import ConflictError
-from service.core.forecast.table import FleetTable, Mask
+from service.core.forecast.table import FleetTable, Mask, Suitability
 from service.core.machines import Machine
 from service.core.placement import PlacementContext
 from service.core.resources import GPU, MEMORY, SLOTS, covers, in_words
@@ -35,28 +35,28 @@ Reason = Literal[
     "no_room",
 ]
 # Each returns which machines to rule out, or None if it has nothing to say about this task.
-Requirement = Callable[[FleetTable, Need | TaskSpec], Mask | None]
+Requirement = Callable[[FleetTable, Need], Mask | None]
 Preference = Callable[[PlacementContext], Mask | None]
 
-_NEEDS_KEPT = 1024
+_NEEDS_KEPT = 256
 
 
-def _not_a_candidate(table: FleetTable, need: Need | TaskSpec) -> Mask | None:
+def _not_a_candidate(table: FleetTable, need: Need) -> Mask | None:
     return None if need.candidates is None else table.not_among(need.candidates)
 
 
-def _missing_labels(table: FleetTable, need: Need | TaskSpec) -> Mask | None:
+def _missing_labels(table: FleetTable, need: Need) -> Mask | None:
     return table.without(need.labels) if need.labels else None
 
 
-def _too_few_slots(table: FleetTable, need: Need | TaskSpec) -> Mask | None:
+def _too_few_slots(table: FleetTable, need: Need) -> Mask | None:
     return table.slots < need.slots if need.slots > 1 else None
 
 
 def _too_little(name: str | None) -> Requirement:
     """Return the requirement for one resource, or with None for all of them."""
 
-    def requirement(table: FleetTable, need: Need | TaskSpec) -> Mask | None:
+    def requirement(table: FleetTable, need: Need) -> Mask | None:
         amounts = need.resources and tuple(
             each for each in need.resources if name in (None, each[0])
         )
@@ -136,10 +136,8 @@ def _absence(name: str, table: FleetTable) -> str:
 
 def apply_filters(context: PlacementContext) -> None:
     """Rule out machines in the context. Raise NoMachineFitsError if none is left."""
-    table, spec = context.table, context.task.spec
-    for reason, (requirement, _) in _REQUIREMENTS.items():
-        if (mask := requirement(table, spec)) is not None:
-            context.rule_out(reason, mask)
+    table = context.table
+    context.keep_suitable(_suitability(table, context.task.spec.need))
     if table.available_until is not None:
         context.rule_out("ends_too_soon", context.finishes > table.available_until)
     if not table.machines or (context.exclusions and not context.allowed.any()):
@@ -152,14 +150,19 @@ def apply_filters(context: PlacementContext) -> None:
 
 def suitable_machines(table: FleetTable, need: Need) -> Mask:
     """Return which machines meet every requirement, however busy they are. Do not change it."""
-    if (suitable := table.suitable.get(need)) is None:
-        if len(table.suitable) == _NEEDS_KEPT:
-            table.suitable.clear()
-        suitable = table.suitable[need] = np.ones(len(table.machines), np.bool_)
-        for requirement, _ in _REQUIREMENTS.values():
-            if (mask := requirement(table, need)) is not None:
-                suitable &= ~mask
-    return suitable
+    return _suitability(table, need).suitable
+
+
+def _suitability(table: FleetTable, need: Need) -> Suitability:
+    if (known := table.suitability.get(need)) is None:
+        if len(table.suitability) == _NEEDS_KEPT:
+            table.suitability.clear()
+        suitable, exclusions = np.ones(len(table.machines), np.bool_), dict[str, Mask]()
+        for reason, (requirement, _) in _REQUIREMENTS.items():
+            if (mask := requirement(table, need)) is not None and (mask & suitable).any():
+                exclusions[reason], suitable = mask & suitable, suitable & ~mask
+        known = table.suitability[need] = Suitability(suitable, exclusions)
+    return known
 
 
 def first_suitable(table: FleetTable, need: Need) -> Machine | None:

@@ -136,12 +136,17 @@ class Estimates:
             return guess
         return min((guess if hinted else 1.0) * exp(term.published), MAX_WORKLOAD)
 
+    def knows(self, spec: TaskSpec) -> bool:
+        """Say whether the task has a hint, or a type of which a task without one has finished."""
+        return spec.workload is not None or bool(
+            spec.type and (spec.type, False) in self.type_terms
+        )
+
     def cautious_workload(self, spec: TaskSpec, guess: float) -> float:
         """Return a workload that the task seldom exceeds, or infinity if nothing tells it."""
-        hinted = spec.workload is not None
-        term = self.type_terms.get((spec.type, hinted))
-        if not hinted and (term is None or spec.type is None):
+        if not self.knows(spec):
             return inf
+        term = self.type_terms.get((spec.type, spec.workload is not None))
         noise = term.noise if term else _FIRST_NOISE
         return self.workload(spec, guess) * exp(_CAUTION * sqrt(noise))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,13 @@ MAX_SPEED_BANDS = 8
 _LABEL_SETS_KEPT = 256
 # Bounds the memory that a task with inputs on thousands of machines takes.
 _HOLDERS_AT_ONCE = 64
+
+
+class Suitability(NamedTuple):
+    """The machines that meet a need, and for each reason those that it is the first to rule out."""
+
+    suitable: Mask
+    exclusions: dict[str, Mask]
 
 
 class FleetTable:
@@ -59,7 +67,7 @@ class FleetTable:
         self.free_slots = np.zeros(len(machines), np.int64)
         self.free_resources = np.zeros_like(self.resources)
         # The filters' own cache of the machines that meet a need.
-        self.suitable: dict[Need, Mask] = {}
+        self.suitability: dict[Need, Suitability] = {}
         self._without_labels: dict[tuple[str, ...], Mask] = {}
         self.copy_speeds()
 

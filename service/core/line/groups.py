@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import floor, frexp, ldexp
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ def rounded_down(amount: float) -> float:
     return ldexp(floor(fraction * 8), exponent - 3)
 
 
+@lru_cache(maxsize=256)
 def rounded_need(need: Need) -> Need:
     """Round a need down, so that tasks whose memory follows their inputs make few groups."""
     resources = tuple([(name, rounded_down(amount)) for name, amount in need.resources])

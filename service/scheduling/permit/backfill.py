@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from math import inf, ulp
+from typing import NamedTuple
 
 import numpy as np
 
-from service.core.forecast.table import Column
+from service.core.forecast.table import Column, Mask
 from service.core.line.groups import rounded_need
 from service.core.machines import Machine
 from service.core.placement import Option, PlacementContext
@@ -21,8 +22,20 @@ from service.scheduling.transaction import Transaction
 
 # This many waiting tasks reserve room in a cycle. So does the first of each owner's with another
 # need, up to the second limit. The others start now or not at all.
-RESERVATION_DEPTH, _MOST_RESERVATIONS = 32, 128
+RESERVATION_DEPTH, _MOST_RESERVATIONS = 24, 128
 _SHORTEST_WAIT = 1e-3
+_NEEDS_KEPT = 256
+
+
+class _Room(NamedTuple):
+    """Where a need could be placed now, if nothing were reserved."""
+
+    exists: bool
+    # Now where it fits, and otherwise just after: a task that should be ending now has not ended.
+    not_before: Column
+    # The latest start that is permitted. With lookahead it is the queue's own, which does not
+    # know of reservations.
+    permitted_until: Column | float
 
 
 class BackfillPermit(Permit, ABC):
@@ -42,8 +55,10 @@ class BackfillPermit(Permit, ABC):
         self._reserved_needs: set[tuple[str | None, Need]] = set()
         self._reserved_on: dict[Machine, set[Need]] = {}
         self._never_ending: set[Task] = set()
-        # Of the task in turn: where it has room, where it is permitted, and if its time is known.
-        self._has_room = self._permitted = np.zeros(0, np.bool_)
+        # It holds until the next task is placed.
+        self._rooms: dict[Need, _Room] = {}
+        # Of the task in turn: where it is permitted, and whether its run time is known.
+        self._permitted: Mask = np.zeros(0, np.bool_)
         self._is_known = False
 
     def may_wait(self, task: Task) -> bool:
@@ -51,11 +66,7 @@ class BackfillPermit(Permit, ABC):
 
     def has_room_for(self, need: Need) -> bool:
         """Say whether a task with this need could be placed now, if nothing were reserved."""
-        table = self._pool.forecast.room(self.now)
-        has_room = table.has_room(need)
-        if self._may_come_early(need):
-            has_room |= table.free_at(need.slots, need.resources) - self._lookahead <= self.now
-        return bool(has_room.any() and (has_room & suitable_machines(table, need)).any())
+        return self._room_for(need).exists
 
     def may_reserve(self, owner: str | None, need: Need) -> bool:
         if len(self.reserved) < RESERVATION_DEPTH:
@@ -68,28 +79,37 @@ class BackfillPermit(Permit, ABC):
 
     def narrow(self, context: PlacementContext) -> None:
         # Without a run time, nothing says that waiting for a better machine would pay.
-        may_choose = self._is_known and self.may_reserve(*_owner_and_need(context))
+        owner, need = context.workflow.owner, context.task.spec.need
+        may_choose = self._is_known and self.may_reserve(owner, need)
         if not may_choose and (self._permitted & context.allowed).any():
             context.rule_out("no_room", ~self._permitted)
 
     def defer(
         self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> Deferred | None:
-        task, (owner, need) = context.task, _owner_and_need(context)
+        task, owner, need = context.task, context.workflow.owner, context.task.spec.need
         if self._permitted[context.table.rows[option.machine.id]] or not self.may_wait(task):
             return self._grant(context, option)
         if is_reserved := self.may_reserve(owner, need):
             self._reservations.add(task.spec, option)
             self.reserved.add(task)
+            if need not in (needs := self._reserved_on.setdefault(option.machine, set())):
+                needs.add(need)
+                self._distrust_guesses(option.machine, need)
             self._reserved_needs.add((owner, rounded_need(need)))
-            self._reserved_on.setdefault(option.machine, set()).add(need)
-            self._distrust_guesses(option.machine, need)
-        has_room = bool((self._has_room & suitable_machines(context.table, need)).any())
         again = self._look_again_by(transaction, context, option, is_reserved)
-        return Deferred(task, max(again, self._soon), option, is_reserved, has_room)
+        again = max(again, self.now + max(_SHORTEST_WAIT, ulp(self.now)))
+        return Deferred(task, again, option, is_reserved, self.has_room_for(need))
+
+    @abstractmethod
+    def _look_again_by(
+        self, transaction: Transaction, context: PlacementContext, option: Option, is_reserved: bool
+    ) -> float:
+        """Return when to look at a deferred task again, if no completion has come by then."""
 
     def _grant(self, context: PlacementContext, option: Option) -> Deferred | None:
         self.granted.add(task := context.task)
+        self._rooms.clear()
         reserved = () if self._is_known else self._reserved_on.get(option.machine, ())
         if not all(_is_at_least(task, need) for need in reserved):
             self._count_as_never_ending(task, option.machine, option.finish)
@@ -103,49 +123,44 @@ class BackfillPermit(Permit, ABC):
         """
         pool = self._pool
         for task in machine.running if reserved.slots > 1 or reserved.resources else ():
-            is_unknown = pool.estimates.cautious_workload(task.spec, task.guess) == inf
-            if is_unknown and task not in self._never_ending and not _is_at_least(task, reserved):
+            if not (
+                pool.estimates.knows(task.spec)
+                or task in self._never_ending
+                or _is_at_least(task, reserved)
+            ):
                 self._count_as_never_ending(task, machine, pool.forecast.finish(task, self.now))
 
     def _count_as_never_ending(self, task: Task, machine: Machine, guessed_finish: float) -> None:
         self._never_ending.add(task)
         self._reservations.add(task.spec, Option(machine, guessed_finish, inf))
 
-    @abstractmethod
-    def _look_again_by(
-        self, transaction: Transaction, context: PlacementContext, option: Option, is_reserved: bool
-    ) -> float:
-        """Return when to look at a deferred task again, if no completion has come by then."""
-
-    @property
-    def _soon(self) -> float:
-        return self.now + max(_SHORTEST_WAIT, ulp(self.now))
-
-    def _may_come_early(self, need: Need) -> bool:
-        return self._lookahead > 0 and not amount_of(need.resources, GPU)
+    def _room_for(self, need: Need) -> _Room:
+        if (room := self._rooms.get(need)) is not None:
+            return room
+        now, table = self.now, self._pool.forecast.room(self.now)
+        has_room = table.has_room(need)
+        not_before = np.where(has_room, now, now + max(1e-6, ulp(now)))
+        permitted_until: Column | float = now
+        if self._lookahead and not amount_of(need.resources, GPU):
+            in_queue = np.maximum(table.free_at(need.slots, need.resources), not_before)
+            has_room |= in_queue - self._lookahead <= now
+            permitted_until = np.where(has_room, in_queue, now)
+        exists = bool(has_room.any() and (has_room & suitable_machines(table, need)).any())
+        if len(self._rooms) == _NEEDS_KEPT:
+            self._rooms.clear()
+        room = self._rooms[need] = _Room(exists, not_before, permitted_until)
+        return room
 
     def _find_starts(self, context: PlacementContext) -> Column:
-        now, task, need = self.now, context.task, context.task.spec.need
-        table = self._pool.forecast.room(now)
+        task, room = context.task, self._room_for(context.task.spec.need)
         cautious = self._pool.estimates.cautious_workload(task.spec, task.guess)
-        self._is_known, self._has_room = cautious < inf, table.has_room(need)
-        # An estimate never frees room: a task that should be ending now has not ended.
-        not_before = np.where(self._has_room, now, now + max(1e-6, ulp(now)))
-        seconds = cautious / table.speeds + context.transfer_seconds
-        starts = self._reservations.earliest_starts(task.spec, not_before, seconds)
-        self._permitted = starts <= now
-        if self._may_come_early(need):
-            # A queue does not know of reservations, so the start must be the queue's own.
-            in_queue = np.maximum(table.free_at(need.slots, need.resources), not_before)
-            is_soon = in_queue - self._lookahead <= now
-            self._has_room |= is_soon
-            self._permitted |= is_soon & (starts <= in_queue)
+        seconds = cautious / context.table.speeds
+        if task.spec.inputs:
+            seconds += context.transfer_seconds
+        starts = self._reservations.earliest_starts(task.spec, room.not_before, seconds)
+        self._is_known, self._permitted = cautious < inf, starts <= room.permitted_until
         return starts
 
 
 def _is_at_least(task: Task, need: Need) -> bool:
     return task.spec.slots >= need.slots and covers(dict(task.spec.resources), need.resources)
-
-
-def _owner_and_need(context: PlacementContext) -> tuple[str | None, Need]:
-    return context.workflow.owner, context.task.spec.need

@@ -1,5 +1,7 @@
 """The room that one cycle keeps for tasks that wait, and the earliest start that respects it."""
 
+from math import inf, nextafter
+
 import numpy as np
 
 from service.core.forecast.table import FleetTable
@@ -24,7 +26,7 @@ class Reservations:
     def add(self, spec: TaskSpec, option: Option) -> None:
         row, amounts = self._table.rows[option.machine.id], self._table.amounts(spec.resources)
         # Even a task that takes no time must keep others from running across its start.
-        finish = max(option.finish, np.nextafter(option.start, np.inf))
+        finish = max(option.finish, nextafter(option.start, inf))
         self._changes = _with_reservation(
             self._changes, row, float(option.start), float(finish), spec.slots, amounts
         )
