@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from math import inf
 from typing import Literal
 
-from service.core.resources import Resources, add_to, covers
+from service.core.resources import Resources, Totals, covers
 from service.core.specs import MachineSpec
 from service.core.task import Task, TaskKey
 
@@ -32,7 +32,7 @@ class Machine:
         self.waiting: OrderedDict[Task, None] = OrderedDict()
         self.busy_slots = 0
         # What the running tasks leave. It is below 0 if the engine runs more than fits.
-        self.free_resources = dict(spec.resources)
+        self.free_resources = Totals(spec.resources)
         self.busy_seconds = 0.0
         # When a task last left it.
         self.last_release = 0.0
@@ -78,7 +78,7 @@ class Machine:
 
     def count_running(self) -> None:
         """Work out from the running tasks what is busy."""
-        self.busy_slots, self.free_resources = 0, dict(self.spec.resources)
+        self.busy_slots, self.free_resources = 0, Totals(self.spec.resources)
         for task in self.running:
             self._count(task, 1)
 
@@ -120,9 +120,9 @@ class Machine:
         assert all(task.machine_id == self.id for task in self.queue), "a task is elsewhere"
         reported = [task.start_reported for task in self.queue]
         assert reported == sorted(reported, reverse=True), "reported starts are not first"
-        free = dict(self.spec.resources)
+        free = Totals(self.spec.resources)
         for task in self.running:
-            add_to(free, self.resources_of(task), -1)
+            free.add(self.resources_of(task), -1)
         assert free == self.free_resources, "a resource has leaked"
         if self.waiting:
             assert not self._fits(next(iter(self.waiting))), "a task waits for nothing"
@@ -162,4 +162,4 @@ class Machine:
     def _count(self, task: Task, sign: int) -> None:
         self.busy_slots += sign * self.slots_of(task)
         if task.spec.resources:
-            add_to(self.free_resources, self.resources_of(task), -sign)
+            self.free_resources.add(self.resources_of(task), -sign)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from service.core.resources import SLOTS, add_to
+from service.core.resources import SLOTS, Totals
 from service.core.task import Task
 
 # What is left of an owner's recent work after each of the pool's assignments.
@@ -14,18 +14,16 @@ _DECAY = 0.99
 class Owner:
     running_workflows: int = 0
     # By its tasks that are on machines, running or queued. It includes the slots.
-    held: dict[str, float] = field(default_factory=lambda: {SLOTS: 0})
+    held: Totals = field(default_factory=Totals)
     # The work that it was given lately, as of the pool's assignment of that number.
     recent_work: float = 0.0
     recent_as_of: int = 0
 
     def copy(self) -> "Owner":
-        return replace(self, held=dict(self.held))
+        return replace(self, held=self.held.copy())
 
     def hold(self, task: Task, sign: int = 1) -> None:
-        self.held[SLOTS] = self.held.get(SLOTS, 0) + sign * task.spec.slots
-        if task.spec.resources:
-            add_to(self.held, task.spec.resources, sign)
+        self.held.add(((SLOTS, task.spec.slots), *task.spec.resources), sign)
 
     def recent_work_at(self, assignment_count: int) -> float:
         return self.recent_work * _DECAY ** (assignment_count - self.recent_as_of)

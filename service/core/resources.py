@@ -12,9 +12,9 @@ SLOTS, MEMORY, GPU = "slots", "memory", "gpu"
 MAX_AMOUNT = 1e15
 MAX_GPUS = 4096
 MAX_RESOURCE_NAMES = 32
-# Amounts and their sums are rounded to this many decimals, so that ten of 0.1 make exactly 1.
+# Amounts are rounded to this many decimals, so that ten of 0.1 make exactly 1.
 _DECIMALS = 6
-_SMALLEST_AMOUNT = 10**-_DECIMALS
+_SMALLEST_AMOUNT, _UNITS_IN_ONE = 10**-_DECIMALS, 10**_DECIMALS
 # What a sum that has not been rounded may be off by.
 TOLERANCE = _SMALLEST_AMOUNT / 2
 
@@ -44,13 +44,38 @@ def amount_of(resources: Resources, name: str) -> float:
     return next((amount for each, amount in resources if each == name), 0.0)
 
 
-def add_to(totals: dict[str, float], resources: Iterable[tuple[str, float]], sign: int = 1) -> None:
-    """Add the amounts, or with a sign of -1 take them off. A total of 0 is left out."""
-    for name, amount in resources:
-        if total := round(totals.get(name, 0.0) + sign * amount, _DECIMALS):
-            totals[name] = total
-        else:
-            totals.pop(name, None)
+class Totals(dict[str, float]):
+    """Sums of amounts, by name. A sum of 0 is left out.
+
+    They are kept as whole numbers too, since floats would drift as tasks come and go. An idle
+    machine could then lack a little of its memory for ever.
+    """
+
+    __slots__ = ("_units",)
+
+    def __init__(self, resources: Iterable[tuple[str, float]] = ()) -> None:
+        self._units: dict[str, int] = {}
+        self.add(resources)
+
+    def add(self, resources: Iterable[tuple[str, float]], sign: int = 1) -> None:
+        """Add the amounts, or with a sign of -1 take them off."""
+        for name, amount in resources:
+            if units := self._units.get(name, 0) + sign * _in_units(amount):
+                self._units[name], self[name] = units, units / _UNITS_IN_ONE
+            else:
+                self._units.pop(name, None)
+                self.pop(name, None)
+
+    def copy(self) -> "Totals":
+        copied = Totals()
+        copied.update(self)
+        copied._units.update(self._units)
+        return copied
+
+
+def _in_units(amount: float) -> int:
+    whole = int(amount)
+    return whole * _UNITS_IN_ONE + round((amount - whole) * _UNITS_IN_ONE)
 
 
 def covers(available: Mapping[str, float], resources: Resources) -> bool:

@@ -1,6 +1,5 @@
 """What a pool knows, and the questions that can be asked of it without changing it."""
 
-from collections import Counter
 from math import inf, isclose
 
 from service.core import events
@@ -154,6 +153,6 @@ class PoolState:
                 owner.hold(task)
         assert owners.by_name.keys() == self.owners.by_name.keys()
         for name, owner in self.owners.by_name.items():
-            assert +Counter(owner.held) == +Counter(owners.by_name[name].held), name
+            assert owner.held == owners.by_name[name].held, name
             assert owner.running_workflows == owners.by_name[name].running_workflows, name
         self.forecast.validate(self.now)

@@ -10,7 +10,7 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 
-from service.core.resources import add_to, covers
+from service.core.resources import Totals, covers
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.simulation.scenario import Arrival, Scenario
 
@@ -57,7 +57,7 @@ class Room:
 
     def __init__(self, spec: MachineSpec, held_by: Iterable[Job] = ()) -> None:
         self.slots = spec.slots
-        self.resources = dict(spec.resources)
+        self.resources = Totals(spec.resources)
         for job in held_by:
             self.take(job.spec)
 
@@ -70,7 +70,7 @@ class Room:
         """Take the task's room, or with a sign of -1 give it back."""
         self.slots -= sign * task.slots
         if task.resources:
-            add_to(self.resources, task.resources, -sign)
+            self.resources.add(task.resources, -sign)
 
 
 class Node:

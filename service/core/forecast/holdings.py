@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from service.core.machines import Machine
-from service.core.resources import Resources, add_to, covers
+from service.core.resources import Resources, Totals, covers
 from service.core.task import Task
 
 
@@ -18,7 +18,7 @@ class Holdings:
 
     def __init__(self, machine: Machine) -> None:
         # What is free at the latest start, and what comes back after it, earliest first.
-        self._free = dict(machine.spec.resources)
+        self._free = Totals(machine.spec.resources)
         self._returns: list[tuple[float, Resources]] = []
         self._gpu_free_at: dict[int, float] = {}
         self._gpu_count = machine.spec.gpu_count
@@ -29,12 +29,12 @@ class Holdings:
         while self._returns and (self._returns[0][0] <= start or not covers(self._free, needed)):
             time, returned = self._returns.pop(0)
             start = max(start, time)
-            add_to(self._free, returned)
+            self._free.add(returned)
         return max([start, *(self._gpu_free_at.get(index, -inf) for index in task.gpus)])
 
     def hold(self, machine: Machine, task: Task, finish: float) -> None:
         held = machine.resources_of(task)
-        add_to(self._free, held, -1)
+        self._free.add(held, -1)
         insort(self._returns, (finish, held), key=itemgetter(0))
         for index in task.gpus:
             self._gpu_free_at[index] = max(finish, self._gpu_free_at.get(index, -inf))
