@@ -43,6 +43,11 @@ class Notices:
         notice = self._by_workflow.get(key[0], {}).get(key[1])
         return notice.kind if notice else None
 
+    def is_unheard(self, key: TaskKey, cursor: int) -> bool:
+        """Say whether the task has a notice that came after the cursor."""
+        notice = self._by_workflow.get(key[0], {}).get(key[1])
+        return notice is not None and notice.number > cursor
+
     def standing(self, engine: str, kind: NoticeKind) -> Mapping[TaskKey, int]:
         """Return the tasks with their notices' numbers, oldest first."""
         return self._by_engine.get((engine, kind), {})

@@ -67,7 +67,10 @@ def enqueue(
     machine: Machine,
     gpus: tuple[int, ...] | None = None,
 ) -> None:
-    if gpus is None:
+    if gpus is None and task.assignment and task.assignment.machine_id == machine.id:
+        # It was withdrawn, but its engine has it after all, on the devices that it was told of.
+        gpus = task.assignment.gpus
+    elif gpus is None:
         count = task.spec.gpu_count
         gpus = machine.least_used_gpus(count) if count else ()
     task.gpus = gpus

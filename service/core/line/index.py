@@ -63,11 +63,13 @@ class LineIndex:
         if self._fleet_revision != self._fleet.revision:
             self._fleet_revision = self._fleet.revision
             tasks = [*tasks, *self._match_needs_to_machines(find_machine)]
-        for task in tasks:
-            if (workflow := waiting.get(task)) is None or not self._is_in_place(task):
-                self._remove(task)
-                if workflow:
-                    self._add(workflow, task, find_machine)
+        moved = [task for task in tasks if task not in waiting or not self._is_in_place(task)]
+        # All leave first: a workflow that was packed and has come back sorts as its old self does.
+        for task in moved:
+            self._remove(task)
+        for task in dict.fromkeys(moved):
+            if workflow := waiting.get(task):
+                self._add(workflow, task, find_machine)
         for workflow in workflows:
             self._sort_again(workflow)
 

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import structs
+
 from service.core.clocks import RequestClock
 from service.core.errors import ConflictError
 from service.core.events import CancelsConfirmed, EngineHeard, TasksOffered
@@ -18,10 +20,12 @@ from service.scheduling.permit.line import LinePermit
 from service.scheduling.presence import Presence
 from service.scheduling.requests.asks import Ask, describing_events, look_up, revision
 from service.scheduling.requests.calls import Call, came_after_cancel, check_call
-from service.scheduling.requests.reporting import apply_report, reading_of
+from service.scheduling.requests.reporting import DatedReport, apply_report, reading_of
 from service.scheduling.requests.timing import read_clock, standing_clock
 from service.scheduling.shortlist import line_in_order
 from service.scheduling.transaction import Transaction
+
+_OF_AN_ATTEMPT = ("task_queued", "task_started", "task_failed")
 
 
 class Answer(NamedTuple):
@@ -47,10 +51,7 @@ def dispatch(transaction: Transaction, call: Call, wall_time: float) -> Answer:
     checked = check_call(transaction, call, clock)
     for event in checked.first_events:
         transaction.apply(event)
-    ignored = [
-        apply_report(transaction, each, call.engine) if each else "stale"
-        for each in checked.reports
-    ]
+    ignored = [_apply(transaction, call, each) if each else "stale" for each in checked.reports]
     transaction.apply_staged()
     now = max(transaction.pool.now, clock.decision_time(call.time))
     refused, cancelled = _offer(transaction, call, now)
@@ -84,6 +85,25 @@ def _read_clock(transaction: Transaction, call: Call, wall_time: float) -> Reque
         dated["submit"] = call.time is not None or all(w.time is not None for w in call.workflows)
     kind = call.clock or ("wall" if call.machines else None)
     return read_clock(transaction, wall_time, reading._replace(dated=dated), kind)
+
+
+def _apply(transaction: Transaction, call: Call, dated: DatedReport) -> IgnoredReason | None:
+    """Apply a report, and where it could be about either of two attempts, go by the cursor.
+
+    That is so if it names no assignment, and has the very time at which the last attempt ended.
+    """
+    transaction.apply_staged()
+    pool, (report, time) = transaction.pool, dated
+    workflow = pool.running.get(report.workflow_id or "")
+    task = workflow.by_id.get(report.task_id or "") if workflow else None
+    is_unnamed = report.type in _OF_AN_ATTEMPT and report.assignment_id is None
+    if task and is_unnamed and time == task.voided_at and call.after is not None:
+        latest = task.assignment if task.machine_id else None
+        if task.offer or pool.notices.is_unheard(task.key, call.after):
+            return "repeat"
+        if latest and latest.dispatched:
+            dated = DatedReport(structs.replace(report, assignment_id=latest.assignment_id), time)
+    return apply_report(transaction, dated, call.engine)
 
 
 def _offer(

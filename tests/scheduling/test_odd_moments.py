@@ -1,0 +1,78 @@
+"""Calls and reports that come at moments when they are easy to misread."""
+
+import pytest
+
+from service.core import archive
+from service.core.commands import Submission
+from service.core.dag import Dag
+from service.core.reports import Report
+from service.scheduling.requests import reporting, syncing
+from service.scheduling.requests.asks import Ask
+from service.scheduling.requests.task_states import TaskState
+from service.storage.formats.snapshots import empty_pool
+from support.dispatching import GIB, Site, machine, placed, task
+
+
+def ids(answer):
+    return [each.assignment.assignment_id for each in answer.assignments]
+
+
+def operate(site, *reports):
+    with site.transaction() as transaction:
+        reporting.apply_reports(transaction, reports, 0.0)
+
+
+def test_an_idle_machine_has_all_of_its_memory_after_odd_amounts():
+    site = Site(machine("m", 8, memory=512 * GIB))
+    amounts = {"a": 77.3 * GIB, "b": 157.4 * GIB, "c": 189.9 * GIB}
+    site.submit("w", [task(name, 1, memory=amount) for name, amount in amounts.items()])
+    site.finish("w", *amounts, time=1)
+    assert site.pool.fleet.by_id["m"].free_resources == {"memory": 512 * GIB}
+    assert placed(site.submit("v", [task("all", 1, memory=512 * GIB)])) == {"all": "m"}
+
+
+@pytest.mark.parametrize("time", [0.0, None])
+def test_attempts_that_fail_within_one_tick_are_told_apart_by_the_cursor(time):
+    site = Site(machine("m"))
+    cursor = site.submit("w", [task("a", 1)]).cursor
+    attempt = [Report(f"task_{kind}", time, "w", "a", None, "m") for kind in ("started", "failed")]
+    for expected in ("a2", "a3"):
+        for _ in range(2):
+            answer = site.call(after=cursor, events=attempt, ready=[Ask("w", "a")])
+            assert ids(answer) == [expected]
+        cursor = answer.cursor
+    assert site.pool.workflow("w").task("a").failed_on == ("m", "m")
+
+
+def test_a_withdrawn_task_that_starts_after_all_has_the_gpu_that_it_was_told():
+    site = Site(machine("m", 4, gpu=2))
+    site.submit("w", [task("a", 2, gpu=1), task("b", 1, gpu=1)])
+    operate(site, Report("machine_restarted", 1, machine_id="m"))
+    site.call(time=2, events=[Report("task_started", 2, "w", "b", "a2")])
+    [again] = site.call(ready=[Ask("w", "a")]).assignments
+    assert again.assignment.gpus == (0,)
+
+
+def test_a_sync_does_not_lift_the_cancel_of_a_task_that_is_not_ready_yet():
+    site, tasks = Site(machine("m")), [task("a", 1), task("b", 1, parents=("a",))]
+    site.submit("w", tasks, "e")
+    operate(site, Report("task_cancelled", None, "w", "b"))
+    states = [TaskState(tasks[0], "running", "m"), TaskState(tasks[1])]
+    with site.transaction() as transaction:
+        state = syncing.EngineState(None, [syncing.WorkflowState("w", states)], engine="e")
+        syncing.sync(transaction, state, None, site.now)
+    assert site.call("e", ready=[Ask("w", "b")]).cancel == [("w", "b")]
+
+
+def test_a_workflow_that_was_packed_since_the_last_cycle_joins_the_line_again(monkeypatch):
+    monkeypatch.setattr(archive, "_UNPACKED_TASKS", 40)
+    site, names = Site(validates=False), [f"t{n}" for n in range(30)]
+    site.pool = empty_pool()
+    site.call(clock="virtual", machines=[machine("m", 32)])
+    site.submit("w", [task(name, 1) for name in names])
+    site.finish("w", *names, time=1)
+    site.call(workflows=[Submission("v", Dag(task(name, 1) for name in names))])
+    site.call(events=[Report("workflow_cancelled", None, "v")])
+    resets = [Report("task_reset", 2, "w", name) for name in names]
+    answer = site.call(time=2, events=resets, ready=[Ask("w", name) for name in names])
+    assert len(answer.assignments) == 30
