@@ -6,7 +6,7 @@ from service.api.schemas.answers import OwnerOut, ResourceUse
 from service.core.machines import Machine
 from service.core.owners import Owner, dominant_share
 from service.core.pool import Pool
-from service.core.resources import SLOTS, add_to
+from service.core.resources import SLOTS, Totals
 
 
 def free_amounts(machine: Machine) -> dict[str, float]:
@@ -17,14 +17,13 @@ def free_amounts(machine: Machine) -> dict[str, float]:
 def resource_use(pool: Pool) -> dict[str, ResourceUse]:
     """Return the slots, and each resource, summed over the machines that are not lost."""
     machines = pool.fleet.machines
-    capacity: dict[str, float] = {}
-    used: dict[str, float] = {}
+    capacity, used = Totals(), Totals()
     for machine in machines:
         if machine.spec.resources:
-            add_to(capacity, machine.spec.resources)
+            capacity.add(machine.spec.resources)
             if machine.running:
-                add_to(used, machine.spec.resources)
-                add_to(used, machine.free_resources.items(), -1)
+                used.add(machine.spec.resources)
+                used.add(machine.free_resources.items(), -1)
     capacity[SLOTS] = sum(machine.spec.slots for machine in machines)
     used[SLOTS] = sum(machine.busy_slots for machine in machines)
     return {
