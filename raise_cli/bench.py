@@ -25,9 +25,9 @@ def bench(
         typer.Option(
             "--suite",
             metavar="SUITE",
-            help="paper, loaded, held-out, baselines, ablations, learning, clusters, reference, "
-            "dask-plugin, planning, planning-latency, speed, scaling, release, readers, soak, "
-            "takeover, failover or backups. "
+            help="shared, paper, loaded, held-out, baselines, ablations, learning, clusters, "
+            "reference, dask-plugin, planning, planning-latency, speed, scaling, release, "
+            "readers, soak, takeover, failover or backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),
     ] = None,

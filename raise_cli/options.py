@@ -43,7 +43,11 @@ ReferenceSpeed = Annotated[
 ]
 Compare = Annotated[
     list[str] | None,
-    typer.Option(metavar="POLICY", help="Also run this policy. Repeatable. eft is always run."),
+    typer.Option(
+        metavar="POLICY",
+        help="Also run this policy, or first-fit, spread, fastest-fit or easy-backfill. "
+        "Repeatable. eft is always run, and so are those four with --ask dispatch.",
+    ),
 ]
 FlowtimesFile = Annotated[
     Path | None,

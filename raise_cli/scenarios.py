@@ -4,21 +4,23 @@ import secrets
 import signal
 import threading
 from contextlib import closing, suppress
+from dataclasses import replace
 from math import isfinite
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from raise_cli import options, output
+from raise_cli.run_report import print_report
 from raise_cli.scenario_flags import ScenarioFlags, takes_scenario_flags
 from service.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from simulator_client.replay.runs import Run
 
-_DEMO_RATE_PER_HOUR = 36.0
-_DEMO_SEED = 1
+_SHARED_DEMO = ScenarioFlags(site="lab", workflows=60, urgent=0.1, deadlines=0.2)
+_PAPER_DEMO = ScenarioFlags(workflows=300, rates=[36.0], seed=1)
 
 
 @takes_scenario_flags
@@ -35,7 +37,7 @@ def simulate(
     from service.models.loading import load_policy
     from simulator_client.replay.runs import rivals_named, run_in_process
 
-    rivals = rivals_named(compare or [])
+    rivals = rivals_named(compare or [], flags.asking)
     scenario = flags.scenario()
     deciding = load_policy(policy, model, changes or ())
     with output.progress() as show:
@@ -65,7 +67,7 @@ def replay(
 
     if speedup is not None and not (isfinite(speedup) and speedup > 0):
         raise InvalidInputError("invalid_speedup", f"--speedup is {speedup}; it must be above 0")
-    rivals = rivals_named(compare or [])
+    rivals = rivals_named(compare or [], flags.asking)
     scenario = flags.scenario()
     client = PoolClient(url, pool or _new_pool_name("replay"), api_key)
     with closing(client), output.progress() as show:
@@ -75,20 +77,31 @@ def replay(
 
 def demo(
     workflows: Annotated[
-        int, typer.Option("--workflows", "-n", min=1, help="How many workflows arrive.")
-    ] = 300,
+        int | None,
+        typer.Option(
+            "--workflows",
+            "-n",
+            min=1,
+            help="How many workflows arrive.  [default: 60, or with --paper 300]",
+        ),
+    ] = None,
+    paper: Annotated[
+        bool,
+        typer.Option("--paper", help="Show the learned policy on the paper's cluster, by /assign."),
+    ] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
     keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Start a service, replay generated workflows against it over HTTP, and print the result."""
+    """Start a service, replay a shared cluster's workflows against it, and print the result."""
     from service.policies.rules import RULES
     from simulator_client.replay.local_service import temporary_service
     from simulator_client.replay.pool_client import PoolClient
-    from simulator_client.replay.runs import run_over_http
+    from simulator_client.replay.runs import rivals_named, run_over_http
 
-    flags = ScenarioFlags(workflows=workflows, rates=[_DEMO_RATE_PER_HOUR], seed=_DEMO_SEED)
-    scenario = flags.scenario()
+    flags = _PAPER_DEMO if paper else _SHARED_DEMO
+    scenario = replace(flags, workflows=workflows or flags.workflows).scenario()
+    rivals = rivals_named(list(RULES), flags.asking)
     # SIGTERM must unwind as Ctrl-C does, so that the service's folder is removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A learner needs PyTorch, and would make the decisions depend on how fast it runs.
@@ -96,7 +109,7 @@ def demo(
         output.remark(f"The service is up at {url}")
         client = PoolClient(url, _new_pool_name("demo"))
         with closing(client), output.progress() as show:
-            run = run_over_http(scenario, client, list(RULES.values()), show)
+            run = run_over_http(scenario, client, rivals, show)
         _print_run(run, json)
         if keep:
             output.remark(f"See {url}/?pool={client.pool} and {url}/docs. Ctrl-C ends it.")
@@ -112,36 +125,6 @@ def _print_run(run: "Run", json: bool, flowtimes: Path | None = None) -> None:
     if json:
         output.print_json(run.report)
     else:
-        _print_report(run.report)
+        print_report(run.report)
     if flowtimes:
         run.write_flowtimes(flowtimes)
-
-
-def _print_report(report: dict[str, Any]) -> None:
-    print("{workflows:,} workflows, {tasks:,} tasks, {machines:,} machines".format(**report))
-    eft = report["eft_mean_flowtime"]
-    # The policies beside it are always run in process, and asked one task at a time.
-    how = ["served"] * ("pool" in report) + [report["asking"]] * (report["asking"] != "single")
-    tested = report["policy"] + (f" ({', '.join(how)})" if how else "")
-    means = {
-        tested: report["mean_flowtime"],
-        **report["rules"],
-        "lower bound": report["lower_bound"],
-    }
-    output.print_table(
-        ("policy", "mean flowtime (s)", "over eft's"),
-        [
-            (name, f"{mean:,.2f}", f"{mean / eft:.3f}" if eft else "-")
-            for name, mean in means.items()
-        ],
-    )
-    answers = report["answers_by_policy"].items()
-    print("Answered by:", ", ".join(f"{name} {number:,}" for name, number in answers))
-    if "pool" in report:
-        latency = report["assign_latency_seconds"].items()
-        print("/assign latency:", ", ".join(f"{name} {s * 1000:.2f} ms" for name, s in latency))
-        print(
-            "Pool {pool}: the service's own mean flowtime is {service_mean_flowtime:,.2f} s; "
-            "windows learned: {learner_windows}".format(**report),
-            flush=True,
-        )

@@ -10,13 +10,14 @@ from heapq import heapify, heappop, heapreplace
 from itertools import count
 from typing import NamedTuple
 
+from service.core.dag import Dag
 from service.core.resources import MEMORY, amount_of
 from service.core.specs import MachineSpec, Need, TaskSpec
 from service.core.task import TaskKey
 from service.scheduling.filters import can_run
 from service.simulation.cluster import Job, Node, Room
 from service.simulation.engines.base import Engine, Offer
-from service.simulation.scenario import Outcome, Scenario
+from service.simulation.scenario import Arrival, Outcome, Scenario
 
 
 def _free_share(node: Node) -> float:
@@ -48,13 +49,12 @@ def run_baseline(
 
 def times_alone(scenario: Scenario, numbers: Sequence[int]) -> list[float]:
     """Return these workflows' flowtimes, each alone on the idle cluster under `fastest-fit`."""
-    return [
-        run_baseline(
-            Scenario(scenario.machines, [scenario.arrivals[number]], scenario.true_speeds),
-            "fastest-fit",
-        ).mean_flowtime
-        for number in numbers
-    ]
+    arrivals = [scenario.arrivals[number] for number in numbers]
+    seconds: dict[Dag, float] = {}
+    for dag in dict.fromkeys(arrival.true_dag for arrival in arrivals):
+        alone = Scenario(scenario.machines, [Arrival(0.0, "alone", dag)], scenario.true_speeds)
+        seconds[dag] = run_baseline(alone, "fastest-fit").mean_flowtime
+    return [seconds[arrival.true_dag] for arrival in arrivals]
 
 
 class _Waiting(NamedTuple):

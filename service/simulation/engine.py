@@ -12,5 +12,7 @@ def run(
     scenario: Scenario, scheduler: Scheduler, on_workflow_done: Callable[[], None] | None = None
 ) -> Outcome:
     """Run to the end. At equal times an arrival goes first, then a finish, then an incident."""
+    if scenario.shares:
+        scheduler.set_shares(scenario.shares)
     engine = DispatchingEngine if scenario.asking == "dispatch" else AskingEngine
     return engine(scenario, scheduler).run(on_workflow_done)

@@ -1,6 +1,6 @@
 """A pool's past work as a scenario, with the workloads and speeds that were measured since."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, quantiles
 
 from msgspec import structs
@@ -11,9 +11,10 @@ from service.core.pool import Pool
 from service.core.specs import MAX_WORKLOAD, MachineSpec
 from service.core.workflow import Workflow
 from service.policies.base import Policy
+from service.policies.rules import EFT
 from service.scheduling.filters import can_run
 from service.simulation.in_process import simulate
-from service.simulation.scenario import Arrival, Scenario
+from service.simulation.scenario import Arrival, Asking, Scenario
 
 _MOST_TASKS = 5000
 
@@ -30,14 +31,15 @@ def all_tasks_fit(workflow: Workflow, machines: list[MachineSpec]) -> bool:
     return all(any(can_run(task.spec, m) for m in machines) for task in workflow.tasks)
 
 
-def hinted_and_true(workflow: Workflow) -> tuple[Dag, Dag]:
-    """Return the DAG with the workloads that were expected, and with those that were measured."""
+def as_arrival(workflow: Workflow) -> Arrival:
+    """Return the workflow with the workloads that were expected, and those that were measured."""
     hinted = [structs.replace(task.spec, workload=task.workload) for task in workflow.tasks]
     true = [
         structs.replace(spec, workload=min(task.measured_workload or task.workload, MAX_WORKLOAD))
         for spec, task in zip(hinted, workflow.tasks, strict=True)
     ]
-    return Dag(hinted), Dag(true)
+    terms = workflow.owner, workflow.priority, workflow.deadline
+    return Arrival(workflow.arrival, workflow.id, Dag(hinted), Dag(true), *terms)
 
 
 @dataclass(frozen=True)
@@ -65,19 +67,32 @@ class Hindsight:
             )
         workflows.sort(key=lambda workflow: workflow.arrival)
         first = workflows[0].arrival
-        arrivals = [Arrival(w.arrival - first, w.id, *hinted_and_true(w)) for w in workflows]
+        arrivals = [as_arrival(w).moved_to(w.arrival - first) for w in workflows]
         depths = [
             Dag(structs.replace(spec, workload=1.0) for spec in arrival.dag.specs).critical_path
             for arrival in arrivals
         ]
+        dispatched = sum(
+            bool(t.assignment and t.assignment.dispatched) for w in workflows for t in w.tasks
+        )
+        asking: Asking = (
+            "dispatch" if 2 * dispatched > sum(len(a.dag) for a in arrivals) else "batch"
+        )
         return cls(
-            Scenario(machines, arrivals, asking="batch"),
+            Scenario(machines, arrivals, asking=asking, shares=dict(pool.owners.weights)),
             fmean(workflow.flowtime or 0.0 for workflow in workflows),
             fmean(depths) * _delay_of_a_step(workflows),
         )
 
     def predicted(self, policy: Policy) -> float:
-        outcome = simulate(self.scenario, policy, learns_estimates=False)
+        """Return the mean flowtime under the policy, or by `/dispatch` if most work used that."""
+        return self._mean_flowtime(self.scenario, policy)
+
+    def predicted_eft(self) -> float:
+        return self._mean_flowtime(replace(self.scenario, asking="batch"), EFT)
+
+    def _mean_flowtime(self, scenario: Scenario, policy: Policy) -> float:
+        outcome = simulate(scenario, policy, learns_estimates=False)
         return outcome.mean_flowtime + self.engine_seconds
 
 

@@ -1,10 +1,10 @@
 """A policy and the service's own request handling, without HTTP or a journal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 
-from service.core.events import MachinesDeclared, TaskAssigned
+from service.core.events import MachinesDeclared, SharesSet, TaskAssigned
 from service.core.pool import Pool
 from service.core.reports import Report
 from service.core.specs import MachineSpec
@@ -35,6 +35,10 @@ class InProcessScheduler:
     def declare(self, machines: Sequence[MachineSpec], now: float) -> None:
         with self.transaction() as transaction:
             transaction.stage(MachinesDeclared("virtual", tuple(machines), now))
+
+    def set_shares(self, weights: Mapping[str, float]) -> None:
+        with self.transaction() as transaction:
+            transaction.stage(SharesSet(dict(weights)))
 
     def submit(self, arrival: Arrival) -> None:
         with self.transaction() as transaction:

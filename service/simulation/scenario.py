@@ -31,6 +31,11 @@ class Arrival(NamedTuple):
     def true_dag(self) -> Dag:
         return self.truth or self.dag
 
+    def moved_to(self, time: float) -> "Arrival":
+        """Return the same arrival at another time, with as long to its deadline."""
+        deadline = None if self.deadline is None else self.deadline - self.time + time
+        return self._replace(time=time, deadline=deadline)
+
     @property
     def submission(self) -> Submission:
         terms = self.owner, self.priority, self.deadline
@@ -96,6 +101,8 @@ class Scenario:
     # The engine sends each failure again, once the retry is under way.
     echoes_failures: bool = False
     seed: int = 0
+    # The owners' weights. One that is not listed has 1.
+    shares: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def task_count(self) -> int:

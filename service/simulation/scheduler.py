@@ -1,6 +1,6 @@
 """What the simulated engine needs of a scheduler, whether in this process or behind HTTP."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from service.core.reports import Report
@@ -32,6 +32,8 @@ class Orders(NamedTuple):
 
 class Scheduler(Protocol):
     def declare(self, machines: Sequence[MachineSpec], now: float) -> None: ...
+
+    def set_shares(self, weights: Mapping[str, float]) -> None: ...
 
     def submit(self, arrival: Arrival) -> None: ...
 

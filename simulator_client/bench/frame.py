@@ -67,6 +67,8 @@ class Options:
         for key, path in paths.items():
             with suppress(FileNotFoundError, ValueError):
                 results[key] = json.loads(path.read_bytes())
+        if len(results) == len(jobs):
+            return results
         workers = new_processes(processes) if processes else self.start_workers()
         with workers as executor, self.progress() as show:
             show(stage, len(results), len(jobs))
@@ -86,7 +88,10 @@ def fingerprint(scenario: Scenario) -> str:
     def of_dag(dag: Dag) -> str:
         return _digest(dag.specs)
 
-    arrivals = [(a.time, of_dag(a.dag), of_dag(a.true_dag)) for a in scenario.arrivals]
+    arrivals = [
+        (a.time, of_dag(a.dag), of_dag(a.true_dag), a.owner, a.priority, a.deadline)
+        for a in scenario.arrivals
+    ]
     return _digest({**vars(scenario), "arrivals": arrivals})
 
 

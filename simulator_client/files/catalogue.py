@@ -8,17 +8,14 @@ from service.core.specs import MachineSpec
 from service.planning.request import MAX_MACHINES, Rental
 from simulator_client.files import values
 from simulator_client.files.errors import Remark, broken, naming
-from simulator_client.files.machines import MACHINE_COLUMNS, check_pool, machines_in, read_rows
+from simulator_client.files.machines import BASIC_COLUMNS, check_pool, machines_in, read_rows
 from simulator_client.files.traces.trace import REFERENCE_SPEED
 
 DEFAULT_INSTANCES = 4
 
 # `Price ($/h)` reads as `price h`.
 _PRICE_HEADINGS = ("price per hour", "hourly price", "price hour", "price hr", "price h", "price")
-_COLUMNS = {
-    **{name: headings for name, headings in MACHINE_COLUMNS.items() if name != "slots"},
-    "price_per_hour": _PRICE_HEADINGS,
-}
+_COLUMNS = {**BASIC_COLUMNS, "price_per_hour": _PRICE_HEADINGS}
 
 # MFLOPS and the price of an hour are the paper's Table II. It gives no bandwidths: these are ours.
 _PAPER_TYPES = {

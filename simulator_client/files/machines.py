@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from service.core.commands import declare_machines
 from service.core.errors import InvalidInputError
 from service.core.limits import MAX_MACHINES
@@ -11,19 +13,22 @@ from service.core.pool import Pool
 from service.core.specs import MachineSpec
 from simulator_client.files import values
 from simulator_client.files.documents import parse_json, parse_yaml
+from simulator_client.files.equipment import EQUIPMENT_COLUMNS, equipped
 from simulator_client.files.errors import Remark, broken, naming
 from simulator_client.files.tables import Columns, Table, column_named, parse_table
 from simulator_client.files.text import read_text
 
 PAPER_SPEEDS = (8.0, 16.0, 32.0, 48.0, 64.0, 96.0)
 
-MACHINE_COLUMNS = {
+BASIC_COLUMNS = {
     "id": ("id", "machine id", "machine", "name", "machine name", "host", "hostname"),
     "speed": ("speed",),
     "count": ("count", "quantity"),
-    "slots": ("slots",),
     "bandwidth": ("bandwidth",),
 }
+_MACHINE_COLUMNS = {**BASIC_COLUMNS, **EQUIPMENT_COLUMNS}
+# Beside `machines`, the fields that a YAML or JSON file may list its machines under.
+_LIST_NAMES = ("nodes", "hosts", "resources")
 _MOST_PAPER_MACHINES = 100_000
 _TOTALS = ("total", "totals", "sum", "grand total")
 _JSON_START = re.compile(r'\s*(//|(\[\s*)?\{\s*"|\[\s*\])')
@@ -56,9 +61,14 @@ def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
         )
     machines: list[MachineSpec] = []
     with naming(path):
-        for number, (place, row) in enumerate(read_rows(path, MACHINE_COLUMNS, remark), 1):
+        rows = read_rows(path, _MACHINE_COLUMNS, remark)
+        for number, (place, row) in enumerate(rows, 1):
             machines += machines_in(row, place, number, MAX_MACHINES - len(machines))
         check_pool(machines)
+    if any(
+        row.get("slots") and row.get("cores") not in (None, "", row["slots"]) for _, row in rows
+    ):
+        remark(f"{path}: where a machine has both slots and cores, its slots count")
     return machines
 
 
@@ -78,8 +88,7 @@ def _parse(text: str, columns: Columns) -> Table:
             raise broken("no column is headed 'speed'; start with a row such as: id,speed")
     document = parse_json(text) if is_json else parse_yaml(text)
     if isinstance(document, dict):
-        listed = [value for key, value in document.items() if values.heading(key) == "machines"]
-        document = listed[0] if listed else document
+        document = _listed_in(document)
     if isinstance(document, dict):
         if any(values.heading(key) == "speed" for key in document):
             document = [document]
@@ -101,6 +110,19 @@ def _parse(text: str, columns: Columns) -> Table:
     return Table(rows, list(ignored))
 
 
+def _listed_in(document: dict[str, Any]) -> Any:
+    """Return the machines that the document lists under one field, or else the document."""
+    fields = {values.heading(key): value for key, value in reversed(document.items())}
+    if "machines" in fields:
+        return fields["machines"]
+    # The other names may also be a machine's own, or stand for a lone machine's resources.
+    for value in map(fields.get, _LIST_NAMES):
+        is_by_name = isinstance(value, dict) and {*map(type, value.values())} == {dict}
+        if is_by_name or isinstance(value, list):
+            return value
+    return document
+
+
 def _named(name: str, value: Any) -> dict[str, Any]:
     """Return the row that `gpu: 96` or `gpu: {speed: 96}` stands for."""
     values.refuse_split_numbers({name: value}, "machines")
@@ -118,7 +140,7 @@ def machines_in(
     def number(column: str) -> float | None:
         return values.number(row.get(column), f"{place}: the {column} of {name!r}")
 
-    speed, count, slots = number("speed"), number("count"), number("slots")
+    speed, count = number("speed"), number("count")
     count = float(default_count) if count is None else count
     if speed is None or speed <= 0:
         raise broken(f"{place}: machine {name!r} needs a speed above 0")
@@ -127,14 +149,9 @@ def machines_in(
             f"{place}: the count of {name!r} is {count:g}; "
             f"give a whole number, for at most {room:,} more machines"
         )
-    if slots is not None and not slots.is_integer():
-        raise broken(f"{place}: the slots of {name!r} are {slots:g}; give a whole number")
-    bandwidth = number("bandwidth")
+    machine = equipped(MachineSpec(name, speed, bandwidth=number("bandwidth")), row, place)
     ids = [name] if count == 1 else [f"{name}-{n}" for n in range(1, int(count) + 1)]
-    return [
-        MachineSpec(each, speed, 1 if slots is None else int(slots), bandwidth=bandwidth)
-        for each in ids
-    ]
+    return [structs.replace(machine, id=each) for each in ids]
 
 
 def check_pool(machines: list[MachineSpec]) -> None:

@@ -29,7 +29,9 @@ class Table(NamedTuple):
 
     def remark_on_ignored(self, path: Path, columns: Columns, remark: Remark) -> None:
         if ignored := ", ".join(map(repr, self.ignored_headings)):
-            remark(f"{path}: ignored {ignored}; only {', '.join(columns)} are read")
+            # Columns that differ only in their unit are named once.
+            read = dict.fromkeys(column.partition(" in ")[0] for column in columns)
+            remark(f"{path}: ignored {ignored}; only {', '.join(read)} are read")
 
 
 class _Header(NamedTuple):

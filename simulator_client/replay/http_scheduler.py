@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from service.core.commands import Submission
@@ -33,6 +33,9 @@ class HttpScheduler:
     def declare(self, machines: Sequence[MachineSpec], now: float) -> None:
         body = {"machines": [*map(_spec_body, machines)], "clock": "virtual", "time": now}
         self._client.call("/machines", body)
+
+    def set_shares(self, weights: Mapping[str, float]) -> None:
+        self._client.call("/pool", {"shares": dict(weights)})
 
     def submit(self, arrival: Arrival) -> None:
         self._keep_pace(arrival.time)

@@ -11,17 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from service.core.errors import ConflictError, SchedulerError
+from service.core.errors import ConflictError, InvalidInputError, SchedulerError
 from service.models.loading import load_policy
 from service.policies.base import Policy
 from service.policies.rules import EFT
+from service.settings import POLICY_NAMES
 from service.simulation import engine
+from service.simulation.baselines import BASELINES, run_baseline
 from service.simulation.in_process import InProcessScheduler, simulate
-from service.simulation.scenario import Outcome, Scenario
+from service.simulation.scenario import Asking, Outcome, Scenario
 from simulator_client.replay.http_scheduler import HttpScheduler
+from simulator_client.replay.measures import Yardstick
 from simulator_client.replay.pool_client import PoolClient
 
 ShowProgress = Callable[[str, int, int], None]
+# A policy, or a baseline's name.
+Rival = Policy | str
 
 
 @dataclass(frozen=True)
@@ -49,26 +54,33 @@ def decisions_sha256(outcome: Outcome) -> str:
     return hashlib.sha256(json.dumps(outcome.placements).encode()).hexdigest()
 
 
-def rivals_named(names: Sequence[str]) -> list[Policy]:
-    """Load the policies to compare with: `eft`, then the named ones as they are shipped."""
-    return [load_policy(name) for name in dict.fromkeys([EFT.name, *names])]
+def rivals_named(names: Sequence[str], asking: Asking) -> list[Rival]:
+    """Load the rivals: `eft`, then the named ones, and beside `/dispatch` every baseline."""
+    for name in {*names} - {*POLICY_NAMES, *BASELINES}:
+        known = ", ".join([*POLICY_NAMES, *BASELINES])
+        raise InvalidInputError("unknown_policy", f"no policy {name!r}; there are: {known}")
+    unasked = BASELINES if asking == "dispatch" else ()
+    return [
+        name if name in BASELINES else load_policy(name)
+        for name in dict.fromkeys([EFT.name, *names, *unasked])
+    ]
 
 
 def run_in_process(
-    scenario: Scenario, policy: Policy, rivals: Sequence[Policy], show: ShowProgress
+    scenario: Scenario, policy: Policy, rivals: Sequence[Rival], show: ShowProgress
 ) -> Run:
     scheduler = InProcessScheduler(policy)
     outcome = engine.run(scenario, scheduler, _counter("simulating", scenario, show))
     known = {policy: outcome} if scenario.asking == "single" else {}
-    means = _rival_means(scenario, rivals, known)
-    report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, means)
+    others = _rival_outcomes(scenario, rivals, known)
+    report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, others)
     return Run(scenario, outcome, report)
 
 
 def run_over_http(
     scenario: Scenario,
     client: PoolClient,
-    rivals: Sequence[Policy],
+    rivals: Sequence[Rival],
     show: ShowProgress,
     speedup: float | None = None,
 ) -> Run:
@@ -76,10 +88,10 @@ def run_over_http(
     scheduler = HttpScheduler(client, speedup)
     outcome = engine.run(scenario, scheduler, _counter("replaying", scenario, show))
     status = client.call("/status")
-    means = _rival_means(scenario, rivals, {})
+    others = _rival_outcomes(scenario, rivals, {})
     percentiles = np.percentile(scheduler.assign_seconds, (50, 90, 99, 100)).tolist()
     report = {
-        **_report(scenario, outcome, status["policy"], scheduler.answers_by_policy, means),
+        **_report(scenario, outcome, status["policy"], scheduler.answers_by_policy, others),
         "pool": client.pool,
         "service_mean_flowtime": status["flowtime"]["mean"],
         "assign_latency_seconds": dict(zip(("p50", "p90", "p99", "max"), percentiles, strict=True)),
@@ -89,16 +101,21 @@ def run_over_http(
     return Run(scenario, outcome, report)
 
 
-def _rival_means(
-    scenario: Scenario, rivals: Sequence[Policy], known: Mapping[Policy, Outcome]
-) -> dict[str, float]:
-    """Return each rival's mean flowtime when asked one task at a time, reusing `known` runs."""
+def _rival_outcomes(
+    scenario: Scenario, rivals: Sequence[Rival], known: Mapping[Policy, Outcome]
+) -> dict[str, Outcome]:
+    """Run each rival, or reuse its `known` run. A policy is asked one task at a time."""
     plain = replace(scenario, asking="single")
-    outcomes = {each.name: known.get(each) or simulate(plain, each) for each in rivals}
+    outcomes = {}
+    for rival in rivals:
+        if isinstance(rival, str):
+            outcomes[rival] = run_baseline(scenario, rival)
+        else:
+            outcomes[rival.name] = known.get(rival) or simulate(plain, rival)
     if scenario.true_speeds or any(arrival.truth for arrival in scenario.arrivals):
         outcomes["eft-on-hints"] = simulate(plain, EFT, learns_estimates=False)
         outcomes["eft-on-truth"] = simulate(plain.with_true_hints(), EFT)
-    return {name: outcome.mean_flowtime for name, outcome in outcomes.items()}
+    return outcomes
 
 
 def _require_unused_pool(client: PoolClient) -> None:
@@ -126,9 +143,9 @@ def _report(
     outcome: Outcome,
     policy: str,
     answers_by_policy: Mapping[str, int],
-    rival_means: dict[str, float],
+    rivals: Mapping[str, Outcome],
 ) -> dict[str, Any]:
-    eft = rival_means[EFT.name]
+    eft, yardstick = rivals[EFT.name].mean_flowtime, Yardstick(scenario)
     return {
         "policy": policy,
         "asking": scenario.asking,
@@ -139,7 +156,9 @@ def _report(
         "eft_mean_flowtime": eft,
         "ratio_to_eft": outcome.mean_flowtime / eft if eft else None,
         "lower_bound": scenario.lower_bound,
-        "rules": rival_means,
+        "rules": {name: each.mean_flowtime for name, each in rivals.items()},
+        "measures": yardstick.measure(outcome),
+        "rule_measures": {name: yardstick.measure(each) for name, each in rivals.items()},
         "answers_by_policy": dict(answers_by_policy),
         "decisions_sha256": decisions_sha256(outcome),
     }

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from service.simulation.scenario import Arrival
 from simulator_client.files import values
 from simulator_client.files.errors import Remark, broken, naming
-from simulator_client.files.tables import Table, parse_table
+from simulator_client.files.tables import Columns, Table, parse_table
 from simulator_client.files.text import read_text
 from simulator_client.files.traces.loading import trace_name
 from simulator_client.workloads.arrivals import NamedDag, pick_workflows
@@ -18,6 +19,11 @@ _TIME_HEADINGS = ("time", "arrival", "arrival time", "timestamp", "submitted", "
 _COLUMNS = {
     "time": [f"{name}{unit}" for name in _TIME_HEADINGS for unit in ("", " s", " seconds")],
     "workflow": ("workflow", "workflow name", "workflow file", "file", "name"),
+}
+_TERM_COLUMNS = {
+    "owner": ("owner", "user", "team", "account"),
+    "priority": ("priority",),
+    "deadline": ("deadline", "deadline s", "deadline seconds", "due"),
 }
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ Tt])")
 _OTHER_DATE = re.compile(r"\d+[/.-]\w+[/.-]\d+|\d+:\d\d")
@@ -28,13 +34,24 @@ _FIRST_SPREADSHEET_DAY, _LAST_SPREADSHEET_DAY = 40_000, 52_000
 
 
 def recorded_arrivals(
-    path: Path, dags: Sequence[NamedDag], seed: int | None, remark: Remark
+    path: Path, dags: Sequence[NamedDag], seed: int | None, remark: Remark, with_terms: bool = False
 ) -> list[Arrival]:
-    """Return the arrivals in order of time. Without a `workflow` column, each is a random pick."""
+    """Return the arrivals in order of time. Without a `workflow` column, each is a random pick.
+
+    `with_terms` also reads the columns of owners, priorities and deadlines.
+    """
+    columns = {**_COLUMNS, **_TERM_COLUMNS} if with_terms else _COLUMNS
     with naming(path):
-        table = _table(read_text(path))
+        table = _table(read_text(path), columns)
         rows = table.rows
-        times = _seconds([(place, row["time"]) for place, row in rows])
+        dated = [(place, row["deadline"]) for place, row in rows if row.get("deadline")]
+        # Together, so that dates count from one moment.
+        seconds = _seconds([*((place, row["time"]) for place, row in rows), *dated])
+        times, deadlines = seconds[: len(rows)], iter(seconds[len(rows) :])
+        terms = [
+            _terms(row, place, time, next(deadlines) if row.get("deadline") else None)
+            for (place, row), time in zip(rows, times, strict=True)
+        ]
         order = sorted(range(len(rows)), key=times.__getitem__)
         if "workflow" in rows[0][1]:
             by_name: dict[str, set[NamedDag]] = {}
@@ -43,16 +60,29 @@ def recorded_arrivals(
             picked = [_find(by_name, rows[row][1]["workflow"], rows[row][0]) for row in order]
         else:
             picked = pick_workflows(dags, len(rows), seed)
-    table.remark_on_ignored(path, _COLUMNS, remark)
+    table.remark_on_ignored(path, columns, remark)
     if all(_FIRST_SPREADSHEET_DAY < time < _LAST_SPREADSHEET_DAY for time in times):
         remark(
             f"{path}: the times are read as seconds, though they look like a spreadsheet's dates"
         )
-    return [picked[number].arrival(number, times[row]) for number, row in enumerate(order)]
+    return [
+        picked[number].arrival(number, times[row])._replace(**terms[row])
+        for number, row in enumerate(order)
+    ]
 
 
-def _table(text: str) -> Table:
-    table = parse_table(text, _COLUMNS, required="time")
+def _terms(row: dict[str, str], place: str, time: float, deadline: float | None) -> dict[str, Any]:
+    if deadline is not None and deadline < time:
+        raise broken(
+            f"{place}: the deadline {row['deadline']} is before the time {row['time']}; "
+            "give the moment that it is due, not a duration"
+        )
+    priority = values.number(row.get("priority"), f"{place}: the priority")
+    return {"owner": row.get("owner") or None, "priority": priority or 0.0, "deadline": deadline}
+
+
+def _table(text: str, columns: Columns) -> Table:
+    table = parse_table(text, columns, required="time")
     if table is None:
         lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
         if not all(values.is_number(line) or _ISO_DATE.match(line) for _, line in lines):

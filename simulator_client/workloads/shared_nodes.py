@@ -1,23 +1,22 @@
 """Streams of pipeline runs on clusters whose nodes are shared by cores, memory and GPUs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from service.core.dag import Dag
-from service.core.resources import GPU, MEMORY, SLOTS, Resources, resources_from
+from service.core.resources import GPU, MEMORY, Resources, resources_from
 from service.core.specs import MachineSpec, TaskSpec
-from service.simulation.baselines import times_alone
 from service.simulation.scenario import Arrival, Scenario
+from simulator_client.workloads.load import seconds_of_capacity
+from simulator_client.workloads.terms import with_deadlines, with_priority
 
 RUNS = 150
 URGENT_LOAD = 0.8
 _GIB = 2**30
-# In the urgent mix, a deadline is this many times the run's time on the idle cluster.
-_DEADLINE_FACTOR = 2
 
 
 class Size(NamedTuple):
@@ -145,28 +144,7 @@ def shared_nodes(seed: int, load: float, site: Site = SITES["lab"], runs: int = 
 def urgent_mix(seed: int, site: Site = SITES["lab"], runs: int = RUNS) -> Scenario:
     """Give every tenth run a priority, and another fifth a deadline at twice its time alone."""
     scenario = shared_nodes(seed, URGENT_LOAD, site, runs)
-    arrivals = list(scenario.arrivals)
-    for number in range(9, runs, 10):
-        arrivals[number] = arrivals[number]._replace(priority=1.0)
-    dated = range(2, runs, 5)
-    for number, alone in zip(dated, times_alone(scenario, dated), strict=True):
-        deadline = arrivals[number].time + _DEADLINE_FACTOR * alone
-        arrivals[number] = arrivals[number]._replace(deadline=deadline)
-    return replace(scenario, arrivals=arrivals)
-
-
-def seconds_of_capacity(dags: Sequence[Dag], machines: Sequence[MachineSpec]) -> float:
-    """Return for how long the mean workflow would keep all of the busiest resource in use."""
-    capacity: dict[str, float] = {}
-    for machine in machines:
-        for name, amount in ((SLOTS, machine.slots), *machine.resources):
-            capacity[name] = capacity.get(name, 0.0) + amount * (machine.speed or 1.0)
-    work = dict.fromkeys(capacity, 0.0)
-    for dag in dags:
-        for spec, workload in zip(dag.specs, dag.workloads, strict=True):
-            for name, amount in ((SLOTS, spec.slots), *spec.resources):
-                work[name] += amount * workload
-    return max(work[name] / capacity[name] for name in capacity) / len(dags)
+    return with_deadlines(with_priority(scenario, range(9, runs, 10)), range(2, runs, 5))
 
 
 def _pipeline(site: Site, name: str, rng: np.random.Generator) -> list[_Stage]:

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from service.core.errors import InvalidInputError
+from service.core.specs import MachineSpec
 from simulator_client.files.errors import Remark, naming
 from simulator_client.files.traces.loading import read_traces, trace_name
 from simulator_client.files.traces.trace import REFERENCE_SPEED, Trace
 from simulator_client.workloads.arrivals import NamedDag
+from simulator_client.workloads.needs import declared_by, with_recorded_needs
 from simulator_client.workloads.shapes import generate
 
 DEFAULT_SHAPES = ("cybershake:30", "montage:25", "inspiral:30", "sipht:30")
@@ -53,9 +55,16 @@ def remark_on_repairs(path: Path, repairs: Sequence[str], remark: Remark) -> Non
 
 
 def load_workflows(
-    sources: Sequence[str], runtimes: Runtimes, remark: Remark, with_inputs: bool = False
+    sources: Sequence[str],
+    runtimes: Runtimes,
+    remark: Remark,
+    with_inputs: bool = False,
+    needs_on: Sequence[MachineSpec] = (),
 ) -> list[NamedDag]:
-    """Return the workflows to simulate, in order. A source given twice is listed twice."""
+    """Return the workflows to simulate, in order. A source given twice is listed twice.
+
+    With `needs_on`, tasks take what their files record of the resources that those machines have.
+    """
     loaded: dict[str, list[NamedDag]] = {}
     for source in dict.fromkeys(sources):
         loaded[source] = []
@@ -73,6 +82,8 @@ def load_workflows(
             repairs = list(trace.repairs)
             if trace.missing_runtimes:
                 repairs.append(f"those run for {runtimes.default or 0:g} s (--default-runtime)")
+            if needs_on and trace.needs:
+                dag = with_recorded_needs(dag, trace.needs, declared_by(needs_on), repairs.append)
             remark_on_repairs(path, repairs, remark)
             loaded[source].append(NamedDag(trace_name(path), dag))
     return [dag for source in sources for dag in loaded[source]]

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Request
 
 from service.api.routes.dependencies import AppScheduler, OpenPool
 from service.api.schemas.answers import GainOut
-from service.policies.rules import EFT
 from service.runtime.scheduler import Scheduler
 from service.simulation.hindsight import Hindsight
 
@@ -30,7 +29,7 @@ def _compare(past: Hindsight, pool: str, scheduler: Scheduler) -> GainOut:
         tasks=past.scenario.task_count,
         observed=past.observed,
         predicted=predicted,
-        predicted_eft=past.predicted(EFT),
+        predicted_eft=past.predicted_eft(),
         lower_bound=past.scenario.lower_bound,
         ratio=predicted / past.observed if past.observed else None,
     )

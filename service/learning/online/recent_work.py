@@ -3,19 +3,18 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 
 import numpy as np
 
-from service.core.dag import Dag
 from service.core.events import Event, TaskAssigned, WorkflowSubmitted
 from service.core.pool import Pool
 from service.core.specs import MachineSpec
 from service.core.workflow import Workflow
-from service.simulation.hindsight import all_tasks_fit, hinted_and_true, machines_as_estimated
+from service.simulation.hindsight import all_tasks_fit, as_arrival, machines_as_estimated
 from service.simulation.scenario import Arrival, Asking, Scenario
 from service.storage.base import Store, UnreadableError
 from service.storage.recovery import Recovery
@@ -50,6 +49,7 @@ class Sample:
     machines: list[MachineSpec]
     workflows: list[Workflow]
     asking: Asking
+    shares: dict[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.workflows)
@@ -61,10 +61,10 @@ class Sample:
         while tasks < decisions * (_MOST_LENGTHENING if len(arrivals) < _FEWEST_IN_A_STREAM else 1):
             is_new_run = len(arrivals) % _RUN_LENGTH == 0
             pick = int(rng.integers(len(self))) if is_new_run else (pick + 1) % len(self)
-            hinted, true = self._dags[pick]
-            arrivals.append(Arrival(time, str(len(arrivals)), hinted, true))
-            time, tasks = time + self._gaps[pick], tasks + len(hinted)
-        return Scenario(self.machines, arrivals, asking=self.asking)
+            arrival = self._arrivals[pick].moved_to(time)
+            arrivals.append(arrival._replace(workflow_id=str(len(arrivals))))
+            time, tasks = time + self._gaps[pick], tasks + len(arrival.dag)
+        return Scenario(self.machines, arrivals, asking=self.asking, shares=self.shares)
 
     @cached_property
     def _gaps(self) -> list[float]:
@@ -72,8 +72,8 @@ class Sample:
         return [*gaps, fmean(gaps or [0.0])]
 
     @cached_property
-    def _dags(self) -> list[tuple[Dag, Dag]]:
-        return [hinted_and_true(workflow) for workflow in self.workflows]
+    def _arrivals(self) -> list[Arrival]:
+        return [as_arrival(workflow) for workflow in self.workflows]
 
 
 class RecentWork:
@@ -155,7 +155,7 @@ class RecentWork:
             asking = "inline"
         elif 2 * sum(entry.batched for entry in taken) > len(taken):
             asking = "batch"
-        return Sample(machines, workflows, asking)
+        return Sample(machines, workflows, asking, dict(self._pool.owners.weights))
 
 
 def _can_be_replayed(workflow: Workflow, machines: list[MachineSpec]) -> bool:

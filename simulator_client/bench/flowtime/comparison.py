@@ -14,6 +14,7 @@ from simulator_client.bench.flowtime.entrants import Entrant
 from simulator_client.bench.flowtime.scenarios import Case, Suite
 from simulator_client.bench.flowtime.summaries import compared, summary
 from simulator_client.bench.frame import Options, Result, fingerprint
+from simulator_client.workloads.load import seconds_of_capacity
 
 
 def scenario_for(policy: Policy, scenario: Scenario) -> Scenario:
@@ -53,12 +54,12 @@ def _run(scenario: Scenario, policy: Policy) -> Result:
 def _case_result(case: Case, runs: dict[str, Result]) -> Result:
     scenario = case.scenario
     seconds = scenario.arrivals[-1].time - scenario.arrivals[0].time
-    capacity = sum(scenario.true_speed(machine) * machine.slots for machine in scenario.machines)
-    work = sum(arrival.true_dag.total_work for arrival in scenario.arrivals)
+    truth = scenario.with_true_hints()
+    mean_work = seconds_of_capacity([arrival.dag for arrival in truth.arrivals], truth.machines)
     return {
         "name": case.name,
         "workflows": len(scenario.arrivals),
-        "load": work / capacity / seconds if seconds else None,
+        "load": mean_work * len(scenario.arrivals) / seconds if seconds else None,
         "lower_bound": scenario.lower_bound,
         "best_published": case.best_published,
         "policies": {

@@ -118,9 +118,7 @@ def own_suite(scenario: Scenario) -> Suite:
     cases = [
         Case(
             "as given" if factor == 1 else f"{factor:g} times the arrivals",
-            replace(
-                scenario, arrivals=[a._replace(time=a.time / factor) for a in scenario.arrivals]
-            ),
+            replace(scenario, arrivals=[a.moved_to(a.time / factor) for a in scenario.arrivals]),
         )
         for factor in _OWN_LOAD_FACTORS
     ]

@@ -17,6 +17,7 @@ from simulator_client.bench.frame import Cases, Options
 from simulator_client.bench.harness.connection import Connection, Request
 from simulator_client.bench.harness.processes import peak_bytes
 from simulator_client.bench.harness.servers import NOT_LEARNING, Service
+from simulator_client.bench.speed.waiting_line import LINES, dispatch_cost
 
 _TURNS = 3
 _RATIO_LIMIT, _MEMORY_LIMIT_MB = 20, 200
@@ -110,6 +111,10 @@ def cases(_: Options, scale: float = 1) -> Cases:
         **{
             name: growth(name, p, round(scale * n), replays)
             for name, (p, n, replays) in timed.items()
+        },
+        **{
+            f"dispatch beside {name}": dispatch_cost(name, line, _FLAGS, scale)
+            for name, line in LINES.items()
         },
         "memory": batch_memory(round(scale * 10_000)),
     }

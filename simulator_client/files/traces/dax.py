@@ -14,6 +14,7 @@ from service.core.dag import Dag
 from simulator_client.files import values
 from simulator_client.files.errors import broken
 from simulator_client.files.traces.draft import Draft, DraftTask
+from simulator_client.files.traces.needs import PROFILE_FIELDS
 from simulator_client.files.traces.trace import REFERENCE_SPEED, Trace
 
 # The profile keys that give a runtime, in DAX 3 and in Pegasus 5.
@@ -78,7 +79,9 @@ class _DaxHandler(ContentHandler):
         self._task = DraftTask("", None, None)
         self._child = ""
         self._file: tuple[str, str | None] | None = None
-        # The text of the runtime or size element that is open.
+        # The namespace and key of the last profile.
+        self._profile = "", ""
+        # The text of the profile or size element that is open, if it is one that is read.
         self._text: list[str] | None = None
 
     def startElement(self, name: str, attrs: Any) -> None:  # noqa: N802
@@ -96,7 +99,9 @@ class _DaxHandler(ContentHandler):
             case [_, "executable"]:
                 self._executable = values.clean(attrs.get("name", ""))
             case [_, kind, "profile"] if kind in (*_TASK_ELEMENTS, "executable"):
-                if _word(attrs, "namespace") == "pegasus" and _word(attrs, "key") in RUNTIME_KEYS:
+                self._profile = namespace, key = _word(attrs, "namespace"), _word(attrs, "key")
+                is_runtime = namespace == "pegasus" and key in RUNTIME_KEYS
+                if is_runtime or key in PROFILE_FIELDS.get(namespace, ()):
                     self._text = []
             case [_, kind, "uses", "metadata"] if kind in _TASK_ELEMENTS:
                 if _word(attrs, "key") == "size":
@@ -119,7 +124,9 @@ class _DaxHandler(ContentHandler):
             return
         text, self._text = "".join(self._text), None
         place = f"line {self._parser.getLineNumber()}"
-        if self._path[-1] == "executable":
+        if element == "profile" and self._profile[1] not in RUNTIME_KEYS:
+            self._end_need(text)
+        elif self._path[-1] == "executable":
             if (runtime := values.number(text, f"{place}: the runtime")) is not None:
                 self.executable_runtimes[self._executable].add(runtime)
         elif element == "profile" and self._task.runtime is None:
@@ -127,12 +134,22 @@ class _DaxHandler(ContentHandler):
         elif element == "metadata" and self._file:
             self._task.use(*self._file, self.draft.size(text, f"{place}: the size"))
 
+    def _end_need(self, text: str) -> None:
+        (namespace, key), by_type = self._profile, self.draft.needs_by_type
+        record, fields = {key: text}, PROFILE_FIELDS[namespace]
+        if self._path[-1] == "executable":
+            known = by_type.get(self._executable)
+            by_type[self._executable] = self.draft.needs_in(record, fields, known)
+        else:
+            self._task.needs = self.draft.needs_in(record, fields, self._task.needs)
+
     def _start_task(self, attrs: Mapping[str, str], place: str) -> None:
         task_id = values.name(attrs.get("id"), f"{place}: the task's id")
         self._task = DraftTask(
             task_id,
             values.optional_name(attrs.get("name") or attrs.get("file"), place),
             values.number(attrs.get("runtime"), f"{place}: the runtime of {task_id!r}"),
+            needs=self.draft.needs_in(attrs, PROFILE_FIELDS["pegasus"]),
         )
         self.draft.add_task(self._task, place)
 

@@ -10,6 +10,7 @@ from service.core.errors import InvalidInputError
 from service.core.specs import TaskSpec
 from simulator_client.files import values
 from simulator_client.files.errors import broken
+from simulator_client.files.traces.needs import Fields, Needs, amount_in
 from simulator_client.files.traces.trace import Trace
 
 MAX_TASKS = 1_000_000
@@ -28,6 +29,7 @@ class DraftTask:
     inputs: dict[str, float | None] = field(default_factory=dict)
     outputs: dict[str, float | None] = field(default_factory=dict)
     unknown_links: int = 0
+    needs: Needs | None = None
 
     def use(self, file: str, link: str | None, size: float | None) -> None:
         link = (link or "").casefold()
@@ -45,7 +47,9 @@ class Draft:
         self.tasks: dict[str, DraftTask] = {}
         # Each child's parents, and where the file first declares that edge.
         self._parents: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        self._edge_count = self._non_numeric_sizes = 0
+        self._edge_count = self._non_numeric_sizes = self._unreadable_needs = 0
+        # What a transformation needs, for its tasks that do not say.
+        self.needs_by_type: dict[str, Needs | None] = {}
         self._repairs: list[str] = []
 
     def add_task(self, task: DraftTask, place: str) -> None:
@@ -70,6 +74,17 @@ class Draft:
             self._non_numeric_sizes += 1
             return None
         return values.number(value, place)
+
+    def needs_in(
+        self, record: Mapping[str, object], fields: Fields, known: Needs | None = None
+    ) -> Needs | None:
+        """Return the `known` needs, and the others that the record gives."""
+        for key, (name, unit) in fields.items():
+            if record.get(key) is not None:
+                amount = amount_in(record[key], name, unit)
+                self._unreadable_needs += amount is None
+                known = known if amount is None else {name: amount, **(known or {})}
+        return known
 
     def order_children_as_declared(self) -> None:
         """Sort tasks with parents as their dependencies are listed, which breaks later ties."""
@@ -100,9 +115,15 @@ class Draft:
         self.note(self._non_numeric_sizes, "size", "ignored, being no number of bytes")
         unknown_links = sum(task.unknown_links for task in self.tasks.values())
         self.note(unknown_links, "file link", "ignored, being neither input nor output")
+        self.note(self._unreadable_needs, "need", "of cores, memory or GPUs ignored: no amount")
         missing = sum(task.runtime is None for task in self.tasks.values())
         self.note(missing, "runtime", f"missing, of {len(dag)}")
-        return Trace(format_name, dag, edge_bytes, self._repairs)
+        needs = {
+            task.id: {**(inherited or {}), **(task.needs or {})}
+            for task in self.tasks.values()
+            if (inherited := self.needs_by_type.get(task.type or "")) or task.needs
+        }
+        return Trace(format_name, dag, edge_bytes, self._repairs, needs)
 
     def inherit_runtimes(self, by_type: Mapping[str, set[float]]) -> None:
         """Give each task without a runtime its transformation's, if that has exactly one."""

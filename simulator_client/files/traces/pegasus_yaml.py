@@ -7,6 +7,7 @@ from simulator_client.files import values
 from simulator_client.files.errors import broken
 from simulator_client.files.traces.dax import RUNTIME_KEYS
 from simulator_client.files.traces.draft import Draft, DraftTask
+from simulator_client.files.traces.needs import PROFILE_FIELDS, Needs
 from simulator_client.files.traces.trace import Trace
 
 
@@ -15,7 +16,7 @@ def read_pegasus(document: dict[str, Any], ending: str) -> Trace:
     draft = Draft()
     for place, job in values.records(document.get("jobs"), "jobs"):
         draft.add_task(_task(draft, job, place), place)
-    draft.inherit_runtimes(_transformation_runtimes(document))
+    _inherit_from_transformations(draft, document)
     dependencies = values.records(document.get("jobDependencies"), "jobDependencies")
     for place, dependency in dependencies:
         parent = values.name(dependency.get("id"), f"{place}.id")
@@ -39,13 +40,23 @@ def _runtime(entry: dict[str, Any], place: str) -> float | None:
     return values.number(profile.get(key), f"{place}.{key}")
 
 
-def _transformation_runtimes(document: dict[str, Any]) -> dict[str, set[float]]:
+def _needs(draft: Draft, entry: dict[str, Any]) -> Needs | None:
+    needs = None
+    for namespace, fields in PROFILE_FIELDS.items():
+        if isinstance(profile := (entry.get("profiles") or {}).get(namespace), dict):
+            needs = draft.needs_in(profile, fields, needs)
+    return needs
+
+
+def _inherit_from_transformations(draft: Draft, document: dict[str, Any]) -> None:
     catalog = values.fields(document.get("transformationCatalog"), "transformationCatalog")
     runtimes: defaultdict[str, set[float]] = defaultdict(set)
     for place, entry in values.records(catalog.get("transformations"), "transformations"):
         if (runtime := _runtime(entry, place)) is not None:
             runtimes[values.name(entry.get("name"), f"{place}.name")].add(runtime)
-    return runtimes
+        if needs := _needs(draft, entry):
+            draft.needs_by_type.setdefault(values.name(entry.get("name"), f"{place}.name"), needs)
+    draft.inherit_runtimes(runtimes)
 
 
 def _task(draft: Draft, job: dict[str, Any], place: str) -> DraftTask:
@@ -54,6 +65,7 @@ def _task(draft: Draft, job: dict[str, Any], place: str) -> DraftTask:
         # A sub-workflow has a file where a job has a name.
         values.optional_name(job.get("name") or job.get("file"), f"{place}.name"),
         _runtime(job, place),
+        needs=_needs(draft, job),
     )
     for use_place, use in values.records(job.get("uses"), f"{place}.uses"):
         facts = use | values.fields(use.get("metadata"), f"{use_place}.metadata")

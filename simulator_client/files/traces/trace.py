@@ -1,11 +1,12 @@
 """A workflow as its file gave it, whatever the format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import structs
 
 from service.core.dag import Dag
 from service.core.specs import Input, TaskSpec
+from simulator_client.files.traces.needs import Needs
 
 # A task that takes one second in a trace takes one second on a machine of this speed.
 REFERENCE_SPEED = 16.0
@@ -19,6 +20,8 @@ class Trace:
     # Bytes that a parent hands to a child, by their ids. Edges with no known size are left out.
     edge_bytes: dict[tuple[str, str], int]
     repairs: list[str]
+    # By the ids of the tasks that have any recorded. The DAG's own tasks each take one slot.
+    needs: dict[str, Needs] = field(default_factory=dict)
 
     @property
     def missing_runtimes(self) -> int:

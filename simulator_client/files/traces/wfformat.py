@@ -8,6 +8,7 @@ from typing import Any
 from simulator_client.files import values
 from simulator_client.files.errors import broken
 from simulator_client.files.traces.draft import Draft, DraftTask
+from simulator_client.files.traces.needs import WFFORMAT_FIELDS
 from simulator_client.files.traces.trace import Trace
 from simulator_client.files.values import Record
 
@@ -37,6 +38,7 @@ def read_wfformat(document: dict[str, Any]) -> Trace:
         key = "runtimeInSeconds" if "runtimeInSeconds" in run else "runtime"
         runtime = values.number(run.get(key), f"{run_place}.{key}")
         task = DraftTask(task_id, _type(record, place), runtime)
+        task.needs = draft.needs_in(run, WFFORMAT_FIELDS)
         _add_files(task, record, place, sizes)
         draft.add_task(task, place)
     _add_edges(draft, records, ids)

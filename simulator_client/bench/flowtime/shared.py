@@ -1,0 +1,197 @@
+"""The shared suite: `/dispatch` and the deferring batch beside the baselines, on shared nodes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import fmean, geometric_mean
+from typing import NamedTuple
+
+from service.policies.rules import EFT
+from service.simulation.baselines import BASELINES, run_baseline
+from service.simulation.in_process import simulate
+from service.simulation.scenario import Asking, Scenario
+from simulator_client.bench.figures import Figure, Table
+from simulator_client.bench.flowtime.scenarios import build_suite
+from simulator_client.bench.frame import Cases, Options, Result, fingerprint
+from simulator_client.replay.measures import Yardstick, measures_table
+from simulator_client.workloads.shared_nodes import RUNS, SITES, shared_nodes, urgent_mix
+from simulator_client.workloads.two_owners import LARGE_OWNER, two_owners
+
+_DISPATCH, _DEFER = "/dispatch", "deferring batch"
+# How the service is asked. Under the first two, a rule of its own decides.
+_ASKINGS: dict[str, Asking] = {_DISPATCH: "dispatch", _DEFER: "defer", "eft": "single"}
+_SEEDS = (1, 2, 3, 4, 5)
+_LOADS, _OVERLOAD = (0.4, 0.8), 1.2
+_PAPER_WORKFLOWS = 1000
+# They hold for `/dispatch` on the first site. The other sites show whether it is tuned to that.
+_TARGETS = {"mean": 0.66, "best": 1.0, "slowest": 1.5, "urgent": 1.2, "missed": 10.0}
+_FAIR_RANGE = (0.8, 1.15)
+
+# Each stream's name, and each scheduler's measures of it.
+_Runs = dict[str, dict[str, Result]]
+
+
+class _Trial(NamedTuple):
+    """One site, with the seeds and the ways of asking that it is run with."""
+
+    site: str
+    options: Options
+    seeds: Sequence[int]
+    ours: Sequence[str]
+    targets: Mapping[str, float]
+
+    def at_load(self, load: float) -> _Runs:
+        return self.run(f"load {load:g}", lambda seed, *rest: shared_nodes(seed, load, *rest))
+
+    def run(self, name: str, draw: Callable[..., Scenario]) -> _Runs:
+        site, runs = SITES[self.site], self.options.workflows or RUNS
+        streams = {f"{name}, seed {seed}": draw(seed, site, runs) for seed in self.seeds}
+        return _run_all(f"{self.site}, {name}", streams, [*self.ours, *BASELINES], self.options)
+
+    def figure(self, who: str, what: str, value: float, target: str, note: str) -> Figure:
+        limit = self.targets.get(target) if who == _DISPATCH else None
+        unit = "%" if target == "missed" else "times"
+        return Figure(f"{self.site}, {who}: {what}", value, unit, None, limit, note=note)
+
+
+def cases(options: Options) -> Cases:
+    first, *others = SITES
+    trials = [_Trial(first, options, options.seeds(_SEEDS), (_DISPATCH, _DEFER), _TARGETS)]
+    trials += [
+        _Trial(site, options, options.seeds(_SEEDS[:3]), (_DISPATCH,), {}) for site in others
+    ]
+    kinds = {"loads 0.4 and 0.8": _loads, "overloaded": _overloaded, "urgent mix": _urgent}
+    loaded = build_suite(
+        "loaded", replace(options, workflows=options.workflows or _PAPER_WORKFLOWS)
+    )
+    return {
+        **{f"{t.site}, {name}": kind(t) for t in trials for name, kind in kinds.items()},
+        "fairness": _fairness(options),
+        "paper's loaded scenarios": _paper({c.name: c.scenario for c in loaded.cases}, options),
+    }
+
+
+def _loads(trial: _Trial) -> Iterator[Figure | Table]:
+    runs: _Runs = {}
+    for load in _LOADS:
+        runs |= (at_load := trial.at_load(load))
+        yield _table(f"{trial.site}, load {load:g}", at_load)
+    for who in trial.ours:
+        over_spread = _ratios(runs, who, "mean_flowtime", ["spread"])
+        what, mean = "mean flowtime over spread's", geometric_mean(over_spread.values())
+        yield trial.figure(who, what, mean, "mean", f"geometric mean of {_listed(over_spread)}")
+        over_best = _ratios(runs, who, "mean_flowtime", BASELINES)
+        yield _worst(trial, who, "mean flowtime over the best baseline's", over_best, "best")
+        slowest = _ratios(runs, who, "slowest_flowtime", ["spread"])
+        yield _worst(trial, who, "slowest over spread's", slowest, "slowest")
+
+
+def _overloaded(trial: _Trial) -> Iterator[Figure | Table]:
+    runs = trial.at_load(_OVERLOAD)
+    yield _table(f"{trial.site}, load {_OVERLOAD:g}", runs)
+    for who in trial.ours:
+        slowest = _ratios(runs, who, "slowest_flowtime", ["spread"])
+        yield _worst(trial, who, "overloaded, slowest over spread's", slowest, "slowest")
+
+
+def _urgent(trial: _Trial) -> Iterator[Figure | Table]:
+    runs = trial.run("urgent mix", urgent_mix)
+    yield _table(f"{trial.site}, urgent mix", runs)
+    for who in trial.ours:
+        own = [stream[who] for stream in runs.values()]
+        pooled = _pooled(own)
+        if (ratio := pooled["urgent_over_idle"]) is not None:
+            note = "mean of " + " ".join(f"{each['urgent_over_idle']:.2f}" for each in own)
+            yield trial.figure(who, "urgent over their time alone", ratio, "urgent", note)
+        if pooled["deadlines"]:
+            percent = 100 * pooled["deadlines_missed"] / pooled["deadlines"]
+            note = ", ".join("{deadlines_missed} of {deadlines}".format(**each) for each in own)
+            yield trial.figure(who, "deadlines missed", percent, "missed", note)
+        slowest = _ratios(runs, who, "slowest_flowtime", ["spread"])
+        yield _worst(trial, who, "urgent mix, slowest over spread's", slowest, "slowest")
+
+
+def _fairness(options: Options) -> Iterator[Figure | Table]:
+    drawn = {f"seed {seed}": two_owners(seed) for seed in options.seeds(_SEEDS)}
+    streams = {name: each.scenario for name, each in drawn.items()}
+    schedulers = [_DISPATCH, _DEFER, *BASELINES]
+    runs = _run_all("fairness", streams, schedulers, options)
+    ratios = {
+        who: [
+            runs[name][who]["mean_flowtime_by_owner"][LARGE_OWNER] / each.fair_seconds
+            for name, each in drawn.items()
+        ]
+        for who in schedulers
+    }
+    what = "large job over its time on half the cluster"
+    yield Table([what, *drawn], [[who, *(f"{r:.3f}" for r in ratios[who])] for who in schedulers])
+    own, (least, most), name = ratios[_DISPATCH], _FAIR_RANGE, f"fairness, {_DISPATCH}: {what}"
+    yield Figure(f"{name}, least", min(own), "times", None, least, "less")
+    yield Figure(f"{name}, most", max(own), "times", None, most)
+
+
+def _paper(streams: Mapping[str, Scenario], options: Options) -> Iterator[Figure | Table]:
+    runs = _run_all("paper's loaded scenarios", streams, [_DISPATCH, "eft"], options)
+    ratios = _ratios(runs, _DISPATCH, "mean_flowtime", ["eft"])
+    rows = [
+        [name, *(f"{each['mean_flowtime']:,.2f}" for each in run.values()), f"{ratios[name]:.4f}"]
+        for name, run in runs.items()
+    ]
+    yield Table(["paper's loaded scenarios", f"{_DISPATCH} (s)", "eft (s)", "ratio"], rows)
+    count = len(next(iter(streams.values())).arrivals)
+    name, note = f"paper, {_DISPATCH}: mean flowtime over eft's", f"geometric mean; {count:,} each"
+    yield Figure(name, geometric_mean(ratios.values()), "times", note=note)
+
+
+def _run_all(
+    stage: str, streams: Mapping[str, Scenario], schedulers: Sequence[str], options: Options
+) -> _Runs:
+    keys = {name: fingerprint(scenario) for name, scenario in streams.items()}
+    jobs = {
+        ("shared", keys[name], who): partial(_measures, scenario, who)
+        for who in schedulers
+        for name, scenario in streams.items()
+    }
+    results = options.run_all(stage, jobs)
+    return {name: {who: results["shared", keys[name], who] for who in schedulers} for name in keys}
+
+
+def _measures(scenario: Scenario, who: str) -> Result:
+    if who in BASELINES:
+        outcome = run_baseline(scenario, who)
+    else:
+        outcome = simulate(replace(scenario, asking=_ASKINGS[who]), EFT)
+    return Yardstick(scenario).measure(outcome)
+
+
+def _ratios(runs: _Runs, who: str, measure: str, rivals: Iterable[str]) -> dict[str, float]:
+    """Return, for each stream, a measure of one scheduler over the least of the rivals'."""
+    return {
+        name: run[who][measure] / min(run[rival][measure] for rival in rivals)
+        for name, run in runs.items()
+    }
+
+
+def _worst(trial: _Trial, who: str, what: str, ratios: dict[str, float], target: str) -> Figure:
+    worst = max(ratios, key=ratios.__getitem__)
+    return trial.figure(who, what, ratios[worst], target, f"{worst} is worst of {_listed(ratios)}")
+
+
+def _listed(ratios: dict[str, float]) -> str:
+    return " ".join(f"{ratio:.2f}" for ratio in ratios.values())
+
+
+def _table(title: str, runs: _Runs) -> Table:
+    schedulers = next(iter(runs.values()))
+    rows = {who: _pooled([run[who] for run in runs.values()]) for who in schedulers}
+    return Table(*measures_table(title, rows))
+
+
+def _pooled(runs: Sequence[Result]) -> Result:
+    """Return the mean of each measure over the seeds, and the sums of the deadlines."""
+    pooled: Result = {
+        name: None if runs[0][name] is None else fmean(run[name] for run in runs)
+        for name in ("mean_flowtime", "p95_flowtime", "slowest_flowtime", "urgent_over_idle")
+    }
+    pooled |= {name: sum(run[name] for run in runs) for name in ("deadlines", "deadlines_missed")}
+    return pooled | {"use": {r: fmean(run["use"][r] for run in runs) for r in runs[0]["use"]}}
