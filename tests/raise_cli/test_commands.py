@@ -15,10 +15,12 @@ import psutil
 import pytest
 
 from service.core.reports import Report
+from service.simulation.baselines import BASELINES
 from simulator_client.pictures import drawing
 from simulator_client.replay import http_scheduler
 from support.builders import dag
-from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
+from support.commands import json_here, run_here
+from support.processes import COMMAND, has_ended, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT / "tests" / "simulator_client" / "files" / "samples"
@@ -28,14 +30,14 @@ NO_RUNTIMES = '<adag><job id="a"/><job id="b"/><child ref="b"><parent ref="a"/><
 def test_replay_and_simulate_agree_on_generated_dax_files(start_server, tmp_path):
     files = [tmp_path / "montage.xml", tmp_path / "inspiral.xml"]
     for file in files:
-        file.write_text(run_command("generate", file.stem, 20).stdout)
+        file.write_text(run_here("generate", file.stem, 20).stdout)
     scenario = [*files, "--machines", "4x2", "-n", 12, "--rate", 20, "--rate", 40, "--seed", 3]
     server = start_server("--learner", "off", "--api-key", "clé")
     replay = ["replay", *scenario, "--url", server.url, "--pool", "mine"]
-    assert "got 401" in run_command(*replay).stderr
+    assert "got 401" in run_here(*replay).stderr
 
-    replayed = run_json(*replay, "--api-key", "clé", "--flowtimes", tmp_path / "out.csv")
-    simulated = run_json("simulate", *scenario)
+    replayed = json_here(*replay, "--api-key", "clé", "--flowtimes", tmp_path / "out.csv")
+    simulated = json_here("simulate", *scenario)
     assert {key: replayed[key] for key in simulated} == simulated
     assert replayed["service_mean_flowtime"] == pytest.approx(simulated["mean_flowtime"])
     assert replayed["assign_latency_seconds"].keys() == {"p50", "p90", "p99", "max"}
@@ -43,12 +45,19 @@ def test_replay_and_simulate_agree_on_generated_dax_files(start_server, tmp_path
     assert sum(float(row["flowtime"]) for row in rows) / 12 == pytest.approx(
         replayed["mean_flowtime"]
     )
-    assert "'mine' is in use" in run_command(*replay, "--api-key", "clé").stderr
+    assert "'mine' is in use" in run_here(*replay, "--api-key", "clé").stderr
+
+    shared = ["--site", "lab", "-n", 5, "--seed", 1000, "--load", 3, "--failure-rate", 0.05]
+    shared += ["--owner", "a=3", "--owner", "b", "--urgent", 0.2, "--deadlines", 0.4]
+    replayed = json_here("replay", *shared, "--url", server.url, "--api-key", "clé")
+    simulated = json_here("simulate", *shared)
+    assert {key: replayed[key] for key in simulated} == simulated
+    assert (simulated["asking"], simulated["measures"]["deadlines"]) == ("dispatch", 2)
 
 
 def test_a_distorted_scenario_is_set_beside_eft_on_the_hints_and_on_the_truth():
     distortions = ["--hide", "both", "--slow", "s96-1=0.25", "--noise", 0.2, "--failure-rate", 0.05]
-    report = run_json("simulate", "-n", 40, "--ask", "batch", *distortions)
+    report = json_here("simulate", "-n", 40, "--ask", "batch", *distortions)
     assert report["lower_bound"] < report["rules"]["eft-on-truth"] < report["rules"]["eft-on-hints"]
     assert report["mean_flowtime"] < report["rules"]["eft-on-hints"]
     assert sum(report["answers_by_policy"].values()) > report["tasks"]
@@ -56,7 +65,7 @@ def test_a_distorted_scenario_is_set_beside_eft_on_the_hints_and_on_the_truth():
 
 def test_a_files_edge_bytes_count_where_machines_have_bandwidth(tmp_path):
     (tmp_path / "pool.yml").write_text("- {speed: 16, slots: 2, bandwidth: 1, count: 2}\n")
-    report = run_json(
+    report = json_here(
         "simulate", SAMPLES / "diamond-2.1.xml", "--machines", tmp_path / "pool.yml", "-n", 1
     )
     assert (report["machines"], report["mean_flowtime"]) == (2, 14.5)
@@ -77,7 +86,7 @@ def test_a_paced_replay_waits_for_each_events_time(monkeypatch):
 def test_replay_says_when_there_is_no_service():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        result = run_command("replay", "--url", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        result = run_here("replay", "--url", f"http://127.0.0.1:{closed.getsockname()[1]}")
     assert result.returncode == 1
     assert "raise-scheduler serve" in result.stderr
 
@@ -102,7 +111,7 @@ def test_replay_says_when_there_is_no_service():
     ],
 )
 def test_bad_arguments_get_one_clear_line(tmp_path, arguments, words):
-    result = run_command("simulate", *arguments, cwd=tmp_path)
+    result = run_here("simulate", *arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     [line] = result.stderr.splitlines()
     assert words in line
@@ -113,15 +122,15 @@ def test_a_file_without_runtimes_is_inspected_and_submitted_but_needs_a_default_
 ):
     file = tmp_path / "bare.dax.gz"
     file.write_bytes(gzip.compress(NO_RUNTIMES.encode()))
-    summary = run_json("inspect", file)
+    summary = json_here("inspect", file)
     figures = [summary[key] for key in ("tasks", "edges", "total_runtime", "critical_path")]
     assert figures == [2, 1, None, None]
 
-    answer = run_json("submit", file, "--url", start_server("--learner", "off").url)
+    answer = json_here("submit", file, "--url", start_server("--learner", "off").url)
     assert (answer["id"], [task["workload"] for task in answer["tasks"]]) == ("bare", [None, None])
 
-    assert "--default-runtime" in run_command("simulate", file).stderr
-    result = run_command("simulate", file, file, "-n", 1, "--default-runtime", 30, "--json")
+    assert "--default-runtime" in run_here("simulate", file).stderr
+    result = run_here("simulate", file, file, "-n", 1, "--default-runtime", 30, "--json")
     assert json.loads(result.stdout)["mean_flowtime"] == 2 * 30 * 16 / 96
     assert result.stderr.count("runtimes missing") == 1
 
@@ -129,7 +138,7 @@ def test_a_file_without_runtimes_is_inspected_and_submitted_but_needs_a_default_
 def test_a_users_own_workflows_machines_and_arrivals(tmp_path):
     (tmp_path / "machines.csv").write_text("id,speed\nonly,2\n")
     (tmp_path / "arrivals.csv").write_text("time,workflow\n0,diamond-2.1\n1,diamond-1.5.json\n")
-    report = run_json(
+    report = json_here(
         *("simulate", SAMPLES / "diamond-2.1.xml", SAMPLES / "diamond-1.5.json"),
         *("--machines", "machines.csv", "--arrivals", "arrivals.csv", "--reference-speed", 2),
         cwd=tmp_path,
@@ -143,7 +152,7 @@ def test_inspect_lists_a_folder_and_names_what_it_cannot_read(tmp_path):
     shutil.copy(SAMPLES / "diamond-2.1.xml", tmp_path)
     (tmp_path / "README.md").write_text("# Notes")
     (tmp_path / "cut.xml").write_text(NO_RUNTIMES[:30])
-    result = run_command("inspect", tmp_path, "--json")
+    result = run_here("inspect", tmp_path, "--json")
     assert result.returncode == 2
     assert [summary["tasks"] for summary in json.loads(result.stdout)] == [4]
     assert "README.md: skipped" in result.stderr
@@ -152,12 +161,12 @@ def test_inspect_lists_a_folder_and_names_what_it_cannot_read(tmp_path):
 
 def test_inspect_summarises_and_draws(tmp_path):
     sample = SAMPLES / "diamond-2.1.xml"
-    result = run_command("inspect", sample, "--draw", tmp_path / "dag.svg")
+    result = run_here("inspect", sample, "--draw", tmp_path / "dag.svg")
     assert "4 tasks, 4 edges" in result.stdout
     texts = "".join(ElementTree.parse(tmp_path / "dag.svg").getroot().itertext())
     assert "map (2)" in texts
     assert "critical path" in texts
-    run_command("inspect", sample, "--draw", tmp_path / "dag.dot")
+    run_here("inspect", sample, "--draw", tmp_path / "dag.dot")
     dot = (tmp_path / "dag.dot").read_text()
     assert (dot.count("->"), dot.count("penwidth")) == (4, 2)
 
@@ -234,7 +243,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     # -S keeps the editable install out, so that only the wheel's files can be imported.
     paths = os.pathsep.join([str(site), *(p for p in sys.path if p.endswith("site-packages"))])
     result = subprocess.run(
-        [sys.executable, "-S", site / "bin" / "raise-scheduler", "demo", "-n", "20", "--json"],
+        [sys.executable, "-S", site / "bin" / "raise-scheduler", "demo", "-n", "4", "--json"],
         env={**os.environ, "PYTHONPATH": paths},
         cwd=tmp_path,
         capture_output=True,
@@ -242,5 +251,16 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
-    assert report["answers_by_policy"] == {"raise": report["tasks"]}
-    assert report["rules"].keys() == {"eft", "eft-ranked", "heft", "peft", "est"}
+    assert (report["policy"], report["answers_by_policy"]) == ("raise", {"rule": report["tasks"]})
+    assert report["rules"].keys() == {"eft", "eft-ranked", "heft", "peft", "est", *BASELINES}
+    assert report["service_mean_flowtime"] == pytest.approx(report["mean_flowtime"])
+    assert report.keys() > {
+        *("asking", "workflows", "machines", "eft_mean_flowtime", "ratio_to_eft", "lower_bound"),
+        *(
+            "decisions_sha256",
+            "pool",
+            "assign_latency_seconds",
+            "model_versions",
+            "learner_windows",
+        ),
+    }

@@ -9,7 +9,8 @@ from service.settings import LearnerSettings, Settings
 
 RUNTIMES = "--default-runtime --reference-speed"
 SCENARIO = f"""--machines --workflows -n --rate --arrivals --seed --ask --noise --hide --slow
-    --failure-rate {RUNTIMES}"""
+    --failure-rate --site --load --recorded --need --owner --urgent --deadlines --deadline-factor
+    {RUNTIMES}"""
 SERVICE = "--url=RAISE_URL --api-key=RAISE_API_KEY --pool"
 LEARNING = """--data-dir=RAISE_DATA_DIR --redis-url=RAISE_REDIS_URL --policy=RAISE_POLICY
     --model=RAISE_MODEL --learner-cpu=RAISE_LEARNER_CPU --window=RAISE_WINDOW --set=RAISE_SET
@@ -18,7 +19,7 @@ LEARNING = """--data-dir=RAISE_DATA_DIR --redis-url=RAISE_REDIS_URL --policy=RAI
 # After `=` comes the variable that stands for the flag.
 FLAGS = {
     "": "--version",
-    "demo": "--workflows -n --port --keep --json",
+    "demo": "--workflows -n --paper --port --keep --json",
     "serve": f"""{LEARNING} --host=RAISE_HOST --port=RAISE_PORT --learner=RAISE_LEARNER
         --abandon-after=RAISE_ABANDON_AFTER --learner-timeout=RAISE_LEARNER_TIMEOUT
         --engine-timeout=RAISE_ENGINE_TIMEOUT

@@ -37,7 +37,7 @@ def test_after_the_images_last_step_serving_and_planning_compile_nothing(tmp_pat
 
     methods = [f"--method={name}" for name in METHOD_NAMES]
     for command in (
-        ["demo", "-n", 5],
+        ["demo", "-n", 3],
         ["simulate", "-n", 5, "--ask", "batch", *(f"--compare={name}" for name in POLICY_NAMES)],
         ["simulate", "-n", 5, "--ask", "defer"],
         ["plan", "montage:25", "--max-evaluations", 40, *methods],

@@ -82,7 +82,7 @@ def test_the_demo_decides_without_torch_as_a_learning_service_does(request, star
     recorded = run_json("replay", *scenario, "--url", server.url)
     request.getfixturevalue("no_torch")
     result = subprocess.run(
-        [*COMMAND, "demo", "-n", "90", "--json"], capture_output=True, text=True
+        [*COMMAND, "demo", "--paper", "-n", "90", "--json"], capture_output=True, text=True
     )
     report = json.loads(result.stdout)
     assert report["tasks"] > 2048, "a learner would start after this many"

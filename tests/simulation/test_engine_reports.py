@@ -1,5 +1,6 @@
 """Thirteen cases from the issue trackers of real engines, in the simulator and through the API."""
 
+import random
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
@@ -28,6 +29,7 @@ from simulator_client.replay.http_scheduler import HttpScheduler
 from simulator_client.replay.pool_client import PoolClient
 from simulator_client.workloads import distortions
 from support.builders import dag, machines, stream
+from support.clusters import assert_sound, eventful
 from support.processes import Server
 
 POOLS = count()
@@ -155,7 +157,7 @@ def test_a_task_needs_several_labels_that_no_machine_has_at_first(run):
     with pytest.raises(InvalidInputError, match="no machine ever fits task 't0'"):
         simulate(scenario, Model.load().ensemble())
     both = Join(60, MachineSpec("both", 1, labels=("eu", "gpu", "ssd")))
-    for asking in ("single", "batch", "defer", "inline"):
+    for asking in ("single", "batch", "defer", "inline", "dispatch"):
         [attempt] = run(replace(scenario, incidents=[both], asking=asking)).attempts
         assert (attempt.machine_id, attempt.start) == ("both", 60)
 
@@ -196,7 +198,7 @@ def test_a_stale_failure_does_not_end_the_current_attempt(run):
     assert outcome == simulate(scenario, Model.load().ensemble())
 
 
-@pytest.mark.parametrize("asking", ["single", "defer", "inline"])
+@pytest.mark.parametrize("asking", ["single", "defer", "inline", "dispatch"])
 def test_the_engine_goes_on_through_an_outage_and_then_resends_its_state(run, asking):
     """kubernetes/kubernetes#60616."""
     scenario = stream(12, rate=100, pool=paper_machines(4, 2))
@@ -212,6 +214,12 @@ def test_the_engine_goes_on_through_an_outage_and_then_resends_its_state(run, as
     assert 0 < run.status["assignments"] < len(outcome.placements)
     states = {machine["id"]: machine["state"] for machine in run.status["machines"]}
     assert (states["new"], states["s8-1"], "s48-1" in states) == ("active", "draining", False)
+
+
+@pytest.mark.parametrize("asking", ["defer", "dispatch"])
+def test_resources_and_owners_go_through_every_incident(run, asking):
+    scenario = replace(eventful(random.Random(3)), asking=asking)
+    assert_sound(scenario, run(scenario))
 
 
 def test_deferring_finishes_workflows_one_after_another_and_not_all_late(run):

@@ -62,6 +62,8 @@ def eventful(rng):
         *(LostResult(moment(), f"w{rng.randrange(6)}", f"t{rng.randrange(3)}") for _ in range(9)),
         Outage(outage, outage + rng.choice([5, 30])),
     ]
+    # A run that ended during the outage would never send its state.
+    arrivals.append(Arrival(160, "last", gpu_tasks(1)))
     machines, seed = [GPU_NODE, *spares[:2]], rng.randrange(1000)
     return Scenario(machines, arrivals, {}, incidents, "dispatch", 0.1, True, seed, {"a": 2})
 

@@ -14,8 +14,14 @@ from raise_cli.main import main
 
 def run_here(*arguments, cwd="."):
     line, out, err = ["raise-scheduler", *map(str, arguments)], io.StringIO(), io.StringIO()
-    with patch.object(sys, "argv", line), chdir(cwd), redirect_stdout(out), redirect_stderr(err):
-        end = pytest.raises(SystemExit, main)
+    with (
+        patch.object(sys, "argv", line),
+        chdir(cwd),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        pytest.raises(SystemExit) as end,
+    ):
+        main()
     return subprocess.CompletedProcess(line, end.value.code, out.getvalue(), err.getvalue())
 
 

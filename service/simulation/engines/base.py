@@ -118,6 +118,9 @@ class Engine(ABC):
         for job in dropped:
             self._make_ready(job.workflow, job.task)
 
+    def _report_cancel(self, workflow: WorkflowRun, unstarted: list[Job], now: float) -> None:
+        self._report(Report("workflow_cancelled", now, workflow.id, still_running=True))
+
     def _stuck(self) -> Exception:
         """Return the error for work that is left when nothing more will happen."""
         nodes = [node for node in self._cluster.nodes.values() if node.takes_work]
@@ -257,7 +260,7 @@ class Engine(ABC):
             job.node.waiting.remove(workflow.jobs.pop(job.task))
         for job in unstarted:
             self._cluster.start_waiting(job.node, now)
-        self._report(Report("workflow_cancelled", now, workflow.id, still_running=True))
+        self._report_cancel(workflow, unstarted, now)
         self._retire_if_over(workflow, now)
 
     def _lose_result(self, workflow: WorkflowRun, task_id: str, now: float) -> None:

@@ -16,7 +16,7 @@ from service.core.task import TaskKey
 from service.scheduling.filters import can_run
 from service.scheduling.requests.asks import Ask
 from service.scheduling.requests.calls import Call
-from service.simulation.cluster import Job, Room
+from service.simulation.cluster import Job, Room, WorkflowRun
 from service.simulation.engines.base import Engine, Offer
 from service.simulation.engines.state import describe
 from service.simulation.scenario import Arrival, Scenario
@@ -37,6 +37,8 @@ class DispatchingEngine(Engine):
         self._unoffered: dict[TaskKey, None] = {}
         # The tasks that were offered, and have had no assignment since.
         self._in_line: set[TaskKey] = set()
+        # The jobs that were queued during an outage, until their starts are reported.
+        self._queued: list[Job] = []
 
     def _after_event(self, now: float) -> None:
         if not self._connected:
@@ -132,17 +134,30 @@ class DispatchingEngine(Engine):
                 if task not in workflow.jobs and task not in workflow.results:
                     self._on_blocked(key, now)
         self._in_line.clear()
+        self._queued = [job for node in self._cluster.nodes.values() for job in node.waiting]
         self._unoffered = dict.fromkeys(self._ready)
 
     def _report(self, report: Report) -> None:
-        if self._connected:
-            self._events.append(report)
+        if not self._connected:
+            return
+        # A queued job starts only when another leaves, which is what a report tells.
+        for job in [job for job in self._queued if job.start is not None]:
+            self._queued.remove(job)
+            ids = job.workflow.id, job.spec.id
+            self._events.append(Report("task_started", job.start, *ids, None, job.node.spec.id))
+        self._events.append(report)
 
     def _report_machine(self, report: Report, dropped: list[Job]) -> None:
         self._report(report)
         # Otherwise they are offered when `place_again` lists them.
         if not self._connected:
             super()._report_machine(report, dropped)
+
+    def _report_cancel(self, workflow: WorkflowRun, unstarted: list[Job], now: float) -> None:
+        super()._report_cancel(workflow, unstarted, now)
+        # These were queued during an outage. The service may presume that they have started.
+        for job in unstarted:
+            self._report(Report("task_cancelled", now, workflow.id, job.spec.id))
 
 
 def _fault(what: str) -> SchedulerError:

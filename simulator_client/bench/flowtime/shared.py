@@ -32,12 +32,12 @@ _Runs = dict[str, dict[str, Result]]
 
 
 class _Trial(NamedTuple):
-    """One site, with the seeds and the ways of asking that it is run with."""
+    """One way of asking on one site, with its seeds and targets."""
 
+    who: str
     site: str
     options: Options
     seeds: Sequence[int]
-    ours: Sequence[str]
     targets: Mapping[str, float]
 
     def at_load(self, load: float) -> _Runs:
@@ -46,29 +46,40 @@ class _Trial(NamedTuple):
     def run(self, name: str, draw: Callable[..., Scenario]) -> _Runs:
         site, runs = SITES[self.site], self.options.workflows or RUNS
         streams = {f"{name}, seed {seed}": draw(seed, site, runs) for seed in self.seeds}
-        return _run_all(f"{self.site}, {name}", streams, [*self.ours, *BASELINES], self.options)
+        return _run_all(f"{self.site}, {name}", streams, [self.who, *BASELINES], self.options)
 
-    def figure(self, who: str, what: str, value: float, target: str, note: str) -> Figure:
-        limit = self.targets.get(target) if who == _DISPATCH else None
-        unit = "%" if target == "missed" else "times"
-        return Figure(f"{self.site}, {who}: {what}", value, unit, None, limit, note=note)
+    def figure(self, what: str, value: float, target: str, note: str) -> Figure:
+        name, unit = f"{self.who}, {self.site}: {what}", "%" if target == "missed" else "times"
+        return Figure(name, value, unit, None, self.targets.get(target), note=note)
+
+    def worst(self, what: str, ratios: dict[str, float], target: str) -> Figure:
+        stream = max(ratios, key=ratios.__getitem__)
+        return self.figure(what, ratios[stream], target, f"{stream} is worst of {_listed(ratios)}")
+
+    def slowest(self, stream: str, runs: _Runs) -> Figure:
+        ratios = _ratios(runs, self.who, "slowest_flowtime", ["spread"])
+        return self.worst(f"{stream}, slowest over spread's", ratios, "slowest")
 
 
 def cases(options: Options) -> Cases:
     first, *others = SITES
-    trials = [_Trial(first, options, options.seeds(_SEEDS), (_DISPATCH, _DEFER), _TARGETS)]
-    trials += [
-        _Trial(site, options, options.seeds(_SEEDS[:3]), (_DISPATCH,), {}) for site in others
-    ]
-    kinds = {"loads 0.4 and 0.8": _loads, "overloaded": _overloaded, "urgent mix": _urgent}
-    loaded = build_suite(
-        "loaded", replace(options, workflows=options.workflows or _PAPER_WORKFLOWS)
+    all_seeds, few_seeds = options.seeds(_SEEDS), options.seeds(_SEEDS[:3])
+    count = options.workflows or _PAPER_WORKFLOWS
+    loaded = build_suite("loaded", replace(options, workflows=count)).cases
+    found = _cases_of(_Trial(_DISPATCH, first, options, all_seeds, _TARGETS))
+    for site in others:
+        found |= _cases_of(_Trial(_DISPATCH, site, options, few_seeds, {}))
+    found[f"{_DISPATCH}, fairness"] = _fairness(options)
+    found[f"{_DISPATCH}, paper's loaded scenarios"] = _paper(
+        {c.name: c.scenario for c in loaded}, options
     )
-    return {
-        **{f"{t.site}, {name}": kind(t) for t in trials for name, kind in kinds.items()},
-        "fairness": _fairness(options),
-        "paper's loaded scenarios": _paper({c.name: c.scenario for c in loaded.cases}, options),
-    }
+    # It comes last, being by far the slowest: the engine sends its whole line at every event.
+    return found | _cases_of(_Trial(_DEFER, first, options, all_seeds, {}))
+
+
+def _cases_of(trial: _Trial) -> Cases:
+    kinds = {"loads 0.4 and 0.8": _loads, "urgent mix": _urgent, "overloaded": _overloaded}
+    return {f"{trial.who}, {trial.site}, {name}": kind(trial) for name, kind in kinds.items()}
 
 
 def _loads(trial: _Trial) -> Iterator[Figure | Table]:
@@ -76,45 +87,39 @@ def _loads(trial: _Trial) -> Iterator[Figure | Table]:
     for load in _LOADS:
         runs |= (at_load := trial.at_load(load))
         yield _table(f"{trial.site}, load {load:g}", at_load)
-    for who in trial.ours:
-        over_spread = _ratios(runs, who, "mean_flowtime", ["spread"])
-        what, mean = "mean flowtime over spread's", geometric_mean(over_spread.values())
-        yield trial.figure(who, what, mean, "mean", f"geometric mean of {_listed(over_spread)}")
-        over_best = _ratios(runs, who, "mean_flowtime", BASELINES)
-        yield _worst(trial, who, "mean flowtime over the best baseline's", over_best, "best")
-        slowest = _ratios(runs, who, "slowest_flowtime", ["spread"])
-        yield _worst(trial, who, "slowest over spread's", slowest, "slowest")
+    over_spread = _ratios(runs, trial.who, "mean_flowtime", ["spread"])
+    mean, note = geometric_mean(over_spread.values()), f"geometric mean of {_listed(over_spread)}"
+    yield trial.figure("mean flowtime over spread's", mean, "mean", note)
+    over_best = _ratios(runs, trial.who, "mean_flowtime", BASELINES)
+    yield trial.worst("mean flowtime over the best baseline's", over_best, "best")
+    yield trial.slowest("both loads", runs)
 
 
 def _overloaded(trial: _Trial) -> Iterator[Figure | Table]:
     runs = trial.at_load(_OVERLOAD)
     yield _table(f"{trial.site}, load {_OVERLOAD:g}", runs)
-    for who in trial.ours:
-        slowest = _ratios(runs, who, "slowest_flowtime", ["spread"])
-        yield _worst(trial, who, "overloaded, slowest over spread's", slowest, "slowest")
+    yield trial.slowest("overloaded", runs)
 
 
 def _urgent(trial: _Trial) -> Iterator[Figure | Table]:
     runs = trial.run("urgent mix", urgent_mix)
     yield _table(f"{trial.site}, urgent mix", runs)
-    for who in trial.ours:
-        own = [stream[who] for stream in runs.values()]
-        pooled = _pooled(own)
-        if (ratio := pooled["urgent_over_idle"]) is not None:
-            note = "mean of " + " ".join(f"{each['urgent_over_idle']:.2f}" for each in own)
-            yield trial.figure(who, "urgent over their time alone", ratio, "urgent", note)
-        if pooled["deadlines"]:
-            percent = 100 * pooled["deadlines_missed"] / pooled["deadlines"]
-            note = ", ".join("{deadlines_missed} of {deadlines}".format(**each) for each in own)
-            yield trial.figure(who, "deadlines missed", percent, "missed", note)
-        slowest = _ratios(runs, who, "slowest_flowtime", ["spread"])
-        yield _worst(trial, who, "urgent mix, slowest over spread's", slowest, "slowest")
+    own = [stream[trial.who] for stream in runs.values()]
+    pooled = _pooled(own)
+    if (ratio := pooled["urgent_over_idle"]) is not None:
+        note = "mean of " + " ".join(f"{each['urgent_over_idle']:.2f}" for each in own)
+        yield trial.figure("urgent over their time alone", ratio, "urgent", note)
+    if pooled["deadlines"]:
+        percent = 100 * pooled["deadlines_missed"] / pooled["deadlines"]
+        note = ", ".join("{deadlines_missed} of {deadlines}".format(**each) for each in own)
+        yield trial.figure("deadlines missed", percent, "missed", note)
+    yield trial.slowest("urgent mix", runs)
 
 
 def _fairness(options: Options) -> Iterator[Figure | Table]:
     drawn = {f"seed {seed}": two_owners(seed) for seed in options.seeds(_SEEDS)}
     streams = {name: each.scenario for name, each in drawn.items()}
-    schedulers = [_DISPATCH, _DEFER, *BASELINES]
+    schedulers = [_DISPATCH, *BASELINES]
     runs = _run_all("fairness", streams, schedulers, options)
     ratios = {
         who: [
@@ -125,7 +130,7 @@ def _fairness(options: Options) -> Iterator[Figure | Table]:
     }
     what = "large job over its time on half the cluster"
     yield Table([what, *drawn], [[who, *(f"{r:.3f}" for r in ratios[who])] for who in schedulers])
-    own, (least, most), name = ratios[_DISPATCH], _FAIR_RANGE, f"fairness, {_DISPATCH}: {what}"
+    own, (least, most), name = ratios[_DISPATCH], _FAIR_RANGE, f"{_DISPATCH}, fairness: {what}"
     yield Figure(f"{name}, least", min(own), "times", None, least, "less")
     yield Figure(f"{name}, most", max(own), "times", None, most)
 
@@ -139,7 +144,7 @@ def _paper(streams: Mapping[str, Scenario], options: Options) -> Iterator[Figure
     ]
     yield Table(["paper's loaded scenarios", f"{_DISPATCH} (s)", "eft (s)", "ratio"], rows)
     count = len(next(iter(streams.values())).arrivals)
-    name, note = f"paper, {_DISPATCH}: mean flowtime over eft's", f"geometric mean; {count:,} each"
+    name, note = f"{_DISPATCH}, paper: mean flowtime over eft's", f"geometric mean; {count:,} each"
     yield Figure(name, geometric_mean(ratios.values()), "times", note=note)
 
 
@@ -170,11 +175,6 @@ def _ratios(runs: _Runs, who: str, measure: str, rivals: Iterable[str]) -> dict[
         name: run[who][measure] / min(run[rival][measure] for rival in rivals)
         for name, run in runs.items()
     }
-
-
-def _worst(trial: _Trial, who: str, what: str, ratios: dict[str, float], target: str) -> Figure:
-    worst = max(ratios, key=ratios.__getitem__)
-    return trial.figure(who, what, ratios[worst], target, f"{worst} is worst of {_listed(ratios)}")
 
 
 def _listed(ratios: dict[str, float]) -> str:

@@ -3,16 +3,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from service.core.dag import Dag
+from service.core.reports import Report
 from service.core.specs import MachineSpec, TaskSpec
 from service.learning.online.recent_work import LARGEST_WORKFLOW, RecentWork
+from service.models.loading import Model
 from service.policies.rules import EFT
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Cancellation, MachineIncident, Scenario
 from service.storage.opening import open_store
 from simulator_client.workloads.distortions import with_noise, with_slow_machines
 from support.builders import dag, machines, stream
+from support.clusters import GPU_NODE, gpu_tasks
 from support.pools import FedPool
 from support.processes import post
 
@@ -57,6 +61,24 @@ def test_a_replay_asks_as_the_engine_does(recent_after, asking):
     replay = recent_after(replace(stream(6), asking=asking)).after(-1, 1).stream(100, RNG(0))
     assert replay.asking == asking
     assert None not in simulate(replay, EFT).flowtimes
+
+
+def test_a_replay_keeps_resources_and_terms_and_leaves_out_a_cordoned_machine(tmp_path):
+    arrivals = [
+        Arrival(100.0 * i, str(i), gpu_tasks(4, gpu=1), None, "ana", i % 2, 100.0 * i + 50)
+        for i in range(4)
+    ]
+    pool = [GPU_NODE, structs.replace(GPU_NODE, id="closed")]
+    with closing(open_store(tmp_path, None)) as store:
+        fed, recent = FedPool(store, policy=EFT), RecentWork(store, "p")
+        fed.feed(Scenario(pool, arrivals, asking="dispatch", shares={"ana": 3}))
+        fed.report(Report("machine_cordoned", 400, machine_id="closed"))
+        recent.catch_up()
+    replay = recent.after(-1, 1).stream(40, RNG(0))
+    assert (replay.machines, replay.shares) == ([GPU_NODE], {"ana": 3})
+    terms = {(a.owner, a.priority, a.deadline - a.time) for a in replay.arrivals}
+    assert terms == {("ana", 0, 50), ("ana", 1, 50)}
+    assert set(simulate(replay, Model.load().ensemble(record=True)).flowtimes) == {20}
 
 
 def test_what_can_no_longer_run_is_left_out(recent_after):

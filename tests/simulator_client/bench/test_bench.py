@@ -17,8 +17,9 @@ from simulator_client.bench.figures import Figure
 from simulator_client.bench.flowtime.scenarios import build_suite
 from simulator_client.bench.flowtime.summaries import compared, summary
 from simulator_client.bench.frame import Options
+from support.commands import json_here, run_here
 from support.pools import QUICK_LEARNING
-from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
+from support.processes import COMMAND, has_ended, run_json, wait_for
 
 
 def test_policies_are_compared_on_a_users_own_workflows_and_machines(tmp_path):
@@ -27,7 +28,7 @@ def test_policies_are_compared_on_a_users_own_workflows_and_machines(tmp_path):
     results = run_json("bench", *flags, "--workers", 1, cwd=tmp_path)
     [suite] = results["suites"]
     quieter, as_given, _ = suite["cases"]
-    simulated = run_json("simulate", *flags, cwd=tmp_path)
+    simulated = json_here("simulate", *flags, cwd=tmp_path)
     assert as_given["policies"]["raise"]["mean_flowtime"] == pytest.approx(
         simulated["mean_flowtime"]
     )
@@ -86,7 +87,7 @@ def test_the_learning_suite_runs_the_services_learner(tmp_path):
     ],
 )
 def test_a_wrong_flag_is_named_before_any_work(tmp_path, flags, words):
-    result = run_command("bench", "-n", 5, *flags, cwd=tmp_path)
+    result = run_here("bench", "-n", 5, *flags, cwd=tmp_path)
     assert (result.returncode, words in result.stderr) == (2, True), result.stderr
     assert list(tmp_path.iterdir()) == []
 

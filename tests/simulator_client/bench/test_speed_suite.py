@@ -66,9 +66,12 @@ def test_a_part_gives_its_figures_and_leaves_no_process(part, program):
     assert {*psutil.Process().children()} <= before
 
 
-@pytest.mark.parametrize(("case", "targets"), [("sync", [20, 20]), ("events", [20])])
+@pytest.mark.parametrize(
+    ("case", "targets"),
+    [("sync", [20, 20]), ("events", [20]), ("dispatch beside tasks", [3, 3, 3])],
+)
 def test_a_scaling_case_gives_its_figures_with_their_limits(case, targets):
-    cases = scaling.cases(Options(), scale=0.02)
+    cases = scaling.cases(Options(), scale=0.002 if "dispatch" in case else 0.02)
     [figures] = [list(each) for name, each in cases.items() if name.startswith(case)]
     assert [figure.target for figure in figures] == targets
     assert all(0 < figure.ratio < math.inf for figure in figures)

@@ -1,6 +1,7 @@
 import pytest
 
 from service.core.errors import InvalidInputError
+from service.core.specs import MachineSpec
 from simulator_client.files.catalogue import load_rentals
 from simulator_client.files.machines import load_machines
 from simulator_client.workloads.arrivals import NamedDag
@@ -46,6 +47,39 @@ def test_a_two_line_file_is_decoded(file, name, encoding):
     assert machine.id == name
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,speed,cores,memory,gpu,labels,kind\nn,2,16,1.5 GiB,2,"ssd, eu",new\n',
+        "Host;Speed;CPUs;RAM (MiB);GPUs;Labels;Kind\nn;2;16.0;1536;2;ssd|eu;new\n",
+        "id,speed,slots,mem_gib,resources,labels,kind\nn,2,16,1.5,gpu=2,['ssd'; 'eu'],new\n",
+        "nodes:\n  n: {speed: 2, cores: 16, memory: 1536Mi, gpus: 2, labels: [ssd, eu], kind: new}",
+        "resources: [{id: n, speed: 2, cores: 16, mem: 1.5gib, gpu: 2, label: ssd;eu, kind: new}]",
+        '{"id": "n", "speed": 2, "slots": 16, "resources": {"memory": 1610612736, "gpu": 2},'
+        '"labels": ["ssd", "eu"], "kind": "new"}',
+    ],
+)
+def test_a_machine_keeps_its_equipment_however_written(file, text):
+    resources = (("gpu", 2), ("memory", 1.5 * 2**30))
+    expected = MachineSpec("n", 2, 16, ("ssd", "eu"), resources=resources, kind="new")
+    assert load_machines(str(file(text)), pytest.fail) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [("24 GB", 24e9), ("2TiB", 2**41), ("6.4e10", 64e9), ("512 bytes", 512), ("0", 0), ("", 0)],
+)
+def test_a_size_of_memory(file, size, expected):
+    [machine] = load_machines(str(file(f"speed,memory\n1,{size}")), pytest.fail)
+    assert dict(machine.resources).get("memory", 0) == expected
+
+
+def test_slots_count_before_cores_with_a_remark(file):
+    remarks = []
+    [machine] = load_machines(str(file("- {speed: 1, cores: 8, slots: 2}")), remarks.append)
+    assert (machine.slots, "its slots count" in remarks[0]) == (2, True)
+
+
 def test_the_papers_pools_are_slowest_first():
     assert [m.speed for m in load_machines("3X2", pytest.fail)] == [8, 8, 16, 16, 32, 32]
 
@@ -73,6 +107,17 @@ def test_a_column_that_is_not_read_is_named(file):
         ("id,speed\nm,1\nTotal,1", "line 3: 'Total' looks like a row of totals"),
         ('[{"speed": NaN}]', "finite"),
         ('id,speed,notes\na,8,"big\nb,16,x', "line 2: a quote is never closed"),
+        ("id,speed,memory\nm,1,64", "line 2: the memory of 'm' is 64, in no unit"),
+        ("speed,memory\n1,64G", "write 64 GB or 64 GiB"),
+        ("speed;memory\n1;1,5 GiB", "decimal comma"),
+        ("speed,memory\n1,8 Gbit", "a size such as 24 GiB"),
+        ("speed,memory\n1,-8 GB", "0 or more"),
+        ("speed,memory,mem_gb\n1,8 GB,9", "memory of 'm1' is given twice"),
+        ("speed,gpu\n1,A100", "gpu count of 'm1' is 'A100'"),
+        ("speed,cores\n1,0.5", "cores of 'm1' is 0.5; give a whole number"),
+        ("speed,cores\n1,5000", "line 2: .*5000 slots"),
+        ("speed,resources\n1,licence", "licence=2"),
+        ("- {speed: 1, resources: {licence: -1}}", "machines\\[0\\]: .*-1.0 of 'licence'"),
         ("id,speed\n", "no machines"),
         ("id,pace\nm,1", "no column is headed 'speed'"),
         ("", "no column is headed 'speed'"),
@@ -126,6 +171,21 @@ def test_bad_prices_are_refused_with_the_file(file, text, words):
 def test_arrivals_however_written(file, text):
     arrivals = recorded_arrivals(file(text), DAGS, None, pytest.fail)
     assert [(a.time, a.dag) for a in arrivals] == [(0, DAGS[0].dag), (90.5, DAGS[1].dag)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,owner,priority,deadline\n60,,,\n0,ana,2,90\n",
+        "Due;Team;Time;Priority\n;;2026-01-31 10:01;\n2026-01-31 10:01:30;ana;2026-01-31 10:00;2\n",
+    ],
+)
+def test_arrivals_with_owners_priorities_and_deadlines(file, text):
+    arrivals = recorded_arrivals(file(text), DAGS, None, pytest.fail, with_terms=True)
+    terms = [(a.time, a.owner, a.priority, a.deadline) for a in arrivals]
+    assert terms == [(0, "ana", 2, 90), (60, None, 0, None)]
+    with pytest.raises(InvalidInputError, match="line 2: the deadline 30 is before the time 60"):
+        recorded_arrivals(file("time,deadline\n60,30"), DAGS, None, pytest.fail, with_terms=True)
 
 
 def test_numbers_that_may_be_a_spreadsheets_dates_are_remarked_on(file):
