@@ -184,6 +184,7 @@ class Pool(PoolState):
                 self.fleet.release(task, event.time)
                 if task.offer:
                     task_changes.ask_for_again(self, workflow, task)
+                self.notices.take_back_assignment(task.key)
             task_changes.update_counts(self, workflow, task)
 
     def _retire_if_over(self, workflow: Workflow) -> Workflow | None:

@@ -1,5 +1,4 @@
 import sqlite3
-from collections import deque
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,7 +12,6 @@ from service.core.events import MachineChanged, TasksAdded, TaskStopped
 from service.core.forecast import paths
 from service.core.reports import Report, interpret
 from service.core.specs import TaskSpec
-from service.core.task import Task
 from service.learning.online.recent_work import RecentWork
 from service.models.loading import Model
 from service.policies.rules import EFT
@@ -28,13 +26,7 @@ from service.storage.recovery import Recovery, compact
 from simulator_client.workloads.distortions import with_noise
 from support.builders import dag, place, pool_with, stream
 from support.pools import FedPool
-
-# Caches.
-NOT_KEPT = {
-    *("forecast", "stale", "speed_revision", "last_speed", "last_capacity"),
-    *("_lightest_paths", "parents_first", "_packer", "_unpacked", "_unpacked_tasks"),
-    *("_index", "_fleet", "_stale_tasks", "_stale_workflows"),
-}
+from support.restoring import assert_deeply_equal
 
 
 def rough_stream(count):
@@ -46,37 +38,6 @@ def rough_stream(count):
         Cancellation(late.time + 1, late.workflow_id),
     ]
     return replace(scenario, incidents=incidents, failure_rate=0.05)
-
-
-def assert_deeply_equal(restored, original):
-    """Over every attribute, so that one which the format forgets is noticed."""
-    pending, seen = [(restored, original, "pool")], set()
-    while pending:
-        ours, theirs, place = pending.pop()
-        if (id(ours), id(theirs)) in seen:
-            continue
-        if isinstance(theirs, float):
-            assert ours == pytest.approx(theirs, rel=1e-9, abs=1e-6), place
-        elif isinstance(theirs, Dag):
-            assert ours.specs == theirs.specs, place
-        elif isinstance(theirs, set):
-            assert {getattr(x, "id", x) for x in ours} == {getattr(x, "id", x) for x in theirs}
-        elif isinstance(theirs, dict) and any(isinstance(key, Task) for key in theirs):
-            assert [task.key for task in ours] == [task.key for task in theirs], place
-        elif isinstance(theirs, dict):
-            assert ours.keys() == theirs.keys(), place
-            pending += [(ours[key], theirs[key], f"{place}[{key}]") for key in theirs]
-        elif isinstance(theirs, list | tuple | deque):
-            pending += [(*pair, f"{place}[]") for pair in zip(ours, theirs, strict=True)]
-        elif isinstance(theirs, Task) or hasattr(theirs, "__dict__"):
-            seen.add((id(ours), id(theirs)))
-            names = (
-                Task.__struct_fields__ if isinstance(theirs, Task) else [*vars(ours), *vars(theirs)]
-            )
-            names = {*names} - NOT_KEPT - ({"revision"} if place == "pool.fleet" else {"displaced"})
-            pending += [(getattr(ours, n), getattr(theirs, n), f"{place}.{n}") for n in names]
-        else:
-            assert ours == theirs, place
 
 
 def test_a_pool_that_is_restored_at_every_turn_makes_the_same_decisions():

@@ -1,0 +1,47 @@
+"""Compares a pool that was read back with the original."""
+
+from collections import OrderedDict, deque
+from math import isclose
+
+from service.core.dag import Dag
+from service.core.task import Task
+
+# Caches.
+NOT_KEPT = {
+    *("forecast", "stale", "speed_revision", "last_speed", "last_capacity"),
+    *("_lightest_paths", "parents_first", "_packer", "_unpacked", "_unpacked_tasks"),
+    *("_unsorted", "_index", "_fleet", "_stale_tasks", "_stale_workflows"),
+}
+
+
+def assert_deeply_equal(restored, original):
+    """Over every attribute, so that one which the format forgets is noticed."""
+    pending, seen = [(restored, original, "pool")], set()
+    while pending:
+        ours, theirs, place = pending.pop()
+        if (id(ours), id(theirs)) in seen:
+            continue
+        if isinstance(theirs, float):
+            assert isclose(ours, theirs, rel_tol=1e-9, abs_tol=1e-6), place
+        elif isinstance(theirs, Dag):
+            assert ours.specs == theirs.specs, place
+        elif isinstance(theirs, set):
+            assert {getattr(x, "id", x) for x in ours} == {getattr(x, "id", x) for x in theirs}
+        elif isinstance(theirs, dict) and any(isinstance(key, Task) for key in theirs):
+            # The waiting line has no order of its own, and a machine's queue has.
+            in_order = list if isinstance(theirs, OrderedDict) else sorted
+            assert in_order(t.key for t in ours) == in_order(t.key for t in theirs), place
+        elif isinstance(theirs, dict):
+            assert ours.keys() == theirs.keys(), place
+            pending += [(ours[key], theirs[key], f"{place}[{key}]") for key in theirs]
+        elif isinstance(theirs, list | tuple | deque):
+            pending += [(*pair, f"{place}[]") for pair in zip(ours, theirs, strict=True)]
+        elif isinstance(theirs, Task) or hasattr(theirs, "__dict__"):
+            seen.add((id(ours), id(theirs)))
+            names = (
+                Task.__struct_fields__ if isinstance(theirs, Task) else [*vars(ours), *vars(theirs)]
+            )
+            names = {*names} - NOT_KEPT - ({"revision"} if place == "pool.fleet" else {"displaced"})
+            pending += [(getattr(ours, n), getattr(theirs, n), f"{place}.{n}") for n in names]
+        else:
+            assert ours == theirs, place
