@@ -12,10 +12,17 @@ from service.api.app import create_app
 from service.policies.features.transition import Transition
 from service.settings import Settings
 from service.storage.base import FORMAT_VERSION
-from service.storage.recovery import Recovery
+from service.storage.recovery import Recovery, compact
 from service.storage.restore import restore
 from simulator_client.bench.harness.redis_servers import RedisServer
-from support.format_fixtures import POOL, SKEWED_POOL, answers, skewed_answers
+from support.format_fixtures import (
+    POOL,
+    SHARED_POOL,
+    SKEWED_POOL,
+    answers,
+    shared_answers,
+    skewed_answers,
+)
 from support.processes import post
 
 
@@ -31,7 +38,7 @@ def assert_within(stored, now, place=""):
         assert now == (pytest.approx(stored) if isinstance(stored, float) else stored), place
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_a_released_store_opens_whole(version, kind, tmp_path, program):
     folder = shutil.copytree(
@@ -44,8 +51,10 @@ def test_a_released_store_opens_whole(version, kind, tmp_path, program):
             server = RedisServer(folder, appendonly="no")
             stack.callback(server.kill)
             redis_url = server.url
-        app = create_app(Settings(data_dir=folder / kind, redis_url=redis_url, learner="off"))
-        client, store = stack.enter_context(TestClient(app)), app.state.scheduler.store
+        settings = Settings(data_dir=folder / kind, redis_url=redis_url, learner="off")
+        first_run = stack.enter_context(ExitStack())
+        client = first_run.enter_context(TestClient(create_app(settings)))
+        store = client.app.state.scheduler.store
         stored = json.loads((folder / "answers.json").read_text())
         assert_within(stored[kind], answers(client))
         if version >= 2:
@@ -54,6 +63,12 @@ def test_a_released_store_opens_whole(version, kind, tmp_path, program):
             assert replayed.catch_up()
             assert replayed.pool.clock_offsets.skew == -3
             assert replayed.pool.workflow("large").total_work == 201
+        if version >= 3:
+            assert_within(stored[f"{kind}, shared"], shared_answers(client))
+            replayed = Recovery(store, SHARED_POOL, from_oldest=True)
+            assert replayed.catch_up()
+            assert [task.key for task in replayed.pool.line.tasks] == [("train", "b")]
+            assert_the_line_goes_on(client)
 
         assert len(store.snapshots(POOL)) == 2
         older = Recovery(store, POOL, from_oldest=True)
@@ -63,11 +78,39 @@ def test_a_released_store_opens_whole(version, kind, tmp_path, program):
         answer = post(client, f"/assign?pool={POOL}", task_id="new", task={})
         assert (answer["assignment_id"], answer["model_version"]) == ("a6", 2)
         assert store.format_version() == version
+        if version == 1:
+            dispatched = dispatch_to_the_old_pool(client)
+            assert store.format_version() == FORMAT_VERSION
+            compact(store, POOL)
+            first_run.close()
+            client = stack.enter_context(TestClient(create_app(settings)))
+            assert post(client, f"/dispatch?pool={POOL}")["assignments"] == dispatched
+            assert_within(stored[kind]["/workflows/done"], answers(client)["/workflows/done"])
+            answer = post(client, f"/assign?pool={POOL}", task_id="newer", task={})
+            assert (answer["assignment_id"], answer["model_version"]) == ("a8", 2)
 
 
-def test_a_backup_of_the_first_format_restores(tmp_path):
+def dispatch_to_the_old_pool(client):
+    machines = [{"id": "new", "slots": 2, "resources": {"gpu": 1}}]
+    ready = [{"task_id": name, "task": {"resources": {"gpu": 1}}} for name in "xy"]
+    answer = post(client, f"/dispatch?pool={POOL}", machines=machines, ready=ready)
+    assert [(each["machine_id"], each["gpus"]) for each in answer["assignments"]] == [("new", [0])]
+    return answer["assignments"]
+
+
+def assert_the_line_goes_on(client):
+    stopped = {"type": "task_cancelled", "workflow_id": "stopped", "task_id": "a"}
+    post(client, f"/dispatch?pool={SHARED_POOL}", engine="two", events=[stopped])
+    assignments = post(client, f"/dispatch?pool={SHARED_POOL}", engine="one")["assignments"]
+    assert [(each["task_id"], each["gpus"]) for each in assignments] == [("a", [0]), ("b", [1])]
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_released_backup_restores(version, tmp_path):
     fixtures = Path(__file__).parent / "fixtures"
-    restore(fixtures / "backup-format-1", tmp_path, None)
-    stored = json.loads((fixtures / "format-1/answers.json").read_text())["sqlite"]
+    restore(fixtures / f"backup-format-{version}", tmp_path, None)
+    stored = json.loads((fixtures / f"format-{version}/answers.json").read_text())
     with TestClient(create_app(Settings(data_dir=tmp_path, learner="off"))) as client:
-        assert_within(stored, answers(client))
+        assert_within(stored["sqlite"], answers(client))
+        if version >= 3:
+            assert_within(stored["sqlite, shared"], shared_answers(client))

@@ -1,4 +1,7 @@
-"""Writes a small store of each kind: `python -m support.format_fixtures FOLDER`, from tests/."""
+"""Writes a small store of each kind, and a backup beside them.
+
+Run `python -m support.format_fixtures storage/fixtures/format-N` from tests/.
+"""
 
 import json
 import shutil
@@ -20,6 +23,7 @@ from service.models.pool_models import PoolModels
 from service.models.records import Progress
 from service.policies.architecture import Architecture
 from service.settings import Settings
+from service.storage.backup import back_up
 from service.storage.recovery import compact
 from simulator_client.bench.harness.redis_servers import RedisServer
 from support.builders import publish, scrambled_networks
@@ -29,6 +33,8 @@ POOL = "pool/é"
 WORKFLOWS = ("done", "cancelled", "growing", "late")
 # From format 2 on.
 SKEWED_POOL = "skewed"
+# From format 3 on.
+SHARED_POOL = "shared"
 
 
 def answers(client):
@@ -47,6 +53,60 @@ def skewed_answers(client):
     return {**seen, "skew": metric(client, "raise_clock_correction_seconds", pool=SKEWED_POOL)}
 
 
+def shared_answers(client):
+    """What each engine must still be told, and the workflows."""
+    paths = [f"/workflows/{name}" for name in ("done", "train", "stopped", "displaced")]
+    seen = {path: client.get(path, params={"pool": SHARED_POOL}).json() for path in paths}
+    for engine in ("one", "two"):
+        seen[engine] = post(client, f"/dispatch?pool={SHARED_POOL}", engine=engine)
+        del seen[engine]["ask_again_by"]
+    status = client.get("/status", params={"pool": SHARED_POOL}).json()
+    return seen | {"owners": status["owners"], "resources": status["resources"]}
+
+
+def _without_forecasts(seen):
+    """A better rule or estimate may change these."""
+    if isinstance(seen, dict):
+        left_out = ("waiting_for", "expected_finish")
+        return {key: _without_forecasts(seen[key]) for key in seen if key not in left_out}
+    return [*map(_without_forecasts, seen)] if isinstance(seen, list) else seen
+
+
+def _fill_shared(client, store):
+    """Each new kind of fact is in the newer snapshot, and in the journal after the older one."""
+
+    def send(path, **body):
+        post(client, f"{path}?pool={SHARED_POOL}", **body)
+
+    def submit(engine, name, tasks, **terms):
+        ready = [{"workflow_id": name, "task_id": task["id"], "priority": 2} for task in tasks]
+        workflows = [{"id": name, "tasks": tasks, **terms}]
+        send("/dispatch", engine=engine, workflows=workflows, ready=ready)
+
+    def report(kind, time, **fields):
+        send("/events", events=[{"type": kind, "time": time, **fields}])
+
+    node = {"id": "node", "speed": 1, "slots": 4, "resources": {"gpu": 2, "memory": 2**33}}
+    others = [{"id": name, "kind": "small", "labels": [name]} for name in ("lost", "cordoned")]
+    send("/machines", machines=[node, *others], clock="virtual")
+    compact(store, SHARED_POOL)
+    send("/pool", shares={"ann": 3})
+    on_gpu = {"resources": {"gpu": 1, "memory": 2**30}, "size": 5}
+    on_gpu["inputs"] = [{"size": 5, "id": "data"}]
+    submit("one", "done", [{"id": "a", "workload": 2, **on_gpu}], owner="bob", deadline=9)
+    report("task_finished", 2, workflow_id="done", task_id="a")
+    submit("two", "stopped", [{"id": "a", "workload": 50, **on_gpu}])
+    report("task_started", 2, workflow_id="stopped", task_id="a", machine_id="node", gpus=[1])
+    submit("two", "displaced", [{"id": "a", "labels": ["lost"]}], priority=-1)
+    tasks = [{"id": name, "workload": work, **on_gpu} for name, work in (("a", 30), ("b", 20))]
+    submit("one", "train", tasks, owner="ann")
+    report("workflow_changed", 3, workflow_id="train", priority=4, deadline=99)
+    report("machine_cordoned", 3, machine_id="cordoned")
+    report("machine_lost", 4, machine_id="lost")
+    compact(store, SHARED_POOL)
+    report("workflow_cancelled", 5, workflow_id="stopped")
+
+
 def _fill_skewed(client, store):
     """The engine's clock is behind, and an estimate moves while a large workflow is built."""
 
@@ -55,8 +115,8 @@ def _fill_skewed(client, store):
 
     def prepare_and_finish(*arguments, prepare=submitting._prepare):
         ids = {"workflow_id": "first", "task_id": "first"}
-        with patch.object(time, "time", lambda: 1e9 + 2):
-            send("/events", events=[{"type": "task_finished", **ids, "time": 1e9 - 1}])
+        with patch.object(time, "time", lambda: 1e9 + 1.5):
+            send("/events", events=[{"type": "task_finished", **ids, "time": 1e9 - 1.5}])
         return prepare(*arguments)
 
     with patch.object(time, "time", lambda: 1e9):
@@ -117,19 +177,24 @@ def _make(data_dir, redis_url):
         _fill(client, store)
         post(client, f"/models/pin?pool={POOL}", version=2)
         _fill_skewed(client, store)
-        return answers(client), skewed_answers(client)
+        _fill_shared(client, store)
+        seen = answers(client), skewed_answers(client), shared_answers(client)
+        return _without_forecasts([*seen])
 
 
 def main(folder):
     seen = {}
-    seen["sqlite"], seen["sqlite, skewed"] = _make(folder / "sqlite", None)
+    seen["sqlite"], seen["sqlite, skewed"], seen["sqlite, shared"] = _make(folder / "sqlite", None)
+    back_up(folder.with_name(f"backup-{folder.name}"), folder / "sqlite", None)
     (folder / "sqlite" / "server.lock").unlink()
     with closing(sqlite3.connect(folder / "sqlite" / "journal.sqlite3")) as db:
         db.execute("VACUUM")
     with tempfile.TemporaryDirectory() as scratch:
         server = RedisServer(Path(scratch))
         try:
-            seen["redis"], seen["redis, skewed"] = _make(Path(scratch), server.url)
+            seen["redis"], seen["redis, skewed"], seen["redis, shared"] = _make(
+                Path(scratch), server.url
+            )
             with redis.Redis.from_url(server.url) as client:
                 client.save()
         finally:
