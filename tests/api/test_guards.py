@@ -172,10 +172,11 @@ def test_schemathesis_finds_no_server_error(start_server, tmp_path):
     server = start_server("--learner", "off")
     server.post("/machines", machines=[{"id": "0"}, {"id": "1", "slots": 2}])
     server.post("/workflows", id="0", open=True, tasks=[{"id": "0"}, {"id": "1"}])
-    # Most requests then go to a pool in which their ids mean something.
+    # Most requests then go to a pool in which their ids mean something. None waits for long.
     (tmp_path / "schemathesis.toml").write_text(
         '[dictionaries.pools]\nvalues = ["default"]\n'
         '[parameters]\npool = { dictionary = "pools", probability = 0.8 }\n'
+        '"body.wait" = 0.01\n'
     )
     examples = os.environ.get("EXAMPLES")
     options = ["--checks", "not_a_server_error", "--seed", "1", "--max-examples", examples or "8"]

@@ -227,12 +227,20 @@ def test_a_client_that_stalls_or_trickles_is_dropped(start_server):
     assert "Traceback" not in server.log.read_text()
 
 
-def test_endless_headers_are_refused(start_server):
-    server = start_server("--policy", "eft")
+def test_endless_headers_are_refused_and_unfinished_uploads_hold_up_no_other(start_server):
+    server, padding = start_server("--policy", "eft"), b" " * 5 * 2**20
     assert server.client.get("/status", headers={"X": "x" * 2**16}).status_code == 200
     with socket.create_connection(("127.0.0.1", server.port), timeout=60) as caller:
         caller.sendall(HEAD + b"X: " + b"x" * 2**17)
         assert b"the headers are over 128 KiB" in caller.recv(999)
+
+    with ExitStack() as stack:
+        for _ in range(3):
+            caller = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            caller.sendall(HEAD + b"Content-Length: 9999999\r\n\r\n" + padding)
+        body = b'{"machines": [{"id": "m"}]}' + padding
+        assert server.client.post("/machines", content=body, headers=JSON).status_code == 200
+        assert metric(server.client, "raise_errors_total", code="request_timeout") == 0
 
 
 def test_large_bodies_take_turns_and_small_ones_pass(open_client, monkeypatch):
@@ -267,17 +275,6 @@ def test_large_bodies_take_turns_and_small_ones_pass(open_client, monkeypatch):
     assert (fourth.json()["code"], fourth.headers["Retry-After"]) == ("server_busy", "1")
     assert [answer.result().status_code for answer in answers] == [200] * 3
     assert client.post("/machines", content=body, headers=JSON).status_code == 200
-
-
-def test_unfinished_uploads_hold_up_no_other(start_server):
-    server, padding = start_server("--policy", "eft"), b" " * 5 * 2**20
-    with ExitStack() as stack:
-        for _ in range(3):
-            caller = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-            caller.sendall(HEAD + b"Content-Length: 9999999\r\n\r\n" + padding)
-        body = b'{"machines": [{"id": "m"}]}' + padding
-        assert server.client.post("/machines", content=body, headers=JSON).status_code == 200
-        assert metric(server.client, "raise_errors_total", code="request_timeout") == 0
 
 
 def test_head_is_answered_wherever_get_is(start_server):

@@ -165,15 +165,17 @@ def test_an_oversized_body_is_refused_by_its_length(client):
     assert (response.status_code, response.json()["code"]) == (413, "body_too_large")
 
 
-@pytest.mark.parametrize("name", ["a/b#c:d?é 漢", "/lead//trail/", "100%25", "two\nlines\n"])
-def test_ids_and_pool_names_are_arbitrary_strings(start_server, name):
+def test_ids_and_pool_names_are_arbitrary_strings(start_server):
     # A real server, since the test client decodes a path twice.
-    client, pool = start_server().client, f"?pool={quote(name, safe='')}"
-    post(client, f"/machines{pool}", machines=[{"id": name, "speed": 1}])
-    post(client, f"/workflows{pool}", id=name, tasks=[{"id": name}])
-    assert post(client, f"/assign{pool}", workflow_id=name, task_id=name)["machine_id"] == name
-    assert client.get(f"/workflows/{quote(name, safe='')}{pool}").json()["id"] == name
-    assert metric(client, "raise_tasks_queued", pool=name) == 1
+    client = start_server().client
+    for name in ("a/b#c:d?é 漢", "/lead//trail/", "100%25", "two\nlines\n", "/"):
+        pool = f"?pool={quote(name, safe='')}"
+        post(client, f"/machines{pool}", machines=[{"id": name, "speed": 1}])
+        post(client, f"/workflows{pool}", id=name, tasks=[{"id": name}])
+        assert post(client, f"/assign{pool}", workflow_id=name, task_id=name)["machine_id"] == name
+        assert client.get(f"/workflows/{quote(name, safe='')}{pool}").json()["id"] == name
+        assert client.get(f"/workflows{pool}").json()["workflows"][0]["id"] == name
+        assert metric(client, "raise_tasks_queued", pool=name) == 1
     assert client.get("/status").json()["machines"] == []
 
 

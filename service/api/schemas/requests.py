@@ -132,7 +132,7 @@ class ChosenPlanIn(StrictBody):
 class _WorkflowTerms(StrictBody):
     id: Id
     owner: Name | None = Field(None, description="A team or user. Owners share the pool by weight.")
-    priority: float = Field(0, description="Higher goes first among its owner's work.")
+    priority: float = Field(0.0, description="Higher goes first among its owner's work.")
     deadline: Time | None = None
 
 
@@ -177,7 +177,7 @@ class AssignIn(AskIn):
 
 
 class OfferIn(AskIn):
-    priority: float = Field(0, description="Higher ones choose their machines first.")
+    priority: float = Field(0.0, description="Higher ones choose their machines first.")
     candidates: Items[Id] | None = Field(None, min_length=1, description="Replaces the declared.")
     inputs: Items[StoredInputIn] | None = Field(None, description="Replaces the declared.")
 
@@ -192,7 +192,7 @@ class OfferIn(AskIn):
 class BatchIn(StrictBody):
     tasks: Items[OfferIn]
     defer: bool = Field(False, description="Leave unplaced the tasks that would only queue.")
-    lookahead: Seconds = Field(0, description="With `defer`, also place what starts this soon.")
+    lookahead: Seconds = Field(0.0, description="With `defer`, also place what starts this soon.")
     time: Time | None = None
     explain: bool = False
 
@@ -215,9 +215,9 @@ class DispatchIn(StrictBody):
     tasks: Items[TasksIn] | None = None
     events: Items[EventIn] | None = None
     ready: Items[OfferIn] | None = Field(None, description="They wait in the service until placed.")
-    lookahead: Seconds = Field(0, description="Also place what starts this soon.")
+    lookahead: Seconds = Field(0.0, description="Also place what starts this soon.")
     wait: float = Field(
-        0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to stay open with nothing to return."
+        0.0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to stay open with nothing to return."
     )
     explain: bool = False
     time: Time | None = None
