@@ -10,6 +10,7 @@ from service.core.commands import declare_machines
 from service.core.errors import InvalidInputError
 from service.core.limits import MAX_MACHINES
 from service.core.pool import Pool
+from service.core.resources import MEMORY, amount_of
 from service.core.specs import MachineSpec
 from simulator_client.files import values
 from simulator_client.files.documents import parse_json, parse_yaml
@@ -69,6 +70,12 @@ def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
         row.get("slots") and row.get("cores") not in (None, "", row["slots"]) for _, row in rows
     ):
         remark(f"{path}: where a machine has both slots and cores, its slots count")
+    bare = [machine.id for machine in machines if not amount_of(machine.resources, MEMORY)]
+    if 0 < len(bare) < len(machines):
+        others = f" and {len(bare) - 1:,} more" * (len(bare) > 1)
+        remark(
+            f"{path}: no memory is given for {bare[0]!r}{others}; no task that needs any runs there"
+        )
     return machines
 
 

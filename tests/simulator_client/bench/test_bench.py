@@ -128,8 +128,12 @@ def test_every_suite_is_in_the_help_and_lists_its_cases(tmp_path, program):
     listed = next(p.help for p in get_command(app).commands["bench"].params if "--suite" in p.opts)
     assert set(runner.FLAGS) <= set(re.findall(r"[\w-]+", listed))
     names = [name for name in runner.MEASUREMENTS if name not in ("reference", "release")]
-    with pytest.raises(SchedulerError, match=r"no case has .* shadow, load 0\.8.* equal-time"):
-        runner.run(names, "nothing", Options(out=tmp_path))
+    listed = ""
+    for name in names:
+        with pytest.raises(SchedulerError, match="no case has") as refusal:
+            runner.run([name], "nothing", Options(out=tmp_path))
+        listed += refusal.value.detail
+    assert re.search(r"/dispatch, fairness.* shadow, load 0\.8.* equal-time", listed)
 
 
 def test_the_clusters_suite_compares_with_an_eft_that_knows_the_truth(tmp_path):

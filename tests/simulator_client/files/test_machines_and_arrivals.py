@@ -80,6 +80,12 @@ def test_slots_count_before_cores_with_a_remark(file):
     assert (machine.slots, "its slots count" in remarks[0]) == (2, True)
 
 
+def test_a_machine_without_memory_among_others_is_remarked_on(file):
+    remarks = []
+    load_machines(str(file("id,speed,count,memory\na,1,1,8 GB\nb,1,3,")), remarks.append)
+    assert "no memory is given for 'b-1' and 2 more" in remarks[0]
+
+
 def test_the_papers_pools_are_slowest_first():
     assert [m.speed for m in load_machines("3X2", pytest.fail)] == [8, 8, 16, 16, 32, 32]
 
