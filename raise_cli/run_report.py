@@ -47,7 +47,7 @@ def _name_of_tested(report: dict[str, Any]) -> str:
 
 def _print_measures(tested: str, report: dict[str, Any]) -> None:
     """Print the tails, deadlines and owners, if the scenario is a shared cluster's."""
-    from simulator_client.replay.measures import measures_table
+    from simulator_client.replay.measures import measures_tables
 
     own = report["measures"]
     owners = own["mean_flowtime_by_owner"]
@@ -55,8 +55,9 @@ def _print_measures(tested: str, report: dict[str, Any]) -> None:
     if not (has_terms or report["asking"] == "dispatch" or len(own["use"]) > 1):
         return
     rivals = {name: m for name, m in report["rule_measures"].items() if name not in _PAPERS_RULES}
-    rows = {tested: own, **rivals}
-    output.print_table(*measures_table("policy", rows))
+    rows = {tested.removesuffix(" (served)"): own, **rivals}
+    for table in measures_tables("policy", rows):
+        output.print_table(*table)
     if owners:
         output.print_table(
             ("mean flowtime (s) of owner", *rows),

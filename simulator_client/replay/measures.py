@@ -1,7 +1,7 @@
 """What a run is judged by, beside its mean flowtime."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
@@ -12,27 +12,31 @@ from service.simulation.scenario import Outcome, Scenario
 from simulator_client.workloads.load import weighted_amounts
 
 
-def measures_table(
+def measures_tables(
     title: str, rows: Mapping[str, Mapping[str, Any]]
-) -> tuple[list[str], list[list[str]]]:
-    """Return the headings and rows of text for each scheduler's measures of one scenario."""
-    cells = [_cells(measures) for measures in rows.values()]
-    return [title, *cells[0]], [
-        [name, *row.values()] for name, row in zip(rows, cells, strict=True)
-    ]
+) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """Yield two tables of each scheduler's measures, as headings and rows: times, and then use."""
+    for cells_of in (_time_cells, _use_cells):
+        cells = {name: cells_of(measures) for name, measures in rows.items()}
+        headings = [title, *next(iter(cells.values()))]
+        yield headings, [[name, *row.values()] for name, row in cells.items()]
 
 
-def _cells(measures: Mapping[str, Any]) -> dict[str, str]:
+def _time_cells(measures: Mapping[str, Any]) -> dict[str, str]:
     cells = {
         "mean (s)": f"{measures['mean_flowtime']:,.0f}",
-        "p95 (s)": f"{measures['p95_flowtime']:,.0f}",
-        "slowest (s)": f"{measures['slowest_flowtime']:,.0f}",
+        "p95": f"{measures['p95_flowtime']:,.0f}",
+        "slowest": f"{measures['slowest_flowtime']:,.0f}",
     }
     if measures["urgent_over_idle"] is not None:
-        cells["urgent over idle"] = f"{measures['urgent_over_idle']:.2f}"
+        cells["urgent/idle"] = f"{measures['urgent_over_idle']:.2f}"
     if measures["deadlines"]:
-        cells["deadlines missed"] = "{deadlines_missed:,} of {deadlines:,}".format(**measures)
-    return cells | {f"{name} used": f"{share:.0%}" for name, share in measures["use"].items()}
+        cells["missed"] = "{deadlines_missed:,} of {deadlines:,}".format(**measures)
+    return cells
+
+
+def _use_cells(measures: Mapping[str, Any]) -> dict[str, str]:
+    return {f"{name} used": f"{share:.0%}" for name, share in measures["use"].items()}
 
 
 class Yardstick:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from service.simulation.scenario import Asking, Scenario
 from simulator_client.bench.figures import Figure, Table
 from simulator_client.bench.flowtime.scenarios import build_suite
 from simulator_client.bench.frame import Cases, Options, Result, fingerprint
-from simulator_client.replay.measures import Yardstick, measures_table
+from simulator_client.replay.measures import Yardstick, measures_tables
 from simulator_client.workloads.shared_nodes import RUNS, SITES, shared_nodes, urgent_mix
 from simulator_client.workloads.two_owners import LARGE_OWNER, two_owners
 
@@ -86,7 +87,7 @@ def _loads(trial: _Trial) -> Iterator[Figure | Table]:
     runs: _Runs = {}
     for load in _LOADS:
         runs |= (at_load := trial.at_load(load))
-        yield _table(f"{trial.site}, load {load:g}", at_load)
+        yield from _tables(f"{trial.site}, load {load:g}", at_load)
     over_spread = _ratios(runs, trial.who, "mean_flowtime", ["spread"])
     mean, note = geometric_mean(over_spread.values()), f"geometric mean of {_listed(over_spread)}"
     yield trial.figure("mean flowtime over spread's", mean, "mean", note)
@@ -97,13 +98,13 @@ def _loads(trial: _Trial) -> Iterator[Figure | Table]:
 
 def _overloaded(trial: _Trial) -> Iterator[Figure | Table]:
     runs = trial.at_load(_OVERLOAD)
-    yield _table(f"{trial.site}, load {_OVERLOAD:g}", runs)
+    yield from _tables(f"{trial.site}, load {_OVERLOAD:g}", runs)
     yield trial.slowest("overloaded", runs)
 
 
 def _urgent(trial: _Trial) -> Iterator[Figure | Table]:
     runs = trial.run("urgent mix", urgent_mix)
-    yield _table(f"{trial.site}, urgent mix", runs)
+    yield from _tables(f"{trial.site}, urgent mix", runs)
     own = [stream[trial.who] for stream in runs.values()]
     pooled = _pooled(own)
     if (ratio := pooled["urgent_over_idle"]) is not None:
@@ -181,10 +182,10 @@ def _listed(ratios: dict[str, float]) -> str:
     return " ".join(f"{ratio:.2f}" for ratio in ratios.values())
 
 
-def _table(title: str, runs: _Runs) -> Table:
+def _tables(title: str, runs: _Runs) -> Iterator[Table]:
     schedulers = next(iter(runs.values()))
     rows = {who: _pooled([run[who] for run in runs.values()]) for who in schedulers}
-    return Table(*measures_table(title, rows))
+    return starmap(Table, measures_tables(title, rows))
 
 
 def _pooled(runs: Sequence[Result]) -> Result:

@@ -28,7 +28,7 @@ def measured(only, options):
 def test_the_targets_are_ratios_of_whole_runs_and_a_second_run_needs_no_workers(options):
     figures, tables = measured("lab, loads", options)
     assert [row[0] for row in tables[0]["rows"]] == ["/dispatch", *BASELINES]
-    assert {"p95 (s)", "slowest (s)", "gpu used"} < {*tables[1]["headings"]}
+    assert {"p95", "slowest", "gpu used"} < {*tables[2]["headings"], *tables[3]["headings"]}
     streams = [shared_nodes(1000, load, runs=3) for load in (0.4, 0.8)]
     pairs = [(simulate(each, EFT), run_baseline(each, "spread")) for each in streams]
     mean = figures["/dispatch, lab: mean flowtime over spread's"]
