@@ -49,12 +49,14 @@ async def list_workflows(
         await scheduler.pools.ensure_open(query.pool)
         scheduler.require_pool(query.pool)
         pool = scheduler.pool(query.pool)
-        # The thread gets copies, so the pool's other requests go on. Order does not matter, and
-        # an OrderedDict is far slower to read in its own order.
+        # The thread gets copies, so the pool's other requests go on. An OrderedDict is far
+        # quicker to copy as a plain dict.
         running, ended = pool.running, pool.finished.entries
-        ids = [*running, *dict.keys(ended)]
-        entries = [*running.values(), *dict.values(ended)]
-        return await asyncio.to_thread(_page, zip(ids, entries, strict=True), query, before)
+        ids = [*dict.keys(ended), *running]
+        entries = [*dict.values(ended), *running.values()]
+        # Backwards, the newest mostly come first, and so few others ever enter the page.
+        pairs = zip(reversed(ids), reversed(entries), strict=True)
+        return await asyncio.to_thread(_page, pairs, query, before)
 
 
 def _page(
@@ -62,17 +64,17 @@ def _page(
 ) -> WorkflowsOut:
     text = query.q.casefold()
     summaries = ((id, summary_of(entry)) for id, entry in entries if text in id.casefold())
-    matches = [
+    matches = (
         ((summary.arrival, id), summary)
         for id, summary in summaries
         if query.status in (None, summary.status) and query.owner in (None, summary.owner)
         if before is None or (summary.arrival, id) < before
-    ]
-    # Backwards, the newest come first, and so few others ever enter the heap.
-    page = nlargest(query.limit, reversed(matches))
+    )
+    found = nlargest(query.limit + 1, matches)
+    page = found[: query.limit]
     return WorkflowsOut(
         workflows=[_listed(id, summary) for (_, id), summary in page],
-        next=_encoded(page[-1][0]) if len(matches) > len(page) else None,
+        next=_encoded(page[-1][0]) if len(found) > len(page) else None,
     )
 
 
