@@ -1,15 +1,8 @@
 """The `/dispatch` calls that are open because they have nothing to return yet."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
-
-
-class _Waiter(NamedTuple):
-    engine: str
-    loop: asyncio.AbstractEventLoop
-    woken: asyncio.Event
 
 
 class LongPolls:
@@ -17,31 +10,36 @@ class LongPolls:
 
     def __init__(self) -> None:
         self.is_closed = False
-        self._waiters: dict[str, set[_Waiter]] = {}
+        # By pool and by engine: each call's event, and the loop that it belongs to.
+        self._calls: dict[str, dict[str, dict[asyncio.Event, asyncio.AbstractEventLoop]]] = {}
 
     def __len__(self) -> int:
-        return sum(map(len, self._waiters.values()))
+        return sum(len(calls) for engines in self._calls.values() for calls in engines.values())
 
     @property
     def pools(self) -> list[str]:
-        return list(self._waiters)
+        return list(self._calls)
 
     @contextmanager
     def open(self, pool: str, engine: str) -> Iterator[asyncio.Event]:
         """Yield an event that is set whenever the call should look at its pool again."""
-        waiter = _Waiter(engine, asyncio.get_running_loop(), asyncio.Event())
-        self._waiters.setdefault(pool, set()).add(waiter)
+        woken, engines = asyncio.Event(), self._calls.setdefault(pool, {})
+        engines.setdefault(engine, {})[woken] = asyncio.get_running_loop()
         try:
-            yield waiter.woken
+            yield woken
         finally:
-            self._waiters[pool].remove(waiter)
-            if not self._waiters[pool]:
-                del self._waiters[pool]
+            del engines[engine][woken]
+            if not engines[engine]:
+                del engines[engine]
+            if not engines:
+                del self._calls[pool]
 
-    def wake(self, pool: str, concerns: Callable[[str], bool] = lambda engine: True) -> None:
-        """Wake the pool's calls, or only those of the engines that a change `concerns`."""
-        for engine, loop, woken in list(self._waiters.get(pool, ())):
-            if concerns(engine):
+    def wake(self, pool: str, engines: Iterable[str | None] | None = None) -> None:
+        """Wake the calls of these engines, or all of the pool's."""
+        if not (waiting := self._calls.get(pool)):
+            return
+        for engine in list(waiting if engines is None else engines):
+            for woken, loop in waiting.get(engine or "", {}).copy().items():
                 loop.call_soon_threadsafe(woken.set)
 
     def close(self) -> None:

@@ -11,12 +11,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import get_args
+from itertools import chain
 
 from service.core import commands
 from service.core.errors import NotFoundError
 from service.core.limits import MAX_POOLS, require_at_most
-from service.core.notices import NoticeKind
 from service.core.pool import Pool
 from service.logs import about
 from service.models.loading import load_policy, warm_up
@@ -42,7 +41,6 @@ _SECONDS_BETWEEN_JOBS = 0.5
 _SECONDS_BETWEEN_FAILURE_LOGS = 60.0
 # How often in each `--abandon-after` a pool is searched for abandoned workflows.
 _SWEEPS = 24
-_NOTICE_KINDS = get_args(NoticeKind)
 
 
 class Scheduler:
@@ -201,13 +199,9 @@ class Scheduler:
 
     def _wake_long_polls(self, name: str, transaction: Transaction) -> None:
         """After a change, wake the engines that have tasks waiting, or something to be told."""
-        line, notices = transaction.pool.line, transaction.pool.notices
-
-        def concerns(engine: str) -> bool:
-            return engine in line.engines or any(notices.standing(engine, k) for k in _NOTICE_KINDS)
-
         if transaction.events:
-            self.pools.long_polls.wake(name, concerns)
+            pool = transaction.pool
+            self.pools.long_polls.wake(name, chain(pool.line.engines, pool.notices.engines()))
 
     def _droppable(self, name: str, newest: int) -> int:
         return self.learning.droppable_through(name, newest) if self.learning else 0

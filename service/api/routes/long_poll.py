@@ -120,4 +120,4 @@ class LongPoll(Response):
         now = standing_clock(self._pool, time.time()).decision_time(None)
         self._journal.presence.note_call(self._call.engine, now)
         if self._call.engine in (in_line := self._pool.line.engines):
-            self._scheduler.pools.long_polls.wake(self._name, in_line.__contains__)
+            self._scheduler.pools.long_polls.wake(self._name, in_line)
