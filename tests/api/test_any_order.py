@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from fastapi.testclient import TestClient
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -14,6 +13,7 @@ from service.settings import Settings
 from service.storage.formats.snapshots import decode_snapshot, encode_snapshot
 from service.storage.journaled_pool import JournaledPool
 from service.storage.recovery import compact
+from support.direct_client import DirectClient
 
 MACHINES, WORKFLOWS, TASKS = ["m0", "m1", "m2"], ["w0", "w1"], ["a", "b", "c", "d"]
 TASK_EVENTS = ["task_started", "task_finished", "task_failed", "task_cancelled", "task_reset"]
@@ -99,7 +99,7 @@ class Service(RuleBasedStateMachine):
         self.folder = Path(tempfile.mkdtemp())
         app = create_app(Settings(data_dir=self.folder, learner="off", abandon_after=500))
         self.scheduler = app.state.scheduler
-        self.client = TestClient(app).__enter__()
+        self.client = DirectClient(app)
         self.now = 0.0
         self.sent = []
         self.held_back = []
@@ -113,14 +113,13 @@ class Service(RuleBasedStateMachine):
 
     def post(self, path, body):
         before, pool = picture(self.pool, self.now), self.pool
-        response = self.client.post(path, json=body)
-        assert response.status_code in (200, 404, 409, 422), response.text
-        if response.status_code != 200:
+        status, answer = self.client.request("POST", path, body)
+        assert status in (200, 404, 409, 422), answer
+        if status != 200:
             assert picture(self.pool, self.now) == before, "a refusal changed something"
             assert self.pool is pool, "a refusal came after the first change"
             return None
         self.sent.append((path, body))
-        answer = response.json()
         for assignment in answer.get("assignments", [answer] if path == "/assign" else []):
             self.check_assignment(assignment)
         self.accepted |= {(w.id, t.id) for w in self.pool.running.values() for t in w.tasks}
@@ -297,7 +296,7 @@ class Service(RuleBasedStateMachine):
             assert not self.pool.running
             assert not any(machine.queue for machine in self.pool.fleet.by_id.values())
         finally:
-            self.client.__exit__(None, None, None)
+            self.client.close()
             shutil.rmtree(self.folder)
 
 

@@ -120,16 +120,6 @@ class Meddler:
         assert (encode_snapshot(pool), served.scheduler.store.heads()) == before
 
 
-def assert_all_that_can_has_run(served, cluster):
-    for job in cluster.jobs():
-        assert job.state != "placed", f"its engine never heard that its machine went: {job}"
-        assert job.state != "offered" or not cluster.ledger.could_run(job.task), f"it waits: {job}"
-    assert not any(machine.queue for machine in served.pool.fleet.machines), "room has leaked"
-    for engine in cluster.dispatching:
-        standing = served.send("/dispatch", {"engine": engine.name})
-        assert standing["assignments"] == standing["place_again"] == standing["cancel"] == []
-
-
 def play(client, seed, meddles):
     served = Served(client)
     cluster = SharedCluster(seed, served.send)
@@ -139,7 +129,8 @@ def play(client, seed, meddles):
         if meddles:
             meddler.meddle()
     cluster.drain()
-    assert_all_that_can_has_run(served, cluster)
+    cluster.assert_all_that_can_has_run()
+    assert not any(machine.queue for machine in served.pool.fleet.machines), "room has leaked"
     served.validate()
     return served.transcript
 

@@ -6,12 +6,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
+import httpx2
 import psutil
+import pytest
 
 from raise_client import Client, UnavailableError
-from support.processes import has_ended, wait_for
+from support.processes import has_ended, post_until_answered, wait_for
+from support.shared_cluster import SharedCluster
 
 KILLS = int(os.environ.get("KILLS", "3"))
 TASKS = [{"id": "a", "type": "x"}, *({"id": n, "type": "y", "parents": ["a"]} for n in "bcd")]
@@ -71,12 +75,55 @@ class Engine:
         self.checked = max(0, len(self.submitted) - 1)
 
 
-def test_nothing_acknowledged_is_lost(start_server, store_flags, store):
+class Dispatchers:
+    """Engines that share another pool through `/dispatch`, and call on across every kill."""
+
+    def __init__(self, client, thread):
+        self.urls = []
+        # They take steps only in the moments before a kill, and repeat the last until answered.
+        self.is_due, self._stop = threading.Event(), threading.Event()
+        self._send = partial(post_until_answered, client, self._latest_url, "shared")
+        self._is_abandoned = False
+        self._result = thread.submit(self._run)
+
+    def finish(self):
+        """Wait until all that can has run, and return how many assignments were started."""
+        self._stop.set()
+        self.is_due.set()
+        return self._result.result()
+
+    def abandon(self):
+        self._is_abandoned = True
+        self.is_due.set()
+
+    def _latest_url(self):
+        assert not self._is_abandoned
+        return self.urls[-1:]
+
+    def _run(self):
+        cluster = SharedCluster(7, self._send, names="pq")
+        while self.is_due.wait() and not (self._stop.is_set() and len(cluster.ledger.started) > 10):
+            cluster.step()
+        cluster.drain()
+        cluster.assert_all_that_can_has_run()
+        return len(cluster.ledger.started)
+
+
+@pytest.fixture
+def dispatchers():
+    with httpx2.Client(timeout=60, trust_env=False) as client, ThreadPoolExecutor(1) as thread:
+        dispatchers = Dispatchers(client, thread)
+        yield dispatchers
+        dispatchers.abandon()
+
+
+def test_nothing_acknowledged_is_lost(start_server, store_flags, store, dispatchers):
     rng, engines = random.Random(7), [Engine(name) for name in "pqrs"]
     flags = ["--learner", "external", "--window", 64, "--snapshot-every", 8, *store_flags]
     snapshots, kills_in_a_snapshot = set(), 0
     for kill in range(KILLS):
         server, stop = start_server(*flags), threading.Event()
+        dispatchers.urls.append(server.url)
         with Client(server.url, retries=0, timeout=60) as client, ThreadPoolExecutor(4) as threads:
             client.declare_machines({"id": f"m{speed}", "speed": speed} for speed in (1, 2, 4))
             for engine in engines:
@@ -85,18 +132,22 @@ def test_nothing_acknowledged_is_lost(start_server, store_flags, store):
             try:
                 if kill % 10 == 1:
                     wait_for(lambda: {*store.snapshots("default")} - snapshots, "a snapshot")
+                dispatchers.is_due.set()
                 time.sleep(rng.uniform(0.02, 1.2))
                 children = psutil.Process(server.process.pid).children()
             finally:
                 server.kill()
                 stop.set()
+                dispatchers.is_due.clear()
             for each in running:
                 each.result()
         wait_for(lambda gone=children: all(map(has_ended, gone)), "its children to end")
         kills_in_a_snapshot += bool(children)
         snapshots.update(store.snapshots("default"))
 
-    with Client(start_server(*flags).url, timeout=60) as client:
+    dispatchers.urls.append(url := start_server(*flags).url)
+    dispatched = dispatchers.finish()
+    with Client(url, timeout=60) as client:
         for engine in engines:
             engine.check(client, 0)
         numbers = [a["assignment_id"] for engine in engines for a in engine.answers.values()]
@@ -105,5 +156,5 @@ def test_nothing_acknowledged_is_lost(start_server, store_flags, store):
         assert 0 <= client.status()["assignments"] - len(numbers) <= 3 * len(engines)
     print(
         f"{KILLS} kills, {kills_in_a_snapshot} of them in a snapshot: "
-        f"{len(numbers)} assignments and {len(snapshots)} snapshots"
+        f"{len(numbers)} assignments, {dispatched} by /dispatch, and {len(snapshots)} snapshots"
     )

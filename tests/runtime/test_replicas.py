@@ -2,15 +2,18 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import count
 
+import httpx2
 import pytest
 
 from raise_client import Client
 from service.runtime.leases import PoolElsewhereError, SharedLeases
 from service.storage.base import FencedError
 from service.storage.opening import open_store
-from support.processes import COMMAND, metric, wait_for
+from support.processes import COMMAND, metric, post_until_answered, wait_for
+from support.shared_cluster import SharedCluster
 
 MACHINES = [{"id": "m1", "speed": 1}, {"id": "m2", "speed": 2}]
 
@@ -28,13 +31,33 @@ def serves(server, pool):
     return server.client.get("/status", params={"pool": pool}).status_code == 200
 
 
-def test_pools_are_shared_out_and_taken_over(start_replica):
-    first, pools, answers = start_replica("--policy", "eft"), ["a", "b/é?", "c", "d"], {}
-    for pool in pools:
+@pytest.fixture
+def http_client():
+    with httpx2.Client(timeout=60, trust_env=False) as client:
+        yield client
+
+
+def test_pools_are_shared_out_and_taken_over(start_replica, http_client):
+    """In the last pool, engines call `/dispatch`, and have answers outstanding at each change."""
+    first, pools, answers = start_replica("--policy", "eft"), ["a", "b/é?", "c", "shared"], {}
+    addresses = [first.url]
+    send = partial(post_until_answered, http_client, addresses.copy, "shared")
+    cluster = SharedCluster(3, send, names="pq")
+
+    def dispatch_and_lose_the_answers():
+        for _ in range(20):
+            cluster.step()
+        for engine in cluster.engines:
+            engine.submit([{"id": "t", "resources": {"gpu": 1}}])
+            engine.call(drops_answer=True)
+
+    dispatch_and_lose_the_answers()
+    for pool in pools[:-1]:
         with Client(first.url, pool=pool) as client:
             client.declare_machines(MACHINES)
             answers[pool] = client.assign(None, "t/1", task={})
     second = start_replica("--policy", "eft")
+    addresses.append(second.url)
     wait_for(lambda: [metric(s.client, "raise_pools") for s in (first, second)] == [2, 2], "a half")
     assert metric(first.client, "raise_replicas") == 2
     moved = [pool for pool in pools if serves(second, pool)]
@@ -47,20 +70,26 @@ def test_pools_are_shared_out_and_taken_over(start_replica):
     assert (sent_on.status_code, sent_on.headers["Location"]) == (307, second.url + path)
 
     def ask_again(*urls):
-        for pool in pools:
+        for pool in answers:
             with Client(urls, pool=pool, timeout=120, retries=500) as client:
                 assert client.assign(None, "t/1", task={}) == answers[pool]
 
     ask_again(first.url)
+    dispatch_and_lose_the_answers()
     first.kill()
     wait_for(
         lambda: metric(second.client, "raise_pools") == 4, "a takeover that no request asks for"
     )
     ask_again(first.url, second.url)
+    dispatch_and_lose_the_answers()
 
     third = start_replica("--policy", "eft")
+    addresses.append(third.url)
     second.process.terminate()
     ask_again(second.url, third.url)
+    cluster.drain()
+    cluster.assert_all_that_can_has_run()
+    assert len(cluster.ledger.started) > 6
 
 
 def test_a_paused_owner_cannot_write_when_it_wakes(start_replica):

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx2
 import psutil
@@ -45,6 +45,21 @@ def post(client, path, **body):
     response = client.post(path, json=body)
     assert response.status_code == 200, response.text
     return response.json()
+
+
+def post_until_answered(client, addresses, pool, path, body):
+    """Send it again, as an engine does, until one of the servers at `addresses()` answers."""
+
+    def answer():
+        for url in addresses():
+            with suppress(httpx2.TransportError):
+                response = client.post(url + path, params={"pool": pool}, json=body)
+                if response.status_code not in (307, 503):
+                    assert response.status_code == 200, response.text
+                    return response.json()
+        return None
+
+    return wait_for(answer, "an answer")
 
 
 def metric(client, name, **labels):

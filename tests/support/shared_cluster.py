@@ -23,7 +23,7 @@ class SharedCluster:
         self.engines = [*self.dispatching, *[AskingEngine("old", self, rng)] * has_asking]
         send("/machines", {"machines": machines, "clock": "virtual"})
 
-    def step(self, with_operator=True):
+    def step(self):
         rng = self.rng
         self.advance_to(self.now + rng.choice([0, 0, 0.5, 1, 3, 9]))
         engine, dispatching = rng.choice(self.engines), rng.choice(self.dispatching)
@@ -35,16 +35,13 @@ class SharedCluster:
             engine.cancel_a_task: 1,
             engine.cancel_a_workflow: 1,
             engine.reset_a_task: 2,
+            dispatching.sync: 2,
+            lambda: self._cancel(dispatching): 3,
+            lambda: self._amend(engine): 2,
+            self._change_a_machine: 4,
+            self._set_shares: 1,
+            self._fall_silent: 0.3,
         }
-        if with_operator:
-            actions |= {
-                dispatching.sync: 2,
-                lambda: self._cancel(dispatching): 3,
-                lambda: self._amend(engine): 2,
-                self._change_a_machine: 4,
-                self._set_shares: 1,
-                self._fall_silent: 0.3,
-            }
         rng.choices([*actions], [*actions.values()])[0]()
         self._start_what_can()
 
@@ -84,6 +81,14 @@ class SharedCluster:
                 return
             self.advance_to(time)
         raise AssertionError("the engines are asked to call for ever")
+
+    def assert_all_that_can_has_run(self):
+        for job in self.jobs():
+            assert job.state != "placed", f"its engine never heard that its machine went: {job}"
+            assert job.state != "offered" or not self.ledger.could_run(job.task), f"it waits: {job}"
+        for engine in self.dispatching:
+            standing = self.send("/dispatch", {"engine": engine.name})
+            assert standing["assignments"] == standing["place_again"] == standing["cancel"] == []
 
     def jobs(self):
         return [job for engine in self.engines for job in engine.jobs.values()]
