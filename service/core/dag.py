@@ -1,9 +1,11 @@
 """A workflow's tasks and dependencies: validated once, then shared and never changed."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from statistics import fmean
 
 from service.core.errors import InvalidInputError
+from service.core.resources import Resources
 from service.core.specs import TaskSpec
 
 _CYCLE_TASKS_SHOWN = 20
@@ -34,6 +36,8 @@ class Dag:
         self.roots = [task for task, parents in enumerate(self.parents) if not parents]
         self.critical_path = max(self.path_to_exit)
         self.total_work = sum(self.workloads)
+        # What a task holds beyond one slot, on average over the work.
+        self.mean_extras = _mean_extras(self.specs, self.workloads)
         self.reference_count = sum(spec.reference_count for spec in self.specs)
         self.has_resources_or_data_details = any(
             spec.has_resources_or_data_details for spec in self.specs
@@ -106,6 +110,15 @@ def _parent_positions(
                 "add that task or remove the dependency",
             )
     return tuple(found)
+
+
+def _mean_extras(specs: Sequence[TaskSpec], workloads: Sequence[float]) -> Resources:
+    sums: defaultdict[str, float] = defaultdict(float)
+    for spec, workload in zip(specs, workloads, strict=True):
+        for name, amount in spec.extras:
+            sums[name] += workload * amount
+    total = sum(workloads)
+    return tuple(sorted((name, use / total) for name, use in sums.items() if use))
 
 
 def _workloads(specs: Sequence[TaskSpec]) -> list[float]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from service.core.errors import NotFoundError
 from service.core.limits import MAX_MACHINES
 from service.core.machines import Machine, MachineState
+from service.core.resources import SLOTS
 from service.core.specs import MachineSpec
 from service.core.task import Task, TaskKey
 
@@ -61,6 +62,26 @@ class Fleet:
         """The workload that the machines which take work do in a second."""
         rates = [each.speed * each.spec.slots for each in self.machines if each.takes_work]
         return sum(rates) if rates else self.last_capacity
+
+    @cached_property
+    def capacities(self) -> dict[str, float]:
+        """The same for each resource that they have: their speeds times their amounts."""
+        capacities = {SLOTS: self.capacity}
+        for machine in self.machines:
+            for name, amount in machine.spec.resources if machine.takes_work else ():
+                capacities[name] = capacities.get(name, 0.0) + machine.speed * amount
+        return capacities
+
+    def seconds_for(self, work: float, extra_use: Iterable[tuple[str, float]]) -> float:
+        """Return for how long the work would fill the resource that it needs most.
+
+        `extra_use` is work times what is held, beyond the one slot that every task has.
+        """
+        seconds = work / self.capacity
+        for name, use in extra_use:
+            if capacity := self.capacities.get(name):
+                seconds = max(seconds, (use + work if name == SLOTS else use) / capacity)
+        return seconds
 
     def machine(self, machine_id: str) -> Machine:
         machine = self.by_id.get(machine_id)
@@ -142,7 +163,7 @@ class Fleet:
             machine.speed = speed
             self.stale[machine.id] = None
             self.speed_revision += 1
-            self._forget("fastest", "capacity")
+            self._forget("fastest", "capacity", "capacities")
 
     def set_failures(self, machine: Machine, in_a_row: int) -> None:
         machine.failures_in_a_row = in_a_row
@@ -185,7 +206,7 @@ class Fleet:
 
     def _note_revision(self) -> None:
         self.revision += 1
-        self._forget("machines", "fastest", "capacity")
+        self._forget("machines", "fastest", "capacity", "capacities")
 
     def _forget(self, *cached_properties: str) -> None:
         """Have them worked out when next read, since thousands of machines may change at once."""

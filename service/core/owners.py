@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from sortedcontainers import SortedList
+
 from service.core.resources import SLOTS, Totals
 from service.core.task import Task
+from service.core.workflow import Workflow
 
 # What is left of an owner's recent work after each of the pool's assignments.
 _DECAY = 0.99
@@ -12,12 +15,21 @@ _DECAY = 0.99
 
 @dataclass(slots=True)
 class Owner:
-    running_workflows: int = 0
+    # Of its running workflows.
+    priorities: "SortedList[float]" = field(default_factory=SortedList)
     # By its tasks that are on machines, running or queued. It includes the slots.
     held: Totals = field(default_factory=Totals)
     # The work that it was given lately, as of the pool's assignment of that number.
     recent_work: float = 0.0
     recent_as_of: int = 0
+
+    @property
+    def running_workflows(self) -> int:
+        return len(self.priorities)
+
+    def change_priority(self, old: float, new: float) -> None:
+        self.priorities.remove(old)
+        self.priorities.add(new)
 
     def copy(self) -> "Owner":
         return replace(self, held=self.held.copy())
@@ -43,15 +55,22 @@ class Owners:
     def weight(self, name: str | None) -> float:
         return 1.0 if name is None else self.weights.get(name, 1.0)
 
-    def add_workflow(self, name: str | None) -> Owner:
-        owner = self.by_name.setdefault(name, Owner())
-        owner.running_workflows += 1
+    def rivals_of(self, workflow: Workflow, running: int) -> int:
+        """Count the other running workflows, less those of its own owner that it outranks."""
+        owner = self.by_name.get(workflow.owner)
+        return max(
+            0, running - 1 - (owner.priorities.bisect_left(workflow.priority) if owner else 0)
+        )
+
+    def add_workflow(self, workflow: Workflow) -> Owner:
+        owner = self.by_name.get(workflow.owner) or self.by_name.setdefault(workflow.owner, Owner())
+        owner.priorities.add(workflow.priority)
         return owner
 
-    def remove_workflow(self, name: str | None) -> None:
-        self.by_name[name].running_workflows -= 1
-        if not self.by_name[name].running_workflows:
-            del self.by_name[name]
+    def remove_workflow(self, workflow: Workflow) -> None:
+        self.by_name[workflow.owner].priorities.remove(workflow.priority)
+        if not self.by_name[workflow.owner].priorities:
+            del self.by_name[workflow.owner]
 
 
 def dominant_share(held: Mapping[str, float], totals: Mapping[str, float]) -> float:

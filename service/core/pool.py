@@ -61,13 +61,15 @@ class Pool(PoolState):
         self.running[workflow.id] = workflow
         self.unplaced_work += workflow.paths.unplaced_work
         self._count(workflow, 1)
-        owner = self.owners.add_workflow(workflow.owner)
+        owner = self.owners.add_workflow(workflow)
         for task in workflow.on_machines:
             owner.hold(task)
 
     def _count(self, workflow: Workflow, sign: int) -> None:
         self.unfinished_tasks += sign * workflow.unfinished_tasks
         self.reference_count += sign * workflow.reference_count
+        if extras := workflow.paths.unplaced_extras:
+            self.unplaced_extras.add(extras.items(), sign)
 
     def _adjust_clock(self, event: events.ClockAdjusted) -> None:
         self.clock_offsets = ClockOffsets(event.engine_offset, event.service_offset)
@@ -124,7 +126,9 @@ class Pool(PoolState):
         if event.dispatched and workflow.engine is not None:
             self.notices.post(workflow.engine, "assignment", task.key)
         before = workflow.paths.unplaced_work
+        self._count(workflow, -1)
         task_changes.update_counts(self, workflow, task)
+        self._count(workflow, 1)
         self.unplaced_work = max(0.0, self.unplaced_work + workflow.paths.unplaced_work - before)
 
     def _apply_to_workflow(self, event: events.WorkflowEvent | events.TaskEvent) -> Workflow | None:
@@ -139,15 +143,16 @@ class Pool(PoolState):
         elif isinstance(event, events.TasksOffered):
             self._offer(workflow, event)
         elif isinstance(event, events.WorkflowAmended):
+            self.owners.by_name[workflow.owner].change_priority(workflow.priority, event.priority)
             workflow.priority, workflow.deadline = event.priority, event.deadline
             workflow.amended_at = event.time
         else:
             task_changes.apply_to_task(self, workflow, workflow.by_id[event.task_id], event)
-        self._count(workflow, 1)
         added = len(event.dag) if isinstance(event, events.TasksAdded) else 0
         if measured := workflow.paths.remeasure_if_due(self.estimates, added):
             self.arrivals.update_means()
             self.fleet.note_changed(measured)
+        self._count(workflow, 1)
         if workflow.engine is not None:
             self.line.note_changed(workflow, measured)
         self.unplaced_work = max(0.0, self.unplaced_work + workflow.paths.unplaced_work - before)
@@ -193,7 +198,7 @@ class Pool(PoolState):
             return None
         for forgotten in self.finished.add(workflow.id, self.running.pop(workflow.id)):
             self.notices.drop_workflow(forgotten)
-        self.owners.remove_workflow(workflow.owner)
+        self.owners.remove_workflow(workflow)
         self.arrivals.replace(PastArrival.of(workflow))
         self._count(workflow, -1)
         self.unplaced_work -= workflow.paths.unplaced_work

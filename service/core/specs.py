@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from service.core.errors import InvalidInputError
-from service.core.resources import GPU, Resources, amount_of
+from service.core.resources import GPU, SLOTS, Resources, amount_of
 
 # Together these keep every sum of run times finite.
 MAX_WORKLOAD = 1e18
@@ -69,6 +69,11 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def need(self) -> Need:
         return Need(self.slots, self.resources, self.labels, self.candidates)
+
+    @property
+    def extras(self) -> Resources:
+        """What it holds beyond one slot."""
+        return ((SLOTS, self.slots - 1), *self.resources) if self.slots > 1 else self.resources
 
     @property
     def gpu_count(self) -> int:

@@ -15,6 +15,7 @@ from service.core.line.waiting import WaitingLine
 from service.core.machines import Machine
 from service.core.notices import Notices
 from service.core.owners import Owners
+from service.core.resources import SLOTS, Totals
 from service.core.task import Task
 from service.core.workflow import Workflow
 
@@ -46,6 +47,7 @@ class PoolState:
         self.notices = Notices()
         # Sums over `running`. The pool's limits apply to the last two.
         self.unplaced_work = 0.0
+        self.unplaced_extras = Totals()
         self.unfinished_tasks = self.reference_count = 0
         self.assignment_count = self.finished_count = 0
         self.total_flowtime = self.total_lower_bound = 0.0
@@ -121,6 +123,22 @@ class PoolState:
         """The mean lower bound of recent workflows: the pool's own unit of time. Never zero."""
         return max(self.arrivals.mean_critical_path / self.fleet.fastest, 1e-30)
 
+    @property
+    def typical_time(self) -> float:
+        """`typical_span`, plus the time for which a typical workflow would fill the pool."""
+        work, extra_use = self.arrivals.mean_work, self.arrivals.mean_extra_use.items()
+        return self.typical_span + self.fleet.seconds_for(work, extra_use)
+
+    def seconds_of_work_left(self, workflow: Workflow) -> float:
+        """Return for how long the workflow's unplaced tasks would fill the pool."""
+        paths = workflow.paths
+        return self.fleet.seconds_for(paths.unplaced_work, paths.unplaced_extras.items())
+
+    def unplaced_use(self, resource: str) -> float:
+        """Return `WorkflowPaths.unplaced_use`, summed over the running workflows."""
+        extra = max(0.0, self.unplaced_extras.get(resource, 0.0))
+        return extra + self.unplaced_work if resource == SLOTS else extra
+
     def arrival_rate(self, now: float) -> float:
         """Return how many workflows have lately arrived in a second."""
         recent = self.arrivals.workflows
@@ -145,14 +163,16 @@ class PoolState:
         assert self.reference_count == sum(each.reference_count for each in running)
         work = sum(each.paths.unplaced_work for each in running)
         assert isclose(self.unplaced_work, work, abs_tol=1e-6 * (1 + self.arrivals.mean_work))
+        extras = (each for w in running for each in w.paths.unplaced_extras.items())
+        assert self.unplaced_extras == Totals(extras)
         assert self.line.tasks == {t: each for each in running for t in each.tasks if t.offer}
         owners = Owners()
         for workflow in running:
-            owner = owners.add_workflow(workflow.owner)
+            owner = owners.add_workflow(workflow)
             for task in workflow.on_machines:
                 owner.hold(task)
         assert owners.by_name.keys() == self.owners.by_name.keys()
         for name, owner in self.owners.by_name.items():
             assert owner.held == owners.by_name[name].held, name
-            assert owner.running_workflows == owners.by_name[name].running_workflows, name
+            assert owner.priorities == owners.by_name[name].priorities, name
         self.forecast.validate(self.now)

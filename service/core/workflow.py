@@ -8,6 +8,7 @@ from service.core.errors import NotFoundError
 from service.core.events import WorkflowSubmitted
 from service.core.forecast.estimates import Estimates
 from service.core.forecast.paths import WorkflowPaths, Workloads
+from service.core.resources import Resources
 from service.core.task import Task
 
 WorkflowStatus = Literal["running", "finished", "cancelled", "abandoned"]
@@ -83,6 +84,10 @@ class Workflow:
     @property
     def total_work(self) -> float:
         return self.paths.total_work
+
+    @property
+    def mean_extras(self) -> Resources:
+        return self.first_dag.mean_extras
 
     def task(self, task_id: str) -> Task:
         task = self.by_id.get(task_id)

@@ -6,9 +6,6 @@ from service.core.forecast.table import Column
 from service.core.placement import Option, PlacementContext
 from service.policies.base import Decision, Policy
 
-# What a second of waiting adds to a deferring batch's cost, in an idle pool and in a full one.
-_WAIT_PENALTY, _WAIT_PENALTY_AT_FULL_LOAD = 0.1, 0.5
-
 
 class Rule(Policy):
     @abstractmethod
@@ -33,18 +30,6 @@ class EarliestFinish(Rule):
 class RankedEarliestFinish(EarliestFinish):
     name = "eft-ranked"
     ranked = True
-
-
-class Deferring(Rule):
-    """Earliest finish, with waiting counted extra: a busy pool cannot afford idle machines."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def values(self, context: PlacementContext) -> Column:
-        load = min(1.0, context.pool.recent_load(context.now))
-        penalty = _WAIT_PENALTY + load * (_WAIT_PENALTY_AT_FULL_LOAD - _WAIT_PENALTY)
-        return context.finishes + penalty * (context.starts - context.now)
 
 
 # The paper's three rules start a task at the machine's last finish even when that is in the
@@ -76,7 +61,7 @@ class PublishedEst(PublishedHeft):
         return 0.0
 
 
-EFT, DEFERRING, DISPATCHING = EarliestFinish(), Deferring("defer"), Deferring("rule")
+EFT = EarliestFinish()
 RULES: dict[str, Rule] = {
     rule.name: rule
     for rule in (EFT, RankedEarliestFinish(), PublishedHeft(), PublishedPeft(), PublishedEst())

@@ -38,8 +38,6 @@ Reason = Literal[
 Requirement = Callable[[FleetTable, Need], Mask | None]
 Preference = Callable[[PlacementContext], Mask | None]
 
-_NEEDS_KEPT = 256
-
 
 def _not_a_candidate(table: FleetTable, need: Need) -> Mask | None:
     return None if need.candidates is None else table.not_among(need.candidates)
@@ -137,7 +135,7 @@ def _absence(name: str, table: FleetTable) -> str:
 def apply_filters(context: PlacementContext) -> None:
     """Rule out machines in the context. Raise NoMachineFitsError if none is left."""
     table = context.table
-    context.keep_suitable(_suitability(table, context.task.spec.need))
+    context.keep_suitable(table.cached(_suitability, context.task.spec.need))
     if table.available_until is not None:
         context.rule_out("ends_too_soon", context.finishes > table.available_until)
     if not table.machines or (context.exclusions and not context.allowed.any()):
@@ -150,19 +148,15 @@ def apply_filters(context: PlacementContext) -> None:
 
 def suitable_machines(table: FleetTable, need: Need) -> Mask:
     """Return which machines meet every requirement, however busy they are. Do not change it."""
-    return _suitability(table, need).suitable
+    return table.cached(_suitability, need).suitable
 
 
 def _suitability(table: FleetTable, need: Need) -> Suitability:
-    if (known := table.suitability.get(need)) is None:
-        if len(table.suitability) == _NEEDS_KEPT:
-            table.suitability.clear()
-        suitable, exclusions = np.ones(len(table.machines), np.bool_), dict[str, Mask]()
-        for reason, (requirement, _) in _REQUIREMENTS.items():
-            if (mask := requirement(table, need)) is not None and (mask & suitable).any():
-                exclusions[reason], suitable = mask & suitable, suitable & ~mask
-        known = table.suitability[need] = Suitability(suitable, exclusions)
-    return known
+    suitable, exclusions = np.ones(len(table.machines), np.bool_), dict[str, Mask]()
+    for reason, (requirement, _) in _REQUIREMENTS.items():
+        if (mask := requirement(table, need)) is not None and (mask & suitable).any():
+            exclusions[reason], suitable = mask & suitable, suitable & ~mask
+    return Suitability(suitable, exclusions)
 
 
 def first_suitable(table: FleetTable, need: Need) -> Machine | None:

@@ -12,10 +12,10 @@ from service.core.task import Task
 from service.core.workflow import Workflow
 from service.policies.base import Policy
 from service.scheduling.permit.base import Permit
-from service.scheduling.precedence import due_time
+from service.scheduling.precedence import Precedence
 from service.scheduling.shares import by_share
 
-SortKey = tuple[float, float, float, float, float]
+SortKey = tuple[float, float, bool, float, float]
 
 
 class ReadyTask(NamedTuple):
@@ -32,16 +32,17 @@ class OwnersOrder:
         self._pool = pool
         self._policy = policy
         self._permit = permit
-        self._due_times: dict[Workflow, float] = {}
+        self._precedences: dict[Workflow, Precedence] = {}
 
     def sort_key(self, ready: ReadyTask) -> SortKey:
         (workflow, task, priority), now = ready, self._permit.now
-        if (due := self._due_times.get(workflow)) is None:
+        if (precedence := self._precedences.get(workflow)) is None:
             # Only a task that can be made to wait can starve.
-            due = due_time(self._pool, workflow, now, ages=self._permit.defers)
-            self._due_times[workflow] = due
+            precedence = Precedence.of(self._pool, workflow, now, ages=self._permit.defers)
+            self._precedences[workflow] = precedence
         by_policy = self._policy.sort_key(self._pool, workflow, task, now)
-        return -workflow.priority, -priority, due, by_policy, workflow.arrival
+        turn = precedence.applied_to(workflow, task, now, by_policy)
+        return -workflow.priority, -priority, *turn, workflow.arrival
 
 
 def in_order(

@@ -1,23 +1,45 @@
-"""The workflows that go before the policy's order: those near a deadline, and those that aged."""
+"""What moves a task ahead of the policy's order: a deadline at risk, and aging."""
 
 from math import inf
+from typing import NamedTuple
 
 from service.core.pool import Pool
+from service.core.task import Task
 from service.core.workflow import Workflow
 
-_DEADLINE_MARGIN = 2.0
-_AGING_SPANS = 8.0
+# A deadline is at risk when it is nearer than this many times the time that its workflow needs.
+_DEADLINE_MARGIN = 3.0
+# In a typical workflow's times: when aging begins, and when it overrides the policy altogether.
+_AGING_STARTS, _AGING_OVERRIDES = 3.5, 20.0
 
 
-def due_time(pool: Pool, workflow: Workflow, now: float, ages: bool) -> float:
-    """Return the time by which the workflow is due, if it has precedence. Otherwise infinity."""
-    due = inf
-    if workflow.deadline is not None:
-        left = pool.projected_finish(workflow, now) - now
-        if now + left <= workflow.deadline <= now + _DEADLINE_MARGIN * left:
-            due = workflow.deadline
-    if ages:
-        span = workflow.critical_path / pool.fleet.fastest + pool.typical_span
-        if (aged_at := workflow.arrival + _AGING_SPANS * span) <= now:
-            due = min(due, aged_at)
-    return due
+class Precedence(NamedTuple):
+    """One workflow's, as of one cycle."""
+
+    is_at_risk: bool
+    aging_starts: float = inf
+    aging_overrides: float = inf
+
+    @classmethod
+    def of(cls, pool: Pool, workflow: Workflow, now: float, ages: bool) -> "Precedence":
+        is_at_risk = False
+        if workflow.deadline is not None and now <= workflow.deadline:
+            span = pool.projected_finish(workflow, now) - now
+            needed = max(span, pool.seconds_of_work_left(workflow))
+            is_at_risk = workflow.deadline < now + _DEADLINE_MARGIN * needed
+        if not ages:
+            return cls(is_at_risk)
+        overrides = _AGING_OVERRIDES * pool.typical_time + pool.seconds_of_work_left(workflow)
+        return cls(is_at_risk, _AGING_STARTS * pool.typical_time, overrides)
+
+    def applied_to(
+        self, workflow: Workflow, task: Task, now: float, sort_key: float
+    ) -> tuple[bool, float]:
+        """Return a key that stands in for the policy's. Each second of aging takes one off."""
+        since = workflow.arrival
+        if workflow.open or workflow.lapsed:
+            # It may never end, so each of its tasks ages by itself.
+            since = task.offer.time if task.offer else now
+        age = now - since
+        goes_first = self.is_at_risk or age > self.aging_overrides
+        return not goes_first, sort_key - max(0.0, age - self.aging_starts)

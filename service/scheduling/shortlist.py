@@ -23,7 +23,9 @@ from service.scheduling.shares import by_share
 
 # How many of a group's workflows are on the shortlist at once, from each of its three orders.
 _SMALLEST, _OLDEST, _SOONEST_DUE = 8, 2, 4
-_MOST_MISSES = 4
+# Tasks that neither start nor reserve: a group may have the first number, or more while the cycle
+# has had fewer than the second.
+_MISSES_OF_A_GROUP, _MISSES_OF_A_CYCLE = 4, 32
 
 # The workflow's id and the task's position settle ties, so that a restart changes no order.
 _Turn = tuple[tuple[SortKey, str, int], ReadyTask]
@@ -56,6 +58,7 @@ class _Shortlist:
         self._permit = permit
         # Room only shrinks during a cycle, so a group that has none is never asked about again.
         self._may_have_room = list(groups)
+        self._misses = 0
         self._ended: set[Group] = set()
         self._last_checked: tuple[Group, int] | None = None
 
@@ -83,8 +86,12 @@ class _Shortlist:
                 break
             yield turn
             tried.add(task := turn[1].task)
-            misses += task not in permit.granted and task not in permit.reserved
-            if misses == _MOST_MISSES:
+            if task in permit.granted or task in permit.reserved:
+                continue
+            misses, self._misses = misses + 1, self._misses + 1
+            if misses >= _MISSES_OF_A_GROUP and self._misses >= _MISSES_OF_A_CYCLE:
+                # Its shortest tasks are taken to be halfway along the rest of it.
+                permit.pass_over(task, (len(group) - len(tried)) / 2)
                 yield from self._shortest(group, tried)
                 break
         self._ended.add(group)
@@ -97,6 +104,12 @@ class _Shortlist:
                     return
 
     def _in_order(self, group: Group) -> Iterator[_Turn]:
+        # In an open workflow, newer tasks of its own could hide the longest waiting for ever.
+        first = self._turn(*group.longest_waiting())
+        others = (turn for turn in self._of_bundles(group) if turn[1].task is not first[1].task)
+        return iter(merge([first], others, key=itemgetter(0)))
+
+    def _of_bundles(self, group: Group) -> Iterator[_Turn]:
         orders = group.smallest(), group.oldest(), group.soonest_due(self._permit.now)
         entered: set[Bundle] = set()
         heads: list[tuple[_Turn, Bundle, Iterator[Task]]] = []

@@ -5,6 +5,8 @@ from math import exp, log
 from statistics import median_low
 from typing import NamedTuple, Protocol
 
+from service.core.resources import Resources
+
 ARRIVALS_REMEMBERED = 32
 # A critical path of this many times the median is an outlier, such as a mistake of units.
 OUTLIER_RATIO = 300
@@ -21,6 +23,8 @@ class Arrival(Protocol):
     def critical_path(self) -> float: ...
     @property
     def total_work(self) -> float: ...
+    @property
+    def mean_extras(self) -> Resources: ...
 
 
 class PastArrival(NamedTuple):
@@ -30,16 +34,25 @@ class PastArrival(NamedTuple):
     arrival: float
     critical_path: float
     total_work: float
+    mean_extras: Resources = ()
 
     @classmethod
     def of(cls, workflow: Arrival) -> "PastArrival":
-        return cls(workflow.id, workflow.arrival, workflow.critical_path, workflow.total_work)
+        return cls(
+            workflow.id,
+            workflow.arrival,
+            workflow.critical_path,
+            workflow.total_work,
+            workflow.mean_extras,
+        )
 
 
 class RecentArrivals:
     def __init__(self) -> None:
         self.workflows: deque[Arrival] = deque(maxlen=ARRIVALS_REMEMBERED)
         self.mean_work = self.mean_critical_path = 0.0
+        # The mean of work times what is held beyond one slot.
+        self.mean_extra_use: dict[str, float] = {}
         # How far the mean critical path is above the geometric mean, as a share of the latter.
         self.span_inequality = 0.0
 
@@ -55,6 +68,10 @@ class RecentArrivals:
         kept = [w for w in self.workflows if not usual or w.critical_path <= OUTLIER_RATIO * usual]
         paths = [workflow.critical_path for workflow in kept]
         self.mean_work = sum(workflow.total_work for workflow in kept) / len(kept)
+        self.mean_extra_use = use = {}
+        for workflow in kept:
+            for name, amount in workflow.mean_extras:
+                use[name] = use.get(name, 0.0) + workflow.total_work * amount / len(kept)
         self.mean_critical_path = mean = sum(paths) / len(paths)
         logs = [log(max(path / mean, 1 / OUTLIER_RATIO)) for path in paths] if mean else [0.0]
         self.span_inequality = exp(-sum(logs) / len(logs)) - 1

@@ -66,7 +66,7 @@ class WorkflowPaths:
         return extra + self.unplaced_work if resource == SLOTS else extra
 
     def add_unplaced_use(self, task: Task, work: float) -> None:
-        for name, amount in ((SLOTS, task.spec.slots - 1), *task.spec.resources):
+        for name, amount in task.spec.extras:
             self.unplaced_extras[name] = self.unplaced_extras.get(name, 0.0) + work * amount
 
     def lightest_path_after(self, task: Task) -> float:

@@ -1,9 +1,9 @@
 """A pool's machines as columns, so that a decision needs no Python loop over them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,11 @@ from service.core.specs import Need
 
 Column = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+_Result = TypeVar("_Result")
 
 # Bounds the candidates that a policy scores when every machine has its own speed.
 MAX_SPEED_BANDS = 8
-_LABEL_SETS_KEPT = 256
+_LABEL_SETS_KEPT = _RESULTS_KEPT = 256
 # Bounds the memory that a task with inputs on thousands of machines takes.
 _HOLDERS_AT_ONCE = 64
 
@@ -66,8 +67,7 @@ class FleetTable:
         # What no task holds or is queued for, whatever the estimates say. See `Forecast.room`.
         self.free_slots = np.zeros(len(machines), np.int64)
         self.free_resources = np.zeros_like(self.resources)
-        # The filters' own cache of the machines that meet a need.
-        self.suitability: dict[Need, Suitability] = {}
+        self._by_need: dict[tuple[object, Need], Any] = {}
         self._without_labels: dict[tuple[str, ...], Mask] = {}
         self.copy_speeds()
 
@@ -97,6 +97,15 @@ class FleetTable:
         self.free_slots[row] = 0 if machine.waiting else machine.spec.slots - machine.busy_slots
         if machine.spec.resources:
             self.free_resources[row] = self.amounts(machine.free_resources.items())
+
+    def cached(self, function: "Callable[[FleetTable, Need], _Result]", need: Need) -> _Result:
+        """Return the result of a function that reads only what is declared. Do not change it."""
+        result: _Result | None = self._by_need.get((function, need))
+        if result is None:
+            if len(self._by_need) >= _RESULTS_KEPT:
+                self._by_need.clear()
+            result = self._by_need[function, need] = function(self, need)
+        return result
 
     def amounts(self, resources: Iterable[tuple[str, float]]) -> Column:
         """Return the amounts in the order of `columns`, less those that no machine has."""

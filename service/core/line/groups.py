@@ -65,8 +65,21 @@ class Bundle:
 
 # Both priorities negated, the value that is sorted by, the arrival, and the workflow's id.
 _BundleRow = tuple[float, float, float, float, str, Bundle]
-# The workload, the workflow's id, and the task's position.
+# The value that is sorted by, the workflow's id, and the task's position.
 _TaskRow = tuple[float, str, int, Bundle]
+
+
+class Place(NamedTuple):
+    """Where a task is among the groups, and the values that it was sorted by."""
+
+    group: Group
+    bundle: Bundle
+    workload: float
+    urgency: tuple[float, int]
+    offered_at: float
+
+    def row(self, value: float) -> _TaskRow:
+        return value, self.bundle.workflow.id, self.urgency[1], self.bundle
 
 
 class Group:
@@ -78,6 +91,7 @@ class Group:
         self._by_arrival: SortedList[_BundleRow] = SortedList()
         self._by_deadline: SortedList[_BundleRow] = SortedList()
         self._by_workload: SortedList[_TaskRow] = SortedList()
+        self._by_offer: SortedList[_TaskRow] = SortedList()
 
     def __len__(self) -> int:
         return len(self._by_workload)
@@ -99,6 +113,10 @@ class Group:
         for _, _, position, bundle in self._by_workload:
             yield bundle, bundle.workflow.tasks[position]
 
+    def longest_waiting(self) -> tuple[Bundle, Task]:
+        _, _, position, bundle = self._by_offer[0]
+        return bundle, bundle.workflow.tasks[position]
+
     def add_bundle(self, bundle: Bundle, standing: Standing) -> None:
         for rows, row in self._rows(bundle, standing):
             rows.add(row)
@@ -107,13 +125,15 @@ class Group:
         for rows, row in self._rows(bundle, standing):
             rows.remove(row)
 
-    def add_task(self, bundle: Bundle, workload: float, urgency: tuple[float, int]) -> None:
-        bundle.urgencies.add(urgency)
-        self._by_workload.add((workload, bundle.workflow.id, urgency[1], bundle))
+    def add_task(self, place: Place) -> None:
+        place.bundle.urgencies.add(place.urgency)
+        self._by_workload.add(place.row(place.workload))
+        self._by_offer.add(place.row(place.offered_at))
 
-    def remove_task(self, bundle: Bundle, workload: float, urgency: tuple[float, int]) -> None:
-        bundle.urgencies.remove(urgency)
-        self._by_workload.remove((workload, bundle.workflow.id, urgency[1], bundle))
+    def remove_task(self, place: Place) -> None:
+        place.bundle.urgencies.remove(place.urgency)
+        self._by_workload.remove(place.row(place.workload))
+        self._by_offer.remove(place.row(place.offered_at))
 
     def _rows(
         self, bundle: Bundle, standing: Standing

@@ -1,10 +1,9 @@
 """Sorts the waiting tasks into groups. Like the forecast, it is a cache, and is never stored."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
 
 from service.core.fleet import Fleet
-from service.core.line.groups import Bundle, Group, GroupKey, Standing, rounded_need
+from service.core.line.groups import Bundle, Group, GroupKey, Place, Standing, rounded_need
 from service.core.machines import Machine
 from service.core.specs import MachineSpec, Need
 from service.core.task import Task
@@ -12,15 +11,6 @@ from service.core.workflow import Workflow
 
 # Returns any one machine that could have a task with that need, however long it had to wait.
 FindMachine = Callable[[Need], Machine | None]
-
-
-class _Place(NamedTuple):
-    """Where a task is in the index, and the values that it was sorted by."""
-
-    group: Group
-    bundle: Bundle
-    workload: float
-    urgency: tuple[float, int]
 
 
 class _SameNeed:
@@ -43,7 +33,7 @@ class LineIndex:
         self._fleet_revision = fleet.revision
         self._needs: dict[Need, _SameNeed] = {}
         self._need_of: dict[Task, _SameNeed] = {}
-        self._places: dict[Task, _Place] = {}
+        self._places: dict[Task, Place] = {}
         self._bundles: dict[Workflow, tuple[Standing, dict[tuple[Group, float], Bundle]]] = {}
 
     def __contains__(self, task: Task) -> bool:
@@ -89,8 +79,8 @@ class LineIndex:
         place, same = self._places.get(task), self._need_of.get(task)
         if not (place and same and same.machine and task.offer):
             return False
-        was = place.workload, place.urgency, place.bundle.priority, same.need
-        return was == (task.workload, task.urgency, task.offer.priority, task.spec.need)
+        was = place.workload, place.urgency, (place.offered_at, place.bundle.priority), same.need
+        return was == (task.workload, task.urgency, task.offer, task.spec.need)
 
     def _add(self, workflow: Workflow, task: Task, find_machine: FindMachine) -> None:
         assert task.offer
@@ -110,8 +100,8 @@ class LineIndex:
         if (bundle := bundles.get((group, task.offer.priority))) is None:
             bundle = bundles[group, task.offer.priority] = Bundle(workflow, task.offer.priority)
             group.add_bundle(bundle, standing)
-        group.add_task(bundle, task.workload, task.urgency)
-        self._places[task] = _Place(group, bundle, task.workload, task.urgency)
+        self._places[task] = Place(group, bundle, task.workload, task.urgency, task.offer.time)
+        group.add_task(self._places[task])
 
     def _remove(self, task: Task) -> None:
         if same := self._need_of.pop(task, None):
@@ -120,8 +110,8 @@ class LineIndex:
                 del self._needs[same.need]
         if (place := self._places.pop(task, None)) is None:
             return
-        group, bundle, workload, urgency = place
-        group.remove_task(bundle, workload, urgency)
+        group, bundle = place.group, place.bundle
+        group.remove_task(place)
         if not bundle.urgencies:
             standing, bundles = self._bundles[bundle.workflow]
             group.remove_bundle(bundles.pop((group, bundle.priority)), standing)

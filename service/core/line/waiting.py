@@ -60,7 +60,7 @@ class WaitingLine:
         def contents(groups: Iterable[Group]) -> dict[object, list[list[Task]]]:
             return {
                 group.key: [
-                    [task for _, task in group.shortest()],
+                    [task for _, task in (*group.shortest(), group.longest_waiting())],
                     *map(list, (*group.smallest(), *group.oldest(), *group.soonest_due(0.0))),
                 ]
                 for group in groups

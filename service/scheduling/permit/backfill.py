@@ -21,8 +21,8 @@ from service.scheduling.permit.reservations import Reservations
 from service.scheduling.transaction import Transaction
 
 # This many waiting tasks reserve room in a cycle. So does the first of each owner's with another
-# need, up to the second limit. The others start now or not at all.
-RESERVATION_DEPTH, _MOST_RESERVATIONS = 24, 128
+# need, up to the second limit. The others' waits are only estimated, from the work ahead of them.
+RESERVATION_DEPTH, _MOST_RESERVATIONS = 32, 128
 _SHORTEST_WAIT = 1e-3
 _NEEDS_KEPT = 256
 
@@ -53,6 +53,10 @@ class BackfillPermit(Permit, ABC):
         self._lookahead = lookahead
         self._reservations = Reservations(pool.forecast.table(now))
         self._reserved_needs: set[tuple[str | None, Need]] = set()
+        # The latest start that is reserved for each rounded need, and for how long the tasks that
+        # have since been deferred without a reservation would fill the pool.
+        self._latest_starts: dict[Need, float] = {}
+        self._backlog_seconds = 0.0
         self._reserved_on: dict[Machine, set[Need]] = {}
         self._never_ending: set[Task] = set()
         # It holds until the next task is placed.
@@ -74,14 +78,17 @@ class BackfillPermit(Permit, ABC):
         is_first = (owner, rounded_need(need)) not in self._reserved_needs
         return is_first and len(self.reserved) < _MOST_RESERVATIONS
 
+    def pass_over(self, task: Task, count: float = 1) -> None:
+        """Count that many tasks like this one as waiting ahead of all that are yet to come."""
+        seconds = self._pool.fleet.seconds_for(1.0, task.spec.extras) * task.workload
+        self._backlog_seconds += count * seconds
+
     def context_for(self, pool: Pool, workflow: Workflow, task: Task) -> PlacementContext:
         return PlacementContext(pool, workflow, task, self.now, self._find_starts)
 
     def narrow(self, context: PlacementContext) -> None:
         # Without a run time, nothing says that waiting for a better machine would pay.
-        owner, need = context.workflow.owner, context.task.spec.need
-        may_choose = self._is_known and self.may_reserve(owner, need)
-        if not may_choose and (self._permitted & context.allowed).any():
+        if not self._is_known and (self._permitted & context.allowed).any():
             context.rule_out("no_room", ~self._permitted)
 
     def defer(
@@ -96,14 +103,17 @@ class BackfillPermit(Permit, ABC):
             if need not in (needs := self._reserved_on.setdefault(option.machine, set())):
                 needs.add(need)
                 self._distrust_guesses(option.machine, need)
-            self._reserved_needs.add((owner, rounded_need(need)))
-        again = self._look_again_by(transaction, context, option, is_reserved)
+            self._reserved_needs.add((owner, rounded := rounded_need(need)))
+            self._latest_starts[rounded] = max(option.start, self._latest_starts.get(rounded, -inf))
+        else:
+            self.pass_over(task)
+        again = self._look_again_by(transaction, context, option)
         again = max(again, self.now + max(_SHORTEST_WAIT, ulp(self.now)))
         return Deferred(task, again, option, is_reserved, self.has_room_for(need))
 
     @abstractmethod
     def _look_again_by(
-        self, transaction: Transaction, context: PlacementContext, option: Option, is_reserved: bool
+        self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> float:
         """Return when to look at a deferred task again, if no completion has come by then."""
 
@@ -152,13 +162,17 @@ class BackfillPermit(Permit, ABC):
         return room
 
     def _find_starts(self, context: PlacementContext) -> Column:
-        task, room = context.task, self._room_for(context.task.spec.need)
+        task, need = context.task, context.task.spec.need
+        room = self._room_for(need)
         cautious = self._pool.estimates.cautious_workload(task.spec, task.guess)
         seconds = cautious / context.table.speeds
         if task.spec.inputs:
             seconds += context.transfer_seconds
         starts = self._reservations.earliest_starts(task.spec, room.not_before, seconds)
         self._is_known, self._permitted = cautious < inf, starts <= room.permitted_until
+        if not self.may_reserve(context.workflow.owner, need):
+            behind = self._latest_starts.get(rounded_need(need), self.now) + self._backlog_seconds
+            starts = np.where(self._permitted, starts, np.maximum(starts, behind))
         return starts
 
 

@@ -2,7 +2,6 @@
 
 from service.core.events import TaskDeferred
 from service.core.placement import Option, PlacementContext
-from service.core.pool import Pool
 from service.core.task import Task
 from service.scheduling.permit.backfill import BackfillPermit
 from service.scheduling.transaction import Transaction
@@ -15,24 +14,16 @@ _PATIENCE, _PATIENCE_IF_UNKNOWN = 4.0, 86_400.0
 class BatchPermit(BackfillPermit):
     """For a deferring batch, which also places a task that has been deferred for too long."""
 
-    def __init__(self, pool: Pool, now: float, lookahead: float = 0.0) -> None:
-        super().__init__(pool, now, lookahead)
-        # How long the pool needs for the deferred tasks so far that have no reservation.
-        self._backlog_seconds = 0.0
-
     def may_wait(self, task: Task) -> bool:
         return task.defer_deadline is None or self.now < task.defer_deadline
 
     def _look_again_by(
-        self, transaction: Transaction, context: PlacementContext, option: Option, is_reserved: bool
+        self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> float:
         task, deadline = context.task, context.task.defer_deadline
-        delay = 0.0 if is_reserved else self._backlog_seconds
-        if not is_reserved:
-            self._backlog_seconds += task.workload * task.spec.slots / self._pool.fleet.capacity
         if deadline is None:
-            patience = _PATIENCE * (option.finish + delay - self.now)
+            patience = _PATIENCE * (option.finish - self.now)
             deadline = self.now + (patience if self._is_known else _PATIENCE_IF_UNKNOWN)
             transaction.stage(TaskDeferred(self.now, *task.key, deadline))
         again = option.start - self._lookahead if self._lookahead else option.finish
-        return min(again + delay, deadline)
+        return min(again, deadline)

@@ -62,7 +62,7 @@ class LinePermit(BackfillPermit):
         return Deferred(context.task, self._presence.silent_from(engine), option, True, True)
 
     def _look_again_by(
-        self, transaction: Transaction, context: PlacementContext, option: Option, is_reserved: bool
+        self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> float:
         late = option.start + _LATENESS * (option.finish - option.start)
         if self._kept_for_others:  # It may be behind a task that has yet to be handed over.

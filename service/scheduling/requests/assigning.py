@@ -12,7 +12,7 @@ from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.workflow import Workflow
 from service.policies.base import Policy
-from service.policies.rules import DEFERRING
+from service.policies.dispatch_rule import DEFERRING
 from service.scheduling.cycle import Placed, Step, run_cycle
 from service.scheduling.filters import apply_filters
 from service.scheduling.order import in_order

@@ -13,7 +13,7 @@ from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.reports import IgnoredReason
 from service.core.task import Task, TaskKey
-from service.policies.rules import DISPATCHING
+from service.policies.dispatch_rule import DISPATCHING
 from service.scheduling.cycle import Placed, Step, run_cycle
 from service.scheduling.filters import NoMachineFitsError, apply_filters, suitable_machines
 from service.scheduling.permit.line import LinePermit

@@ -82,7 +82,7 @@ class PoolRecord(SnapshotRecord):
     machines: list[MachineRecord]
     estimates: EstimatesRecord
     # A running workflow is given by its id.
-    arrivals: list[str | PastArrival]
+    arrivals: list[str | tuple[str, float, float, float]]
     recent_work: float
     recent_critical_path: float
     span_inequality: float
@@ -98,6 +98,9 @@ class PoolRecord(SnapshotRecord):
     ended_summaries: tuple[Summary, ...] = ()
     cordoned_former_machines: tuple[str, ...] = ()
     weights: dict[str, float] | None = None
+    # For each of `arrivals`, what a task holds beyond one slot. And that use's mean over them.
+    arrival_extras: tuple[tuple[tuple[str, float], ...], ...] = ()
+    recent_extra_use: tuple[tuple[str, float], ...] = ()
     # Each owner's name, its recent work, and the assignment that this is as of.
     owners: tuple[tuple[str | None, float, int], ...] = ()
     notice_count: int = 0
@@ -149,7 +152,9 @@ def _pool_record(pool: Pool, running: dict[str, Packed], ended: dict[str, Packed
         fleet=FleetRecord(fleet.fastest, fleet.capacity, fleet.machines_declared),
         machines=[_machine_record(pool, machine) for machine in fleet.by_id.values()],
         estimates=estimates_record(pool.estimates),
-        arrivals=[a if isinstance(a, PastArrival) else a.id for a in arrivals.workflows],
+        arrivals=[a[:4] if isinstance(a, PastArrival) else a.id for a in arrivals.workflows],
+        arrival_extras=tuple(a.mean_extras for a in arrivals.workflows),
+        recent_extra_use=tuple(arrivals.mean_extra_use.items()),
         recent_work=arrivals.mean_work,
         recent_critical_path=arrivals.mean_critical_path,
         span_inequality=arrivals.span_inequality,
@@ -198,7 +203,12 @@ def _read_pool(body: BytesIO) -> Pool:
     cordoned = {*record.cordoned_former_machines}
     for name, cleared_at, displaced in record.former_machines:
         fleet.former[name] = FormerMachine(cleared_at, displaced, name in cordoned)
-    arrivals.workflows += (pool.running[a] if isinstance(a, str) else a for a in record.arrivals)
+    all_extras = record.arrival_extras or [()] * len(record.arrivals)
+    arrivals.workflows += (
+        pool.running[each] if isinstance(each, str) else PastArrival(*each, extras)
+        for each, extras in zip(record.arrivals, all_extras, strict=True)
+    )
+    arrivals.mean_extra_use = dict(record.recent_extra_use)
     arrivals.mean_work, arrivals.span_inequality = record.recent_work, record.span_inequality
     arrivals.mean_critical_path = record.recent_critical_path
     return pool
