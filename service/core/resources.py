@@ -14,7 +14,7 @@ MAX_GPUS = 4096
 MAX_RESOURCE_NAMES = 32
 # Amounts are rounded to this many decimals, so that ten of 0.1 make exactly 1.
 _DECIMALS = 6
-_SMALLEST_AMOUNT, _UNITS_IN_ONE = 10**-_DECIMALS, 10**_DECIMALS
+_SMALLEST_AMOUNT, _UNITS_IN_ONE = 10**-_DECIMALS, int(10**_DECIMALS)
 # What a sum that has not been rounded may be off by.
 TOLERANCE = _SMALLEST_AMOUNT / 2
 

@@ -124,10 +124,12 @@ class PoolState:
         return max(self.arrivals.mean_critical_path / self.fleet.fastest, 1e-30)
 
     @property
-    def typical_time(self) -> float:
-        """`typical_span`, plus the time for which a typical workflow would fill the pool."""
-        work, extra_use = self.arrivals.mean_work, self.arrivals.mean_extra_use.items()
-        return self.typical_span + self.fleet.seconds_for(work, extra_use)
+    def typical_time(self) -> float | None:
+        """A recent closed workflow's lower bound, plus how long it would fill the pool for."""
+        if (mean := self.arrivals.mean_closed) is None:
+            return None
+        span = mean.critical_path / self.fleet.fastest
+        return span + self.fleet.seconds_for(mean.work, mean.extra_use)
 
     def seconds_of_work_left(self, workflow: Workflow) -> float:
         """Return for how long the workflow's unplaced tasks would fill the pool."""

@@ -50,10 +50,11 @@ class DispatchRule(Rule):
         projected = pool.projected_finish(context.workflow, now)
         latest_finish = projected - task.path_after / pool.fleet.fastest
         scarcity = 1 + _SIZE_CHARGE * on_each.sizes + _RARITY_CHARGE * on_each.rarities
+        seconds = context.seconds * scarcity
         costs: Column = (
-            context.seconds * scarcity
+            seconds
             + (1 + _WAIT_WEIGHT * rivals / (rivals + 2)) * (context.starts - now)
-            + _DELAY_WEIGHT * np.maximum(context.finishes - latest_finish, 0.0)
+            + _DELAY_WEIGHT * np.maximum(context.starts + seconds - latest_finish, 0.0)
         )
         if rivals:
             slack = latest_finish - now - task.workload / pool.fleet.fastest
@@ -71,7 +72,7 @@ def _cost_to_rivals(context: PlacementContext, rivals: int, slack_share: float) 
     # No more rivals count than the pool could run at once, were they all like this task.
     weight = min(rivals, 1 / (share * fastest)) * task.workload
     speed_price = _SPEED_PRICE * share * (1 + _SLACK_PRICE * slack_share) / fastest
-    costs = weight * speed_price * table.speeds
+    costs: Column = weight * speed_price * table.speeds
     if table.columns:
         # A resource is dear in proportion to the work that waits for it.
         names = [SLOTS, *table.columns]

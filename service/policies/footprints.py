@@ -45,4 +45,5 @@ def _label_rarities(table: FleetTable, need: Need) -> Column:
         min((counts[each] for each in m.spec.labels if each not in need.labels), default=count)
         for m in table.machines
     ]
-    return 1 - np.array(fewest) / count
+    rarities: Column = 1 - np.array(fewest) / count
+    return rarities

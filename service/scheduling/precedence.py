@@ -22,15 +22,14 @@ class Precedence(NamedTuple):
 
     @classmethod
     def of(cls, pool: Pool, workflow: Workflow, now: float, ages: bool) -> "Precedence":
-        is_at_risk = False
-        if workflow.deadline is not None and now <= workflow.deadline:
-            span = pool.projected_finish(workflow, now) - now
-            needed = max(span, pool.seconds_of_work_left(workflow))
-            is_at_risk = workflow.deadline < now + _DEADLINE_MARGIN * needed
-        if not ages:
-            return cls(is_at_risk)
-        overrides = _AGING_OVERRIDES * pool.typical_time + pool.seconds_of_work_left(workflow)
-        return cls(is_at_risk, _AGING_STARTS * pool.typical_time, overrides)
+        deadline, unit = workflow.deadline, pool.typical_time if ages else inf
+        if deadline is None and unit == inf:
+            return cls(False)
+        work_left = pool.seconds_of_work_left(workflow)
+        needed = max(pool.projected_finish(workflow, now) - now, work_left)
+        is_at_risk = deadline is not None and now <= deadline < now + _DEADLINE_MARGIN * needed
+        unit = needed if unit is None else unit
+        return cls(is_at_risk, _AGING_STARTS * unit, _AGING_OVERRIDES * unit + work_left)
 
     def applied_to(
         self, workflow: Workflow, task: Task, now: float, sort_key: float

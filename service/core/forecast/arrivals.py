@@ -1,8 +1,9 @@
 """The rate and size of the workflows that have arrived lately, which set a pool's scale."""
 
 from collections import deque
+from collections.abc import Sequence
 from math import exp, log
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import NamedTuple, Protocol
 
 from service.core.resources import Resources
@@ -25,6 +26,8 @@ class Arrival(Protocol):
     def total_work(self) -> float: ...
     @property
     def mean_extras(self) -> Resources: ...
+    @property
+    def open(self) -> bool: ...
 
 
 class PastArrival(NamedTuple):
@@ -35,6 +38,10 @@ class PastArrival(NamedTuple):
     critical_path: float
     total_work: float
     mean_extras: Resources = ()
+
+    @property
+    def open(self) -> bool:
+        return False
 
     @classmethod
     def of(cls, workflow: Arrival) -> "PastArrival":
@@ -47,12 +54,28 @@ class PastArrival(NamedTuple):
         )
 
 
+class MeanSize(NamedTuple):
+    critical_path: float
+    work: float
+    # The work times what is held beyond one slot.
+    extra_use: Resources
+
+    @classmethod
+    def of(cls, workflows: Sequence[Arrival]) -> "MeanSize":
+        use: dict[str, float] = {}
+        for workflow in workflows:
+            for name, amount in workflow.mean_extras:
+                use[name] = use.get(name, 0.0) + workflow.total_work * amount / len(workflows)
+        path = fmean([workflow.critical_path for workflow in workflows])
+        return cls(path, fmean([workflow.total_work for workflow in workflows]), (*use.items(),))
+
+
 class RecentArrivals:
     def __init__(self) -> None:
         self.workflows: deque[Arrival] = deque(maxlen=ARRIVALS_REMEMBERED)
         self.mean_work = self.mean_critical_path = 0.0
-        # The mean of work times what is held beyond one slot.
-        self.mean_extra_use: dict[str, float] = {}
+        # An open workflow grows for as long as it lives, so this leaves those out.
+        self.mean_closed: MeanSize | None = None
         # How far the mean critical path is above the geometric mean, as a share of the latter.
         self.span_inequality = 0.0
 
@@ -68,10 +91,8 @@ class RecentArrivals:
         kept = [w for w in self.workflows if not usual or w.critical_path <= OUTLIER_RATIO * usual]
         paths = [workflow.critical_path for workflow in kept]
         self.mean_work = sum(workflow.total_work for workflow in kept) / len(kept)
-        self.mean_extra_use = use = {}
-        for workflow in kept:
-            for name, amount in workflow.mean_extras:
-                use[name] = use.get(name, 0.0) + workflow.total_work * amount / len(kept)
+        closed = [workflow for workflow in kept if not workflow.open]
+        self.mean_closed = MeanSize.of(closed) if closed else None
         self.mean_critical_path = mean = sum(paths) / len(paths)
         logs = [log(max(path / mean, 1 / OUTLIER_RATIO)) for path in paths] if mean else [0.0]
         self.span_inequality = exp(-sum(logs) / len(logs)) - 1
