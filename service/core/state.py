@@ -123,14 +123,6 @@ class PoolState:
         """The mean lower bound of recent workflows: the pool's own unit of time. Never zero."""
         return max(self.arrivals.mean_critical_path / self.fleet.fastest, 1e-30)
 
-    @property
-    def typical_time(self) -> float | None:
-        """A recent closed workflow's lower bound, plus how long it would fill the pool for."""
-        if (mean := self.arrivals.mean_closed) is None:
-            return None
-        span = mean.critical_path / self.fleet.fastest
-        return span + self.fleet.seconds_for(mean.work, mean.extra_use)
-
     def seconds_of_work_left(self, workflow: Workflow) -> float:
         """Return for how long the workflow's unplaced tasks would fill the pool."""
         paths = workflow.paths

@@ -31,17 +31,14 @@ class OwnersOrder:
     def __init__(self, pool: Pool, policy: Policy, permit: Permit) -> None:
         self._pool = pool
         self._policy = policy
-        self._permit = permit
-        self._precedences: dict[Workflow, Precedence] = {}
+        self._now = permit.now
+        # Only a task that can be made to wait can starve.
+        self._precedence = Precedence(pool, permit.now, ages=permit.defers)
 
     def sort_key(self, ready: ReadyTask) -> SortKey:
-        (workflow, task, priority), now = ready, self._permit.now
-        if (precedence := self._precedences.get(workflow)) is None:
-            # Only a task that can be made to wait can starve.
-            precedence = Precedence.of(self._pool, workflow, now, ages=self._permit.defers)
-            self._precedences[workflow] = precedence
-        by_policy = self._policy.sort_key(self._pool, workflow, task, now)
-        turn = precedence.applied_to(workflow, task, now, by_policy)
+        workflow, task, priority = ready
+        by_policy = self._policy.sort_key(self._pool, workflow, task, self._now)
+        turn = self._precedence.applied_to(workflow, task, by_policy)
         return -workflow.priority, -priority, *turn, workflow.arrival
 
 

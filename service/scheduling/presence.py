@@ -40,14 +40,14 @@ class Presence:
         finally:
             self._open_calls -= Counter([engine])
 
-    def silent_from(self, engine: str) -> float:
-        """Return when the engine loses its turn, unless it calls again."""
+    def silent_from(self, engine: str, now: float) -> float:
+        """Return the earliest that the engine can lose its turn."""
         if engine in self._open_calls:
-            return inf
-        return self._last_calls.get(engine, self._first_call) + self._timeout
+            return now + self._timeout
+        return self._last_calls.get(engine, min(self._first_call, now)) + self._timeout
 
     def is_live(self, engine: str, now: float) -> bool:
-        return now < self.silent_from(engine)
+        return now < self.silent_from(engine, now)
 
     def is_renewal_due(self, engine: str, now: float) -> bool:
         """Say, a few times in each `abandon_after`, that the engine's work must be kept alive."""

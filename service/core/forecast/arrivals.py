@@ -1,7 +1,7 @@
 """The rate and size of the workflows that have arrived lately, which set a pool's scale."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from math import exp, log
 from statistics import fmean, median_low
 from typing import NamedTuple, Protocol
@@ -54,28 +54,31 @@ class PastArrival(NamedTuple):
         )
 
 
-class MeanSize(NamedTuple):
+class Size(NamedTuple):
     critical_path: float
     work: float
     # The work times what is held beyond one slot.
     extra_use: Resources
 
     @classmethod
-    def of(cls, workflows: Sequence[Arrival]) -> "MeanSize":
-        use: dict[str, float] = {}
-        for workflow in workflows:
+    def of(cls, workflows: Sequence[Arrival], combine: Callable[[list[float]], float]) -> "Size":
+        uses: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * len(workflows))
+        for place, workflow in enumerate(workflows):
             for name, amount in workflow.mean_extras:
-                use[name] = use.get(name, 0.0) + workflow.total_work * amount / len(workflows)
-        path = fmean([workflow.critical_path for workflow in workflows])
-        return cls(path, fmean([workflow.total_work for workflow in workflows]), (*use.items(),))
+                uses[name][place] = workflow.total_work * amount
+        return cls(
+            combine([workflow.critical_path for workflow in workflows]),
+            combine([workflow.total_work for workflow in workflows]),
+            tuple((name, combine(use)) for name, use in uses.items()),
+        )
 
 
 class RecentArrivals:
     def __init__(self) -> None:
         self.workflows: deque[Arrival] = deque(maxlen=ARRIVALS_REMEMBERED)
         self.mean_work = self.mean_critical_path = 0.0
-        # An open workflow grows for as long as it lives, so this leaves those out.
-        self.mean_closed: MeanSize | None = None
+        # The mean and the largest, without open workflows: those grow for as long as they live.
+        self.closed_sizes: tuple[Size, ...] = ()
         # How far the mean critical path is above the geometric mean, as a share of the latter.
         self.span_inequality = 0.0
 
@@ -92,7 +95,7 @@ class RecentArrivals:
         paths = [workflow.critical_path for workflow in kept]
         self.mean_work = sum(workflow.total_work for workflow in kept) / len(kept)
         closed = [workflow for workflow in kept if not workflow.open]
-        self.mean_closed = MeanSize.of(closed) if closed else None
+        self.closed_sizes = (Size.of(closed, fmean), Size.of(closed, max)) if closed else ()
         self.mean_critical_path = mean = sum(paths) / len(paths)
         logs = [log(max(path / mean, 1 / OUTLIER_RATIO)) for path in paths] if mean else [0.0]
         self.span_inequality = exp(-sum(logs) / len(logs)) - 1

@@ -59,7 +59,9 @@ class LinePermit(BackfillPermit):
             return None
         self._reservations.add(context.task.spec, option)
         self._kept_for_others += 1
-        return Deferred(context.task, self._presence.silent_from(engine), option, True, True)
+        return Deferred(
+            context.task, self._presence.silent_from(engine, self.now), option, True, True
+        )
 
     def _look_again_by(
         self, transaction: Transaction, context: PlacementContext, option: Option
@@ -68,4 +70,8 @@ class LinePermit(BackfillPermit):
         if self._kept_for_others:  # It may be behind a task that has yet to be handed over.
             late = max(late, self.now + _WAIT_FOR_OTHERS)
         engine = context.workflow.engine or ""
-        return late if engine == self._engine else min(late, self._presence.silent_from(engine))
+        return (
+            late
+            if engine == self._engine
+            else min(late, self._presence.silent_from(engine, self.now))
+        )

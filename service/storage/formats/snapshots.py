@@ -16,7 +16,7 @@ from service.core.archive import Packed, Packer, Summary
 from service.core.clocks import ClockOffsets
 from service.core.events import Clock
 from service.core.fleet import FormerMachine
-from service.core.forecast.arrivals import MeanSize, PastArrival
+from service.core.forecast.arrivals import PastArrival, Size
 from service.core.history import Flowtime, Run
 from service.core.machines import Machine, MachineState
 from service.core.notices import Notice, NoticeKind
@@ -98,9 +98,9 @@ class PoolRecord(SnapshotRecord):
     ended_summaries: tuple[Summary, ...] = ()
     cordoned_former_machines: tuple[str, ...] = ()
     weights: dict[str, float] | None = None
-    # For each of `arrivals`, what a task holds beyond one slot. And `MeanSize`'s fields.
+    # For each of `arrivals`, what a task holds beyond one slot. And the `Size`s.
     arrival_extras: tuple[tuple[tuple[str, float], ...], ...] = ()
-    mean_closed: tuple[float, float, tuple[tuple[str, float], ...]] | None = None
+    closed_sizes: tuple[tuple[float, float, tuple[tuple[str, float], ...]], ...] = ()
     # Each owner's name, its recent work, and the assignment that this is as of.
     owners: tuple[tuple[str | None, float, int], ...] = ()
     notice_count: int = 0
@@ -154,7 +154,7 @@ def _pool_record(pool: Pool, running: dict[str, Packed], ended: dict[str, Packed
         estimates=estimates_record(pool.estimates),
         arrivals=[a[:4] if isinstance(a, PastArrival) else a.id for a in arrivals.workflows],
         arrival_extras=tuple(a.mean_extras for a in arrivals.workflows),
-        mean_closed=arrivals.mean_closed,
+        closed_sizes=arrivals.closed_sizes,
         recent_work=arrivals.mean_work,
         recent_critical_path=arrivals.mean_critical_path,
         span_inequality=arrivals.span_inequality,
@@ -208,7 +208,7 @@ def _read_pool(body: BytesIO) -> Pool:
         pool.running[each] if isinstance(each, str) else PastArrival(*each, extras)
         for each, extras in zip(record.arrivals, all_extras, strict=True)
     )
-    arrivals.mean_closed = MeanSize(*record.mean_closed) if record.mean_closed else None
+    arrivals.closed_sizes = tuple(Size(*each) for each in record.closed_sizes)
     arrivals.mean_work, arrivals.span_inequality = record.recent_work, record.span_inequality
     arrivals.mean_critical_path = record.recent_critical_path
     return pool
