@@ -181,7 +181,7 @@ class ScenarioFlags:
 
         by_type = [needs.TypeNeed.parse(text) for text in self.needs or ()]
         as_recorded = self.asking == "dispatch" if self.recorded is None else self.recorded
-        machines = load_machines(self.machines, output.remark)
+        machines = load_machines(self.machines, output.remark, as_recorded or bool(by_type))
         dags = load_workflows(
             self.sources or DEFAULT_SHAPES,
             Runtimes(self.default_runtime, self.reference_speed),

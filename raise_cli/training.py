@@ -81,7 +81,7 @@ def train(
         return
 
     workers.require_extra()
-    pool = load_machines(machines, output.remark) if machines else []
+    pool = load_machines(machines, output.remark, tasks_have_needs=False) if machines else []
     named = load_workflows(
         sources or [],
         runtimes,

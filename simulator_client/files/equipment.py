@@ -10,7 +10,7 @@ from service.core.resources import GPU, MEMORY, resources_from
 from service.core.specs import MachineSpec
 from simulator_client.files import values
 from simulator_client.files.amounts import BYTE_UNITS, byte_size, whole_number
-from simulator_client.files.errors import broken
+from simulator_client.files.errors import Remark, broken
 
 _MEMORY_NAMES = ("memory", "mem", "ram")
 # The columns of memory, each with the unit that its heading gives.
@@ -60,6 +60,20 @@ def equipped(machine: MachineSpec, row: dict[str, Any], place: str) -> MachineSp
         )
     except InvalidInputError as error:
         raise InvalidInputError(error.code, f"{place}: {error.detail}") from error
+
+
+def without_unreadable(rows: list[values.Record], remark: Remark) -> list[values.Record]:
+    """Return the rows without each column of equipment, but `slots`, that has a wrong value."""
+    unreadable: set[str] = set()
+    for number, (place, row) in enumerate(rows, 1):
+        machine = MachineSpec(str(row.get("id") or f"m{number}"))
+        for column in sorted((row.keys() & EQUIPMENT_COLUMNS) - unreadable - {"slots"}):
+            try:
+                equipped(machine, {column: row[column]}, place)
+            except InvalidInputError as error:
+                unreadable.add(column)
+                remark(f"{error.detail}. No task needs that column, so it is ignored")
+    return [(place, {c: row[c] for c in row if c not in unreadable}) for place, row in rows]
 
 
 def _named_amounts(value: object, place: str) -> list[tuple[str, float | None]]:

@@ -14,7 +14,7 @@ from service.core.resources import MEMORY, amount_of
 from service.core.specs import MachineSpec
 from simulator_client.files import values
 from simulator_client.files.documents import parse_json, parse_yaml
-from simulator_client.files.equipment import EQUIPMENT_COLUMNS, equipped
+from simulator_client.files.equipment import EQUIPMENT_COLUMNS, equipped, without_unreadable
 from simulator_client.files.errors import Remark, broken, naming
 from simulator_client.files.tables import Columns, Table, column_named, parse_table
 from simulator_client.files.text import read_text
@@ -51,8 +51,11 @@ def paper_machines(types: int, each: int) -> list[MachineSpec]:
     ]
 
 
-def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
-    """Return the machines that `AxB` stands for, or that a YAML, JSON or CSV file lists."""
+def load_machines(source: str, remark: Remark, tasks_have_needs: bool = True) -> list[MachineSpec]:
+    """Return the machines that `AxB` stands for, or that a YAML, JSON or CSV file lists.
+
+    Where tasks have no needs, a column of equipment that cannot be read is left out with a remark.
+    """
     if match := re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", source):
         return paper_machines(int(match[1]), int(match[2]))
     path = Path(source)
@@ -63,6 +66,8 @@ def load_machines(source: str, remark: Remark) -> list[MachineSpec]:
     machines: list[MachineSpec] = []
     with naming(path):
         rows = read_rows(path, _MACHINE_COLUMNS, remark)
+        if not tasks_have_needs:
+            rows = without_unreadable(rows, lambda problem: remark(f"{path}: {problem}"))
         for number, (place, row) in enumerate(rows, 1):
             machines += machines_in(row, place, number, MAX_MACHINES - len(machines))
         check_pool(machines)

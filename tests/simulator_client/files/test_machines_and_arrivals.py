@@ -74,6 +74,13 @@ def test_a_size_of_memory(file, size, expected):
     assert dict(machine.resources).get("memory", 0) == expected
 
 
+def test_equipment_that_no_task_needs_is_ignored_with_a_remark_if_it_cannot_be_read(file):
+    path, remarks = str(file("id,speed,cores,memory,gpu\na,1,4,64,A100\nb,2,8,32,")), []
+    machines = load_machines(path, remarks.append, tasks_have_needs=False)
+    assert machines == [MachineSpec("a", 1, 4), MachineSpec("b", 2, 8)]
+    assert ["'A100'" in remarks[0], "in no unit" in remarks[1], len(remarks)] == [True, True, 2]
+
+
 def test_slots_count_before_cores_with_a_remark(file):
     remarks = []
     [machine] = load_machines(str(file("- {speed: 1, cores: 8, slots: 2}")), remarks.append)
