@@ -1,12 +1,17 @@
 """Every request and event, mixed, repeated and reordered, against the real app and journal."""
 
-import shutil
-import tempfile
-from pathlib import Path
+from contextlib import closing
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from service.api.app import create_app
 from service.settings import Settings
@@ -94,12 +99,11 @@ def assert_same(restored, original, now):
 
 
 class Service(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, client):
         super().__init__()
-        self.folder = Path(tempfile.mkdtemp())
-        app = create_app(Settings(data_dir=self.folder, learner="off", abandon_after=500))
-        self.scheduler = app.state.scheduler
-        self.client = DirectClient(app)
+        self.client, self.scheduler = client, client.scheduler
+        client.request("DELETE", "/pool?pool=default")
+        self.last_saved = None
         self.now = 0.0
         self.sent = []
         self.held_back = []
@@ -278,28 +282,28 @@ class Service(RuleBasedStateMachine):
     @invariant()
     def a_snapshot_holds_the_whole_state(self):
         saved = encode_snapshot(self.pool)
+        if (saved, self.now) == self.last_saved:
+            return
+        self.last_saved = saved, self.now
         restored = decode_snapshot(saved)
         restored.validate()
         assert encode_snapshot(restored) == saved
         assert_same(restored, self.pool, self.now)
 
     def teardown(self):
-        try:
-            replayed = JournaledPool("default", self.scheduler.store).current()
-            assert picture(replayed, self.now) == picture(self.pool, self.now)
-            compact(self.scheduler.store, "default")
-            assert_same(
-                JournaledPool("default", self.scheduler.store).current(), self.pool, self.now
-            )
-            cancellations = [{"type": "workflow_cancelled", "workflow_id": w} for w in WORKFLOWS]
-            self.post("/events", {"events": cancellations})
-            assert not self.pool.running
-            assert not any(machine.queue for machine in self.pool.fleet.by_id.values())
-        finally:
-            self.client.close()
-            shutil.rmtree(self.folder)
+        replayed = JournaledPool("default", self.scheduler.store).current()
+        assert picture(replayed, self.now) == picture(self.pool, self.now)
+        compact(self.scheduler.store, "default")
+        assert_same(JournaledPool("default", self.scheduler.store).current(), self.pool, self.now)
+        cancellations = [{"type": "workflow_cancelled", "workflow_id": w} for w in WORKFLOWS]
+        self.post("/events", {"events": cancellations})
+        assert not self.pool.running
+        assert not any(machine.queue for machine in self.pool.fleet.by_id.values())
 
 
-TestAnyOrder = Service.TestCase
-# Shrinking a failure would take minutes.
-TestAnyOrder.settings = settings(max_examples=80, stateful_step_count=50, phases=[Phase.generate])
+def test_any_order(tmp_path):
+    app = create_app(Settings(data_dir=tmp_path, learner="off", abandon_after=500))
+    # Shrinking a failure would take minutes.
+    quick = settings(max_examples=80, stateful_step_count=50, phases=[Phase.generate])
+    with closing(DirectClient(app)) as client:
+        run_state_machine_as_test(lambda: Service(client), settings=quick)
