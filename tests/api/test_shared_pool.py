@@ -159,8 +159,10 @@ def test_a_wide_task_starts_under_an_endless_stream_of_narrow_ones(
     wide, narrow = WIDE[need]
     cluster = SharedCluster(0, Served(client).send, [MACHINES[2]], names="pq")
     stream = cluster.engines[0]
+    # So that the narrow tasks never all end at once.
+    stream.run_time_factors = [0.7 + number / 163 for number in range(99)]
     job = None
-    for turn in range(300):
+    for turn in range(100):
         while len(stream.in_state("offered")) < 6:
             stream.submit([{"id": "t", **narrow, **hint}])
         if turn == 5:

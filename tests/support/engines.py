@@ -62,6 +62,7 @@ class Engine:
         self.outbox = defaultdict(list)
         self.ended_runs = []
         self.failure_rate = rng.choice([0, 0.15])
+        self.run_time_factors = [0.5, 1, 1, 1, 2.5]
         self.reports_starts = rng.random() < 0.5
         self.gives_ids, self.gives_times = rng.random() < 0.6, rng.random() < 0.7
         self.ask_again_by = None
@@ -182,7 +183,7 @@ class Engine:
     def _run_of(self, assignment, may_queue):
         task = self.jobs[key_of(assignment)].task
         speed = self.world.ledger.machines[assignment["machine_id"]].get("speed", 1)
-        seconds = task.get("workload", 7) / speed * self.rng.choice([0.5, 1, 1, 1, 2.5])
+        seconds = task.get("workload", 7) / speed * self.rng.choice(self.run_time_factors)
         return Run(task, assignment, may_queue, seconds)
 
     def _take(self, run):
