@@ -12,6 +12,7 @@ from functools import partial
 import pytest
 
 from service.api.app import create_app
+from service.core import archive
 from service.scheduling.filters import first_suitable
 from service.settings import Settings
 from service.storage.formats.snapshots import encode_snapshot
@@ -124,6 +125,9 @@ def play(client, seed, meddles):
     served = Served(client)
     cluster = SharedCluster(seed, served.send)
     meddler = Meddler(served, cluster, seed)
+    # Some lines are longer than a cycle looks at.
+    for _ in range(60 if seed % 6 == 5 else 0):
+        cluster.rng.choice(cluster.engines).submit()
     for _ in range(STEPS):
         cluster.step()
         if meddles:
@@ -136,8 +140,14 @@ def play(client, seed, meddles):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_task_starts_once_and_fits_whatever_is_read_refused_or_restored(client, seed):
-    meddled, plain = play(client, seed, True), play(client, seed, False)
+def test_every_task_starts_once_and_fits_whatever_is_read_refused_or_restored(
+    client, seed, monkeypatch
+):
+    meddled = play(client, seed, meddles=True)
+    # Nor must it matter that ended workflows are packed.
+    monkeypatch.setattr(archive, "_UNPACKED_TASKS", 8)
+    monkeypatch.setattr(archive, "_LARGEST_PACKED", 7)
+    plain = play(client, seed, meddles=False)
     for ours, theirs in zip(meddled, plain, strict=True):
         assert ours == theirs
 
