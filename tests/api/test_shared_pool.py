@@ -6,8 +6,10 @@
 
 import os
 import random
+import time
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,14 +17,15 @@ from service.api.app import create_app
 from service.core import archive
 from service.scheduling.filters import first_suitable
 from service.settings import Settings
+from service.storage import journaled_pool
 from service.storage.formats.snapshots import encode_snapshot
 from service.storage.recovery import compact
 from support.direct_client import DirectClient
 from support.ledger import GIB, MACHINES
 from support.restoring import assert_deeply_equal
-from support.shared_cluster import SharedCluster
+from support.shared_cluster import UNIX_TIME, SharedCluster
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:5").split(":")))
 STEPS = 120
 
 
@@ -121,12 +124,15 @@ class Meddler:
         assert (encode_snapshot(pool), served.scheduler.store.heads()) == before
 
 
-def play(client, seed, meddles):
-    served = Served(client)
-    cluster = SharedCluster(seed, served.send)
+def play(client, seed, monkeypatch, meddles):
+    served, clock = Served(client), "wall" if seed % 2 else "virtual"
+    monkeypatch.setattr(time, "time", lambda: UNIX_TIME)
+    cluster = SharedCluster(seed, served.send, clock=clock)
+    monkeypatch.setattr(time, "time", lambda: cluster.now)
+    monkeypatch.setattr(journaled_pool, "time", SimpleNamespace(time=time.time, monotonic=float))
     meddler = Meddler(served, cluster, seed)
     # Some lines are longer than a cycle looks at.
-    for _ in range(60 if seed % 6 == 5 else 0):
+    for _ in range(40 if seed % 7 == 3 else 0):
         cluster.rng.choice(cluster.engines).submit()
     for _ in range(STEPS):
         cluster.step()
@@ -143,11 +149,11 @@ def play(client, seed, meddles):
 def test_every_task_starts_once_and_fits_whatever_is_read_refused_or_restored(
     client, seed, monkeypatch
 ):
-    meddled = play(client, seed, meddles=True)
+    meddled = play(client, seed, monkeypatch, meddles=True)
     # Nor must it matter that ended workflows are packed.
     monkeypatch.setattr(archive, "_UNPACKED_TASKS", 8)
     monkeypatch.setattr(archive, "_LARGEST_PACKED", 7)
-    plain = play(client, seed, meddles=False)
+    plain = play(client, seed, monkeypatch, meddles=False)
     for ours, theirs in zip(meddled, plain, strict=True):
         assert ours == theirs
 

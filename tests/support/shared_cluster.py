@@ -1,4 +1,4 @@
-"""Several engines and an operator on one pool, at random, on a virtual clock."""
+"""Several engines and an operator on one pool, at random, in simulated time."""
 
 import random
 from math import inf
@@ -6,13 +6,16 @@ from math import inf
 from support.engines import AskingEngine, DispatchingEngine
 from support.ledger import MACHINES, Ledger
 
+# Where a wall clock starts. The test must have the service's clock follow `now`.
+UNIX_TIME = 1.7e9
+
 
 class SharedCluster:
     """The same seed does the same things, for as long as `send(path, body)` answers the same."""
 
-    def __init__(self, seed, send, machines=MACHINES, names=None):
+    def __init__(self, seed, send, machines=MACHINES, names=None, clock="virtual"):
         self.rng = rng = random.Random(seed)
-        self.send, self.now = send, 0.0
+        self.send, self.now = send, 0.0 if clock == "virtual" else UNIX_TIME
         self.ledger = Ledger(machines)
         # The tasks that an operator has cancelled, and those that a reset may have brought back.
         self.cancelled, self.was_reset = set(), set()
@@ -21,7 +24,7 @@ class SharedCluster:
         ]
         has_asking = names is None and rng.random() < 0.4
         self.engines = [*self.dispatching, *[AskingEngine("old", self, rng)] * has_asking]
-        send("/machines", {"machines": machines, "clock": "virtual"})
+        send("/machines", {"machines": machines, "clock": clock})
 
     def step(self):
         rng = self.rng
