@@ -44,6 +44,16 @@ def test_attempts_that_fail_within_one_tick_are_told_apart_by_the_cursor(time):
     assert site.pool.workflow("w").task("a").failed_on == ("m", "m")
 
 
+def test_an_undated_failure_that_is_sent_again_later_does_not_fail_the_next_attempt():
+    site = Site(machine("m"), machine("n"))
+    cursor = site.submit("w", [task("a", 1)]).cursor
+    failure = {"events": [Report("task_failed", None, "w", "a")], "ready": [Ask("w", "a")]}
+    for time in (1, 2, 3):
+        assert ids(site.call(time=time, after=cursor, **failure)) == ["a2"]
+    assert site.pool.workflow("w").task("a").failed_on == ("m",)
+    assert ids(site.call(time=4, **failure)) == ["a3"]
+
+
 def test_a_withdrawn_task_that_starts_after_all_has_the_gpu_that_it_was_told():
     site = Site(machine("m", 4, gpu=2))
     site.submit("w", [task("a", 2, gpu=1), task("b", 1, gpu=1)])

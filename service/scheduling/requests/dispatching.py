@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 from msgspec import structs
@@ -91,17 +92,19 @@ def _apply(transaction: Transaction, call: Call, dated: DatedReport) -> IgnoredR
     """Apply a report, and where it could be about either of two attempts, go by the cursor.
 
     That is so if it names no assignment, and has the very time at which the last attempt ended.
+    It is also so if it has no time of its own, since a call that is sent again dates it anew.
     """
     transaction.apply_staged()
     pool, (report, time) = transaction.pool, dated
     workflow = pool.running.get(report.workflow_id or "")
     task = workflow.by_id.get(report.task_id or "") if workflow else None
     is_unnamed = report.type in _OF_AN_ATTEMPT and report.assignment_id is None
-    if task and is_unnamed and time == task.voided_at and call.after is not None:
+    if task and is_unnamed and task.voided_at > -inf and call.after is not None:
         latest = task.assignment if task.machine_id else None
-        if task.offer or pool.notices.is_unheard(task.key, call.after):
+        is_unheard, is_tied = pool.notices.is_unheard(task.key, call.after), time == task.voided_at
+        if (is_tied and task.offer) or (is_unheard and (is_tied or report.time is None)):
             return "repeat"
-        if latest and latest.dispatched:
+        if is_tied and latest and latest.dispatched:
             dated = DatedReport(structs.replace(report, assignment_id=latest.assignment_id), time)
     return apply_report(transaction, dated, call.engine)
 
