@@ -95,3 +95,11 @@ def test_a_workflow_that_was_packed_since_the_last_cycle_joins_the_line_again(mo
     resets = [Report("task_reset", 2, "w", name) for name in names]
     answer = site.call(time=2, events=resets, ready=[Ask("w", name) for name in names])
     assert len(answer.assignments) == 30
+
+
+def test_machines_that_are_declared_again_unchanged_are_not_matched_to_the_line_again():
+    site, asked = Site(machine("m", memory=GIB), validates=False), []
+    site.submit("w", [task(f"t{n}", 1, memory=n + 1) for n in range(3)])
+    site.call("another", time=1, machines=[machine("m", memory=GIB)])
+    assert site.pool.line.groups(asked.append)
+    assert not asked

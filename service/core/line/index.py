@@ -31,6 +31,7 @@ class LineIndex:
         self.groups: dict[GroupKey, Group] = {}
         self._fleet = fleet
         self._fleet_revision = fleet.revision
+        self._usable = self._usable_machines()
         self._needs: dict[Need, _SameNeed] = {}
         self._need_of: dict[Task, _SameNeed] = {}
         self._places: dict[Task, Place] = {}
@@ -63,9 +64,15 @@ class LineIndex:
         for workflow in workflows:
             self._sort_again(workflow)
 
+    def _usable_machines(self) -> list[MachineSpec]:
+        return [machine.spec for machine in self._fleet.machines if machine.takes_work]
+
     def _match_needs_to_machines(self, find_machine: FindMachine) -> list[Task]:
         """Return the tasks that have gained their first possible machine, or lost their last."""
-        usable = {id(machine.spec) for machine in self._fleet.machines if machine.takes_work}
+        before, self._usable = self._usable, self._usable_machines()
+        if before == self._usable:  # An engine may list its machines in every call.
+            return []
+        usable = {id(spec) for spec in self._usable}
         changed: list[Task] = []
         for same in self._needs.values():
             if id(same.machine) not in usable:
