@@ -130,7 +130,7 @@ def _stop(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskSto
     task.outcome = task.assignment = task.ran_on = None
     task.voided_at = max(task.voided_at, event.time)
     if event.reason == "failed" and machine:
-        # A task that has failed before may be at fault itpool.
+        # A task that has failed before may itself be at fault.
         pool.fleet.set_failures(machine, machine.failures_in_a_row + (not task.failed_on))
         task.failed_on += (machine.id,)
 
