@@ -6,6 +6,7 @@ from service.core.errors import InvalidInputError
 
 # Room for an engine's clock to run ahead of ours.
 MAX_SECONDS_AHEAD = 300.0
+_YEAR = 365 * 86_400
 
 
 class ClockOffsets(NamedTuple):
@@ -45,6 +46,14 @@ class RequestClock(NamedTuple):
     def decision_time(self, given: float | None) -> float:
         """Return the time to decide at. A request may be late, but no task starts in the past."""
         return max(self.latest, self.time_of(given))
+
+
+def check_deadline(deadline: float | None, time: float) -> None:
+    """Refuse a deadline that is the present Unix time, give or take a year, in milliseconds."""
+    if deadline is not None and time > _YEAR * 30 and abs(deadline / 1000 - time) < _YEAR:
+        raise InvalidInputError(
+            "invalid_time", f"the deadline {deadline} is in milliseconds; send Unix time in seconds"
+        )
 
 
 def refuse_future(given: float, wall_time: float) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from service.core.clocks import check_deadline
 from service.core.dag import Dag
 from service.core.errors import ConflictError, InvalidInputError
 from service.core.events import (
@@ -113,6 +114,7 @@ class Submission(NamedTuple):
                 "invalid_plan",
                 f"the plan has a task {task_id!r} that the workflow lacks; plan it again",
             )
+        check_deadline(self.deadline, time)
         terms = self.owner, self.priority, self.deadline, engine
         return WorkflowSubmitted(time, self.id, self.dag, self.open, self.plan, None, *terms)
 
@@ -198,9 +200,12 @@ def standing_assignment(task: Task) -> TaskAssigned | None:
 
 
 def end_abandoned(pool: Pool, now: float, patience: float) -> list[WorkflowChanged]:
-    """Return the events that end long-silent workflows. An idle open one only lapses."""
+    """Return the events that end long-silent workflows. An idle open one only lapses.
+
+    What `/dispatch` has placed may still run, and keeps its room until someone says otherwise.
+    """
     return [
         WorkflowChanged(now, w.id, "abandoned" if w.unfinished_tasks or w.on_machines else "lapsed")
         for w in pool.running.values()
-        if now > w.quiet_until + patience
+        if now > w.quiet_until + patience and (w.engine is None or not w.on_machines)
     ]

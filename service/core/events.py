@@ -64,7 +64,7 @@ class SharesSet(Struct, gc=False):
 
 
 class EngineHeard(Struct, gc=False):
-    """The engine still calls, so its work that waits or runs has not been abandoned."""
+    """The engine still calls, so its work in the line has not been abandoned."""
 
     time: float
     engine: str

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
-from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from service.core.task import Task, TaskKey
@@ -33,9 +32,8 @@ class Notices:
         # How many there have ever been, which is the number of the latest.
         self.count = 0
         self._by_workflow: dict[str, dict[str, Notice]] = {}
-        # Each is in the order of the numbers, but for those in `_unsorted`.
+        # Each is in the order of the numbers.
         self._by_engine: dict[tuple[str, NoticeKind], dict[TaskKey, int]] = {}
-        self._unsorted: set[tuple[str, NoticeKind]] = set()
 
     def __iter__(self) -> Iterator[tuple[TaskKey, Notice]]:
         for workflow_id, notices in self._by_workflow.items():
@@ -56,13 +54,7 @@ class Notices:
 
     def standing(self, engine: str, kind: NoticeKind) -> dict[TaskKey, int]:
         """Return the tasks with their notices' numbers, oldest first."""
-        numbers = self._by_engine.get((engine, kind), {})
-        if numbers and (engine, kind) in self._unsorted:
-            numbers = self._by_engine[engine, kind] = dict(
-                sorted(numbers.items(), key=itemgetter(1))
-            )
-        self._unsorted.discard((engine, kind))
-        return numbers
+        return self._by_engine.get((engine, kind), {})
 
     def since(self, engine: str, kind: NoticeKind, cursor: int) -> list[TaskKey]:
         """Return the tasks whose notices came after the cursor, oldest first."""
@@ -72,16 +64,6 @@ class Notices:
     def post(self, engine: str, kind: NoticeKind, key: TaskKey) -> None:
         self.count += 1
         self.put(key, Notice(self.count, engine, kind))
-
-    def take_back_assignment(self, key: TaskKey) -> None:
-        """Ask for the task again in place of its assignment, if that stands.
-
-        The notice keeps its number, so an engine that has acted on the assignment never sees it.
-        """
-        notice = self._by_workflow.get(key[0], {}).get(key[1])
-        if notice and notice.kind == "assignment":
-            self.put(key, notice._replace(kind="place_again"))
-            self._unsorted.add((notice.engine, "place_again"))
 
     def put(self, key: TaskKey, notice: Notice) -> None:
         """Keep a notice that has its number. Call it in the order of the numbers."""

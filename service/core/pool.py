@@ -46,7 +46,7 @@ class Pool(PoolState):
             case events.SharesSet():
                 self.owners.weights = event.weights
             case events.EngineHeard():
-                for workflow in self.busy_workflows_of(event.engine):
+                for workflow in self.line.workflows_of(event.engine):
                     workflow.quiet_until = max(workflow.quiet_until, event.time)
             case events.CancelsConfirmed():
                 for key in event.tasks:
@@ -189,7 +189,6 @@ class Pool(PoolState):
                 self.fleet.release(task, event.time)
                 if task.offer:
                     task_changes.ask_for_again(self, workflow, task)
-                self.notices.take_back_assignment(task.key)
             task_changes.update_counts(self, workflow, task)
 
     def _retire_if_over(self, workflow: Workflow) -> Workflow | None:

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType, structs
 
 from service.core import events
+from service.core.clocks import check_deadline
 from service.core.errors import InvalidInputError
 from service.core.machines import Machine
 from service.core.pool import Pool
@@ -67,6 +68,8 @@ def check_machine(pool: Pool, report: Report, time: float) -> None:
 def check_work(workflow: Workflow | Outline, report: Report, time: float) -> None:
     if report.task_id is not None:
         check_gpus(workflow.task(report.task_id).spec, report.gpus)
+    if report.deadline is not UNSET:
+        check_deadline(report.deadline, time)
     if report.type == "task_started" and not (report.machine_id or report.assignment_id):
         task = workflow.task(report.task_id or "")
         if not (task.placed or task.assignment or max(task.voided_at, task.withdrawn_at) >= 0):

@@ -68,11 +68,6 @@ class PoolState:
             )
         return workflow
 
-    def busy_workflows_of(self, engine: str) -> set[Workflow]:
-        """Return the engine's workflows that have a task in the line or on a machine."""
-        on_machines = (workflow for workflow in self.running.values() if workflow.on_machines)
-        return {each for each in (*on_machines, *self.line.tasks.values()) if each.engine == engine}
-
     def displaced_from(self, machine_id: str) -> list[Task]:
         """Return the tasks that the machine's loss or restart took off it, and that need one."""
         tasks = (

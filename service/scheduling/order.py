@@ -15,7 +15,7 @@ from service.scheduling.permit.base import Permit
 from service.scheduling.precedence import Precedence
 from service.scheduling.shares import by_share
 
-SortKey = tuple[float, float, bool, float, float]
+SortKey = tuple[float, float, float, float, float]
 
 
 class ReadyTask(NamedTuple):

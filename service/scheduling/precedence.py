@@ -21,8 +21,8 @@ class Precedence:
         self._pool = pool
         self._now = now
         self._ages = ages
-        # For each workflow: whether its deadline is at risk, and the two ages.
-        self._known: dict[Workflow, tuple[bool, float, float]] = {}
+        # For each workflow: its deadline if that is at risk, or else infinity; and the two ages.
+        self._known: dict[Workflow, tuple[float, float, float]] = {}
         fleet = pool.fleet
         self._backlog = fleet.seconds_for(pool.unplaced_work, pool.unplaced_extras.items())
         # How long the mean and the largest recent workflow take: by their paths, and their work.
@@ -31,28 +31,34 @@ class Precedence:
             for size in pool.arrivals.closed_sizes
         ]
 
-    def applied_to(self, workflow: Workflow, task: Task, sort_key: float) -> tuple[bool, float]:
-        """Return a key that stands in for the policy's. Each second of aging takes one off."""
+    def applied_to(self, workflow: Workflow, task: Task, sort_key: float) -> tuple[float, float]:
+        """Return a key that stands in for the policy's.
+
+        Long-aged work goes first, and then deadlines at risk, the earliest first. Each second of
+        aging takes one off the policy's key.
+        """
         if workflow not in self._known:
             self._known[workflow] = self._of(workflow)
-        is_at_risk, aging_starts, aging_overrides = self._known[workflow]
+        at_risk, aging_starts, aging_overrides = self._known[workflow]
         since = workflow.arrival
         if workflow.open or workflow.lapsed:
             # It may never end, so each of its tasks ages by itself.
             since = task.offer.time if task.offer else self._now
         age = self._now - since
-        goes_first = is_at_risk or age > aging_overrides
-        return not goes_first, sort_key - max(0.0, age - aging_starts)
+        due = -inf if age > aging_overrides else at_risk
+        return due, sort_key - max(0.0, age - aging_starts)
 
-    def _of(self, workflow: Workflow) -> tuple[bool, float, float]:
+    def _of(self, workflow: Workflow) -> tuple[float, float, float]:
         pool, now, deadline = self._pool, self._now, workflow.deadline
         if deadline is None and not self._ages:
-            return False, inf, inf
+            return inf, inf, inf
         work_left = pool.seconds_of_work_left(workflow)
         needed = max(pool.projected_finish(workflow, now) - now, work_left)
-        is_at_risk = deadline is not None and now <= deadline < now + _DEADLINE_MARGIN * needed
+        at_risk = inf
+        if deadline is not None and now <= deadline < now + _DEADLINE_MARGIN * needed:
+            at_risk = deadline
         if not self._ages:
-            return is_at_risk, inf, inf
+            return at_risk, inf, inf
         typical = largest = needed
         if self._recent:
             typical, largest = sum(self._recent[0]), max(self._recent[1])
@@ -60,4 +66,4 @@ class Precedence:
         starts = max(_AGING_STARTS * typical, largest) + min(
             _BACKLOG_SHARE * self._backlog, overrides
         )
-        return is_at_risk, starts, overrides + work_left
+        return at_risk, starts, overrides + work_left

@@ -23,6 +23,7 @@ from service.scheduling.shares import by_share
 
 # How many of a group's workflows are on the shortlist at once, from each of its three orders.
 _SMALLEST, _OLDEST, _SOONEST_DUE = 8, 2, 4
+_GROUPS_AT_ONCE = 64
 # Tasks that neither start nor reserve: a group may have the first number, or more while the cycle
 # has had fewer than the second.
 _MISSES_OF_A_GROUP, _MISSES_OF_A_CYCLE = 4, 32
@@ -39,13 +40,10 @@ def line_in_order(pool: Pool, policy: Policy, permit: LinePermit) -> Iterator[Re
     shortlist = _Shortlist(OwnersOrder(pool, policy, permit), permit, groups)
     if not shortlist.can_go_on():
         return
-    by_owner: defaultdict[str | None, list[Iterator[_Turn]]] = defaultdict(list)
+    by_owner: defaultdict[str | None, list[Group]] = defaultdict(list)
     for group in groups:
-        by_owner[group.key.owner].append(shortlist.turns_of(group))
-    queues = {
-        owner: map(itemgetter(1), merge(*turns, key=itemgetter(0)))
-        for owner, turns in by_owner.items()
-    }
+        by_owner[group.key.owner].append(group)
+    queues = {owner: shortlist.merged(its_groups) for owner, its_groups in by_owner.items()}
     for ready in by_share(pool, queues, permit.granted, permit.now):
         if not shortlist.can_go_on():
             return
@@ -76,7 +74,15 @@ class _Shortlist:
             groups.pop()
         return False
 
-    def turns_of(self, group: Group) -> Iterator[_Turn]:
+    def merged(self, groups: list[Group]) -> Iterator[ReadyTask]:
+        """Yield one owner's tasks. Of very many groups, those with the oldest work come first."""
+        if len(groups) > _GROUPS_AT_ONCE:
+            groups = sorted(groups, key=Group.seniority)
+        for first in range(0, len(groups), _GROUPS_AT_ONCE):
+            turns = map(self._turns_of, groups[first : first + _GROUPS_AT_ONCE])
+            yield from map(itemgetter(1), merge(*turns, key=itemgetter(0)))
+
+    def _turns_of(self, group: Group) -> Iterator[_Turn]:
         """Yield the group's tasks in order, and then its shortest, which may still backfill."""
         permit, (owner, _, need) = self._permit, group.key
         tried: set[Task] = set()

@@ -75,8 +75,8 @@ class Explainer:
         if (need := task.spec.need) not in self._shortages:
             self._shortages[need] = self._shortage(need)
         if shortage := self._shortages[need]:
-            if task.offer and self._first_owner not in ([], [workflow.owner]):
-                [first] = self._first_owner
+            first = next(iter(self._owners_in_turn), workflow.owner)
+            if task.offer and first != workflow.owner:
                 name = "the workflows without an owner" if first is None else f"owner {first!r}"
                 return WaitingFor("owner", f"{shortage}; by shares, {name} must go first")
             return WaitingFor("resource", shortage)
@@ -129,9 +129,9 @@ class Explainer:
         return {each.task: each for each in step.deferred}, permit.granted
 
     @cached_property
-    def _first_owner(self) -> list[str | None]:
-        """The owner whose turn it is, in a list that is empty if no owner has a task waiting."""
+    def _owners_in_turn(self) -> list[str | None]:
+        """The owners that have a task waiting, the next to go first."""
         pool, now = self._pool, self._now
         groups = pool.line.groups(partial(first_suitable, pool.forecast.table(now)))
         names = {g.key.owner for g in groups if self._presence.is_live(g.key.engine, now)}
-        return sorted(names, key=lambda n: share_key(pool, n, pool.owners.by_name[n], now))[:1]
+        return sorted(names, key=lambda n: share_key(pool, n, pool.owners.by_name[n], now))

@@ -1,6 +1,7 @@
 """Room, reservations and backfill, through `/dispatch`'s own function."""
 
 import pytest
+from msgspec import structs
 
 from service.core.commands import Submission
 from service.core.dag import Dag
@@ -133,6 +134,20 @@ def test_lookahead_gives_a_task_early_unless_it_needs_a_gpu():
     answer = site.call(time=50, lookahead=5)
     assert (placed(answer), answer.ask_again_by) == ({}, 95)
     assert placed(site.call(time=95, lookahead=5)) == {"b": "cpu"}
+
+
+def test_lookahead_does_not_queue_up_guesses():
+    site = Site(machine("m"))
+    site.submit("w", [task(f"t{n}") for n in range(40)])
+    assert len(site.call(lookahead=30).assignments) == 1
+
+
+def test_every_machine_is_filled_however_many_groups_there_are():
+    names = [f"m{n}" for n in range(150)]
+    site = Site(*map(machine, names), validates=False)
+    tasks = [structs.replace(task(f"{m}-{n}", 1), candidates=(m,)) for m in names for n in (1, 2)]
+    assert sorted(placed(site.submit("w", tasks)).values()) == sorted(names)
+    assert placed(site.finish("w", "m149-1", time=1)) == {"m149-2": "m149"}
 
 
 def test_a_task_that_no_machine_fits_is_listed_once_and_placed_when_one_comes():

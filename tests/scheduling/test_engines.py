@@ -164,6 +164,12 @@ def test_work_that_waits_is_abandoned_only_if_its_engine_is_silent():
     assert site.call("dead").place_again == [("gone", "c")]
 
 
+def test_a_silent_engines_running_task_keeps_its_room_for_good():
+    site = Site(machine("m"), abandon_after=100)
+    site.submit("w", [task("a")], "silent")
+    assert commands.end_abandoned(site.pool, 1e6, 100) == []
+
+
 NEW = Submission("new", Dag([task("x", 1)]), open=True)
 
 

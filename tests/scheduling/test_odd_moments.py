@@ -2,7 +2,7 @@
 
 import pytest
 
-from service.core import archive, commands
+from service.core import archive
 from service.core.commands import Submission
 from service.core.dag import Dag
 from service.core.reports import Report
@@ -61,15 +61,6 @@ def test_a_withdrawn_task_that_starts_after_all_has_the_gpu_that_it_was_told():
     site.call(time=2, events=[Report("task_started", 2, "w", "b", "a2")])
     [again] = site.call(ready=[Ask("w", "a")]).assignments
     assert again.assignment.gpus == (0,)
-
-
-def test_an_abandoned_assignment_is_asked_for_again_only_if_its_engine_never_had_it():
-    site = Site(machine("m", 2))
-    heard = site.submit("w", [task("had", 1)]).cursor
-    site.submit("v", [task("missed", 2), task("waits", 1)])
-    for event in commands.end_abandoned(site.pool, 100, patience=10)[::-1]:
-        site.pool.apply(event)
-    assert site.call(time=100, after=heard).place_again == [("v", "missed"), ("v", "waits")]
 
 
 def test_a_sync_does_not_lift_the_cancel_of_a_task_that_is_not_ready_yet():

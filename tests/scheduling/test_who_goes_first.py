@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from service.core.dag import Dag
+from service.core.errors import InvalidInputError
 from service.core.events import SharesSet
 from service.core.reports import Report
 from service.policies.rules import EFT
@@ -127,6 +128,30 @@ def test_a_priority_or_a_deadline_at_risk_goes_before_less_work(terms, first, is
     site.submit("small", [task("t", 10)])
     site.call(events=[Report("workflow_changed", None, "large", **terms)])
     assert started_by(site.finish("hold", "0", time=1)) == {first: 1}
+
+
+def test_the_earliest_deadline_at_risk_goes_first():
+    site = full_site(machine("m"))
+    site.submit("later", [task("t", 100)], deadline=290)
+    site.submit("sooner", [task("t", 110)], deadline=130)
+    assert started_by(site.finish("hold", "0", time=10)) == {"sooner": 1}
+
+
+def test_a_deadline_in_milliseconds_is_refused():
+    site = Site(machine("m"))
+    with pytest.raises(InvalidInputError, match="milliseconds"):
+        site.submit("w", [task("t")], time=1.8e9, deadline=(1.8e9 + 3600) * 1000)
+    site.submit("w", [task("t")], deadline=1.8e9 + 3600)
+    with pytest.raises(InvalidInputError, match="milliseconds"):
+        site.call(events=[Report("workflow_changed", None, "w", deadline=1.8e12)])
+
+
+def test_an_owner_of_narrow_tasks_fills_the_node_between_anothers_wide_ones():
+    arrivals = [
+        Arrival(0, "narrow", Dag(task(f"t{n}", 100) for n in range(32)), owner="a"),
+        Arrival(0, "wide", Dag(task(f"t{n}", 100, 8) for n in range(4)), owner="b"),
+    ]
+    assert sorted(flowtimes([machine("m", 8)], arrivals, "dispatch")) == [700, 800]
 
 
 def test_a_priority_goes_before_a_deadline_at_risk():

@@ -66,6 +66,7 @@ class FleetTable:
         self.totals[SLOTS] = len(self.slot_free_at)
         # What no task holds or is queued for, whatever the estimates say. See `Forecast.room`.
         self.free_slots = np.zeros(len(machines), np.int64)
+        self.has_queue = np.zeros(len(machines), np.bool_)
         self.free_resources = np.zeros_like(self.resources)
         self._by_need: dict[tuple[object, Need], Any] = {}
         self._without_labels: dict[tuple[str, ...], Mask] = {}
@@ -94,6 +95,7 @@ class FleetTable:
 
     def copy_room(self, row: int) -> None:
         machine = self.machines[row]
+        self.has_queue[row] = bool(machine.waiting)
         self.free_slots[row] = 0 if machine.waiting else machine.spec.slots - machine.busy_slots
         if machine.spec.resources:
             self.free_resources[row] = self.amounts(machine.free_resources.items())

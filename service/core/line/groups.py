@@ -35,7 +35,7 @@ def rounded_need(need: Need) -> Need:
     return need._replace(slots=int(rounded_down(need.slots)), resources=resources)
 
 
-class Standing(NamedTuple):
+class WorkflowRank(NamedTuple):
     """What a group sorts a workflow by. The work is rounded, so that it seldom changes."""
 
     priority: float
@@ -44,7 +44,7 @@ class Standing(NamedTuple):
     deadline: float | None
 
     @classmethod
-    def of(cls, workflow: Workflow) -> Standing:
+    def of(cls, workflow: Workflow) -> WorkflowRank:
         work = rounded_down(workflow.paths.unplaced_use(SLOTS))
         return cls(workflow.priority, work, workflow.arrival, workflow.deadline)
 
@@ -96,6 +96,11 @@ class Group:
     def __len__(self) -> int:
         return len(self._by_workload)
 
+    def seniority(self) -> tuple[float, float, _TaskRow]:
+        """Return a sort key: its highest priorities, and then its longest wait."""
+        workflows_priority, offers_priority, *_ = self._by_arrival[0]
+        return workflows_priority, offers_priority, self._by_offer[0]
+
     def smallest(self) -> Iterator[Bundle]:
         """Yield the bundles by priority, and then the workflow with the least work left first."""
         return (row[-1] for row in self._by_work_left)
@@ -117,12 +122,12 @@ class Group:
         _, _, position, bundle = self._by_offer[0]
         return bundle, bundle.workflow.tasks[position]
 
-    def add_bundle(self, bundle: Bundle, standing: Standing) -> None:
-        for rows, row in self._rows(bundle, standing):
+    def add_bundle(self, bundle: Bundle, rank: WorkflowRank) -> None:
+        for rows, row in self._rows(bundle, rank):
             rows.add(row)
 
-    def remove_bundle(self, bundle: Bundle, standing: Standing) -> None:
-        for rows, row in self._rows(bundle, standing):
+    def remove_bundle(self, bundle: Bundle, rank: WorkflowRank) -> None:
+        for rows, row in self._rows(bundle, rank):
             rows.remove(row)
 
     def add_task(self, place: Place) -> None:
@@ -136,11 +141,11 @@ class Group:
         self._by_offer.remove(place.row(place.offered_at))
 
     def _rows(
-        self, bundle: Bundle, standing: Standing
+        self, bundle: Bundle, rank: WorkflowRank
     ) -> Iterator[tuple[SortedList[_BundleRow], _BundleRow]]:
-        first = -standing.priority, -bundle.priority
-        last = standing.arrival, bundle.workflow.id, bundle
-        yield self._by_work_left, (*first, standing.work_left, *last)
-        yield self._by_arrival, (*first, standing.arrival, *last)
-        if standing.deadline is not None:
-            yield self._by_deadline, (*first, standing.deadline, *last)
+        first = -rank.priority, -bundle.priority
+        last = rank.arrival, bundle.workflow.id, bundle
+        yield self._by_work_left, (*first, rank.work_left, *last)
+        yield self._by_arrival, (*first, rank.arrival, *last)
+        if rank.deadline is not None:
+            yield self._by_deadline, (*first, rank.deadline, *last)

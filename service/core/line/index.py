@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 
 from service.core.fleet import Fleet
-from service.core.line.groups import Bundle, Group, GroupKey, Place, Standing, rounded_need
+from service.core.line.groups import Bundle, Group, GroupKey, Place, WorkflowRank, rounded_need
 from service.core.machines import Machine
 from service.core.specs import MachineSpec, Need
 from service.core.task import Task
@@ -35,7 +35,7 @@ class LineIndex:
         self._needs: dict[Need, _SameNeed] = {}
         self._need_of: dict[Task, _SameNeed] = {}
         self._places: dict[Task, Place] = {}
-        self._bundles: dict[Workflow, tuple[Standing, dict[tuple[Group, float], Bundle]]] = {}
+        self._bundles: dict[Workflow, tuple[WorkflowRank, dict[tuple[Group, float], Bundle]]] = {}
 
     def __contains__(self, task: Task) -> bool:
         return task in self._need_of
@@ -102,11 +102,11 @@ class LineIndex:
         if (group := self.groups.get(key)) is None:
             group = self.groups[key] = Group(key)
         if workflow not in self._bundles:
-            self._bundles[workflow] = Standing.of(workflow), {}
-        standing, bundles = self._bundles[workflow]
+            self._bundles[workflow] = WorkflowRank.of(workflow), {}
+        rank, bundles = self._bundles[workflow]
         if (bundle := bundles.get((group, task.offer.priority))) is None:
             bundle = bundles[group, task.offer.priority] = Bundle(workflow, task.offer.priority)
-            group.add_bundle(bundle, standing)
+            group.add_bundle(bundle, rank)
         self._places[task] = Place(group, bundle, task.workload, task.urgency, task.offer.time)
         group.add_task(self._places[task])
 
@@ -120,8 +120,8 @@ class LineIndex:
         group, bundle = place.group, place.bundle
         group.remove_task(place)
         if not bundle.urgencies:
-            standing, bundles = self._bundles[bundle.workflow]
-            group.remove_bundle(bundles.pop((group, bundle.priority)), standing)
+            rank, bundles = self._bundles[bundle.workflow]
+            group.remove_bundle(bundles.pop((group, bundle.priority)), rank)
             if not bundles:
                 del self._bundles[bundle.workflow]
         if not group:
@@ -130,9 +130,9 @@ class LineIndex:
     def _sort_again(self, workflow: Workflow) -> None:
         if workflow not in self._bundles:
             return
-        (before, bundles), standing = self._bundles[workflow], Standing.of(workflow)
-        if standing != before:
+        (before, bundles), rank = self._bundles[workflow], WorkflowRank.of(workflow)
+        if rank != before:
             for (group, _), bundle in bundles.items():
                 group.remove_bundle(bundle, before)
-                group.add_bundle(bundle, standing)
-            self._bundles[workflow] = standing, bundles
+                group.add_bundle(bundle, rank)
+            self._bundles[workflow] = rank, bundles

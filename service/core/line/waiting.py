@@ -25,6 +25,9 @@ class WaitingLine:
     def __len__(self) -> int:
         return len(self.tasks)
 
+    def workflows_of(self, engine: str) -> set[Workflow]:
+        return {workflow for workflow in self.tasks.values() if workflow.engine == engine}
+
     def join(self, workflow: Workflow, task: Task, offer: Offer) -> None:
         self.engines[workflow.engine] += task not in self.tasks
         task.offer, self.tasks[task] = offer, workflow

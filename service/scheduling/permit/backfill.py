@@ -58,18 +58,28 @@ class BackfillPermit(Permit, ABC):
         self._latest_starts: dict[Need, float] = {}
         self._backlog_seconds = 0.0
         self._reserved_on: dict[Machine, set[Need]] = {}
+        # For each row that was given a task in this cycle: the longest one's cautious and expected
+        # seconds there.
+        self._just_started: dict[int, tuple[float, float]] = {}
         self._never_ending: set[Task] = set()
         # It holds until the next task is placed.
         self._rooms: dict[Need, _Room] = {}
         # Of the task in turn: where it is permitted, and whether its run time is known.
         self._permitted: Mask = np.zeros(0, np.bool_)
         self._is_known = False
+        self._cautious_seconds: Column = np.zeros(0)
 
     def may_wait(self, task: Task) -> bool:
         return True
 
     def has_room_for(self, need: Need) -> bool:
         """Say whether a task with this need could be placed now, if nothing were reserved."""
+        table = self._pool.forecast.room(self.now)
+        if not self._lookahead and need.candidates is not None:
+            # Such needs can be many, and most have no free slot at all.
+            rows = (table.rows[each] for each in need.candidates if each in table.rows)
+            if all(table.free_slots[row] < need.slots for row in rows):
+                return False
         return self._room_for(need).exists
 
     def may_reserve(self, owner: str | None, need: Need) -> bool:
@@ -120,6 +130,10 @@ class BackfillPermit(Permit, ABC):
     def _grant(self, context: PlacementContext, option: Option) -> Deferred | None:
         self.granted.add(task := context.task)
         self._rooms.clear()
+        if self._is_known and option.start <= self.now:
+            row = context.table.rows[option.machine.id]
+            seconds = self._cautious_seconds.item(row), context.seconds.item(row)
+            self._just_started[row] = max(seconds, self._just_started.get(row, seconds))
         reserved = () if self._is_known else self._reserved_on.get(option.machine, ())
         if not all(_is_at_least(task, need) for need in reserved):
             self._count_as_never_ending(task, option.machine, option.finish)
@@ -168,12 +182,31 @@ class BackfillPermit(Permit, ABC):
         seconds = cautious / context.table.speeds
         if task.spec.inputs:
             seconds += context.transfer_seconds
-        starts = self._reservations.earliest_starts(task.spec, room.not_before, seconds)
+        self._cautious_seconds = seconds
+        windows = self._windows(seconds)
+        starts = self._reservations.earliest_starts(task.spec, room.not_before, windows)
         self._is_known, self._permitted = cautious < inf, starts <= room.permitted_until
+        if self._lookahead and not self._is_known:
+            # Guesses would add up to a long queue.
+            self._permitted &= ~context.table.has_queue
         if not self.may_reserve(context.workflow.owner, need):
             behind = self._latest_starts.get(rounded_need(need), self.now) + self._backlog_seconds
             starts = np.where(self._permitted, starts, np.maximum(starts, behind))
         return starts
+
+    def _windows(self, cautious_seconds: Column) -> Column:
+        """Return for how long a task must fit on each machine.
+
+        A reservation behind a task that starts now is no safer than that task's own estimate. So
+        a task that is no longer may run beside it, or the rest of the machine would stand idle.
+        """
+        windows = cautious_seconds.copy()
+        for machine in self._reserved_on if self._just_started else ():
+            row = self._pool.forecast.table(self.now).rows[machine.id]
+            cautious, expected = self._just_started.get(row, (-inf, 0.0))
+            if expected < windows[row] <= cautious:
+                windows[row] = expected
+        return windows
 
 
 def _is_at_least(task: Task, need: Need) -> bool:

@@ -25,5 +25,6 @@ class BatchPermit(BackfillPermit):
             patience = _PATIENCE * (option.finish - self.now)
             deadline = self.now + (patience if self._is_known else _PATIENCE_IF_UNKNOWN)
             transaction.stage(TaskDeferred(self.now, *task.key, deadline))
-        again = option.start - self._lookahead if self._lookahead else option.finish
+        early = option.start - self._lookahead
+        again = early if self._lookahead and early > self.now else option.finish
         return min(again, deadline)

@@ -182,7 +182,7 @@ def _answer(transaction: Transaction, call: Call, now: float) -> Answer:
     presence.note_call(engine, now)
     if presence.is_renewal_due(engine, now):
         half_gone = now - presence.abandon_after / 2
-        if any(each.quiet_until < half_gone for each in pool.busy_workflows_of(engine)):
+        if any(each.quiet_until < half_gone for each in pool.line.workflows_of(engine)):
             transaction.apply(EngineHeard(now, engine))
     new: dict[TaskKey, Placed] = {}
     ask_again_by = None
