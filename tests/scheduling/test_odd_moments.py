@@ -22,6 +22,12 @@ def operate(site, *reports):
         reporting.apply_reports(transaction, reports, 0.0)
 
 
+def sync(site, *states):
+    with site.transaction() as transaction:
+        state = syncing.EngineState(None, [syncing.WorkflowState("w", states)], engine="e")
+        syncing.sync(transaction, state, None, site.now)
+
+
 def test_an_idle_machine_has_all_of_its_memory_after_odd_amounts():
     site = Site(machine("m", 8, memory=512 * GIB))
     amounts = {"a": 77.3 * GIB, "b": 157.4 * GIB, "c": 189.9 * GIB}
@@ -67,11 +73,17 @@ def test_a_sync_does_not_lift_the_cancel_of_a_task_that_is_not_ready_yet():
     site, tasks = Site(machine("m")), [task("a", 1), task("b", 1, parents=("a",))]
     site.submit("w", tasks, "e")
     operate(site, Report("task_cancelled", None, "w", "b"))
-    states = [TaskState(tasks[0], "running", "m"), TaskState(tasks[1])]
-    with site.transaction() as transaction:
-        state = syncing.EngineState(None, [syncing.WorkflowState("w", states)], engine="e")
-        syncing.sync(transaction, state, None, site.now)
+    sync(site, TaskState(tasks[0], "running", "m"), TaskState(tasks[1]))
     assert site.call("e", ready=[Ask("w", "b")]).cancel == [("w", "b")]
+
+
+def test_a_sync_that_is_sent_again_leaves_a_cancelled_task_cancelled():
+    site, spec = Site(machine("m")), task("a", 1)
+    site.submit("w", [spec], "e")
+    operate(site, Report("task_cancelled", None, "w", "a"))
+    for _ in range(2):
+        sync(site, TaskState(spec, "finished"))
+        assert site.pool.workflow("w").task("a").status == "cancelled"
 
 
 def test_a_workflow_that_was_packed_since_the_last_cycle_joins_the_line_again(monkeypatch):

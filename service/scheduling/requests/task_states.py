@@ -39,8 +39,9 @@ def differences(
     if notice == "cancel" or (workflow.ended == "cancelled" and workflow.engine is not None):
         yield from _despite_cancel(task, state, notice == "cancel", now)
         return
-    if task.outcome == "cancelled" and state.status == "pending" and workflow.engine is not None:
-        # An operator's cancel holds. The engine hears of it when it offers the task.
+    is_on_machine = state.status in ("assigned", "running")
+    if task.outcome == "cancelled" and workflow.engine is not None and not is_on_machine:
+        # An operator's cancel holds. The engine hears of it if it offers the task.
         if task.machine_id:
             yield events.TaskStopped(now, *ids, "cancelled")
         return
