@@ -57,11 +57,11 @@ def test_units_do_not_matter():
         [MachineSpec(m.id, m.speed * work / seconds) for m in scenario.machines],
         [
             Arrival(
-                time * seconds,
-                name,
-                Dag(structs.replace(s, workload=s.workload * work) for s in d.specs),
+                each.time * seconds,
+                each.workflow_id,
+                Dag(structs.replace(s, workload=s.workload * work) for s in each.dag.specs),
             )
-            for time, name, d, _ in scenario.arrivals
+            for each in scenario.arrivals
         ],
     )
     ensemble = Model.load().ensemble()
