@@ -125,15 +125,17 @@ class _Stage(NamedTuple):
     is_per_sample: bool
 
 
-def shared_nodes(seed: int, load: float, site: Site = SITES["lab"], runs: int = RUNS) -> Scenario:
+def shared_nodes(
+    seed: int, load: float, site: Site = SITES["lab"], runs: int = RUNS, with_sizes: bool = False
+) -> Scenario:
     """Draw Poisson arrivals that offer `load` times the capacity of the busiest resource.
 
-    One seed has the same runs at every load.
+    One seed has the same runs at every load. `with_sizes` gives each task its sample's `size`.
     """
     rng = np.random.default_rng([seed, 3])
     pipelines = [_pipeline(site, f"p{number}", rng) for number in range(site.pipelines)]
     picks = rng.integers(len(pipelines), size=runs).tolist()
-    dags = [_run(site, pipelines[pick], rng) for pick in picks]
+    dags = [_run(site, pipelines[pick], rng, with_sizes) for pick in picks]
     machines = site.machines
     gaps = rng.exponential(seconds_of_capacity(dags, machines) / load, runs - 1)
     times = [0.0, *np.cumsum(gaps).tolist()]
@@ -160,7 +162,7 @@ def _pipeline(site: Site, name: str, rng: np.random.Generator) -> list[_Stage]:
     ]
 
 
-def _run(site: Site, pipeline: Sequence[_Stage], rng: np.random.Generator) -> Dag:
+def _run(site: Site, pipeline: Sequence[_Stage], rng: np.random.Generator, with_sizes: bool) -> Dag:
     sizes = rng.lognormal(0, site.size_sigma, rng.choice(site.sample_counts)).tolist()
     specs: list[TaskSpec] = []
     before: tuple[str, ...] = ()
@@ -179,6 +181,7 @@ def _run(site: Site, pipeline: Sequence[_Stage], rng: np.random.Generator) -> Da
                     parents,
                     cores,
                     resources=resources,
+                    size=size * _GIB if with_sizes else None,
                 )
             )
         before = ids

@@ -123,7 +123,12 @@ class Draft:
             for task in self.tasks.values()
             if (inherited := self.needs_by_type.get(task.type or "")) or task.needs
         }
-        return Trace(format_name, dag, edge_bytes, self._repairs, needs)
+        input_bytes = {
+            task.id: total
+            for task in self.tasks.values()
+            if (total := sum(max(size or 0.0, 0.0) for size in task.inputs.values()))
+        }
+        return Trace(format_name, dag, edge_bytes, self._repairs, needs, input_bytes)
 
     def inherit_runtimes(self, by_type: Mapping[str, set[float]]) -> None:
         """Give each task without a runtime its transformation's, if that has exactly one."""

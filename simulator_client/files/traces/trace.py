@@ -22,6 +22,8 @@ class Trace:
     repairs: list[str]
     # By the ids of the tasks that have any recorded. The DAG's own tasks each take one slot.
     needs: dict[str, Needs] = field(default_factory=dict)
+    # The sum of each task's input files, whoever wrote them. Left out where no size is known.
+    input_bytes: dict[str, float] = field(default_factory=dict)
 
     @property
     def missing_runtimes(self) -> int:
