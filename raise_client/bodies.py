@@ -82,6 +82,7 @@ class Offer(TypedDict, total=False):
     priority: float
     candidates: Sequence[str]
     inputs: Sequence[Input]
+    size: float
 
 
 class Event(TypedDict, total=False):
@@ -297,5 +298,6 @@ class Status(TypedDict):
     assignments: int
     flowtime: dict[str, Any]
     estimates: list[dict[str, Any]]
+    prediction: dict[str, Any]
     model: dict[str, Any] | None
     learner: dict[str, Any]

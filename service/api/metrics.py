@@ -9,7 +9,7 @@ from typing import get_args
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from service.api import usage
+from service.api import predictions, usage
 from service.models.records import Outcome, Progress
 from service.runtime.garbage import count_full_collections
 from service.runtime.scheduler import Scheduler
@@ -38,6 +38,9 @@ _DESCRIPTIONS = {
     "raise_workflows_running": "Workflows submitted and not finished.",
     "raise_tasks_queued": "Tasks assigned and not finished.",
     "raise_tasks_unfinished": "Tasks of running workflows that have not ended.",
+    "raise_prediction_error_factor": "The typical factor between run times and their predictions.",
+    "raise_type_prediction_error_factor": "The same, for the types that it is largest for.",
+    "raise_predictions_total": "Finished tasks, by whether they outran their 90th percentile.",
     "raise_clock_skew_seconds": "How far the engine's clock seems to be ahead of the service's.",
     "raise_clock_correction_seconds": "The skew that the pool corrects for.",
     "raise_journal_bytes": "What a restart would replay after the pool's snapshot.",
@@ -80,6 +83,7 @@ class SchedulerCollector(Collector):
         for journal in scheduler.pools.idle():
             add(_pool_samples(journal), pool=journal.name)
             add(_usage_samples(journal), pool=journal.name)
+            add(_prediction_samples(journal), pool=journal.name)
         # Until the default pool exists, its series show the model that a new pool would get.
         for pool in sorted({DEFAULT_POOL} - scheduler.leases.all_pools | {*scheduler.pools.names}):
             add(_learning_samples(scheduler, pool), pool=pool)
@@ -122,6 +126,18 @@ def _usage_samples(journal: JournaledPool) -> _Samples:
     for each in usage.owners(pool, resources, _OWNERS_SHOWN):
         yield "raise_owner_share", each.share, {"owner": each.owner or ""}
         yield "raise_owner_weight", each.weight, {"owner": each.owner or ""}
+
+
+def _prediction_samples(journal: JournaledPool) -> _Samples:
+    estimates = journal.current().estimates
+    counts, prediction = estimates.accuracy, predictions.accuracy(estimates)
+    yield "raise_predictions_total", counts.count - counts.outran, {"outcome": "within"}
+    yield "raise_predictions_total", counts.outran, {"outcome": "outran"}
+    if prediction.error_factor is not None:
+        yield "raise_prediction_error_factor", prediction.error_factor, {}
+    for each in prediction.worst_types:
+        labels = {"type": each.type or "", "hinted": str(each.hinted).lower()}
+        yield "raise_type_prediction_error_factor", each.error_factor, labels
 
 
 def _learning_samples(scheduler: Scheduler, pool: str) -> _Samples:

@@ -1,11 +1,10 @@
 """The state of a pool, as answers."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
 from msgspec import structs
 
-from service.api import usage
+from service.api import predictions, usage
 from service.api.schemas import answers
 from service.core.errors import ConflictError
 from service.core.placement import PlacementContext
@@ -129,7 +128,7 @@ def machines(pool: Pool, now: float, most: int | None = None) -> list[answers.Ma
             kind=machine.spec.kind,
             speed=machine.spec.speed,
             estimated_speed=machine.speed,
-            observations=pool.estimates.observations(machine.id),
+            observations=pool.estimates.speeds.observations(machine.id),
             slots=machine.spec.slots,
             busy_slots=machine.busy_slots,
             resources=dict(machine.spec.resources),
@@ -197,10 +196,8 @@ def status(
             mean=pool.total_flowtime / finished if finished else None,
             mean_lower_bound=pool.total_lower_bound / finished if finished else None,
         ),
-        estimates=[
-            answers.TypeEstimateOut(**estimate._asdict())
-            for estimate in islice(pool.estimates.types(), most_types)
-        ],
+        estimates=predictions.types(pool, most_types),
+        prediction=predictions.accuracy(pool.estimates),
         model=model_status,
         learner=learner_status,
     )

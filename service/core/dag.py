@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
+from math import log
 from statistics import fmean
 
 from service.core.errors import InvalidInputError
@@ -34,6 +35,7 @@ class Dag:
             if children := self.children[task]:
                 self.path_to_exit[task] += max(self.path_to_exit[child] for child in children)
         self.roots = [task for task, parents in enumerate(self.parents) if not parents]
+        self.log_sizes = self._log_sizes()
         self.critical_path = max(self.path_to_exit)
         self.total_work = sum(self.workloads)
         # What a task holds beyond one slot, on average over the work.
@@ -55,6 +57,19 @@ class Dag:
         return self.positions.keys() == other.positions.keys() and all(
             spec.means_the_same(other.specs[other.positions[spec.id]]) for spec in self.specs
         )
+
+    def _log_sizes(self) -> list[float | None]:
+        """Return the logarithm of each task's size, or None if it has none, or one of 0.
+
+        An entry task that reads nothing, such as a download, has the size of what follows it.
+        """
+        own = [spec.total_size for spec in self.specs]
+        sizes = list(own)
+        for root in self.roots:
+            spec = self.specs[root]
+            if spec.size is None and not (spec.inputs or spec.parents):
+                sizes[root] = sum([own[child] for child in self.children[root]])
+        return [log(size) if size else None for size in sizes]
 
     def _parents_first(self) -> list[int]:
         blockers = [len(parents) for parents in self.parents]

@@ -13,19 +13,22 @@ MachineChange = Literal["draining", "restarted", "lost"]
 WorkflowChange = Literal["opened", "closed", "lapsed", "cancelled", "abandoned"]
 # `reset` voids a result or an attempt. `withdrawn` only takes a task off its machine.
 StopReason = Literal["failed", "cancelled", "reset", "withdrawn"]
+CurveFields = tuple[tuple[float, ...], tuple[float, ...], float, float, float, float, float]
 
 
 class WorkloadEstimates(Struct, frozen=True):
-    """All that `Estimates.workload` answers from, at one moment. Each row ends with its term."""
+    """All that `Estimates.workload` answers from, at one moment, as logarithms."""
 
     revision: int
     types: tuple[tuple[str | None, bool, float], ...]
     overall: tuple[tuple[bool, float], ...]
+    # For each type that depends on size: what raises a median to a mean, and its `Curve`.
+    curves: tuple[tuple[str | None, bool, float, CurveFields], ...] = ()
 
     def equals(self, other: "WorkloadEstimates") -> bool:
         """Compare without regard to the order of types."""
         is_alike = (self.revision, self.overall) == (other.revision, other.overall)
-        return is_alike and {*self.types} == {*other.types}
+        return is_alike and {*self.types, *self.curves} == {*other.types, *other.curves}
 
 
 class ClockAdjusted(Struct, gc=False):
@@ -154,13 +157,15 @@ class TaskDeferred(Struct, gc=False):
 
 
 class TaskRevised(Struct, gc=False):
-    """Candidates and inputs that the engine knew only once the task was ready."""
+    """Candidates, inputs and a size that the engine knew only once the task was ready."""
 
     time: float
     workflow_id: str
     task_id: str
     candidates: tuple[str, ...] | None = None
     inputs: tuple[Input, ...] = ()
+    # None leaves the size as it is.
+    size: float | None = None
 
 
 class TaskSeen(Struct, gc=False):

@@ -42,6 +42,8 @@ class Machine:
         self.displaced: list[TaskKey] = []
         # Different tasks that it has failed since it last finished one.
         self.failures_in_a_row = 0
+        # Whether the last task to end on it failed, be it a first attempt or a retry.
+        self.failed_last = False
         # How many assignments the pool had made when this machine got its last.
         self.last_tried = 0
 

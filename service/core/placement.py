@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.core import transfers
 from service.core.forecast.table import Column, Mask, Suitability
 from service.core.machines import Machine
 from service.core.pool import Pool
@@ -40,11 +41,14 @@ class PlacementContext:
         self.task = task
         self.now = now
         self.table = table = pool.forecast.table(now)
+        speedups = pool.estimates.speedups.factors.get(task.spec.type or "")
+        # For this task's type.
+        self.speeds = table.speeds_with(speedups) if speedups else table.speeds
         # How long it would hold each machine, and the part of that which fetches its inputs.
-        self.seconds: Column = task.workload / table.speeds
+        self.seconds: Column = task.workload / self.speeds
         self.transfer_seconds: Column | float = 0.0
         if task.spec.inputs:
-            self.transfer_seconds = table.seconds_to_fetch(pool.input_sizes(workflow, task))
+            self.transfer_seconds = transfers.seconds_to_each(pool, workflow, task, table, now)
             self.seconds += self.transfer_seconds
         self.starts: Column = (
             find_starts(self)

@@ -4,6 +4,7 @@ from service.core import events, task_changes
 from service.core.clocks import ClockOffsets
 from service.core.forecast.arrivals import PastArrival
 from service.core.history import Flowtime
+from service.core.run_so_far import update_runs_if_due
 from service.core.state import PoolState
 from service.core.task import Offer
 from service.core.workflow import Workflow
@@ -33,8 +34,10 @@ class Pool(PoolState):
         match event:
             case events.TaskAssigned():
                 self._assign(event)
-            case events.TaskFinished():
-                return self._apply_to_workflow(event)
+            case events.TaskFinished() | events.TasksOffered():
+                finished = self._apply_to_workflow(event)
+                self._review_next(event.time)
+                return finished
             case events.ClockAdjusted():
                 self._adjust_clock(event)
             case events.MachinesDeclared():
@@ -52,6 +55,9 @@ class Pool(PoolState):
                 for key in event.tasks:
                     self.notices.drop(key)
             case events.WorkflowSubmitted():
+                # An engine's call reports what has finished only after its submissions.
+                if event.engine is None:
+                    self._review_next(event.time)
                 self._submit(built or Workflow.of(event, self.estimates))
             case _:
                 return self._apply_to_workflow(event)
@@ -59,6 +65,7 @@ class Pool(PoolState):
 
     def add_running(self, workflow: Workflow) -> None:
         self.running[workflow.id] = workflow
+        self.review_order[workflow.id] = None
         self.unplaced_work += workflow.paths.unplaced_work
         self._count(workflow, 1)
         owner = self.owners.add_workflow(workflow)
@@ -81,7 +88,7 @@ class Pool(PoolState):
         self.clock = event.clock
         for spec in event.machines:
             self.fleet.declare(spec, event.time)
-        self.estimates.declare(event.machines)
+        self.estimates.speeds.declare(event.machines)
         task_changes.update_speeds(self, [spec.id for spec in event.machines])
 
     def _change_machine(self, event: events.MachineChanged) -> None:
@@ -100,7 +107,7 @@ class Pool(PoolState):
         self.fleet.set_state(machine, state, since, cleared_at)
         task_changes.update_speeds(self, [machine.id])
         if forgotten := self.fleet.drop_oldest_lost():
-            self.estimates.forget(forgotten)
+            self.estimates.speeds.forget(forgotten)
 
     def _submit(self, workflow: Workflow) -> None:
         # A journal written under a shorter retention may reuse an id that is still kept here.
@@ -148,19 +155,38 @@ class Pool(PoolState):
             workflow.amended_at = event.time
         else:
             task_changes.apply_to_task(self, workflow, workflow.by_id[event.task_id], event)
-        added = len(event.dag) if isinstance(event, events.TasksAdded) else 0
-        if measured := workflow.paths.remeasure_if_due(self.estimates, added):
+        if isinstance(event, events.TaskFinished) and self.estimates.learning:
+            update_runs_if_due(self, workflow, event.time)
+        self._remeasure(
+            workflow, before, len(event.dag) if isinstance(event, events.TasksAdded) else 0
+        )
+        return self._retire_if_over(workflow)
+
+    def _review_next(self, time: float) -> None:
+        """Update one workflow's estimates, in turn. One whose tasks are late sends no events."""
+        if not (self.review_order and self.estimates.learning):
+            return
+        workflow = self.running[next(iter(self.review_order))]
+        self.review_order.move_to_end(workflow.id)
+        update_runs_if_due(self, workflow, time)
+        if workflow.paths.measured_with != self.estimates.revision + workflow.runs.revision:
+            self._count(workflow, -1)
+            self._remeasure(workflow, workflow.paths.unplaced_work)
+
+    def _remeasure(self, workflow: Workflow, unplaced_before: float, added: int = 0) -> None:
+        """Measure a workflow's paths if that is due, and count it in the pool's sums again."""
+        paths = workflow.paths
+        if measured := paths.remeasure_if_due(self.estimates_of(workflow), added):
             self.arrivals.update_means()
             self.fleet.note_changed(measured)
         self._count(workflow, 1)
         if workflow.engine is not None:
             self.line.note_changed(workflow, measured)
-        self.unplaced_work = max(0.0, self.unplaced_work + workflow.paths.unplaced_work - before)
-        return self._retire_if_over(workflow)
+        self.unplaced_work = max(0.0, self.unplaced_work + paths.unplaced_work - unplaced_before)
 
     def _add_tasks(self, workflow: Workflow, event: events.TasksAdded) -> None:
         workflow.open, workflow.lapsed = workflow.open or workflow.lapsed, False
-        for task in workflow.add(event.dag, self.estimates):
+        for task in workflow.add(event.dag, self.estimates_of(workflow)):
             for parent in workflow.parents_of(task):
                 if parent.placed:
                     task.parents_finish_at = max(
@@ -186,7 +212,7 @@ class Pool(PoolState):
                 still_running = event.still_running and task in running
                 task_changes.cancel(self, workflow, task, event, still_running)
             else:
-                self.fleet.release(task, event.time)
+                task_changes.take_off(self, task, event.time)
                 if task.offer:
                     task_changes.ask_for_again(self, workflow, task)
             task_changes.update_counts(self, workflow, task)
@@ -195,6 +221,9 @@ class Pool(PoolState):
         """Archive a workflow that has ended. Return it if it has finished for the first time."""
         if workflow.on_machines or workflow.status == "running":
             return None
+        del self.review_order[workflow.id]
+        if not workflow.lapsed:
+            workflow.runs.by_type.clear()
         for forgotten in self.finished.add(workflow.id, self.running.pop(workflow.id)):
             self.notices.drop_workflow(forgotten)
         self.owners.remove_workflow(workflow)

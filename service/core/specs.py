@@ -1,5 +1,6 @@
 """Tasks and machines as their owners declare them. Workloads and speeds are only hints."""
 
+from math import log
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -76,6 +77,17 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         return ((SLOTS, self.slots - 1), *self.resources) if self.slots > 1 else self.resources
 
     @property
+    def total_size(self) -> float:
+        """Its size, or else the sum of its inputs."""
+        if self.size is None:
+            return sum([source.size for source in self.inputs]) if self.inputs else 0.0
+        return self.size
+
+    @property
+    def log_size(self) -> float | None:
+        return log(size) if (size := self.total_size) else None
+
+    @property
     def gpu_count(self) -> int:
         return int(amount_of(self.resources, GPU)) if self.resources else 0
 
@@ -104,6 +116,11 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
             candidates=self.candidates and tuple(sorted({*self.candidates})),
             inputs=tuple(sorted(self.inputs, key=repr)),
         )
+
+
+def kind_key(kind: str) -> str:
+    """Return a kind's name in a form that no machine's `kind_key` clashes with."""
+    return f"kind {kind}"
 
 
 class MachineSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -136,6 +153,16 @@ class MachineSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def gpu_count(self) -> int:
         return int(amount_of(self.resources, GPU))
+
+    @property
+    def kind_key(self) -> str:
+        """What it shares its speed-ups by. A machine without a kind is a kind of its own."""
+        return f"machine {self.id}" if self.kind is None else kind_key(self.kind)
+
+    @property
+    def is_set_apart(self) -> bool:
+        """Whether it declares anything by which some types could run faster on it."""
+        return self.kind is not None or bool(self.labels or self.resources)
 
     def seconds_to_fetch(self, size: float, source: "MachineSpec | None") -> float:
         """Return a transfer's time at the slower end's bandwidth. None sets no limit."""

@@ -1,18 +1,21 @@
 """What a pool knows, and the questions that can be asked of it without changing it."""
 
+from collections import OrderedDict
 from math import inf, isclose
 
 from service.core import events
 from service.core.archive import Archive, Packer
 from service.core.clocks import ClockOffsets
 from service.core.errors import NotFoundError
+from service.core.failures import TypeFailures
+from service.core.files import Files
 from service.core.fleet import Fleet
 from service.core.forecast.arrivals import RecentArrivals
 from service.core.forecast.cache import Forecast
-from service.core.forecast.estimates import Estimates
+from service.core.forecast.estimates import Estimates, WorkflowEstimates
+from service.core.forecast.paths import Workloads
 from service.core.history import History
 from service.core.line.waiting import WaitingLine
-from service.core.machines import Machine
 from service.core.notices import Notices
 from service.core.owners import Owners
 from service.core.resources import SLOTS, Totals
@@ -52,6 +55,10 @@ class PoolState:
         self.assignment_count = self.finished_count = 0
         self.total_flowtime = self.total_lower_bound = 0.0
         self.estimates = Estimates(learns_estimates)
+        # The running workflows' ids, in the order in which their estimates are next looked at.
+        self.review_order: OrderedDict[str, None] = OrderedDict()
+        self.type_failures = TypeFailures()
+        self.files = Files()
         self.arrivals = RecentArrivals()
         self.forecast = Forecast(self.fleet)
 
@@ -78,26 +85,13 @@ class PoolState:
         # One that was never withdrawn is of a later workflow, which has the same id.
         return [task for task in tasks if task and not task.placed and task.withdrawn_at > -inf]
 
-    def input_sizes(self, workflow: Workflow, task: Task) -> dict[Machine | None, float]:
-        """Return the bytes that the task reads, by the machine that has them. None is outside."""
-        sizes: dict[Machine | None, float] = {}
-        for source in task.spec.inputs:
-            holder_id = source.machine_id
-            if source.task_id is not None:
-                parent = workflow.by_id[source.task_id]
-                holder_id = parent.machine_id or parent.ran_on
-            holder = self.fleet.by_id.get(holder_id or "")
-            sizes[holder] = sizes.get(holder, 0.0) + source.size
-        return sizes
+    def estimates_of(self, workflow: Workflow) -> Workloads:
+        """Return the estimates for one workflow, which count its own run so far."""
+        runs = workflow.runs
+        return WorkflowEstimates(self.estimates, runs) if runs.revision else self.estimates
 
-    def transfer_seconds(self, workflow: Workflow, task: Task, machine: Machine) -> float:
-        """Return how long the task's inputs take to reach the machine, one after another."""
-        if not task.spec.inputs:
-            return 0.0
-        return sum(
-            machine.spec.seconds_to_fetch(size, holder.spec if holder else None)
-            for holder, size in self.input_sizes(workflow, task).items()
-        )
+    def cautious_workload(self, workflow: Workflow, task: Task) -> float:
+        return self.estimates.cautious_workload(task, workflow.runs)
 
     def projected_finish(self, workflow: Workflow, now: float) -> float:
         """Return the end of the workflow's longest path.
@@ -146,6 +140,7 @@ class PoolState:
             workflow.validate()
             assert workflow.status == "running" or workflow.on_machines, "an ended workflow stays"
             assert workflow.id not in self.finished, "a workflow both runs and has ended"
+        assert self.review_order.keys() == self.running.keys()
         queued = [task for machine in self.fleet.by_id.values() for task in machine.queue]
         assert {*queued} == {task for each in running for task in each.on_machines}
         assert self.unfinished_tasks == sum(each.unfinished_tasks for each in running)

@@ -38,13 +38,15 @@ class Task(Struct, eq=False, gc=False):
     workflow_id: str
     position: int
     id: str
-    # The two differ once a request has revised the task's candidates or inputs.
+    # The two differ once a request has revised the task's candidates, inputs or size.
     spec: TaskSpec
     declared: TaskSpec
     # The workload to assume while nothing has been learned.
     guess: float
     # When the parents placed so far were expected to finish.
     parents_finish_at: float
+    # The logarithm of what its run time is taken to grow with. See `Dag.log_sizes`.
+    log_size: float | None = None
     # Positions in the workflow, the most urgent first.
     parents: Sequence[int] = ()
     children: Sequence[int] = ()
@@ -53,6 +55,10 @@ class Task(Struct, eq=False, gc=False):
     machine_id: str | None = None
     queued_at: float = 0.0
     transfer_seconds: float = 0.0
+    # How much faster its type runs there than the machine's speed says.
+    speedup: float = 1.0
+    # Its run time there, as predicted when it was placed: the mean, and the 90th percentile.
+    predicted: tuple[float, float] | None = None
     # The indices of its devices on that machine.
     gpus: tuple[int, ...] = ()
     # When it started, if it runs or ran, and when it last left a machine. For the times that a
@@ -70,6 +76,8 @@ class Task(Struct, eq=False, gc=False):
     # The machines that failed it, once for each failure, and the one that finished it.
     failed_on: tuple[str, ...] = ()
     ran_on: str | None = None
+    # Whether its first failure still counts against that machine.
+    blames_machine: bool = False
     # Its run time times its machine's estimated speed, where the engine's reports gave one.
     measured_workload: float | None = None
     defer_deadline: float | None = None

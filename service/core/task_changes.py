@@ -1,10 +1,11 @@
 """How events change one task, and all that follows from it. Only `Pool.apply` calls these."""
 
 from collections.abc import Iterable
+from math import inf
 
 from msgspec import structs
 
-from service.core import events
+from service.core import blame, events, transfers
 from service.core.history import Run
 from service.core.machines import Machine
 from service.core.notices import notice_stands
@@ -21,8 +22,12 @@ def apply_to_task(pool: PoolState, workflow: Workflow, task: Task, event: events
             _stop(pool, workflow, task, event)
         case events.TaskSeen():
             _move(pool, workflow, task, event)
-        case events.TaskRevised(candidates=candidates, inputs=inputs):
-            task.spec = structs.replace(task.spec, candidates=candidates, inputs=inputs)
+        case events.TaskRevised(candidates=candidates, inputs=inputs, size=size):
+            size = task.spec.size if size is None else size
+            task.spec = structs.replace(task.spec, candidates=candidates, inputs=inputs, size=size)
+            if task.spec.total_size or size is not None:
+                task.log_size = task.spec.log_size
+            workflow.paths.revise(task, pool.estimates_of(workflow))
             pool.line.note_changed(workflow, [task])
         case events.TaskDeferred():
             task.defer_deadline = event.deadline
@@ -74,14 +79,41 @@ def enqueue(
         count = task.spec.gpu_count
         gpus = machine.least_used_gpus(count) if count else ()
     task.gpus = gpus
-    task.transfer_seconds = pool.transfer_seconds(workflow, task, machine)
+    _predict(pool, workflow, task, machine)
     pool.fleet.enqueue(task, machine, pool.now)
+    if task_type := task.spec.type:
+        pool.estimates.note_placed(task.spec, machine.spec)
+        pool.type_failures.note_placed(task_type, machine.spec, pool.now)
+    if task.spec.inputs:
+        ready_at = pool.now + task.transfer_seconds if task in machine.running else inf
+        transfers.record_fetches(pool, workflow, task, machine, ready_at)
+
+
+def take_off(pool: PoolState, task: Task, time: float) -> None:
+    """Take a task that has not finished off its machine, if it has one."""
+    if task.machine_id:
+        transfers.abandon_fetches(pool, task, time)
+        pool.fleet.release(task, time)
+        task.predicted = None
+
+
+def _predict(pool: PoolState, workflow: Workflow, task: Task, machine: Machine) -> None:
+    """Work out how long the task should take on the machine, before it joins it."""
+    spec, estimates = task.spec, pool.estimates
+    task.transfer_seconds = (
+        transfers.seconds_to(pool, workflow, task, machine) if spec.inputs else 0.0
+    )
+    task.speedup = estimates.speedups.factor(spec.type, machine.spec)
+    task.predicted = None
+    if estimates.learning and (cautious := pool.cautious_workload(workflow, task)) < inf:
+        speed = machine.speed * task.speedup
+        task.predicted = task.workload / speed, cautious / speed
 
 
 def _move(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskSeen) -> None:
     machine = pool.fleet.by_id[event.machine_id]
     if task.machine_id != machine.id or event.gpus not in (None, task.gpus):
-        pool.fleet.release(task, event.time)
+        take_off(pool, task, event.time)
         enqueue(pool, workflow, task, machine, event.gpus)
     if event.started:
         pool.fleet.mark_started(task, machine, event.time)
@@ -92,25 +124,39 @@ def _finish(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskF
     ran_on, start = event.machine_id or task.machine_id, event.started_at
     if start is None and ran_on == task.machine_id and pool.fleet.is_running(task):
         start = task.start
+    machine = pool.fleet.by_id.get(ran_on or "")
+    if machine and machine.id != task.machine_id:
+        take_off(pool, task, event.time)
+        _predict(pool, workflow, task, machine)
+    elif machine and task.spec.inputs and all(source.id is None for source in task.spec.inputs):
+        # A parent may have moved since. For named files, only the time of placing can tell.
+        task.transfer_seconds = transfers.seconds_to(pool, workflow, task, machine)
     pool.fleet.release(task, event.time)
     task.outcome, task.finish, task.ran_on = "finished", event.time, ran_on
     task.start = event.time - (event.run_time or 0.0) if start is None else start
     workflow.last_finish = max(workflow.last_finish, event.time)
     if ran_on:
         pool.history.runs.append(Run(ran_on, *task.key, task.start, task.finish))
-    machine = pool.fleet.by_id.get(ran_on or "")
-    if machine is None:
-        return
-    pool.fleet.set_failures(machine, 0)
-    seconds = event.run_time
-    if seconds is None and start is not None and event.timed:
-        transfer = pool.transfer_seconds(workflow, task, machine)
+    if machine:
+        blame.note_success(pool, task, machine, event.time)
+        transfers.record_fetches(pool, workflow, task, machine, event.time)
+        seconds = event.run_time
         # Where moving the inputs took most of the time, the rest says little about speed.
-        if event.time - start > 2 * transfer:
-            seconds = event.time - start - transfer
-    if seconds:
-        task.measured_workload = seconds * machine.speed
-        update_speeds(pool, pool.estimates.observe(task.spec, machine.id, seconds))
+        if seconds is None and start is not None and event.timed:
+            if event.time - start > 2 * task.transfer_seconds:
+                seconds = event.time - start - task.transfer_seconds
+        if seconds:
+            _learn(pool, workflow, task, machine, seconds)
+    task.predicted = None
+
+
+def _learn(
+    pool: PoolState, workflow: Workflow, task: Task, machine: Machine, seconds: float
+) -> None:
+    task.measured_workload = seconds * machine.speed * task.speedup
+    if task.predicted:
+        pool.estimates.score(task.spec, seconds, *task.predicted)
+    update_speeds(pool, pool.estimates.observe(task, machine.spec, seconds, workflow.runs))
 
 
 def _stop(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskStopped) -> None:
@@ -120,7 +166,7 @@ def _stop(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskSto
             enqueue(pool, workflow, task, machine)
         cancel(pool, workflow, task, event, event.still_running)
         return
-    pool.fleet.release(task, event.time)
+    take_off(pool, task, event.time)
     if event.reason == "withdrawn":
         task.withdrawn_at = max(task.withdrawn_at, event.time)
         ask_for_again(pool, workflow, task)
@@ -130,9 +176,7 @@ def _stop(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskSto
     task.outcome = task.assignment = task.ran_on = None
     task.voided_at = max(task.voided_at, event.time)
     if event.reason == "failed" and machine:
-        # A task that has failed before may itself be at fault.
-        pool.fleet.set_failures(machine, machine.failures_in_a_row + (not task.failed_on))
-        task.failed_on += (machine.id,)
+        blame.note_failure(pool, task, machine, event.time)
 
 
 def cancel(
@@ -150,7 +194,7 @@ def cancel(
         elif kind != "cancel" and (kind or task.offer or task.machine_id):
             pool.notices.post(workflow.engine, "cancel", task.key)
     if not still_running:
-        pool.fleet.release(task, time)
+        take_off(pool, task, time)
     if task.outcome is None:
         workflow.cancelled_tasks += 1
         workflow.last_finish = max(workflow.last_finish, time)
@@ -160,4 +204,4 @@ def cancel(
 
 def update_speeds(pool: PoolState, machine_ids: Iterable[str]) -> None:
     for machine_id in machine_ids:
-        pool.fleet.set_speed(pool.fleet.by_id[machine_id], pool.estimates.speed(machine_id))
+        pool.fleet.set_speed(pool.fleet.by_id[machine_id], pool.estimates.speeds.of(machine_id))

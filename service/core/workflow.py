@@ -6,8 +6,9 @@ from typing import Literal
 from service.core.dag import Dag
 from service.core.errors import NotFoundError
 from service.core.events import WorkflowSubmitted
-from service.core.forecast.estimates import Estimates
+from service.core.forecast.estimates import FrozenWorkloads
 from service.core.forecast.paths import WorkflowPaths, Workloads
+from service.core.forecast.run_times.runs import WorkflowRuns
 from service.core.resources import Resources
 from service.core.task import Task
 
@@ -49,13 +50,14 @@ class Workflow:
         self.on_machines: set[Task] = set()
         self.unfinished_tasks = self.cancelled_tasks = self.edge_count = self.reference_count = 0
         self.paths = WorkflowPaths(self.tasks)
+        self.runs = WorkflowRuns()
         self.add(dag, estimates)
 
     @classmethod
-    def of(cls, event: WorkflowSubmitted, estimates: Estimates) -> "Workflow":
+    def of(cls, event: WorkflowSubmitted, estimates: Workloads) -> "Workflow":
         """Build a submitted workflow, with the event's own estimates if it has them."""
         if event.estimates:
-            estimates = Estimates.of_workloads(event.estimates)
+            estimates = FrozenWorkloads(event.estimates)
         workflow = cls(event.workflow_id, event.dag, event.time, event.open, estimates)
         workflow.plan, workflow.owner, workflow.engine = event.plan, event.owner, event.engine
         workflow.priority, workflow.deadline = event.priority, event.deadline
@@ -104,9 +106,9 @@ class Workflow:
     def add(self, dag: Dag, estimates: Workloads) -> list[Task]:
         """Add tasks, whose parents may be old or new, and return them."""
         added = [
-            Task(self.id, position, spec.id, spec, spec, guess, self.arrival)
-            for position, (spec, guess) in enumerate(
-                zip(dag.specs, dag.workloads, strict=True), start=len(self.tasks)
+            Task(self.id, position, spec.id, spec, spec, guess, self.arrival, log_size)
+            for position, (spec, guess, log_size) in enumerate(
+                zip(dag.specs, dag.workloads, dag.log_sizes, strict=True), start=len(self.tasks)
             )
         ]
         self.tasks += added
@@ -124,6 +126,7 @@ class Workflow:
                 task.unplaced_parents += not parent.placed
         self.unfinished_tasks += len(added)
         self.reference_count += dag.reference_count
+        self.runs.add_tasks(dag.specs)
         self.paths.add([added[position] for position in dag.order], estimates)
         return added
 

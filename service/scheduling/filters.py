@@ -30,6 +30,7 @@ Reason = Literal[
     "missing_resources",
     "ends_too_soon",
     "failed_this_task",
+    "fails_this_type",
     "keeps_failing",
     "trial_elsewhere",
     "no_room",
@@ -75,6 +76,16 @@ def _failed_this_task(context: PlacementContext) -> Mask | None:
     return has_failed_more
 
 
+def _fails_this_type(context: PlacementContext) -> Mask | None:
+    failures, task_type = context.pool.type_failures, context.task.spec.type
+    if task_type not in failures.by_type:
+        return None
+    mask = np.zeros(len(context.table.machines), np.bool_)
+    for place in failures.avoided(task_type):
+        mask[context.table.rows_of(place)] = True
+    return mask if mask.any() else None
+
+
 def _keeps_failing(context: PlacementContext) -> Mask | None:
     failing = context.pool.fleet.failing
     return ~context.table.not_among(machine.id for machine in failing) if failing else None
@@ -96,6 +107,7 @@ _ENDS_TOO_SOON = "whose available_until comes before it would finish"
 # Each of these is passed over if it would leave no machine.
 _PREFERENCES: dict[Reason, Preference] = {
     "failed_this_task": _failed_this_task,
+    "fails_this_type": _fails_this_type,
     "keeps_failing": _keeps_failing,
 }
 # What users write for the resources that have names of their own.

@@ -6,12 +6,13 @@ from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
 
-# A deadline is at risk when it is nearer than this many times the time that its workflow needs.
+# A deadline is at risk when it is nearer than this many times what its workflow needs, cautiously.
 _DEADLINE_MARGIN = 3.0
 # In a typical workflow's times: when aging begins, and when it overrides the policy altogether.
 _AGING_STARTS, _AGING_OVERRIDES = 3.5, 20.0
 # Everything waits in a congested pool, so aging begins later by this share of the backlog.
 _BACKLOG_SHARE = 0.3
+_TASKS_OF_A_PATH = 8
 
 
 class Precedence:
@@ -55,8 +56,9 @@ class Precedence:
         work_left = pool.seconds_of_work_left(workflow)
         needed = max(pool.projected_finish(workflow, now) - now, work_left)
         at_risk = inf
-        if deadline is not None and now <= deadline < now + _DEADLINE_MARGIN * needed:
-            at_risk = deadline
+        if deadline is not None and now <= deadline:
+            cautious = needed * caution if (caution := _caution(pool, workflow)) < inf else inf
+            at_risk = deadline if deadline < now + _DEADLINE_MARGIN * cautious else inf
         if not self._ages:
             return at_risk, inf, inf
         typical = largest = needed
@@ -67,3 +69,16 @@ class Precedence:
             _BACKLOG_SHARE * self._backlog, overrides
         )
         return at_risk, starts, overrides + work_left
+
+
+def _caution(pool: Pool, workflow: Workflow) -> float:
+    """Return the cautious estimates over the means, along the start of the longest path left."""
+    positions = [position for _, position in workflow.paths.frontier[:1]]
+    mean = cautious = 0.0
+    for _ in range(_TASKS_OF_A_PATH):
+        if not positions:
+            break
+        task = workflow.tasks[positions[0]]
+        mean, cautious = mean + task.workload, cautious + pool.cautious_workload(workflow, task)
+        positions = [*task.children[:1]]
+    return max(1.0, cautious / mean) if mean else 1.0

@@ -1,5 +1,10 @@
-"""Trials: a slow or failing machine gets a task now and then, to show whether it has recovered."""
+"""Trials: now and then a task goes where the estimates would not send it, to test them.
 
+They show whether a slow or failing machine has recovered, whether a type still fails where it did,
+and whether a type runs faster on some kind of machine.
+"""
+
+from math import inf
 from operator import attrgetter
 
 from service.core.fleet import FAILURES_TO_AVOID
@@ -13,20 +18,68 @@ _WAIT_IF_FAILING = 25
 _MOST_DOUBLINGS = 4
 # A trial waits for a task that it cannot delay, but only for this many times as long.
 _PATIENCE = 4
+# A trial of a type may delay its workflow by this share of the time that the type has run so far.
+_TYPE_BUDGET = 0.02
+# One decision looks at this many kinds, which take turns.
+_KINDS_AT_ONCE = 8
 
 
 def narrow_to_a_trial(context: PlacementContext) -> None:
-    """If an idle machine is due a trial, rule out all the others."""
-    pool = context.pool
-    if context.task.failed_on or not (pool.estimates.in_doubt or pool.fleet.failing):
+    """If a machine that has room is due a trial, rule out all the others."""
+    if context.task.failed_on:
         return
-    doubted = [*map(pool.fleet.by_id.__getitem__, pool.estimates.in_doubt), *pool.fleet.failing]
+    if option := _of_a_machine(context) or _where_it_failed(context) or _of_a_kind(context):
+        context.allow_only(option, "trial_elsewhere")
+
+
+def _of_a_machine(context: PlacementContext) -> Option | None:
+    pool, in_doubt = context.pool, context.pool.estimates.speeds.in_doubt
+    if not (in_doubt or pool.fleet.failing):
+        return None
+    doubted = [*map(pool.fleet.by_id.__getitem__, in_doubt), *pool.fleet.failing]
     for machine in sorted([m for m in doubted if not m.running], key=attrgetter("position")):
         if _is_due(pool, machine):
             option = context.option_on(machine.id, despite="keeps_failing")
             if option and option.start <= context.now and _is_worth_it(context, option):
-                context.allow_only(option, "trial_elsewhere")
-                return
+                return option
+    return None
+
+
+def _where_it_failed(context: PlacementContext) -> Option | None:
+    if "fails_this_type" not in context.exclusions:
+        return None
+    task, failures, now = context.task, context.pool.type_failures, context.now
+    task_type, since = task.spec.type or "", task.offer.time if task.offer else now
+    # A machine is due only if its kind is too.
+    due = context.exclusions["fails_this_type"] & (context.starts <= now)
+    for place in failures.avoided(task_type) if due.any() else ():
+        if not failures.is_due_a_trial(task_type, place, now, since):
+            due[context.table.rows_of(place)] = False
+    if not due.any():
+        return None
+    return context.option_on(context.table.machines[int(due.argmax())].id, "fails_this_type")
+
+
+def _of_a_kind(context: PlacementContext) -> Option | None:
+    estimates, spec, kinds = (
+        context.pool.estimates,
+        context.task.spec,
+        context.table.kinds_set_apart,
+    )
+    if not (kinds and spec.type and (term := estimates.term_to_try(spec))):
+        return None
+    for turn in range(min(len(kinds), _KINDS_AT_ONCE)):
+        kind = kinds[(term.count * _KINDS_AT_ONCE + turn) % len(kinds)]
+        if not estimates.speedups.is_due_a_trial(spec.type, kind, term.count):
+            continue
+        rows = context.table.rows_by_kind[kind]
+        option = context.option(rows[int(context.finishes[rows].argmin())])
+        if option.start <= context.now and option.finish < inf:
+            soonest = float(context.finishes.min())
+            budget = _TYPE_BUDGET * term.count * float(context.seconds.min())
+            if option.finish <= soonest + budget or _delays_nothing(context, option):
+                return option
+    return None
 
 
 def _is_due(pool: Pool, machine: Machine) -> bool:
@@ -35,13 +88,22 @@ def _is_due(pool: Pool, machine: Machine) -> bool:
         doublings = min(machine.failures_in_a_row - FAILURES_TO_AVOID, _MOST_DOUBLINGS)
         return waited >= _WAIT_IF_FAILING << doublings
     # One fast run could be chance, so the next follows at once.
-    return waited >= _WAIT_IF_SLOW or pool.estimates.has_just_sped_up(machine.id)
+    return waited >= _WAIT_IF_SLOW or pool.estimates.speeds.has_just_sped_up(machine.id)
 
 
 def _is_worth_it(context: PlacementContext, option: Option) -> bool:
-    pool, task, machine = context.pool, context.task, option.machine
+    pool, machine = context.pool, option.machine
     is_overdue = pool.assignment_count - machine.last_tried >= _PATIENCE * _WAIT_IF_SLOW
-    if is_overdue or machine in pool.fleet.failing or pool.estimates.has_just_sped_up(machine.id):
+    if (
+        is_overdue
+        or machine in pool.fleet.failing
+        or pool.estimates.speeds.has_just_sped_up(machine.id)
+    ):
         return True
+    return _delays_nothing(context, option)
+
+
+def _delays_nothing(context: PlacementContext, option: Option) -> bool:
+    pool = context.pool
     projected = pool.projected_finish(context.workflow, context.now)
-    return option.finish + task.path_after / pool.fleet.fastest <= projected
+    return option.finish + context.task.path_after / pool.fleet.fastest <= projected

@@ -147,7 +147,7 @@ class _BaselineEngine(Engine):
         workflow, task = waiting.offer
         spec, outlasts = workflow.dag.specs[task], False
         if reservation and reservation.node in nodes:
-            end = now + self._cluster.run_time(workflow, task, reservation.node)
+            end = now + self._cluster.run_time(workflow, task, reservation.node, now)
             outlasts = end > reservation.start
             if outlasts and not reservation.spare.fits(spec):
                 nodes.remove(reservation.node)

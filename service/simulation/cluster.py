@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import random
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
 
+from service.core.files import FileKey, distinct, file_key
 from service.core.resources import Totals, covers
 from service.core.specs import Input, MachineSpec, TaskSpec
 from service.simulation.scenario import Arrival, Scenario
@@ -83,6 +84,8 @@ class Node:
         self.running: list[Job] = []
         # Beside the running jobs.
         self.room = Room(spec)
+        # When each named file is there.
+        self.files: dict[FileKey, float] = {}
 
     @property
     def takes_work(self) -> bool:
@@ -140,6 +143,7 @@ class Cluster:
     def clear(self, node: Node) -> list[Job]:
         dropped = [*node.running, *node.waiting]
         node.running, node.waiting, node.room = [], deque(), Room(node.spec)
+        node.files = {}
         for job in dropped:
             job.end = inf
         return dropped
@@ -149,27 +153,38 @@ class Cluster:
             self.start(node.waiting.popleft(), now)
 
     def start(self, job: Job, now: float) -> None:
-        node, seconds = job.node, self.run_time(job.workflow, job.task, job.node)
+        node, seconds = job.node, self.run_time(job.workflow, job.task, job.node, now)
+        fetched_by = now + self._transfer_seconds(job.workflow, job.spec.inputs, node, now)
         if node.broken:
             job.fails, seconds = True, seconds * _BROKEN_SHARE
+        elif (pair := (job.spec.type, node.spec.id)) in self._scenario.fails_after:
+            job.fails, seconds = True, self._scenario.fails_after[pair]
         elif self._scenario.failure_rate and self._luck.random() < self._scenario.failure_rate:
             job.fails, seconds = True, seconds * self._luck.random()
         job.start, job.end = now, now + seconds
+        for source in job.spec.inputs if fetched_by <= job.end else ():
+            if source.id is not None:
+                node.files.setdefault(file_key(job.workflow.id, source), fetched_by)
         node.running.append(job)
         node.room.take(job.spec)
         heappush(self._ends, (job.end, node.position, next(self._starts), job))
 
-    def run_time(self, workflow: WorkflowRun, task: int, node: Node) -> float:
+    def run_time(self, workflow: WorkflowRun, task: int, node: Node, now: float) -> float:
         """Return how long the task would hold the node, with the transfer of its inputs."""
-        seconds = workflow.arrival.true_dag.workloads[task] / node.speed
-        inputs = workflow.dag.specs[task].inputs
-        return seconds + self._transfer_seconds(workflow, inputs, node) if inputs else seconds
+        spec, speed = workflow.dag.specs[task], node.speed
+        if self._scenario.speedups:
+            speed *= self._scenario.speedups.get((spec.type, node.spec.id), 1.0)
+        seconds = workflow.arrival.true_dag.workloads[task] / speed
+        return seconds + self._transfer_seconds(workflow, spec.inputs, node, now)
 
     def _transfer_seconds(
-        self, workflow: WorkflowRun, inputs: Iterable[Input], node: Node
+        self, workflow: WorkflowRun, inputs: Sequence[Input], node: Node, now: float
     ) -> float:
         seconds = 0.0
-        for source in inputs:
+        for source in distinct(inputs) if inputs else ():
+            if source.id is not None and (key := file_key(workflow.id, source)) in node.files:
+                seconds = max(seconds, node.files[key] - now)
+                continue
             if source.task_id is None:
                 holder = self.nodes.get(source.machine_id or "")
             else:

@@ -103,6 +103,10 @@ class Scenario:
     seed: int = 0
     # The owners' weights. One that is not listed has 1.
     shares: Mapping[str, float] = field(default_factory=dict)
+    # By type and machine, and unknown to the scheduler: how many times faster it really runs there,
+    # and after how many seconds it fails there.
+    speedups: Mapping[tuple[str | None, str], float] = field(default_factory=dict)
+    fails_after: Mapping[tuple[str | None, str], float] = field(default_factory=dict)
 
     @property
     def task_count(self) -> int:
@@ -114,6 +118,7 @@ class Scenario:
         joining = [event.machine for event in self.incidents if isinstance(event, Join)]
         changed = [event.speed for event in self.incidents if isinstance(event, SpeedChange)]
         fastest = max([*map(self.true_speed, [*self.machines, *joining]), *changed])
+        fastest *= max([1.0, *self.speedups.values()])
         return fmean(arrival.true_dag.critical_path for arrival in self.arrivals) / fastest
 
     def true_speed(self, machine: MachineSpec) -> float:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from service.api.schemas.requests import WorkflowIn
 from service.core import commands
 from service.core.events import Clock, WorkflowSubmitted, WorkloadEstimates
-from service.core.forecast.estimates import Estimates
+from service.core.forecast.estimates import Estimates, FrozenWorkloads
 from service.core.skew import Reading
 from service.core.workflow import Workflow
 from service.runtime.scheduler import Scheduler
@@ -85,6 +85,7 @@ def _submission_event(body: WorkflowIn, now: float) -> WorkflowSubmitted:
 def _prepare(
     event: WorkflowSubmitted, estimates: Estimates | WorkloadEstimates
 ) -> PreparedSubmission:
-    if isinstance(estimates, WorkloadEstimates):
-        estimates = Estimates.of_workloads(estimates)
-    return PreparedSubmission(Workflow.of(event, estimates), encode_entry([event]))
+    workloads = (
+        FrozenWorkloads(estimates) if isinstance(estimates, WorkloadEstimates) else estimates
+    )
+    return PreparedSubmission(Workflow.of(event, workloads), encode_entry([event]))

@@ -12,7 +12,7 @@ from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
 from service.runtime.scheduler import Scheduler
-from service.scheduling.waiting_for import Explainer, WaitingFor
+from service.scheduling.waiting_for import Explainer
 
 _Answer = TypeVar("_Answer", WorkflowOut, TasksOut)
 
@@ -46,7 +46,7 @@ def with_tasks(
     def describe(part: list[Task]) -> list[TaskOut]:
         as_of = max(now, pool.now)
         explainer = Explainer(pool, presence, as_of)
-        return [_describe(t, pool, as_of, explainer.waiting_for(workflow, t)) for t in part]
+        return [_describe(workflow, t, pool, as_of, explainer) for t in part]
 
     if len(tasks) <= _TASKS_PER_PART:
         answer.tasks = describe(tasks)
@@ -65,11 +65,17 @@ def with_tasks(
     return StreamingResponse(parts(), media_type="application/json")
 
 
-def _describe(task: Task, pool: Pool, now: float, waiting_for: WaitingFor | None) -> TaskOut:
+def _describe(
+    workflow: Workflow, task: Task, pool: Pool, now: float, explainer: Explainer
+) -> TaskOut:
+    waiting_for, estimates = explainer.waiting_for(workflow, task), pool.estimates
+    has_quantiles = not task.outcome and estimates.knows(task.spec)
     return TaskOut(
         id=task.id,
         workload=task.spec.workload,
         estimated_workload=task.workload,
+        workload_p50=estimates.quantile(task, workflow.runs, 0.5) if has_quantiles else None,
+        workload_p90=estimates.quantile(task, workflow.runs, 0.9) if has_quantiles else None,
         type=task.spec.type,
         parents=list(task.spec.parents),
         slots=task.spec.slots,

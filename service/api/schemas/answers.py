@@ -46,7 +46,7 @@ class MachineOut(BaseModel):
     state: MachineState
     cordoned: bool = Field(description="Whether an operator has closed it to new work.")
     kind: str | None
-    speed: float | None = Field(description="As declared.")
+    speed: float | None = Field(description="As declared, or as given when it was ready.")
     estimated_speed: float = Field(description="What scheduling uses.")
     observations: int
     slots: int
@@ -74,7 +74,9 @@ class WaitingForOut(BaseModel):
 class TaskOut(BaseModel):
     id: str
     workload: float | None
-    estimated_workload: float
+    estimated_workload: float = Field(description="The mean.")
+    workload_p50: float | None = Field(description="Null if it is unknown, or has ended.")
+    workload_p90: float | None = Field(description="The cautious estimate.")
     type: str | None
     parents: list[str]
     slots: int
@@ -253,7 +255,31 @@ class TypeEstimateOut(BaseModel):
     type: str | None
     observations: int
     hint_factor: float | None = Field(description="The real workload over the hint.")
-    workload: float | None = Field(description="Of a task that has no hint.")
+    workload: float | None = Field(description="The mean, of a task without a hint or a size.")
+    workload_p50: float | None
+    workload_p90: float | None
+    size_exponent: float | None = Field(description="1 if the workload is in proportion to size.")
+    speedups: dict[str, float] = Field(description="By `kind NAME`, or else by `machine ID`.")
+    avoids: list[str] = Field(description="Where it keeps failing, named in the same way.")
+
+
+class TypeErrorOut(BaseModel):
+    type: str | None
+    hinted: bool = Field(description="Whether these are its tasks that have a workload.")
+    tasks: int
+    error_factor: float
+    outran_share: float
+
+
+class PredictionOut(BaseModel):
+    """Run times beside what was predicted when their tasks were placed, over about the last 200."""
+
+    tasks: int = Field(description="All that had a prediction.")
+    error_factor: float | None = Field(
+        description="The typical factor between the two. 1 is exact."
+    )
+    outran_share: float | None = Field(description="Of the 90th percentile. It should be near 0.1.")
+    worst_types: list[TypeErrorOut] = Field(description="The 10 with the largest errors.")
 
 
 class ModelStatus(BaseModel):
@@ -289,5 +315,6 @@ class StatusOut(BaseModel):
     assignments: int
     flowtime: FlowtimeStatus
     estimates: list[TypeEstimateOut] = Field(description="The 1,000 types seen most recently.")
+    prediction: PredictionOut
     model: ModelStatus | None
     learner: LearnerStatus

@@ -180,13 +180,15 @@ class OfferIn(AskIn):
     priority: float = Field(0.0, description="Higher ones choose their machines first.")
     candidates: Items[Id] | None = Field(None, min_length=1, description="Replaces the declared.")
     inputs: Items[StoredInputIn] | None = Field(None, description="Replaces the declared.")
+    size: float | None = Field(None, ge=0, le=1e18, description="Replaces the declared.")
 
     def ask(self) -> Ask:
         candidates = None if self.candidates is None else tuple(self.candidates)
         inputs = None
         if self.inputs is not None:
             inputs = tuple(Input(i.size, None, i.machine_id, i.id) for i in self.inputs)
-        return Ask(self.workflow_id, self.task_id, self.spec(), self.priority, candidates, inputs)
+        revised = candidates, inputs, self.size
+        return Ask(self.workflow_id, self.task_id, self.spec(), self.priority, *revised)
 
 
 class BatchIn(StrictBody):

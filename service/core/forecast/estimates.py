@@ -1,125 +1,72 @@
-"""Learns real workloads and speeds from completions.
+"""The run-time model: learns real workloads and speeds from completions.
 
-In logarithms, a run time is a task's hint, plus its type's term, minus its machine's declared speed
-and its machine's term. A Kalman filter shares each surprise between the two terms by how unsure it
-is of each. Without a hint, the type's term is the workload itself.
+In logarithms, a run time is the task's hint, plus its type's value at its size, plus its run's
+offset, minus its machine's speed and its type's speed-up there. Each completion's surprise is
+shared among these by how unsure the model is of each. docs/method.md describes it.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from math import copysign, exp, inf, log, sqrt
-from statistics import median_high
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cache
+from math import exp, inf, log, sqrt
+from statistics import NormalDist
 
 from service.core.events import WorkloadEstimates
-from service.core.specs import MAX_SPEED, MAX_WORKLOAD, MIN_SPEED, MachineSpec, TaskSpec
+from service.core.forecast.run_times.accuracy import Accuracy
+from service.core.forecast.run_times.runs import (
+    Run,
+    TypeKey,
+    WorkflowRuns,
+    key_of,
+    with_bounds,
+)
+from service.core.forecast.run_times.sizes import Curve
+from service.core.forecast.run_times.speeds import Speeds, SpeedTerm
+from service.core.forecast.run_times.speedups import Speedups
+from service.core.forecast.run_times.task_types import (
+    FIRST_NOISE,
+    TypeTerm,
+    first_between,
+    published_value,
+)
+from service.core.forecast.run_times.terms import (
+    CLIP,
+    SURPRISE,
+    Term,
+    clipped,
+)
+from service.core.specs import MAX_WORKLOAD, MachineSpec, TaskSpec
+from service.core.task import Task
 
 # The types seen longest ago are forgotten first.
 MAX_TYPES = 10_000
 
-# Variances before any evidence: of a declared speed, of a hint, and of what was not declared.
-_SPEED_VARIANCE, _HINT_VARIANCE, _UNKNOWN_VARIANCE = 0.3**2, 0.5**2, 3.0**2
-_UNKNOWN_SPEED_VARIANCE = 1.0
-# Added at each observation, so that old evidence fades.
-_DRIFT_VARIANCE = 0.01**2
-_FIRST_NOISE, _LEAST_NOISE, _NOISE_MEMORY = 0.3**2, 0.02**2, 30
-# In standard deviations. One run time counts for no more than the clip, but several surprises in a
-# row, all one way, mean that things have changed.
-_CLIP, _SURPRISE, _SURPRISES_FOR_CHANGE = 2.5, 2.0, 3
-# Smaller moves are not passed on, since each one re-times queues.
-_LEAST_MOVE = 0.02
-_LARGEST_TERM = 60.0
+# Variances before any evidence: of a hint, and of a workload that was not declared.
+_HINT_VARIANCE, _UNKNOWN_VARIANCE = 0.5**2, 3.0**2
+# The variance of a new type about the others, while none of its tasks has finished.
+_NEW_TYPE_VARIANCE = 1.5**2
 _LARGEST_SCATTER, _SCATTER_MEMORY = 2.0, 100
-# Nine in ten run times are within this many standard deviations above the estimate.
-_CAUTION = 1.28
-# A machine this far below its best is in doubt.
-_SLOWDOWN = log(1.3)
-
-
-@dataclass(eq=False)
-class Term:
-    """One type's or one machine's part in the logarithm of a run time."""
-
-    mean: float
-    variance: float
-    has_hint: bool
-    # What scheduling uses: the mean, relative to the pool's level, once it has moved enough.
-    published: float = 0.0
-    count: int = 0
-    # The variance of single run times about the mean. Only types use it.
-    noise: float = _FIRST_NOISE
-    # Surprises in a row, signed by their direction, and the other term if all were with one.
-    streak: int = 0
-    streak_partner: "Term | None" = field(default=None, kw_only=True, repr=False)
-
-    def note_surprise(self, direction: int, partner: "Term") -> bool:
-        """Count a surprise. Say whether the streak is long, and not all with one partner."""
-        if direction * self.streak <= 0:
-            self.streak, self.streak_partner = 0, partner
-        elif partner is not self.streak_partner:
-            self.streak_partner = None
-        self.streak += direction
-        return abs(self.streak) >= _SURPRISES_FOR_CHANGE and self.streak_partner is None
-
-    def move(self, surprise: float, total_variance: float) -> None:
-        gain = self.variance / total_variance
-        self.mean += gain * surprise
-        self.variance += _DRIFT_VARIANCE - gain * self.variance
-        self.count += 1
-
-    def follow(self, value: float) -> None:
-        """Average in a value that another term has already accounted for."""
-        self.count += 1
-        self.mean += (value - self.mean) / min(self.count, _NOISE_MEMORY)
-
-    def publish(self, level: float, exact: bool = False) -> bool:
-        """Update `published`, and say whether it changed. A hint stands until clearly wrong."""
-        value = min(max(self.mean - level, -_LARGEST_TERM), _LARGEST_TERM)
-        spread = sqrt(self.variance)
-        if self.has_hint and abs(value) <= max(
-            _LEAST_MOVE, spread * (1 if self.published else 2.5)
-        ):
-            value = 0.0
-        elif not exact and abs(value - self.published) <= max(_LEAST_MOVE, spread / 2):
-            return False
-        changed, self.published = value != self.published, value
-        return changed
-
-
-@dataclass(eq=False)
-class SpeedTerm(Term):
-    declared: float | None = None
-    # The speed that the term multiplies: the declared one, or else a guess.
-    base: float = 1.0
-    best_published: float = 0.0
-    # Its term when the others were last sent for a check, and whether it is due one itself.
-    checked_at: float = 0.0
-    needs_check: bool = False
-
-
-class TypeEstimate(NamedTuple):
-    type: str | None
-    observations: int
-    # The real workload over the hint, and the workload of a task without one.
-    hint_factor: float | None
-    workload: float | None
+_CAUTIOUS_SHARE = 0.9
+_LARGEST_SPREAD = 2.0
+_MOST_ALIKE = 4
+_LARGEST_JUMP = 1.25
+# This many surprises in a row, all one way, mean a change. Tasks without a hint that scatter by more
+# than the third number have long tails, and need the second.
+_STREAK, _LONG_STREAK, _WIDE_SCATTER = 3, 5, 0.2**2
+# How fast the pool, and each type, correct the width of their quantiles.
+_POOL_STEP, _TYPE_STEP = 0.02, 0.05
 
 
 class Estimates:
     def __init__(self, learning: bool = True) -> None:
-        self._learning = learning
+        self.learning = learning
         # Goes up whenever `workload` would answer differently.
         self.revision = 0
-        # Machines that have slowed down, or of which nothing at all is known. A trial would tell.
-        self.in_doubt: set[str] = set()
-        self.speed_terms: dict[str, SpeedTerm] = {}
-        # By type, and by whether the task has a hint.
-        self.type_terms: dict[tuple[str | None, bool], Term] = {}
-        # Over all types, for a type that is new.
+        self.speeds = Speeds()
+        self.speedups = Speedups()
+        self.type_terms: dict[TypeKey, TypeTerm] = {}
+        # Over all types, for a type that is new. By whether the task has a hint.
         self.overall_terms = {hinted: Term(0.0, 0.3**2, hinted) for hinted in (True, False)}
-        # Run times cannot tell slow machines from heavy tasks, so the middle machine is taken to
-        # be as declared. This is its term.
-        self.level = 0.0
+        self.accuracy = Accuracy()
         self.observation_count = 0
         self.mean_squared_surprise = 0.0
 
@@ -128,13 +75,19 @@ class Estimates:
         """How far recent run times were from their estimates, as a deviation of logarithms."""
         return sqrt(self.mean_squared_surprise)
 
-    def workload(self, spec: TaskSpec, guess: float) -> float:
-        """Estimate a task's workload. `guess` is its hint, or what to assume without one."""
+    def workload(self, task: Task, runs: WorkflowRuns | None = None) -> float:
+        """Estimate a task's mean workload. With `runs`, its workflow's own tasks count too."""
+        spec, guess = task.spec, task.guess
         hinted = spec.workload is not None
-        term = self.type_terms.get((spec.type, hinted)) or self.overall_terms[hinted]
-        if not term.count:
-            return guess
-        return min((guess if hinted else 1.0) * exp(term.published), MAX_WORKLOAD)
+        run = runs.by_type.get((spec.type, hinted)) if runs else None
+        value = run.published if run else 0.0
+        if term := self.type_terms.get((spec.type, hinted)):
+            value += term.published_value(task.log_size)
+        elif self.overall_terms[hinted].count:
+            value += self.overall_terms[hinted].published
+        else:
+            return _scaled(guess, value)
+        return _scaled(guess if hinted else 1.0, value)
 
     def knows(self, spec: TaskSpec) -> bool:
         """Say whether the task has a hint, or a type of which a task without one has finished."""
@@ -142,176 +95,236 @@ class Estimates:
             spec.type and (spec.type, False) in self.type_terms
         )
 
-    def cautious_workload(self, spec: TaskSpec, guess: float) -> float:
-        """Return a workload that the task seldom exceeds, or infinity if nothing tells it."""
-        if not self.knows(spec):
-            return inf
-        term = self.type_terms.get((spec.type, spec.workload is not None))
-        noise = term.noise if term else _FIRST_NOISE
-        return self.workload(spec, guess) * exp(_CAUTION * sqrt(noise))
+    def cautious_workload(self, task: Task, runs: WorkflowRuns | None = None) -> float:
+        """Return the 90th percentile of a task's workload, or infinity if nothing tells it."""
+        return self.quantile(task, runs, _CAUTIOUS_SHARE) if self.knows(task.spec) else inf
+
+    def quantile(self, task: Task, runs: WorkflowRuns | None, share: float) -> float:
+        """Return the workload that this share of such tasks stay within."""
+        deviations = _deviations_for(share)
+        mean, term = self.workload(task, runs), self.type_terms.get(key := key_of(task.spec))
+        if term is None:
+            return mean * exp(deviations * sqrt(FIRST_NOISE))
+        run = runs.by_type.get(key) if runs else None
+        variance = term.noise + (term.between if not run or run.variance is None else run.variance)
+        if not term.has_hint and not (run and run.count):
+            variance += term.prior(task.log_size)[1]
+        correction = self.accuracy.correction + term.accuracy.correction
+        deviations *= max(0.2, 1 + correction / _deviations_for(_CAUTIOUS_SHARE))
+        lift = term.lift - (term.run_lift if run and run.count else 0.0)
+        return _scaled(mean, deviations * min(sqrt(variance), _LARGEST_SPREAD) - lift)
 
     def freeze_workloads(self) -> WorkloadEstimates:
+        terms = self.type_terms.items()
         return WorkloadEstimates(
             self.revision,
-            tuple((*key, term.published) for key, term in self.type_terms.items()),
+            tuple((*key, term.published + term.lift) for key, term in terms),
             tuple((key, term.published) for key, term in self.overall_terms.items() if term.count),
+            tuple((*key, t.lift, t.published_curve) for key, t in terms if t.published_curve),
         )
 
-    @classmethod
-    def of_workloads(cls, frozen: WorkloadEstimates) -> "Estimates":
-        """Return estimates that give those workloads, and know nothing else."""
+    def term_to_try(self, spec: TaskSpec) -> TypeTerm | None:
+        """Return the task's type if it may be tried on a kind now. A hint that holds is not."""
+        term = self.type_terms.get((spec.type, spec.workload is not None)) if spec.type else None
+        if term is None or (term.has_hint and not term.published):
+            return None
+        # So trials become an ever smaller share of the type's tasks.
+        return term if term.count >= 2 + term.trials**2 / 4 else None
 
-        def term(hinted: bool, published: float) -> Term:
-            return Term(published, 0.0, hinted, published, count=1)
+    def note_placed(self, spec: TaskSpec, machine: MachineSpec) -> None:
+        if self.learning and spec.type and machine.is_set_apart:
+            term = self.type_terms.get(key_of(spec))
+            kind, finished = machine.kind_key, term.count if term else 0
+            if term and self.speedups.is_due_a_trial(spec.type, kind, finished):
+                term.trials += 1
+            self.speedups.note_placed(spec.type, kind, finished)
 
-        estimates = cls(learning=False)
-        estimates.revision = frozen.revision
-        estimates.type_terms = {
-            (kind, h): term(h, published) for kind, h, published in frozen.types
-        }
-        estimates.overall_terms |= {h: term(h, published) for h, published in frozen.overall}
-        return estimates
+    def score(self, spec: TaskSpec, seconds: float, expected: float, cautious: float) -> None:
+        """Compare a run time with what was predicted when its task was placed."""
+        if self.learning and seconds > 0 and expected > 0 and cautious < inf:
+            self.accuracy.add(seconds, expected, cautious, _POOL_STEP)
+            if term := self.type_terms.get(key_of(spec)):
+                term.accuracy.add(seconds, expected, cautious, _TYPE_STEP)
 
-    def speed(self, machine_id: str) -> float:
-        term = self.speed_terms[machine_id]
-        return min(max(term.base * exp(term.published), MIN_SPEED), MAX_SPEED)
-
-    def observations(self, machine_id: str) -> int:
-        return self.speed_terms[machine_id].count
-
-    def has_just_sped_up(self, machine_id: str) -> bool:
-        return self.speed_terms[machine_id].streak < 0
-
-    def types(self) -> Iterator[TypeEstimate]:
-        """Yield each type's estimate, the most recently seen first."""
-        for kind in dict.fromkeys(kind for kind, _ in reversed(self.type_terms)):
-            terms = [self.type_terms.get((kind, hinted)) for hinted in (True, False)]
-            factor, workload = (exp(term.published) if term else None for term in terms)
-            yield TypeEstimate(kind, sum(term.count for term in terms if term), factor, workload)
-
-    def declare(self, specs: Iterable[MachineSpec]) -> None:
-        """Take in declared speeds. A new one replaces what was learned.
-
-        A machine without a speed counts as the fastest, so that it gets work to be measured by.
-        """
-        fastest = None
-        for spec in sorted(specs, key=lambda spec: spec.speed is None):
-            if spec.id not in self.speed_terms or self.speed_terms[spec.id].declared != spec.speed:
-                if spec.speed is None and fastest is None:
-                    fastest = max(map(self.speed, self.speed_terms), default=1.0)
-                base = spec.speed or fastest or 1.0
-                is_known = spec.speed is not None
-                variance = _SPEED_VARIANCE if is_known else _UNKNOWN_SPEED_VARIANCE
-                self.speed_terms[spec.id] = SpeedTerm(
-                    self.level, variance, is_known, declared=spec.speed, base=base
-                )
-                self._publish_speed(spec.id)
-
-    def forget(self, machine_id: str) -> None:
-        self.speed_terms.pop(machine_id).streak_partner = None
-        self.in_doubt.discard(machine_id)
-
-    def observe(self, spec: TaskSpec, machine_id: str, seconds: float) -> list[str]:
+    def observe(
+        self, task: Task, machine: MachineSpec, seconds: float, runs: WorkflowRuns | None = None
+    ) -> list[str]:
         """Learn from a task that ran to its end. Return the machines whose speeds changed."""
-        if not (self._learning and seconds > 0 and spec.workload != 0):
+        spec = task.spec
+        if not (self.learning and seconds > 0 and spec.workload != 0):
             return []
-        machine, hinted = self.speed_terms[machine_id], spec.workload is not None
-        if not machine.count:
-            machine.mean = self.level
+        speed, key, size = self.speeds.term_to_observe(machine.id), key_of(spec), task.log_size
         hint = log(spec.workload) if spec.workload else 0.0
-        work = log(seconds) + log(machine.base)
-        kind = self._type_term(spec.type, hinted, first_value=work + machine.mean)
-        surprise = work + machine.mean - hint - kind.mean
-        _update(kind, machine, surprise)
+        value = log(seconds) + log(speed.base) + speed.mean - hint
+        term = self._type_term(key, first_value=value)
+        run, siblings = Run(), runs.task_counts[key] if runs else 1
+        if runs and spec.type is not None and siblings > 1:
+            run = runs.by_type.setdefault(key, run)
+        prior, prior_variance = term.prior(size)
+        offset, doubt = term.offset_of(run)
+        if not term.has_hint:
+            offset += run.raised_by
+        # The more that the run itself says, the less does the doubt about its type matter.
+        doubt += prior_variance * (min(1.0, doubt / term.between) ** 2 if term.between else 1.0)
+        surprise = value - prior - offset
+        if spec.type and term.count:
+            usual, spread = self.speeds.term_of_kind(speed), sqrt(doubt + term.noise)
+            seen = usual - surprise
+            surprise += self.speedups.observe(spec.type, machine.kind_key, seen, usual, spread)
         squared = min(abs(surprise), _LARGEST_SCATTER) ** 2
         self.mean_squared_surprise += (squared - self.mean_squared_surprise) / _SCATTER_MEMORY
 
-        changed = kind.publish(self.level, exact=kind.count == 1)
-        for overall, value in ((hinted, kind.mean), (False, kind.mean + hint))[: 1 + hinted]:
-            term = self.overall_terms[overall]
-            term.follow(value)
-            # A pool whose tasks all have hints must not be re-measured for the sake of none.
-            changed |= term.publish(self.level, exact=term.count == 1) and overall == hinted
-        self.revision += changed or (kind.count == 1 and not hinted)
+        spread = sqrt(doubt + speed.variance + term.noise)
+        deviations, changed = surprise / spread, None
+        # Tasks that ran side by side finish in order of length, so their surprises come in streaks.
+        if not term.between or run.is_fresh_evidence(task, deviations):
+            changed = _what_changed(term, speed, surprise if abs(deviations) > SURPRISE else 0.0)
+        if changed:
+            # All that the whole streak bears out.
+            surprise = clipped(surprise, _LARGEST_JUMP * changed.least_surprise)
+        if changed is speed:
+            speed.variance += surprise**2
+        elif changed is term or run.note_outlier(deviations, siblings):
+            run.count = run.sized = 0
+            doubt += surprise**2
+            if changed is term:
+                term.note_change(surprise)
+        else:
+            surprise = clipped(surprise, CLIP * spread)
+        total = doubt + speed.variance + term.noise
+        # For the same reason they say less about a machine than as many separate tasks would.
+        alike = min(machine.slots, siblings, _MOST_ALIKE) - 1 if term.between else 0
+        discount = alike * (doubt + term.noise) if speed.has_hint else 0.0
+        term.learn(prior + offset + surprise, size, run, siblings, speed.variance)
+        term.learn_scatter(surprise, total)
+        speed.move(-surprise, total + discount)
         self.observation_count += 1
-        machine.needs_check &= machine.streak != 0
-        speeds_changed = self._keep_level() + [machine_id] * self._publish_speed(machine_id)
-        if machine.published > machine.checked_at + _SLOWDOWN:
-            self._doubt_all_but(machine)
-        return speeds_changed
+        self._publish_type(term, size, hint)
+        return self._keep_level() + self.speeds.note_observed(machine.id)
 
-    def _doubt_all_but(self, winner: SpeedTerm) -> None:
-        """Have the others tried, since a machine that seems faster would take all the work."""
-        winner.checked_at = winner.published
-        for machine_id, machine in self.speed_terms.items():
-            if machine is not winner:
-                machine.needs_check = True
-                self.in_doubt.add(machine_id)
+    def update_run(
+        self, runs: WorkflowRuns, key: TypeKey, count: int, running: Sequence[tuple[Task, float]]
+    ) -> None:
+        """Publish a run's offset, from its finished tasks and from the work that others have done.
 
-    def _type_term(self, kind: str | None, hinted: bool, first_value: float) -> Term:
-        term = self.type_terms.pop((kind, hinted), None)
-        if term is None and hinted:
+        Each running task comes with the workload that it has got through.
+        """
+        run, term, hinted = runs.by_type.get(key), self.type_terms.get(key), key[1]
+        if run:
+            run.running = count
+        if hinted and not (running or (run and run.published) or (term and term.between)):
+            return
+        run = run or Run(running=count)
+        offset, variance = 0.0, 0.0 if hinted else _NEW_TYPE_VARIANCE
+        noise, lift = FIRST_NOISE, 0.0
+        if term:
+            offset, variance = term.published_offset_of(run, self.speeds.level)
+            noise, lift = term.noise, term.lift
+        means = [(done, self.workload(task)) for task, done in running]
+        bounds = [log(done) - log(mean) + lift for done, mean in means if mean > 0]
+        raised, variance = with_bounds(offset, variance, bounds, noise, run.count)
+        run.raised_by, offset = raised - offset if term else 0.0, raised
+        if term and run.count:
+            offset -= term.run_lift
+        if run.publish(clipped(offset), variance, hinted):
+            runs.by_type[key] = run
+            runs.revision += 1
+
+    def _type_term(self, key: TypeKey, first_value: float) -> TypeTerm:
+        term = self.type_terms.pop(key, None)
+        if term is None and key[1]:
             overall = self.overall_terms[True]
-            term = Term(overall.mean if overall.count else self.level, _HINT_VARIANCE, True)
+            mean = overall.mean if overall.count else self.speeds.level
+            term = TypeTerm(mean, _HINT_VARIANCE, True)
         elif term is None:
-            term = Term(first_value, _UNKNOWN_VARIANCE, False)
-        self.type_terms[kind, hinted] = term
+            term = TypeTerm(first_value, _UNKNOWN_VARIANCE, False, between=first_between(key))
+        self.type_terms[key] = term
         if len(self.type_terms) > MAX_TYPES:
             del self.type_terms[next(iter(self.type_terms))]
         return term
 
-    def _publish_speed(self, machine_id: str) -> bool:
-        machine = self.speed_terms[machine_id]
-        changed = machine.count > 0 and machine.publish(self.level)
-        machine.best_published = max(machine.best_published, machine.published)
-        has_slowed = machine.published < machine.best_published - _SLOWDOWN
-        if has_slowed or machine.needs_check or not (machine.has_hint or machine.count):
-            self.in_doubt.add(machine_id)
-        else:
-            self.in_doubt.discard(machine_id)
-        return changed
+    def _publish_type(self, term: TypeTerm, size: float | None, hint: float) -> None:
+        level, hinted = self.speeds.level, term.has_hint
+        changed = term.publish_all(level, size, exact=term.count == 1)
+        for key, value in ((hinted, term.mean), (False, term.mean + hint))[: 1 + hinted]:
+            overall = self.overall_terms[key]
+            overall.follow(value)
+            # A pool whose tasks all have hints must not be re-measured for the sake of none.
+            changed |= overall.publish(level, exact=overall.count == 1) and key == hinted
+        self.revision += changed or (term.count == 1 and not hinted)
 
     def _keep_level(self) -> list[str]:
         """Now and then, follow the median machine. Return the machines whose speeds changed."""
-        if self.observation_count % len(self.speed_terms):
+        speeds = self.speeds
+        if self.observation_count % len(speeds.terms):
             return []
-        declared = [
-            m.mean if m.count else self.level for m in self.speed_terms.values() if m.has_hint
-        ]
-        if not declared or abs(median_high(declared) - self.level) <= _LEAST_MOVE:
+        if (changed := speeds.follow_the_median()) is None:
             return []
-        self.level = median_high(declared)
-        for term in (*self.type_terms.values(), *self.overall_terms.values()):
-            self.revision += term.count > 0 and term.publish(self.level)
-        return [machine_id for machine_id in self.speed_terms if self._publish_speed(machine_id)]
+        for term in self.type_terms.values():
+            self.revision += term.publish_all(speeds.level, None)
+        for overall in self.overall_terms.values():
+            self.revision += overall.count > 0 and overall.publish(speeds.level)
+        return changed
 
 
-def _update(kind: Term, machine: SpeedTerm, surprise: float) -> None:
-    """Take one Kalman step. `surprise` is above zero if the task took longer than expected."""
-    spread = sqrt(kind.variance + machine.variance + kind.noise)
-    direction = int(copysign(1, surprise)) if abs(surprise) > _SURPRISE * spread else 0
+class WorkflowEstimates:
+    """The estimates as one workflow sees them, with the offsets of its own runs."""
+
+    __slots__ = ("_estimates", "_runs", "revision")
+
+    def __init__(self, estimates: Estimates, runs: WorkflowRuns) -> None:
+        self._estimates, self._runs = estimates, runs
+        self.revision = estimates.revision + runs.revision
+
+    def workload(self, task: Task) -> float:
+        return self._estimates.workload(task, self._runs)
+
+
+class FrozenWorkloads:
+    """Answers as `Estimates.workload` did at one moment. Any thread may use it."""
+
+    def __init__(self, frozen: WorkloadEstimates) -> None:
+        self.revision = frozen.revision
+        self._values = {(name, hinted): value for name, hinted, value in frozen.types}
+        self._overall = dict(frozen.overall)
+        self._curves = {(name, h): (Curve(*curve), lift) for name, h, lift, curve in frozen.curves}
+
+    def workload(self, task: Task) -> float:
+        key = _, hinted = key_of(task.spec)
+        value = self._values.get(key, self._overall.get(hinted))
+        if value is None:
+            return task.guess
+        if key in self._curves:
+            value = published_value(value, *self._curves[key], task.log_size)
+        return _scaled(task.guess if hinted else 1.0, value)
+
+
+@cache
+def _deviations_for(share: float) -> float:
+    return round(NormalDist().inv_cdf(share), 2)
+
+
+def _scaled(workload: float, log_factor: float) -> float:
+    return min(workload * exp(clipped(log_factor)), MAX_WORKLOAD) if log_factor else workload
+
+
+def _what_changed(task_type: TypeTerm, machine: SpeedTerm, surprise: float) -> Term | None:
+    """Count a surprise, above zero if the task was slow. Return the term that has changed."""
+    machine.note_surprise(surprise, task_type)
+    task_type.note_surprise(surprise, machine)
+    is_wide = not task_type.has_hint and task_type.noise + task_type.between > _WIDE_SCATTER
+    needed = _LONG_STREAK if is_wide else _STREAK
     # A machine that surprises with every type has changed, as has a type that does so everywhere.
-    changed: Term | None
-    if machine.note_surprise(direction, kind):
+    changed: Term
+    if abs(machine.streak) >= needed and machine.streak_partner is None:
         changed = machine
-    elif kind.note_surprise(direction, machine):
-        changed = kind
-    elif abs(machine.streak) >= _SURPRISES_FOR_CHANGE:
+    elif abs(task_type.streak) >= _STREAK and task_type.streak_partner is None:
+        changed = task_type
+    elif abs(machine.streak) >= needed:
         # It could be either. Blame the one for which a mistake sends work elsewhere, and shows.
-        changed = machine if direction > 0 or machine.published < machine.best_published else kind
+        is_machine = surprise > 0 or machine.published < machine.best_published
+        changed = machine if is_machine else task_type
     else:
-        changed = None
-    if changed:
-        changed.variance += surprise**2
-        kind.streak = machine.streak = 0
-    else:
-        surprise = min(max(surprise, -_CLIP * spread), _CLIP * spread)
-
-    total = kind.variance + machine.variance + kind.noise
-    # The part of the surprise left to noise, and the doubt about that part.
-    noise_share = kind.noise / total
-    seen_noise = (noise_share * surprise) ** 2 + kind.noise * (1 - noise_share)
-    kind.noise += (seen_noise - kind.noise) / min(kind.count + 2, _NOISE_MEMORY)
-    kind.noise = max(kind.noise, _LEAST_NOISE)
-    kind.move(surprise, total)
-    machine.move(-surprise, total)
+        return None
+    task_type.streak = machine.streak = 0
+    return changed

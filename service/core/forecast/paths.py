@@ -7,7 +7,6 @@ from math import isclose
 from typing import Protocol
 
 from service.core.resources import SLOTS
-from service.core.specs import TaskSpec
 from service.core.task import Task
 
 # Paths are measured again after one change for this many tasks, so a change costs a constant.
@@ -21,7 +20,7 @@ class Workloads(Protocol):
 
     revision: int
 
-    def workload(self, spec: TaskSpec, guess: float) -> float: ...
+    def workload(self, task: Task) -> float: ...
 
 
 @dataclass(slots=True)
@@ -110,6 +109,16 @@ class WorkflowPaths:
         self.measured_with = estimates.revision
         return self._tasks
 
+    def revise(self, task: Task, estimates: Workloads) -> None:
+        """Measure a task whose size has changed. Its ancestors follow in `remeasure_if_due`."""
+        if estimates.workload(task) == task.workload:
+            return
+        self._estimate_again(task, estimates)
+        self.unplaced_work = max(0.0, self.unplaced_work)
+        self.measured_with, self._lightest_paths = None, []
+        if self.sweep:
+            self.sweep.revision = None
+
     def move_frontier(self, task: Task, enters: bool) -> None:
         if enters:
             insort(self.frontier, task.urgency)
@@ -162,13 +171,7 @@ class WorkflowPaths:
             return ()
         part = self._part_before(sweep.to_measure)
         for task in reversed(part):
-            workload = task.workload
-            if _is_in_frontier(task):
-                self.move_frontier(task, enters=False)
-            self._estimate(task, estimates)
-            if _is_in_frontier(task):
-                self.move_frontier(task, enters=True)
-            self._add_work(task, task.workload - workload)
+            self._estimate_again(task, estimates)
             sweep.longest_path = max(sweep.longest_path, -task.urgency[0])
         self.unplaced_work = max(0.0, self.unplaced_work)
         self._lightest_paths = []
@@ -177,13 +180,22 @@ class WorkflowPaths:
             self.critical_path = sweep.longest_path
         return part
 
+    def _estimate_again(self, task: Task, estimates: Workloads) -> None:
+        workload = task.workload
+        if _is_in_frontier(task):
+            self.move_frontier(task, enters=False)
+        self._estimate(task, estimates)
+        if _is_in_frontier(task):
+            self.move_frontier(task, enters=True)
+        self._add_work(task, task.workload - workload)
+
     def _part_before(self, end: int) -> list[Task]:
         return self.parents_first[max(0, end - _TASKS_AT_ONCE) : end]
 
     def _estimate(self, task: Task, estimates: Workloads) -> None:
         """Estimate a task whose children have been estimated already."""
         tasks = self._tasks
-        task.workload = estimates.workload(task.spec, task.guess)
+        task.workload = estimates.workload(task)
         task.children = children = self._most_urgent_first(task.children)
         task.path_after = -tasks[children[0]].urgency[0] if children else 0.0
         task.work_after = 0.0

@@ -1,6 +1,7 @@
 """A pool's machines as columns, so that a decision needs no Python loop over them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from itertools import accumulate
 from math import inf
 from typing import Any, NamedTuple, TypeVar
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from service.core.failures import Place
 from service.core.forecast.timeline import Timeline
 from service.core.machines import Machine
 from service.core.resources import SLOTS, TOLERANCE, Resources
-from service.core.specs import Need
+from service.core.specs import Need, kind_key
 
 Column = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -71,6 +73,34 @@ class FleetTable:
         self._by_need: dict[tuple[object, Need], Any] = {}
         self._without_labels: dict[tuple[str, ...], Mask] = {}
         self.copy_speeds()
+
+    @cached_property
+    def rows_by_kind(self) -> dict[str, list[int]]:
+        """The rows of each `MachineSpec.kind_key`."""
+        rows: dict[str, list[int]] = {}
+        for row, machine in enumerate(self.machines):
+            rows.setdefault(machine.spec.kind_key, []).append(row)
+        return rows
+
+    @cached_property
+    def kinds_set_apart(self) -> list[str]:
+        """The kinds on which types are tried. A pool of one kind has none."""
+        kinds = self.rows_by_kind
+        apart = [kind for kind, rows in kinds.items() if self.machines[rows[0]].spec.is_set_apart]
+        return apart if len(kinds) > 1 else []
+
+    def rows_of(self, place: Place) -> list[int]:
+        is_kind, name = place
+        if is_kind:
+            return self.rows_by_kind.get(kind_key(name), [])
+        return [self.rows[name]] if name in self.rows else []
+
+    def speeds_with(self, speedups: Mapping[str, float]) -> Column:
+        """Return the speeds for a type that has these factors by kind."""
+        speeds = self.speeds.copy()
+        for kind, factor in speedups.items():
+            speeds[self.rows_by_kind.get(kind, [])] *= factor
+        return speeds
 
     def copy_speeds(self) -> None:
         """Read the speeds, and sort the active machines into bands."""

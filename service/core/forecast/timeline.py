@@ -74,7 +74,8 @@ class Timeline:
         self.places.update(zip(tasks, count(len(self.tasks))))
         self.tasks += tasks
         for task in tasks:
-            start, seconds = free_at[0], task.transfer_seconds + task.workload / speed
+            start = free_at[0]
+            seconds = task.transfer_seconds + task.workload / (speed * task.speedup)
             if task.spec.slots > 1 or start < task.queued_at or task.spec.resources:
                 slots = machine.slots_of(task)
                 start = max(free_at[slots - 1], task.queued_at)
@@ -92,7 +93,7 @@ class Timeline:
 
 def running_finish(task: Task, machine: Machine, now: float) -> tuple[float, float, float]:
     """Return a running task's expected finish, and the range of `now` for which that holds."""
-    seconds = task.transfer_seconds + task.workload / machine.speed
+    seconds = task.transfer_seconds + task.workload / (machine.speed * task.speedup)
     if task.start + seconds >= now:
         return task.start + seconds, -inf, task.start + seconds
     # The estimate of a task that has overrun grows in steps, so that it holds for a while.

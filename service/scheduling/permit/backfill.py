@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.core import transfers
 from service.core.forecast.table import Column, Mask
 from service.core.line.groups import rounded_need
 from service.core.machines import Machine
@@ -57,6 +58,7 @@ class BackfillPermit(Permit, ABC):
         # have since been deferred without a reservation would fill the pool.
         self._latest_starts: dict[Need, float] = {}
         self._backlog_seconds = 0.0
+        self._holders_backlog: Column | float = 0.0
         self._reserved_on: dict[Machine, set[Need]] = {}
         # For each row that was given a task in this cycle: the longest one's cautious and expected
         # seconds there.
@@ -92,6 +94,20 @@ class BackfillPermit(Permit, ABC):
         """Count that many tasks like this one as waiting ahead of all that are yet to come."""
         seconds = self._pool.fleet.seconds_for(1.0, task.spec.extras) * task.workload
         self._backlog_seconds += count * seconds
+        if any(source.id is not None for source in task.spec.inputs):
+            self._queue_at_holders(task, count)
+
+    def _queue_at_holders(self, task: Task, count: float) -> None:
+        """Count readers as waiting for the machines that have their files, and not for all.
+
+        So a later reader fetches a file once the wait for those machines is the longer.
+        """
+        pool, table = self._pool, self._pool.forecast.table(self.now)
+        workflow = pool.running[task.workflow_id]
+        fetches = transfers.seconds_to_each(pool, workflow, task, table, self.now)
+        holders = (fetches < fetches.max() / 2) & suitable_machines(table, task.spec.need)
+        if capacity := float((table.speeds * table.slots)[holders].sum()):
+            self._holders_backlog += holders * (count * task.workload * task.spec.slots / capacity)
 
     def context_for(self, pool: Pool, workflow: Workflow, task: Task) -> PlacementContext:
         return PlacementContext(pool, workflow, task, self.now, self._find_starts)
@@ -178,8 +194,8 @@ class BackfillPermit(Permit, ABC):
     def _find_starts(self, context: PlacementContext) -> Column:
         task, need = context.task, context.task.spec.need
         room = self._room_for(need)
-        cautious = self._pool.estimates.cautious_workload(task.spec, task.guess)
-        seconds = cautious / context.table.speeds
+        cautious = self._pool.cautious_workload(context.workflow, task)
+        seconds = cautious / context.speeds
         if task.spec.inputs:
             seconds += context.transfer_seconds
         self._cautious_seconds = seconds
@@ -190,7 +206,8 @@ class BackfillPermit(Permit, ABC):
             # Guesses would add up to a long queue.
             self._permitted &= ~context.table.has_queue
         if not self.may_reserve(context.workflow.owner, need):
-            behind = self._latest_starts.get(rounded_need(need), self.now) + self._backlog_seconds
+            backlog = np.maximum(self._backlog_seconds, self._holders_backlog)
+            behind = self._latest_starts.get(rounded_need(need), self.now) + backlog
             starts = np.where(self._permitted, starts, np.maximum(starts, behind))
         return starts
 

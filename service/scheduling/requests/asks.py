@@ -26,10 +26,11 @@ class Ask(NamedTuple):
     workflow_id: str | None
     task_id: str
     spec: TaskSpec | None = None
-    # `/assign` does not read these. The last two replace what was declared, where they are given.
+    # `/assign` does not read these. The last three replace what was declared, where they are given.
     priority: float = 0.0
     candidates: tuple[str, ...] | None = None
     inputs: tuple[Input, ...] | None = None
+    size: float | None = None
 
 
 def look_up(pool: Pool, ask: Ask) -> ReadyTask:
@@ -38,14 +39,16 @@ def look_up(pool: Pool, ask: Ask) -> ReadyTask:
 
 
 def revision(task: Task, ask: Ask, now: float) -> TaskRevised | None:
-    """Return the event for an ask that changes an unplaced task's candidates or inputs."""
-    if ask.candidates is None and ask.inputs is None:
+    """Return the event for an ask that changes an unplaced task's candidates, inputs or size."""
+    if ask.candidates is None and ask.inputs is None and ask.size is None:
         return None
-    candidates = ask.candidates or task.spec.candidates
-    inputs = task.spec.inputs if ask.inputs is None else ask.inputs
-    if task.placed or (candidates, inputs) == (task.spec.candidates, task.spec.inputs):
+    spec = task.spec
+    candidates = ask.candidates or spec.candidates
+    inputs = spec.inputs if ask.inputs is None else ask.inputs
+    size = None if ask.size == spec.size else ask.size
+    if task.placed or (candidates, inputs, size) == (spec.candidates, spec.inputs, None):
         return None
-    return TaskRevised(now, *task.key, candidates, inputs)
+    return TaskRevised(now, *task.key, candidates, inputs, size)
 
 
 def describing_events(

@@ -54,6 +54,7 @@ class WorkloadsRecord(Record):
     revision: int
     types: tuple[tuple[str | None, bool, float], ...]
     overall: tuple[tuple[bool, float], ...]
+    curves: tuple[tuple[str | None, bool, float, events.CurveFields], ...] = ()
 
 
 class ClockAdjustedRecord(Record, tag="clock_adjusted"):
@@ -160,6 +161,7 @@ class TaskDeferredRecord(_AboutTask, tag="task_deferred"):
 class TaskRevisedRecord(_AboutTask, tag="task_revised"):
     candidates: tuple[str, ...] | None = None
     inputs: tuple[InputRecord, ...] = ()
+    size: float | None = None
 
 
 class TaskSeenRecord(_AboutTask, tag="task_seen"):

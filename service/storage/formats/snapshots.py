@@ -12,9 +12,13 @@ from collections import OrderedDict
 from io import BytesIO
 from math import inf
 
+from msgspec import structs
+
 from service.core.archive import Packed, Packer, Summary
 from service.core.clocks import ClockOffsets
 from service.core.events import Clock
+from service.core.failures import Failures, Place, TypeRecord
+from service.core.files import Copy, FileKey
 from service.core.fleet import FormerMachine
 from service.core.forecast.arrivals import PastArrival, Size
 from service.core.history import Flowtime, Run
@@ -67,6 +71,7 @@ class MachineRecord(SnapshotRecord):
     last_tried: int
     cordoned: bool = False
     cordon_since: float = -inf
+    failed_last: bool = False
 
 
 class PoolRecord(SnapshotRecord):
@@ -106,6 +111,10 @@ class PoolRecord(SnapshotRecord):
     notice_count: int = 0
     # Each notice's number, engine, kind and task, by number.
     notices: tuple[tuple[int, str, NoticeKind, TaskKey], ...] = ()
+    review_order: tuple[str, ...] = ()
+    # Each type, its finished tasks, and for each place the fields of `Failures`.
+    type_failures: tuple[tuple[str, int, list[tuple[Place, int, str, int, float]]], ...] = ()
+    copies: tuple[tuple[FileKey, dict[str, Copy]], ...] = ()
 
 
 def empty_pool() -> Pool:
@@ -178,6 +187,12 @@ def _pool_record(pool: Pool, running: dict[str, Packed], ended: dict[str, Packed
         ),
         notice_count=pool.notices.count,
         notices=tuple(sorted((*notice, key) for key, notice in pool.notices)),
+        review_order=tuple(pool.review_order),
+        type_failures=tuple(
+            (name, each.finished, [(at, *structs.astuple(f)) for at, f in each.places.items()])
+            for name, each in pool.type_failures.by_type.items()
+        ),
+        copies=tuple(pool.files.copies.items()),
     )
 
 
@@ -193,7 +208,7 @@ def _read_pool(body: BytesIO) -> Pool:
     pool.unplaced_work = record.unplaced_work
     pool.history.flowtimes += record.flowtimes
     pool.history.runs += record.runs
-    restore_estimates(pool.estimates, record.estimates)
+    _restore_what_was_learned(pool, record)
 
     fleet, arrivals = pool.fleet, pool.arrivals
     fleet.last_speed, fleet.last_capacity = record.fleet.fastest, record.fleet.capacity
@@ -237,6 +252,20 @@ def _restore_owners_and_notices(pool: Pool, record: PoolRecord) -> None:
         pool.notices.put(key, Notice(number, engine, kind))
 
 
+def _restore_what_was_learned(pool: Pool, record: PoolRecord) -> None:
+    restore_estimates(pool.estimates, record.estimates)
+    # This changes only a snapshot whose estimates have no kinds.
+    pool.estimates.speeds.declare(from_record(row.spec) for row in record.machines)
+    for workflow_id in record.review_order:
+        pool.review_order.move_to_end(workflow_id)
+    for name, finished, rows in record.type_failures:
+        places = {row[0]: Failures(*row[1:]) for row in rows}
+        pool.type_failures.by_type[name] = TypeRecord(finished, places)
+        pool.type_failures.record_count += len(places)
+    pool.files.copies = dict(record.copies)
+    pool.files.count = sum(map(len, pool.files.copies.values()))
+
+
 def _machine_record(pool: Pool, machine: Machine) -> MachineRecord:
     return MachineRecord(
         spec=to_record(machine.spec),
@@ -258,6 +287,7 @@ def _machine_record(pool: Pool, machine: Machine) -> MachineRecord:
         last_tried=machine.last_tried,
         cordoned=machine.cordoned,
         cordon_since=machine.cordon_since,
+        failed_last=machine.failed_last,
     )
 
 
@@ -272,4 +302,5 @@ def _restored_machine(pool: Pool, row: MachineRecord) -> Machine:
     machine.state_since, machine.cleared_at = row.state_since, row.cleared_at
     machine.failures_in_a_row, machine.last_tried = row.failures_in_a_row, row.last_tried
     machine.cordoned, machine.cordon_since = row.cordoned, row.cordon_since
+    machine.failed_last = row.failed_last
     return machine

@@ -62,11 +62,12 @@ def _needs_format_3(event: events.Event) -> bool:
         case events.TaskStopped() | events.WorkflowChanged():
             return event.by_operator
         case events.WorkflowSubmitted():
-            return _has_terms(event) or event.dag.has_resources_or_data_details
+            has_curves = bool(event.estimates and event.estimates.curves)
+            return has_curves or _has_terms(event) or event.dag.has_resources_or_data_details
         case events.TasksAdded():
             return event.dag.has_resources_or_data_details
         case events.TaskRevised():
-            return any(source.id is not None for source in event.inputs)
+            return event.size is not None or any(each.id is not None for each in event.inputs)
         case events.MachinesDeclared():
             return any(map(_has_resources_or_kind, event.machines))
     # Format 2 has no other events.

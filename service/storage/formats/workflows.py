@@ -9,12 +9,13 @@ from math import inf
 from typing import Any, Literal, TypeVar
 
 import msgspec
+from msgspec import structs
 
 from service.core.archive import Packed, Summary, summary_of
 from service.core.dag import Dag
 from service.core.events import TaskAssigned
 from service.core.forecast.paths import Sweep
-from service.core.specs import TaskSpec
+from service.core.forecast.run_times.runs import Run
 from service.core.task import Offer, Task, TaskOutcome
 from service.core.workflow import Workflow, WorkflowStatus
 from service.storage.formats.records import (
@@ -26,7 +27,7 @@ from service.storage.formats.records import (
 from service.storage.formats.versions import workflow_version
 
 _Record = TypeVar("_Record", bound=Record)
-_fields_of = cache(msgspec.structs.fields)
+_fields_of = cache(structs.fields)
 
 
 class SnapshotRecord(Record, forbid_unknown_fields=False):
@@ -63,6 +64,28 @@ class TaskRecord(SnapshotRecord):
     # The rest of `assignment`.
     assigned_gpus: tuple[int, ...] = ()
     dispatched: bool = False
+    # Only where it does not follow from the task's own size.
+    log_size: float | None = None
+    speedup: float = 1.0
+    predicted: tuple[float, float] | None = None
+    blames_machine: bool = False
+
+
+class RunRecord(SnapshotRecord):
+    """The fields of `Run`, in its order."""
+
+    finished: int = 0
+    count: int = 0
+    value: float = 0.0
+    sized: int = 0
+    size: float = 0.0
+    bend: float = 0.0
+    running: int = 0
+    raised_by: float = 0.0
+    surprised_at: float = -inf
+    outliers: int = 0
+    shown: float = 0.0
+    variance: float | None = None
 
 
 class WorkflowRecord(SnapshotRecord):
@@ -93,6 +116,10 @@ class WorkflowRecord(SnapshotRecord):
     deadline: float | None = None
     amended_at: float = -inf
     engine: str | None = None
+    # Of `WorkflowRuns`. A run comes after its type, and whether its tasks have hints.
+    runs: tuple[tuple[str | None, bool, RunRecord], ...] = ()
+    runs_revision: int = 0
+    runs_changes: int = 0
 
 
 class _EndingRecord(SnapshotRecord):
@@ -116,13 +143,13 @@ def inflate(data: bytes, record_type: type[_Record]) -> _Record:
 
 def _changed_fields(record: Record) -> dict[str, Any]:
     """Return the fields that differ from their defaults. msgspec would keep an equal float."""
-    fields = zip(_fields_of(type(record)), msgspec.structs.astuple(record), strict=True)
+    fields = zip(_fields_of(type(record)), structs.astuple(record), strict=True)
     return {field.name: value for field, value in fields if value != field.default}
 
 
 def pack_workflow(workflow: Workflow) -> Packed:
     paths, has_grown = workflow.paths, len(workflow.first_dag) < len(workflow.tasks)
-    lags = paths.measured_with is None or paths.sweep is not None
+    lags, runs = paths.measured_with is None or paths.sweep is not None, workflow.runs
     record = WorkflowRecord(
         id=workflow.id,
         arrival=workflow.arrival,
@@ -148,6 +175,9 @@ def pack_workflow(workflow: Workflow) -> Packed:
         deadline=workflow.deadline,
         amended_at=workflow.amended_at,
         engine=workflow.engine,
+        runs=tuple((*key, RunRecord(*structs.astuple(run))) for key, run in runs.by_type.items()),
+        runs_revision=runs.revision,
+        runs_changes=runs.changes,
     )
     version, summary = workflow_version(workflow), summary_of(workflow)
     return Packed(len(workflow.tasks), deflate(record), version, summary)
@@ -187,7 +217,9 @@ def inflate_workflow(data: bytes) -> Workflow:
     workflow.owner, workflow.engine = record.owner, record.engine
     workflow.priority, workflow.deadline = record.priority, record.deadline
     workflow.amended_at = record.amended_at
-    paths = workflow.paths
+    paths, runs = workflow.paths, workflow.runs
+    runs.by_type = {(name, hinted): Run(*structs.astuple(row)) for name, hinted, row in record.runs}
+    runs.revision, runs.changes = record.runs_revision, record.runs_changes
     paths.measured_with, paths.changes = record.measured_with, record.changes
     paths.sweep = Sweep(*record.sweep) if record.sweep else None
     if record.critical_path is not None:
@@ -214,9 +246,9 @@ class _StoredWorkloads:
     def __init__(self, workloads: Mapping[str, float | None]) -> None:
         self._workloads = workloads
 
-    def workload(self, spec: TaskSpec, guess: float) -> float:
-        workload = self._workloads[spec.id]
-        return guess if workload is None else workload
+    def workload(self, task: Task) -> float:
+        workload = self._workloads[task.id]
+        return task.guess if workload is None else workload
 
 
 def _task_record(task: Task, arrival: float, lags: bool) -> TaskRecord:
@@ -248,6 +280,10 @@ def _task_record(task: Task, arrival: float, lags: bool) -> TaskRecord:
         offer=task.offer,
         assigned_gpus=answer.gpus if answer else (),
         dispatched=answer.dispatched if answer else False,
+        log_size=None if task.log_size == task.spec.log_size else task.log_size,
+        speedup=task.speedup,
+        predicted=task.predicted,
+        blames_machine=task.blames_machine,
     )
 
 
@@ -274,3 +310,6 @@ def _restore_task(task: Task, row: TaskRecord) -> None:
     task.outcome, task.failed_on, task.ran_on = row.outcome, row.failed_on, row.ran_on
     task.transfer_seconds, task.measured_workload = row.transfer_seconds, row.measured_workload
     task.defer_deadline, task.gpus, task.offer = row.defer_deadline, row.gpus, row.offer
+    task.log_size = task.spec.log_size if row.log_size is None else row.log_size
+    task.speedup, task.predicted = row.speedup, row.predicted
+    task.blames_machine = row.blames_machine

@@ -1,0 +1,68 @@
+"""What the run-time model has learned, and how well it predicts, as answers."""
+
+from heapq import nlargest
+from itertools import islice
+
+from service.api.schemas import answers
+from service.core.forecast.estimates import Estimates
+from service.core.pool import Pool
+from service.core.specs import TaskSpec
+from service.core.task import Task
+
+# A type's error is listed once this many of its tasks were predicted.
+_FEWEST_PREDICTIONS = 3
+_WORST_TYPES, _PLACES_SHOWN = 10, 20
+
+
+def accuracy(estimates: Estimates) -> answers.PredictionOut:
+    terms = estimates.type_terms.items()
+    scored = [(key, t.accuracy) for key, t in terms if t.accuracy.count >= _FEWEST_PREDICTIONS]
+    overall = estimates.accuracy
+    return answers.PredictionOut(
+        tasks=overall.count,
+        error_factor=overall.error_factor if overall.count else None,
+        outran_share=overall.recent_outran if overall.count else None,
+        worst_types=[
+            answers.TypeErrorOut(
+                type=task_type,
+                hinted=hinted,
+                tasks=each.count,
+                error_factor=each.error_factor,
+                outran_share=each.recent_outran,
+            )
+            for (task_type, hinted), each in nlargest(
+                _WORST_TYPES, scored, key=lambda row: row[1].error
+            )
+        ],
+    )
+
+
+def types(pool: Pool, most: int) -> list[answers.TypeEstimateOut]:
+    """Describe the types that finished a task most recently."""
+    names = dict.fromkeys(name for name, _ in reversed(pool.estimates.type_terms))
+    return [_of_type(pool, name) for name in islice(names, most)]
+
+
+def _of_type(pool: Pool, name: str | None) -> answers.TypeEstimateOut:
+    estimates = pool.estimates
+    hinted, plain = (estimates.type_terms.get((name, each)) for each in (True, False))
+    with_hint, without = _stand_in(name, 1.0), _stand_in(name, None)
+    curve = plain.published_curve if plain else None
+    speedups = estimates.speedups.factors.get(name or "", {})
+    avoided = islice(pool.type_failures.avoided(name), _PLACES_SHOWN)
+    return answers.TypeEstimateOut(
+        type=name,
+        observations=sum(term.count for term in (hinted, plain) if term),
+        hint_factor=estimates.workload(with_hint) if hinted else None,
+        workload=estimates.workload(without) if plain else None,
+        workload_p50=estimates.quantile(without, None, 0.5) if plain else None,
+        workload_p90=estimates.quantile(without, None, 0.9) if plain else None,
+        size_exponent=curve.slope + curve.assumed_slope if curve else None,
+        speedups=dict(islice(speedups.items(), _PLACES_SHOWN)),
+        avoids=[f"{'kind' if is_kind else 'machine'} {place}" for is_kind, place in avoided],
+    )
+
+
+def _stand_in(task_type: str | None, hint: float | None) -> Task:
+    spec = TaskSpec("", hint, task_type)
+    return Task("", 0, "", spec, spec, 1.0, 0.0)

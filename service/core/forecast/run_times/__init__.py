@@ -1,0 +1,1 @@
+"""The parts of the run-time model. `forecast.estimates` puts them together."""
