@@ -47,7 +47,7 @@ def _of_type(pool: Pool, name: str | None) -> answers.TypeEstimateOut:
     estimates = pool.estimates
     hinted, plain = (estimates.type_terms.get((name, each)) for each in (True, False))
     with_hint, without = _stand_in(name, 1.0), _stand_in(name, None)
-    curve = plain.published_curve if plain else None
+    curve = plain.published_curve if plain and not plain.sizes_are_inherited else None
     speedups = estimates.speedups.factors.get(name or "", {})
     avoided = islice(pool.type_failures.avoided(name), _PLACES_SHOWN)
     return answers.TypeEstimateOut(

@@ -1,6 +1,6 @@
 """The one state machine: the server, the simulator, the trainer and recovery all apply it."""
 
-from service.core import events, task_changes
+from service.core import events, lineage, task_changes
 from service.core.clocks import ClockOffsets
 from service.core.forecast.arrivals import PastArrival
 from service.core.history import Flowtime
@@ -186,7 +186,9 @@ class Pool(PoolState):
 
     def _add_tasks(self, workflow: Workflow, event: events.TasksAdded) -> None:
         workflow.open, workflow.lapsed = workflow.open or workflow.lapsed, False
-        for task in workflow.add(event.dag, self.estimates_of(workflow)):
+        added = workflow.add(event.dag, self.estimates_of(workflow))
+        lineage.inherit_sizes(self, workflow, added)
+        for task in added:
             for parent in workflow.parents_of(task):
                 if parent.placed:
                     task.parents_finish_at = max(

@@ -7,7 +7,7 @@ from service.core.state import PoolState
 from service.core.task import Task
 from service.core.workflow import Workflow
 
-# A workflow is looked at after one event for this many tasks and runs, so an event costs a constant.
+# A workflow is looked at after one event for this many tasks and runs, so each costs a constant.
 _ITEMS_PER_CHANGE = 32
 # A task with a hint is a lower bound only once it is this far past its estimate.
 _LATE = 1.1

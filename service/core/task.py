@@ -28,6 +28,17 @@ class Offer(NamedTuple):
     priority: float = 0.0
 
 
+class Prediction(NamedTuple):
+    """What the run-time model expected of a task when it was placed."""
+
+    # In seconds on its machine: the mean, and the 90th percentile.
+    mean: float
+    cautious: float
+    # Only for a type whose runs differ: the median in the model's own terms, and its variance.
+    value: float | None = None
+    doubt: float = 0.0
+
+
 class Task(Struct, eq=False, gc=False):
     """A task of a submitted workflow.
 
@@ -47,6 +58,8 @@ class Task(Struct, eq=False, gc=False):
     parents_finish_at: float
     # The logarithm of what its run time is taken to grow with. See `Dag.log_sizes`.
     log_size: float | None = None
+    # Whether that is only a stand-in; see `lineage`.
+    size_is_inherited: bool = False
     # Positions in the workflow, the most urgent first.
     parents: Sequence[int] = ()
     children: Sequence[int] = ()
@@ -57,8 +70,7 @@ class Task(Struct, eq=False, gc=False):
     transfer_seconds: float = 0.0
     # How much faster its type runs there than the machine's speed says.
     speedup: float = 1.0
-    # Its run time there, as predicted when it was placed: the mean, and the 90th percentile.
-    predicted: tuple[float, float] | None = None
+    predicted: Prediction | None = None
     # The indices of its devices on that machine.
     gpus: tuple[int, ...] = ()
     # When it started, if it runs or ran, and when it last left a machine. For the times that a
@@ -80,6 +92,8 @@ class Task(Struct, eq=False, gc=False):
     blames_machine: bool = False
     # Its run time times its machine's estimated speed, where the engine's reports gave one.
     measured_workload: float | None = None
+    # The logarithm of that over its type's usual workload, if it has no hint.
+    residual: float | None = None
     defer_deadline: float | None = None
     # While it is in the waiting line. `WaitingLine` writes it.
     offer: Offer | None = None

@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec import structs
 
-from service.core import blame, events, transfers
+from service.core import blame, events, lineage, transfers
 from service.core.history import Run
 from service.core.machines import Machine
 from service.core.notices import notice_stands
@@ -26,13 +26,15 @@ def apply_to_task(pool: PoolState, workflow: Workflow, task: Task, event: events
             size = task.spec.size if size is None else size
             task.spec = structs.replace(task.spec, candidates=candidates, inputs=inputs, size=size)
             if task.spec.total_size or size is not None:
-                task.log_size = task.spec.log_size
+                task.log_size, task.size_is_inherited = task.spec.log_size, False
             workflow.paths.revise(task, pool.estimates_of(workflow))
             pool.line.note_changed(workflow, [task])
         case events.TaskDeferred():
             task.defer_deadline = event.deadline
             workflow.quiet_until = max(workflow.quiet_until, event.deadline)
     update_counts(pool, workflow, task)
+    if task.residual is not None and isinstance(event, events.TaskFinished):
+        lineage.inherit_sizes(pool, workflow, workflow.children_of(task))
 
 
 def update_counts(pool: PoolState, workflow: Workflow, task: Task) -> None:
@@ -104,10 +106,7 @@ def _predict(pool: PoolState, workflow: Workflow, task: Task, machine: Machine) 
         transfers.seconds_to(pool, workflow, task, machine) if spec.inputs else 0.0
     )
     task.speedup = estimates.speedups.factor(spec.type, machine.spec)
-    task.predicted = None
-    if estimates.learning and (cautious := pool.cautious_workload(workflow, task)) < inf:
-        speed = machine.speed * task.speedup
-        task.predicted = task.workload / speed, cautious / speed
+    task.predicted = estimates.predict(task, workflow.runs, machine.speed * task.speedup)
 
 
 def _move(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskSeen) -> None:
@@ -142,9 +141,9 @@ def _finish(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskF
         transfers.record_fetches(pool, workflow, task, machine, event.time)
         seconds = event.run_time
         # Where moving the inputs took most of the time, the rest says little about speed.
-        if seconds is None and start is not None and event.timed:
-            if event.time - start > 2 * task.transfer_seconds:
-                seconds = event.time - start - task.transfer_seconds
+        is_timed = seconds is None and event.timed
+        if is_timed and start is not None and event.time - start > 2 * task.transfer_seconds:
+            seconds = event.time - start - task.transfer_seconds
         if seconds:
             _learn(pool, workflow, task, machine, seconds)
     task.predicted = None
@@ -154,9 +153,8 @@ def _learn(
     pool: PoolState, workflow: Workflow, task: Task, machine: Machine, seconds: float
 ) -> None:
     task.measured_workload = seconds * machine.speed * task.speedup
-    if task.predicted:
-        pool.estimates.score(task.spec, seconds, *task.predicted)
     update_speeds(pool, pool.estimates.observe(task, machine.spec, seconds, workflow.runs))
+    task.residual = pool.estimates.residual(task.spec, task.measured_workload)
 
 
 def _stop(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskStopped) -> None:

@@ -97,7 +97,7 @@ class _Shortlist:
             misses, self._misses = misses + 1, self._misses + 1
             if misses >= _MISSES_OF_A_GROUP and self._misses >= _MISSES_OF_A_CYCLE:
                 # Its shortest tasks are taken to be halfway along the rest of it.
-                permit.pass_over(task, (len(group) - len(tried)) / 2)
+                permit.pass_over(task, len(group) - len(tried), share=0.5)
                 yield from self._shortest(group, tried)
                 break
         self._ended.add(group)

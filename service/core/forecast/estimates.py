@@ -12,6 +12,7 @@ from statistics import NormalDist
 
 from service.core.events import WorkloadEstimates
 from service.core.forecast.run_times.accuracy import Accuracy
+from service.core.forecast.run_times.completions import Completion, learn_from
 from service.core.forecast.run_times.runs import (
     Run,
     TypeKey,
@@ -20,7 +21,7 @@ from service.core.forecast.run_times.runs import (
     with_bounds,
 )
 from service.core.forecast.run_times.sizes import Curve
-from service.core.forecast.run_times.speeds import Speeds, SpeedTerm
+from service.core.forecast.run_times.speeds import Speeds
 from service.core.forecast.run_times.speedups import Speedups
 from service.core.forecast.run_times.task_types import (
     FIRST_NOISE,
@@ -29,13 +30,11 @@ from service.core.forecast.run_times.task_types import (
     published_value,
 )
 from service.core.forecast.run_times.terms import (
-    CLIP,
-    SURPRISE,
     Term,
     clipped,
 )
 from service.core.specs import MAX_WORKLOAD, MachineSpec, TaskSpec
-from service.core.task import Task
+from service.core.task import Prediction, Task
 
 # The types seen longest ago are forgotten first.
 MAX_TYPES = 10_000
@@ -46,12 +45,7 @@ _HINT_VARIANCE, _UNKNOWN_VARIANCE = 0.5**2, 3.0**2
 _NEW_TYPE_VARIANCE = 1.5**2
 _LARGEST_SCATTER, _SCATTER_MEMORY = 2.0, 100
 _CAUTIOUS_SHARE = 0.9
-_LARGEST_SPREAD = 2.0
-_MOST_ALIKE = 4
-_LARGEST_JUMP = 1.25
-# This many surprises in a row, all one way, mean a change. Tasks without a hint that scatter by more
-# than the third number have long tails, and need the second.
-_STREAK, _LONG_STREAK, _WIDE_SCATTER = 3, 5, 0.2**2
+_LARGEST_SPREAD, _LARGEST_RESIDUAL = 2.0, 3.0
 # How fast the pool, and each type, correct the width of their quantiles.
 _POOL_STEP, _TYPE_STEP = 0.02, 0.05
 
@@ -82,7 +76,7 @@ class Estimates:
         run = runs.by_type.get((spec.type, hinted)) if runs else None
         value = run.published if run else 0.0
         if term := self.type_terms.get((spec.type, hinted)):
-            value += term.published_value(task.log_size)
+            value += term.published_value(term.size_of(task))
         elif self.overall_terms[hinted].count:
             value += self.overall_terms[hinted].published
         else:
@@ -108,20 +102,31 @@ class Estimates:
         run = runs.by_type.get(key) if runs else None
         variance = term.noise + (term.between if not run or run.variance is None else run.variance)
         if not term.has_hint and not (run and run.count):
-            variance += term.prior(task.log_size)[1]
+            variance += term.prior(term.size_of(task))[1]
         correction = self.accuracy.correction + term.accuracy.correction
         deviations *= max(0.2, 1 + correction / _deviations_for(_CAUTIOUS_SHARE))
         lift = term.lift - (term.run_lift if run and run.count else 0.0)
         return _scaled(mean, deviations * min(sqrt(variance), _LARGEST_SPREAD) - lift)
 
     def freeze_workloads(self) -> WorkloadEstimates:
-        terms = self.type_terms.items()
-        return WorkloadEstimates(
-            self.revision,
-            tuple((*key, term.published + term.lift) for key, term in terms),
-            tuple((key, term.published) for key, term in self.overall_terms.items() if term.count),
-            tuple((*key, t.lift, t.published_curve) for key, t in terms if t.published_curve),
-        )
+        types, curves = [], []
+        for key, term in self.type_terms.items():
+            # No task of a new workflow has an inherited size.
+            if term.published_curve and not term.sizes_are_inherited:
+                types.append((*key, term.published + term.lift))
+                curves.append((*key, term.lift, term.published_curve))
+            else:
+                types.append((*key, term.published_value(None)))
+        overall = tuple((key, t.published) for key, t in self.overall_terms.items() if t.count)
+        return WorkloadEstimates(self.revision, tuple(types), overall, tuple(curves))
+
+    def residual(self, spec: TaskSpec, workload: float) -> float | None:
+        """Return the logarithm of a measured workload over the median of a type without hints."""
+        is_learned = spec.workload is None and spec.type is not None and workload > 0
+        term = self.type_terms.get((spec.type, False)) if is_learned else None
+        if term is None:
+            return None
+        return clipped(log(workload) - term.mean + self.speeds.level, _LARGEST_RESIDUAL)
 
     def term_to_try(self, spec: TaskSpec) -> TypeTerm | None:
         """Return the task's type if it may be tried on a kind now. A hint that holds is not."""
@@ -139,12 +144,16 @@ class Estimates:
                 term.trials += 1
             self.speedups.note_placed(spec.type, kind, finished)
 
-    def score(self, spec: TaskSpec, seconds: float, expected: float, cautious: float) -> None:
-        """Compare a run time with what was predicted when its task was placed."""
-        if self.learning and seconds > 0 and expected > 0 and cautious < inf:
-            self.accuracy.add(seconds, expected, cautious, _POOL_STEP)
-            if term := self.type_terms.get(key_of(spec)):
-                term.accuracy.add(seconds, expected, cautious, _TYPE_STEP)
+    def predict(self, task: Task, runs: WorkflowRuns, speed: float) -> Prediction | None:
+        """Return what to compare the task's run time with, if it runs at that speed."""
+        if not (self.learning and self.knows(task.spec)):
+            return None
+        seconds = task.workload / speed, self.cautious_workload(task, runs) / speed
+        term = self.type_terms.get(key := key_of(task.spec))
+        if term and term.between:
+            run = runs.by_type.get(key) or Run()
+            return Prediction(*seconds, *term.expect(term.size_of(task), run))
+        return Prediction(*seconds)
 
     def observe(
         self, task: Task, machine: MachineSpec, seconds: float, runs: WorkflowRuns | None = None
@@ -153,53 +162,23 @@ class Estimates:
         spec = task.spec
         if not (self.learning and seconds > 0 and spec.workload != 0):
             return []
-        speed, key, size = self.speeds.term_to_observe(machine.id), key_of(spec), task.log_size
+        speed, key = self.speeds.term_to_observe(machine.id), key_of(spec)
         hint = log(spec.workload) if spec.workload else 0.0
         value = log(seconds) + log(speed.base) + speed.mean - hint
         term = self._type_term(key, first_value=value)
+        term.choose_sizes(task)
+        if task.predicted and task.predicted.mean > 0:
+            self.accuracy.add(seconds, task.predicted, _POOL_STEP)
+            term.accuracy.add(seconds, task.predicted, _TYPE_STEP)
         run, siblings = Run(), runs.task_counts[key] if runs else 1
         if runs and spec.type is not None and siblings > 1:
             run = runs.by_type.setdefault(key, run)
-        prior, prior_variance = term.prior(size)
-        offset, doubt = term.offset_of(run)
-        if not term.has_hint:
-            offset += run.raised_by
-        # The more that the run itself says, the less does the doubt about its type matter.
-        doubt += prior_variance * (min(1.0, doubt / term.between) ** 2 if term.between else 1.0)
-        surprise = value - prior - offset
-        if spec.type and term.count:
-            usual, spread = self.speeds.term_of_kind(speed), sqrt(doubt + term.noise)
-            seen = usual - surprise
-            surprise += self.speedups.observe(spec.type, machine.kind_key, seen, usual, spread)
+        completion = Completion(task, machine, value, term, speed, run, siblings)
+        surprise = learn_from(completion, self.speeds, self.speedups)
         squared = min(abs(surprise), _LARGEST_SCATTER) ** 2
         self.mean_squared_surprise += (squared - self.mean_squared_surprise) / _SCATTER_MEMORY
-
-        spread = sqrt(doubt + speed.variance + term.noise)
-        deviations, changed = surprise / spread, None
-        # Tasks that ran side by side finish in order of length, so their surprises come in streaks.
-        if not term.between or run.is_fresh_evidence(task, deviations):
-            changed = _what_changed(term, speed, surprise if abs(deviations) > SURPRISE else 0.0)
-        if changed:
-            # All that the whole streak bears out.
-            surprise = clipped(surprise, _LARGEST_JUMP * changed.least_surprise)
-        if changed is speed:
-            speed.variance += surprise**2
-        elif changed is term or run.note_outlier(deviations, siblings):
-            run.count = run.sized = 0
-            doubt += surprise**2
-            if changed is term:
-                term.note_change(surprise)
-        else:
-            surprise = clipped(surprise, CLIP * spread)
-        total = doubt + speed.variance + term.noise
-        # For the same reason they say less about a machine than as many separate tasks would.
-        alike = min(machine.slots, siblings, _MOST_ALIKE) - 1 if term.between else 0
-        discount = alike * (doubt + term.noise) if speed.has_hint else 0.0
-        term.learn(prior + offset + surprise, size, run, siblings, speed.variance)
-        term.learn_scatter(surprise, total)
-        speed.move(-surprise, total + discount)
         self.observation_count += 1
-        self._publish_type(term, size, hint)
+        self._publish_type(term, term.size_of(task), hint)
         return self._keep_level() + self.speeds.note_observed(machine.id)
 
     def update_run(
@@ -306,25 +285,3 @@ def _deviations_for(share: float) -> float:
 
 def _scaled(workload: float, log_factor: float) -> float:
     return min(workload * exp(clipped(log_factor)), MAX_WORKLOAD) if log_factor else workload
-
-
-def _what_changed(task_type: TypeTerm, machine: SpeedTerm, surprise: float) -> Term | None:
-    """Count a surprise, above zero if the task was slow. Return the term that has changed."""
-    machine.note_surprise(surprise, task_type)
-    task_type.note_surprise(surprise, machine)
-    is_wide = not task_type.has_hint and task_type.noise + task_type.between > _WIDE_SCATTER
-    needed = _LONG_STREAK if is_wide else _STREAK
-    # A machine that surprises with every type has changed, as has a type that does so everywhere.
-    changed: Term
-    if abs(machine.streak) >= needed and machine.streak_partner is None:
-        changed = machine
-    elif abs(task_type.streak) >= _STREAK and task_type.streak_partner is None:
-        changed = task_type
-    elif abs(machine.streak) >= needed:
-        # It could be either. Blame the one for which a mistake sends work elsewhere, and shows.
-        is_machine = surprise > 0 or machine.published < machine.best_published
-        changed = machine if is_machine else task_type
-    else:
-        return None
-    task_type.streak = machine.streak = 0
-    return changed

@@ -90,10 +90,10 @@ class BackfillPermit(Permit, ABC):
         is_first = (owner, rounded_need(need)) not in self._reserved_needs
         return is_first and len(self.reserved) < _MOST_RESERVATIONS
 
-    def pass_over(self, task: Task, count: float = 1) -> None:
-        """Count that many tasks like this one as waiting ahead of all that are yet to come."""
+    def pass_over(self, task: Task, count: float = 1, share: float = 1) -> None:
+        """Count that many tasks like this one, and that share of them as ahead of all to come."""
         seconds = self._pool.fleet.seconds_for(1.0, task.spec.extras) * task.workload
-        self._backlog_seconds += count * seconds
+        self._backlog_seconds += count * share * seconds
         if any(source.id is not None for source in task.spec.inputs):
             self._queue_at_holders(task, count)
 

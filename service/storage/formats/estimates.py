@@ -39,6 +39,7 @@ class TypeTermRecord(TermRecord):
     between_weight: float = 1.0
     # Each bin's number, weight, mean size and mean value.
     sizes: list[tuple[int, float, float, float]] | None = None
+    sizes_are_inherited: bool = False
     curve: CurveFields | None = None
     shown_curve: CurveFields | None = None
     lift: float = 0.0
@@ -59,7 +60,7 @@ class SpeedTermRecord(TermRecord):
 
 class SpeedupsRecord(SnapshotRecord):
     # The type, the kind, and the fields of `Pair`.
-    pairs: list[tuple[str, str, tuple[float, ...], float, int, bool]]
+    pairs: list[tuple[str, str, tuple[float, ...], float, float | None, int, bool, int, float]]
     factors: dict[str, dict[str, float]]
     latest_kinds: dict[str, tuple[str, ...]]
     latest_types: dict[str, tuple[str, ...]]
@@ -101,10 +102,7 @@ def estimates_record(estimates: Estimates) -> EstimatesRecord:
         ],
         kinds=tuple((n, [*k.examples], [*k.untried], k.followed) for n, k in speeds.kinds.items()),
         speedups=SpeedupsRecord(
-            [
-                (*key, pair.seen, pair.excess, pair.tried_at, pair.is_promising)
-                for key, pair in speedups.pairs.items()
-            ],
+            [(*key, *structs.astuple(pair)) for key, pair in speedups.pairs.items()],
             speedups.factors,
             speedups.latest_kinds,
             speedups.latest_types,
@@ -168,6 +166,7 @@ def _type_record(term: TypeTerm) -> TypeTermRecord:
         between=term.between,
         between_weight=term.between_weight,
         sizes=[(n, *each) for n, each in term.sizes.bins.items()] if term.sizes else None,
+        sizes_are_inherited=term.sizes_are_inherited,
         curve=term.curve,
         shown_curve=term.published_curve,
         lift=term.lift,
@@ -186,6 +185,7 @@ def _type_term(task_type: str | None, row: TypeTermRecord) -> TypeTerm:
         between=first_between((task_type, row.has_hint)) if row.between is None else row.between,
         between_weight=row.between_weight,
         sizes=None if row.sizes is None else SizeBins({n: (w, x, y) for n, w, x, y in row.sizes}),
+        sizes_are_inherited=row.sizes_are_inherited,
         curve=Curve(*row.curve) if row.curve else None,
         published_curve=Curve(*row.shown_curve) if row.shown_curve else None,
         lift=row.lift,
@@ -196,7 +196,6 @@ def _type_term(task_type: str | None, row: TypeTermRecord) -> TypeTerm:
 
 
 def _restore_speedups(speedups: Speedups, record: SpeedupsRecord) -> None:
-    for task_type, kind, seen, excess, tried_at, is_promising in record.pairs:
-        speedups.pairs[task_type, kind] = Pair(seen, excess, tried_at, is_promising)
+    speedups.pairs = {row[:2]: Pair(*row[2:]) for row in record.pairs}
     speedups.factors = record.factors
     speedups.latest_kinds, speedups.latest_types = record.latest_kinds, record.latest_types

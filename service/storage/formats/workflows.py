@@ -16,7 +16,7 @@ from service.core.dag import Dag
 from service.core.events import TaskAssigned
 from service.core.forecast.paths import Sweep
 from service.core.forecast.run_times.runs import Run
-from service.core.task import Offer, Task, TaskOutcome
+from service.core.task import Offer, Prediction, Task, TaskOutcome
 from service.core.workflow import Workflow, WorkflowStatus
 from service.storage.formats.records import (
     Record,
@@ -66,8 +66,10 @@ class TaskRecord(SnapshotRecord):
     dispatched: bool = False
     # Only where it does not follow from the task's own size.
     log_size: float | None = None
+    size_is_inherited: bool = False
+    residual: float | None = None
     speedup: float = 1.0
-    predicted: tuple[float, float] | None = None
+    predicted: Prediction | None = None
     blames_machine: bool = False
 
 
@@ -281,6 +283,8 @@ def _task_record(task: Task, arrival: float, lags: bool) -> TaskRecord:
         assigned_gpus=answer.gpus if answer else (),
         dispatched=answer.dispatched if answer else False,
         log_size=None if task.log_size == task.spec.log_size else task.log_size,
+        size_is_inherited=task.size_is_inherited,
+        residual=task.residual,
         speedup=task.speedup,
         predicted=task.predicted,
         blames_machine=task.blames_machine,
@@ -313,3 +317,4 @@ def _restore_task(task: Task, row: TaskRecord) -> None:
     task.log_size = task.spec.log_size if row.log_size is None else row.log_size
     task.speedup, task.predicted = row.speedup, row.predicted
     task.blames_machine = row.blames_machine
+    task.size_is_inherited, task.residual = row.size_is_inherited, row.residual

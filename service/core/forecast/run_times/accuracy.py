@@ -4,6 +4,8 @@ from math import exp, log
 
 from msgspec import Struct
 
+from service.core.task import Prediction
+
 _MEMORY = 200
 # One absurd report counts as an error of this factor.
 _LARGEST_ERROR = log(100)
@@ -30,9 +32,10 @@ class Accuracy(Struct, gc=False):
     def error_factor(self) -> float:
         return exp(self.error)
 
-    def add(self, seconds: float, expected: float, cautious: float, step: float) -> None:
+    def add(self, seconds: float, predicted: Prediction, step: float) -> None:
         """Count one task. `step` is how fast the quantile is corrected."""
-        error, outran = min(abs(log(seconds) - log(expected)), _LARGEST_ERROR), seconds > cautious
+        error = min(abs(log(seconds) - log(predicted.mean)), _LARGEST_ERROR)
+        outran = seconds > predicted.cautious
         self.count += 1
         self.outran += outran
         memory = min(self.count, _MEMORY)

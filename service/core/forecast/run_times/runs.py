@@ -19,6 +19,7 @@ MEMORY = 64
 _UNLIKE, _WITNESSES = 3.0, 2
 _MOST_BOUNDS = 16
 _EARLY = 2
+_MOST_AHEAD = 1.0
 
 
 def key_of(spec: TaskSpec) -> TypeKey:
@@ -127,6 +128,8 @@ def with_bounds(
     if len(late) >= _WITNESSES and len(late) >= finished:
         limit = late[_WITNESSES - 1]
         variance += (limit - mean) ** 2
+    # A run that has only just outgrown its estimate is not written off as endless.
+    most = max(mean, min(bounds[0], limit) + _MOST_AHEAD) if bounds else mean
     for bound in bounds:
         spread = sqrt(variance + noise)
         # Capped, as the tail's probability underflows far out.
@@ -136,4 +139,4 @@ def with_bounds(
         hazard = sqrt(2 / pi) * exp(-z * z / 2) / erfc(z / sqrt(2))
         mean += variance / spread * hazard
         variance *= 1 - variance / spread**2 * hazard * (hazard - z)
-    return mean, variance
+    return min(mean, most), variance

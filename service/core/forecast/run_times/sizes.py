@@ -2,20 +2,26 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from math import copysign
+from math import log
 from typing import NamedTuple
 
 # Sizes within about a sixth of each other share a bin. The lightest bins are dropped first.
 _BIN_WIDTH, _MOST_BINS = 0.15, 24
 # The total weight that is remembered. One run of a workflow weighs 1 or more.
 _MEMORY = 40.0
-# The slope before any evidence, for a workload and for a hint's error, and their variances.
-_FIRST_SLOPE = {False: 0.7, True: 0.0}
-_SLOPE_VARIANCE = {False: 0.5**2, True: 0.3**2}
 _STEEPEST = 3.0
-# Outside the sizes seen, the part of the slope that is only assumed changes the logarithm by at
-# most this. A task that seems endless would wait behind all others, and never prove otherwise.
-_MOST_ASSUMED = 2.5
+# Outside the sizes seen, the slope holds for as far again as they span. Then it is at most 1, and
+# after this many spans and this much more it ends. The part of it that is only assumed adds no
+# more than the last number. A task that seems endless would wait behind all others.
+_REACH_IN_SPANS, _LEAST_REACH, _MOST_ASSUMED = 3.0, log(10), 2.5
+# However well a line fits, its slope may be off by this much out there.
+_LEAST_SLOPE_VARIANCE = 0.25**2
+
+
+class SlopePrior(NamedTuple):
+    mean: float
+    variance: float
+    least: float
 
 
 class Curve(NamedTuple):
@@ -38,13 +44,15 @@ class Curve(NamedTuple):
             share = (size - sizes[place - 1]) / (sizes[place] - sizes[place - 1])
             return values[place - 1] + share * (values[place] - values[place - 1])
         end = -1 if place else 0
-        beyond = size - sizes[end]
-        assumed = copysign(min(abs(self.assumed_slope * beyond), _MOST_ASSUMED), beyond)
-        return values[end] + self.slope * beyond + assumed
+        distance, span = abs(size - sizes[end]), sizes[-1] - sizes[0]
+        rise = min(self.slope, 1.0) * min(distance, _REACH_IN_SPANS * span + _LEAST_REACH)
+        rise += max(self.slope - 1.0, 0.0) * min(distance, span)
+        rise += min(self.assumed_slope * distance, _MOST_ASSUMED)
+        return values[end] + (rise if place else -rise)
 
     def variance_at(self, size: float) -> float:
         beyond = max(self.sizes[0] - size, size - self.sizes[-1], 0.0)
-        return self.variance + self.slope_variance * beyond**2
+        return self.variance + max(self.slope_variance, _LEAST_SLOPE_VARIANCE) * beyond**2
 
 
 @dataclass
@@ -69,7 +77,7 @@ class SizeBins:
         faded = ((number, (w * factor, x, y)) for number, (w, x, y) in self.bins.items())
         self.bins = {number: each for number, each in faded if each[0] > 1e-3}
 
-    def fit(self, noise: float, has_hint: bool) -> Curve:
+    def fit(self, noise: float, prior: SlopePrior) -> Curve:
         """Fit a line by ridge regression, and keep as much of each bin's residual as is real.
 
         `noise` is the variance of an observation of weight 1.
@@ -83,11 +91,12 @@ class SizeBins:
             xx += w * (x - mean_x) ** 2
             xy += w * (x - mean_x) * (y - mean_y)
             yy += w * (y - mean_y) ** 2
-        ridge = noise / _SLOPE_VARIANCE[has_hint]
-        measured, assumed = xy / (xx + ridge), _FIRST_SLOPE[has_hint] * ridge / (xx + ridge)
-        # More input seldom takes less time. A hint can still overrate the large tasks.
-        least = -1.0 if has_hint else 0.0
-        slope = min(max(measured + assumed, least), _STEEPEST)
+        # Bins that no line of a likely slope fits make the slope less certain.
+        best = min(max(xy / xx, -1.0), _STEEPEST) if xx else 0.0
+        scatter = max(noise, (yy - 2 * best * xy + best**2 * xx) / max(1, len(bins) - 2))
+        ridge = scatter / prior.variance
+        measured, assumed = xy / (xx + ridge), prior.mean * ridge / (xx + ridge)
+        slope = min(max(measured + assumed, prior.least), _STEEPEST)
         assumed = min(assumed, max(slope, 0.0))
         misfit = yy - 2 * slope * xy + slope**2 * xx
         bend = max(0.0, misfit - (len(bins) - 1) * noise) / total
@@ -100,7 +109,7 @@ class SizeBins:
             values=tuple(values),
             slope=slope - assumed,
             assumed_slope=assumed,
-            slope_variance=noise / (xx + ridge),
+            slope_variance=scatter / (xx + ridge),
             variance=noise / total + bend * noise / (bend * total / len(bins) + noise),
             spread=max(0.0, yy - (len(bins) - 1) * noise) / total,
         )

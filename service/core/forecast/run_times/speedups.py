@@ -4,13 +4,14 @@ There is no such effect until it stands out from the noise, from the same type o
 from another type on the same kind.
 """
 
-from math import exp, log, sqrt
+from math import exp, inf, log, sqrt
 from statistics import median
 
 from msgspec import Struct
 
 from service.core.forecast.run_times.terms import SURPRISE, clipped
 from service.core.specs import MachineSpec
+from service.core.task import Task
 
 # The pairs seen longest ago are forgotten first.
 MAX_PAIRS = 20_000
@@ -32,10 +33,25 @@ class Pair(Struct, gc=False):
     seen: tuple[float, ...] = ()
     # Their median, less the term that the kind had.
     excess: float = 0.0
+    # That, less the same type's on other kinds. None while it has run on no other.
+    contrast: float | None = None
     # How many of the type's tasks had finished when this kind last got one.
     tried_at: int = 0
     # Whether the latest task was surprisingly fast, and no other has been placed here since.
     is_promising: bool = False
+    # How many tasks the last of `seen` is the mean of, and when the first of them finished.
+    side_by_side: int = 0
+    finished_at: float = -inf
+
+    def add(self, seen: float, task: Task) -> None:
+        """Note a task. Those that ran side by side may share a cause, and count as one."""
+        if self.seen and task.start < self.finished_at:
+            self.side_by_side += 1
+            last = self.seen[-1]
+            self.seen = (*self.seen[:-1], last + (seen - last) / self.side_by_side)
+        else:
+            self.seen = (*self.seen[1 - _WINDOW :], seen)
+            self.side_by_side, self.finished_at = 1, task.finish
 
 
 class Speedups:
@@ -59,14 +75,14 @@ class Speedups:
         pair = self._pair(task_type, kind)
         pair.tried_at, pair.is_promising = finished, False
 
-    def observe(self, task_type: str, kind: str, seen: float, usual: float, spread: float) -> float:
+    def observe(self, task: Task, kind: str, seen: float, usual: float, spread: float) -> float:
         """Take in a task, and return the effect that now stands, as a logarithm.
 
         `usual` is the kind's term, and `seen` the term that this task asks for, give or take
         `spread`.
         """
-        pair = self._pair(task_type, kind)
-        pair.seen = (*pair.seen[1 - _WINDOW :], seen)
+        pair = self._pair(task_type := task.spec.type or "", kind)
+        pair.add(seen, task)
         middle = _middle(pair.seen, usual)
         pair.excess = middle - usual
         is_repeat = _put_first(self.latest_kinds, task_type, kind)
@@ -78,7 +94,10 @@ class Speedups:
         # An effect is measured against other kinds, so it moves only when they have had a task.
         # And the machine may have changed since the earlier tasks ran.
         is_unclear = (old and is_repeat) or abs(seen - usual - old) < abs(seen - middle) - spread
-        if is_unclear or len(pair.seen) < 2 or not (old or abs(pair.excess) > _LEAST_EFFECT / 2):
+        if is_unclear:
+            return old
+        if not old and abs(pair.excess) <= _LEAST_EFFECT / 2 and spread <= _LEAST_EFFECT:
+            pair.contrast = 0.0
             return old
         others = [
             other
@@ -87,20 +106,23 @@ class Speedups:
         ]
         if not others:
             return old
-        effect = pair.excess - median(other.excess for other in others)
+        pair.contrast = effect = pair.excess - median(other.excess for other in others)
         variance = _variance(pair.seen, middle, spread)
         error = sqrt(variance * (1 / len(pair.seen) + 1 / sum(len(each.seen) for each in others)))
-        stands_out = abs(effect) >= max(_LEAST_EFFECT, error * (_TO_KEEP if old else _TO_PUBLISH))
-        if not (stands_out and (old or self._is_particular(kind, middle, effect))):
+        least = max(_LEAST_EFFECT, error * (_TO_KEEP if old else _TO_PUBLISH))
+        stands_out = len(pair.seen) > 1 and abs(effect) >= least
+        if not (stands_out and (old or self._is_particular(kind, middle, effect, least))):
             effect = 0.0
         self._publish(task_type, kind, effect := clipped(effect, _LARGEST_EFFECT))
         return effect
 
-    def _is_particular(self, kind: str, middle: float, effect: float) -> bool:
-        """Say whether another type on the kind lacks most of an effect. Else it is the machine's."""
-        others = (self.pairs.get((each, kind)) for each in self.latest_types[kind][1:])
-        seen = [other.seen for other in others if other and other.seen]
-        return any((middle - _middle(values, middle)) / effect > 0.5 for values in seen)
+    def _is_particular(self, kind: str, middle: float, effect: float, least: float) -> bool:
+        """Say whether other types on the kind lack an effect, which is else the machine's own."""
+        pairs = (self.pairs.get((each, kind)) for each in self.latest_types[kind][1:])
+        others = [other for other in pairs if other and other.seen]
+        differences = [effect - each.contrast for each in others if each.contrast is not None]
+        differences = differences or [middle - _middle(each.seen, middle) for each in others]
+        return bool(others) and median(differences) / effect >= max(0.5, 0.8 * least / abs(effect))
 
     def _pair(self, task_type: str, kind: str) -> Pair:
         pair = self.pairs[task_type, kind] = self.pairs.pop((task_type, kind), None) or Pair()

@@ -6,8 +6,9 @@ from math import exp, log, sqrt
 from service.core.forecast.run_times import runs
 from service.core.forecast.run_times.accuracy import Accuracy
 from service.core.forecast.run_times.runs import Run, TypeKey
-from service.core.forecast.run_times.sizes import Curve, SizeBins
+from service.core.forecast.run_times.sizes import Curve, SizeBins, SlopePrior
 from service.core.forecast.run_times.terms import LEAST_MOVE, Term, clipped
+from service.core.task import Task
 
 FIRST_NOISE, _LEAST_NOISE, _NOISE_MEMORY = 0.3**2, 0.02**2, 30
 # Without a hint, tasks finish in order of their errors, so the memory must span several runs.
@@ -19,6 +20,10 @@ _FIRST_BETWEEN, _RUNS_REMEMBERED = 0.3**2, 12.0
 _MOST_DOUBT_IN_A_MEAN = 0.5
 # A type with fewer observations has too little history to keep any of it through a change.
 _YOUNG = 8
+# More input seldom takes less time. A hint can still overrate the large tasks.
+_OF_A_SIZE = SlopePrior(0.7, 0.5**2, 0.0)
+_OF_A_STAND_IN = SlopePrior(0.3, 0.5**2, 0.0)
+_OF_A_HINT = SlopePrior(0.0, 0.3**2, -1.0)
 
 
 @dataclass(eq=False)
@@ -35,6 +40,7 @@ class TypeTerm(Term):
     between: float = 0.0
     between_weight: float = 1.0
     sizes: SizeBins | None = None
+    sizes_are_inherited: bool = False
     curve: Curve | None = None
     published_curve: Curve | None = None
     # What turns a published median into a mean, and the part of that which is due to `between`.
@@ -43,6 +49,18 @@ class TypeTerm(Term):
     # How often it was placed on a kind that was due a trial.
     trials: int = 0
     accuracy: Accuracy = field(default_factory=Accuracy)
+
+    def size_of(self, task: Task) -> float | None:
+        """Return the task's size, unless it is of another sort than those that the curve has."""
+        return task.log_size if task.size_is_inherited == self.sizes_are_inherited else None
+
+    def choose_sizes(self, task: Task) -> None:
+        """Learn from stand-ins until a task has a real size, and from real sizes after that."""
+        if task.log_size is None or task.size_is_inherited == self.sizes_are_inherited:
+            return
+        if self.sizes_are_inherited or self.sizes is None:
+            self.sizes = self.curve = None
+            self.published_curve, self.sizes_are_inherited = None, task.size_is_inherited
 
     def prior(self, size: float | None) -> tuple[float, float]:
         """Return the median value of a task in a new run, and the variance of that median."""
@@ -58,6 +76,14 @@ class TypeTerm(Term):
 
     def offset_of(self, run: Run) -> tuple[float, float]:
         return runs.posterior(run, self.residual_of(run), self.between, self.noise)
+
+    def expect(self, size: float | None, run: Run) -> tuple[float, float]:
+        """Return the median value of the run's next task, and the variance of that median."""
+        prior, prior_variance = self.prior(size)
+        offset, doubt = self.offset_of(run)
+        # The more that the run itself says, the less does the doubt about its type matter.
+        doubt += prior_variance * (min(1.0, doubt / self.between) ** 2 if self.between else 1.0)
+        return prior + offset + (0.0 if self.has_hint else run.raised_by), doubt
 
     def published_offset_of(self, run: Run, level: float) -> tuple[float, float]:
         """Return `offset_of`, relative to the published values, which lag behind."""
@@ -95,7 +121,7 @@ class TypeTerm(Term):
         if size is not None:
             self.sizes = self.sizes or SizeBins()
             self.sizes.add(size, value, alone / own)
-            self.curve = self.sizes.fit(self.noise + self.between, self.has_hint)
+            self.curve = self.sizes.fit(self.noise + self.between, self._slope_prior())
         self._add_to(run, value, size)
         run.finished += 1
         # Until then, the finished tasks are the short ones.
@@ -137,6 +163,11 @@ class TypeTerm(Term):
         values = tuple([value - level for value in curve.values])
         self.published_curve = curve._replace(values=values)
         return True
+
+    def _slope_prior(self) -> SlopePrior:
+        if self.has_hint:
+            return _OF_A_HINT
+        return _OF_A_STAND_IN if self.sizes_are_inherited else _OF_A_SIZE
 
     def _mean_prior(self, run: Run) -> float:
         if not (run.sized and self.curve):

@@ -1,0 +1,120 @@
+"""What one completion teaches: shares its surprise among its type, its run and its machine."""
+
+from math import sqrt
+from typing import NamedTuple
+
+from service.core.forecast.run_times.runs import Run
+from service.core.forecast.run_times.speeds import Speeds, SpeedTerm
+from service.core.forecast.run_times.speedups import Speedups
+from service.core.forecast.run_times.task_types import TypeTerm
+from service.core.forecast.run_times.terms import CLIP, SURPRISE, Term, clipped
+from service.core.specs import MachineSpec
+from service.core.task import Task
+
+# This many surprises in a row, all one way, mean a change. Tasks without a hint that scatter by
+# more than the third number have long tails, and need the second.
+_STREAK, _LONG_STREAK, _WIDE_SCATTER = 3, 5, 0.2**2
+# A change is taken to be at most this many times the streak's least surprise.
+_LARGEST_JUMP = 1.25
+# Up to this many tasks of one run say no more about a declared speed than one of them does.
+_MOST_ALIKE = 4
+# A prediction is out of date once its variance is this many times today's.
+_OUTDATED = 4.0
+
+
+class Completion(NamedTuple):
+    task: Task
+    machine: MachineSpec
+    # The logarithm of its workload, or of that over its hint, going by the machine's term.
+    value: float
+    term: TypeTerm
+    speed: SpeedTerm
+    run: Run
+    # How many tasks the run has.
+    siblings: int
+
+
+def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> float:
+    """Take one Kalman step. Return the surprise, which is above zero if the task was slow."""
+    task, machine, value, term, speed, run, siblings = completion
+    size = term.size_of(task)
+    expected, doubt = term.expect(size, run)
+    # A run's short tasks finish first and lower its estimate, which would make the machines of the
+    # others seem slow. So a machine is judged by what was expected when the task was placed.
+    placed, placed_doubt = expected, doubt
+    predicted, most_doubt = task.predicted, _OUTDATED * (doubt + term.noise) - term.noise
+    if predicted and predicted.value is not None and predicted.doubt <= most_doubt:
+        placed, placed_doubt = predicted.value, predicted.doubt
+    effect = 0.0
+    if task.spec.type and term.count:
+        usual, spread = speeds.term_of_kind(speed), sqrt(placed_doubt + term.noise)
+        effect = speedups.observe(task, machine.kind_key, usual + placed - value, usual, spread)
+    whole = surprise = value + effect - expected
+    spread = sqrt(doubt + speed.variance + term.noise)
+    changed = None
+    # Tasks that ran side by side finish in order of length, so their surprises come in streaks.
+    if not term.between or run.is_fresh_evidence(task, surprise / spread):
+        changed = _what_changed(term, speed, surprise if abs(surprise) > SURPRISE * spread else 0.0)
+    if changed:
+        surprise = clipped(surprise, _LARGEST_JUMP * changed.least_surprise)
+    if changed is speed:
+        speed.variance += surprise**2
+    elif changed is term or run.note_outlier(surprise / spread, siblings):
+        run.count = run.sized = 0
+        doubt += surprise**2
+        if changed is term:
+            term.note_change(surprise)
+    else:
+        surprise = clipped(surprise, CLIP * spread)
+
+    total, machine_variance = doubt + speed.variance + term.noise, speed.variance
+    if changed or not term.between:
+        speed.move(-surprise, total)
+    elif (effect and machine.kind is None) or _is_confounded(completion, speedups):
+        speed.count += 1
+    else:
+        _move_machine(completion, value + effect - placed, placed_doubt)
+    term.learn(expected + surprise, size, run, siblings, machine_variance)
+    term.learn_scatter(surprise, total)
+    return whole
+
+
+def _is_confounded(completion: Completion, speedups: Speedups) -> bool:
+    """Say whether nothing tells type and machine apart: no hint, no speed, and no other kind."""
+    task, _, _, term, speed, *_ = completion
+    if term.has_hint or speed.has_hint or not speed.count or term.count < 2:
+        return False
+    return len(speedups.latest_kinds.get(task.spec.type or "", ())) < 2
+
+
+def _move_machine(completion: Completion, surprise: float, doubt: float) -> None:
+    """Move a machine's term for a task whose siblings share part of its surprise."""
+    speed, own = completion.speed, doubt + completion.term.noise
+    limit = CLIP * sqrt(own + speed.variance)
+    alike = min(completion.machine.slots, completion.siblings, _MOST_ALIKE) if speed.has_hint else 1
+    if alike > 1 and abs(surprise) > limit:
+        # More likely the run is unusual. If the machine has changed, a streak will tell.
+        surprise = 0.0
+    speed.move(-clipped(surprise, limit), alike * own + speed.variance)
+
+
+def _what_changed(task_type: TypeTerm, machine: SpeedTerm, surprise: float) -> Term | None:
+    """Count a surprise, above zero if the task was slow. Return the term that has changed."""
+    machine.note_surprise(surprise, task_type)
+    task_type.note_surprise(surprise, machine)
+    is_wide = not task_type.has_hint and task_type.noise + task_type.between > _WIDE_SCATTER
+    needed = _LONG_STREAK if is_wide else _STREAK
+    # A machine that surprises with every type has changed, as has a type that does so everywhere.
+    changed: Term
+    if abs(machine.streak) >= needed and machine.streak_partner is None:
+        changed = machine
+    elif abs(task_type.streak) >= _STREAK and task_type.streak_partner is None:
+        changed = task_type
+    elif abs(machine.streak) >= needed:
+        # It could be either. Blame the one for which a mistake sends work elsewhere, and shows.
+        is_machine = surprise > 0 or machine.published < machine.best_published
+        changed = machine if is_machine else task_type
+    else:
+        return None
+    task_type.streak = machine.streak = 0
+    return changed
