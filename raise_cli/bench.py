@@ -25,9 +25,9 @@ def bench(
         typer.Option(
             "--suite",
             metavar="SUITE",
-            help="shared, paper, loaded, held-out, baselines, ablations, learning, clusters, "
-            "reference, dask-plugin, planning, planning-latency, speed, scaling, release, "
-            "readers, soak, takeover, failover or backups. "
+            help="shared, recorded, paper, loaded, held-out, baselines, ablations, learning, "
+            "models, clusters, reference, dask-plugin, planning, planning-latency, speed, scaling, "
+            "release, readers, soak, takeover, failover or backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),
     ] = None,
@@ -56,7 +56,7 @@ def bench(
         typer.Option(min=1, metavar="DECISIONS", help="For each run of the learning suite."),
     ] = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Another checkout, for the release suite.")
+        Path | None, typer.Option(metavar="FOLDER", help="Another checkout, to compare with.")
     ] = None,
     out: Annotated[
         Path, typer.Option(help="Gets results.json and report.html. The same command resumes.")

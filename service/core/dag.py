@@ -66,8 +66,7 @@ class Dag:
         own = [spec.total_size for spec in self.specs]
         sizes = list(own)
         for root in self.roots:
-            spec = self.specs[root]
-            if spec.size is None and not (spec.inputs or spec.parents):
+            if not (own[root] or self.specs[root].parents):
                 sizes[root] = sum([own[child] for child in self.children[root]])
         return [log(size) if size else None for size in sizes]
 

@@ -58,7 +58,7 @@ class TypeFailures:
         return now - max(waiting_since, failures.tried_at) >= _PATIENCE
 
     def blame(self, task_type: str, machine: MachineSpec, time: float) -> None:
-        record = self.by_type[task_type] = self.by_type.pop(task_type, None) or TypeRecord()
+        record = self.by_type[task_type] = self.by_type.pop(task_type, TypeRecord())
         for place in _places_of(machine):
             self.record_count += place not in record.places
             failures = record.places.setdefault(place, Failures())

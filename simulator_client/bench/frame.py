@@ -42,7 +42,7 @@ class Options:
     policies: Sequence[str] = ()
     model: Path | None = None
     learning_budget: int | None = None
-    # Another checkout, for the release suite.
+    # Another checkout, for the release and recorded suites.
     against: Path | None = None
     workers: int | None = None
     out: Path = Path("raise-bench")
@@ -93,6 +93,16 @@ def fingerprint(scenario: Scenario) -> str:
         for a in scenario.arrivals
     ]
     return _digest({**vars(scenario), "arrivals": arrivals})
+
+
+def checkout_of(options: Options) -> Path:
+    # Python would quietly fall back on this code for any package that the folder lacks.
+    other = options.against
+    if not other or not all((other / name).is_dir() for name in ("raise_cli", "service")):
+        raise InvalidInputError(
+            "missing_checkout", "this suite needs --against FOLDER, a checkout of this project"
+        )
+    return other.resolve()
 
 
 def find_file(folder: Path, name: str) -> Path:

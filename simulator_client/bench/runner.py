@@ -21,6 +21,8 @@ from simulator_client.bench.frame import Cases, Options, Result
 # Each suite's module, and the flags that it takes beside --only.
 MEASUREMENTS = {
     "shared": ("flowtime.shared", "--files -n --seed"),
+    "recorded": ("flowtime.recorded", "--files -n --seed --against"),
+    "models": ("flowtime.stored_models", ""),
     "clusters": ("flowtime.clusters", "--files -n --seed"),
     "reference": ("flowtime.reference", "--files"),
     "dask-plugin": ("flowtime.dask_plugin", "--seed"),

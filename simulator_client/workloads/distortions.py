@@ -1,6 +1,6 @@
 """Makes a scenario less like the paper's: wrong hints, missing hints and slow machines."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import isfinite
 
@@ -9,7 +9,7 @@ from msgspec import structs
 
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
-from service.core.specs import MAX_WORKLOAD
+from service.core.specs import MAX_WORKLOAD, TaskSpec
 from service.simulation.scenario import Arrival, Scenario
 
 
@@ -30,11 +30,25 @@ def with_noise(scenario: Scenario, sigma: float, seed: int) -> Scenario:
 
 def without_workloads(scenario: Scenario) -> Scenario:
     """Hide the workloads, so that the scheduler gets only the tasks' types."""
-    bare = {
-        dag: Dag(structs.replace(spec, workload=None) for spec in dag.specs)
-        for dag in {arrival.dag for arrival in scenario.arrivals}
-    }
-    arrivals = [a._replace(dag=bare[a.dag], truth=a.true_dag) for a in scenario.arrivals]
+    return _told(scenario, lambda spec: structs.replace(spec, workload=None))
+
+
+def without_sizes(scenario: Scenario) -> Scenario:
+    return _told(scenario, lambda spec: structs.replace(spec, size=None))
+
+
+def without_borrowed_sizes(scenario: Scenario) -> Scenario:
+    """Give entry tasks without a size all the same one, in place of their children's."""
+    return _told(
+        scenario,
+        lambda spec: spec if spec.parents or spec.size else structs.replace(spec, size=1.0),
+    )
+
+
+def _told(scenario: Scenario, change: Callable[[TaskSpec], TaskSpec]) -> Scenario:
+    """Change what the scheduler is told of each task, and keep the truth."""
+    dags = {dag: Dag(map(change, dag.specs)) for dag in {each.dag for each in scenario.arrivals}}
+    arrivals = [a._replace(dag=dags[a.dag], truth=a.true_dag) for a in scenario.arrivals]
     return replace(scenario, arrivals=arrivals)
 
 

@@ -13,6 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from service.api import predictions
 from service.api.app import create_app
 from service.settings import Settings
 from service.storage.formats.snapshots import decode_snapshot, encode_snapshot
@@ -90,7 +91,7 @@ def picture(pool, now):
             for w in workflows
             for t in w.tasks
         ],
-        "estimates": list(pool.estimates.types()),
+        "estimates": predictions.types(pool, 1000),
     }
 
 

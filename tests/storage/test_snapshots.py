@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import redis
+from msgspec import structs
 
 from service.core import archive
 from service.core.archive import Packed
@@ -11,7 +12,7 @@ from service.core.dag import Dag
 from service.core.events import MachineChanged, TasksAdded, TaskStopped
 from service.core.forecast import paths
 from service.core.reports import Report, interpret
-from service.core.specs import TaskSpec
+from service.core.specs import Input, TaskSpec
 from service.learning.online.recent_work import RecentWork
 from service.models.loading import Model
 from service.policies.rules import EFT
@@ -23,7 +24,8 @@ from service.storage.formats.snapshots import decode_snapshot, empty_pool, encod
 from service.storage.journaled_pool import JournaledPool
 from service.storage.opening import open_store
 from service.storage.recovery import Recovery, compact
-from simulator_client.workloads.distortions import with_noise
+from simulator_client.workloads.distortions import with_noise, without_speeds, without_workloads
+from simulator_client.workloads.shared_nodes import shared_nodes
 from support.builders import dag, place, pool_with, stream
 from support.pools import FedPool
 from support.restoring import assert_deeply_equal
@@ -174,3 +176,50 @@ def test_the_learner_follows_a_journal_that_is_trimmed_past_it(store, fed):
         compact(store, "p")
     assert recent.catch_up()
     assert len(recent.before(10**9, 1)) == 1
+
+
+def stream_with_much_to_learn():
+    """With sizes on every other run, named files, speed-ups, and a type that fails on one kind."""
+    sized, plain = (shared_nodes(1000, 0.8, runs=24, with_sizes=each) for each in (True, False))
+    reads = (Input(4e9, id="genome"),)
+    arrivals = [
+        each._replace(
+            dag=Dag(s if s.parents else structs.replace(s, inputs=reads) for s in each.dag.specs)
+        )
+        for pair in zip(sized.arrivals, plain.arrivals, strict=True)
+        for each in [pair[int(pair[0].workflow_id[1]) % 2]]
+    ]
+    machines = [structs.replace(machine, bandwidth=1e9) for machine in plain.machines]
+    types = sorted({spec.type for each in arrivals for spec in each.dag.specs})
+    scenario = replace(
+        plain,
+        machines=machines,
+        arrivals=arrivals,
+        speedups={(name, f"new-{n}"): 8.0 for name in types[::4] for n in (1, 2)},
+        fails_after={(name, f"old-{n}"): 5.0 for name in types[1::3] for n in range(1, 6)},
+    )
+    return without_speeds(without_workloads(scenario))
+
+
+def test_all_that_is_learned_of_run_times_is_the_same_after_a_restart():
+    scenario, scheduler = stream_with_much_to_learn(), InProcessScheduler(EFT)
+    seen = set()
+
+    def restore():
+        original, restored = scheduler.pool, decode_snapshot(encode_snapshot(scheduler.pool))
+        dict(restored.finished), dict(original.finished)
+        assert_deeply_equal(restored, original)
+        scheduler.pool, terms = restored, restored.estimates.type_terms.values()
+        parts = {
+            "curves": any(term.curve and not term.sizes_are_inherited for term in terms),
+            "inherited sizes": any(term.sizes_are_inherited for term in terms),
+            "runs": any(each.runs.by_type for each in restored.running.values()),
+            "speed-ups": restored.estimates.speedups.factors,
+            "failures": restored.type_failures.by_type,
+            "files": restored.files.copies,
+        }
+        seen.update(name for name, is_there in parts.items() if is_there)
+
+    scheduler.pool = empty_pool()
+    assert engine.run(scenario, scheduler, restore).attempts == simulate(scenario, EFT).attempts
+    assert len(seen) == 6, seen

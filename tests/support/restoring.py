@@ -4,6 +4,7 @@ from collections import OrderedDict, deque
 from math import isclose
 
 from service.core.dag import Dag
+from service.core.forecast.run_times.runs import WorkflowRuns
 from service.core.task import Task
 
 # Caches.
@@ -12,6 +13,8 @@ NOT_KEPT = {
     *("_lightest_paths", "parents_first", "_packer", "_unpacked", "_unpacked_tasks"),
     *("_unsorted", "_index", "_fleet", "_stale_tasks", "_stale_workflows"),
 }
+# What is forgotten first, or looked at next, depends on the order of these.
+IN_ORDER = (".review_order", ".type_terms", ".pairs", ".copies", ".examples", ".places", ".bins")
 
 
 def assert_deeply_equal(restored, original):
@@ -33,9 +36,13 @@ def assert_deeply_equal(restored, original):
             assert in_order(t.key for t in ours) == in_order(t.key for t in theirs), place
         elif isinstance(theirs, dict):
             assert ours.keys() == theirs.keys(), place
+            if place.endswith(IN_ORDER):
+                assert list(ours) == list(theirs), place
             pending += [(ours[key], theirs[key], f"{place}[{key}]") for key in theirs]
         elif isinstance(theirs, list | tuple | deque):
             pending += [(*pair, f"{place}[]") for pair in zip(ours, theirs, strict=True)]
+        elif isinstance(theirs, WorkflowRuns):
+            pending += [(getattr(ours, n), getattr(theirs, n), place) for n in theirs.__slots__]
         elif isinstance(theirs, Task) or hasattr(theirs, "__dict__"):
             seen.add((id(ours), id(theirs)))
             names = (

@@ -176,9 +176,10 @@ function tables(view) {
   );
   table(
     "types",
-    ["task type", "workload", "real over hint", "tasks seen"],
+    ["task type", "workload", "90th percentile", "real over hint", "tasks seen"],
     view.estimates.map((e) => [
-      e.type ?? "(none)", number(e.workload), number(e.hint_factor), count(e.observations),
+      e.type ?? "(none)", number(e.workload), number(e.workload_p90), number(e.hint_factor),
+      count(e.observations),
     ]),
     "No task has finished yet.",
   );

@@ -58,9 +58,21 @@ class SpeedTermRecord(TermRecord):
     least_surprise: float = 0.0
 
 
+class PairRecord(SnapshotRecord):
+    """The fields of `Pair`, in its order."""
+
+    seen: tuple[float, ...]
+    excess: float
+    contrast: float | None
+    tried_at: int
+    is_promising: bool
+    side_by_side: int
+    finished_at: float
+
+
 class SpeedupsRecord(SnapshotRecord):
-    # The type, the kind, and the fields of `Pair`.
-    pairs: list[tuple[str, str, tuple[float, ...], float, float | None, int, bool, int, float]]
+    # By type and kind.
+    pairs: list[tuple[str, str, PairRecord]]
     factors: dict[str, dict[str, float]]
     latest_kinds: dict[str, tuple[str, ...]]
     latest_types: dict[str, tuple[str, ...]]
@@ -102,7 +114,7 @@ def estimates_record(estimates: Estimates) -> EstimatesRecord:
         ],
         kinds=tuple((n, [*k.examples], [*k.untried], k.followed) for n, k in speeds.kinds.items()),
         speedups=SpeedupsRecord(
-            [(*key, *structs.astuple(pair)) for key, pair in speedups.pairs.items()],
+            [(*key, PairRecord(*structs.astuple(pair))) for key, pair in speedups.pairs.items()],
             speedups.factors,
             speedups.latest_kinds,
             speedups.latest_types,
@@ -196,6 +208,6 @@ def _type_term(task_type: str | None, row: TypeTermRecord) -> TypeTerm:
 
 
 def _restore_speedups(speedups: Speedups, record: SpeedupsRecord) -> None:
-    speedups.pairs = {row[:2]: Pair(*row[2:]) for row in record.pairs}
+    speedups.pairs = {(name, kind): Pair(*structs.astuple(row)) for name, kind, row in record.pairs}
     speedups.factors = record.factors
     speedups.latest_kinds, speedups.latest_types = record.latest_kinds, record.latest_types

@@ -42,6 +42,7 @@ from service.storage.formats.workflows import (
 
 _TITLE = b"raise-snapshot "
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
+_FailuresRow = tuple[int, str, int, float]
 
 
 class DamagedSnapshotError(Exception):
@@ -113,7 +114,7 @@ class PoolRecord(SnapshotRecord):
     notices: tuple[tuple[int, str, NoticeKind, TaskKey], ...] = ()
     review_order: tuple[str, ...] = ()
     # Each type, its finished tasks, and for each place the fields of `Failures`.
-    type_failures: tuple[tuple[str, int, list[tuple[Place, int, str, int, float]]], ...] = ()
+    type_failures: tuple[tuple[str, int, list[tuple[Place, _FailuresRow]]], ...] = ()
     copies: tuple[tuple[FileKey, dict[str, Copy]], ...] = ()
 
 
@@ -189,7 +190,7 @@ def _pool_record(pool: Pool, running: dict[str, Packed], ended: dict[str, Packed
         notices=tuple(sorted((*notice, key) for key, notice in pool.notices)),
         review_order=tuple(pool.review_order),
         type_failures=tuple(
-            (name, each.finished, [(at, *structs.astuple(f)) for at, f in each.places.items()])
+            (name, each.finished, [(at, structs.astuple(f)) for at, f in each.places.items()])
             for name, each in pool.type_failures.by_type.items()
         ),
         copies=tuple(pool.files.copies.items()),
@@ -259,7 +260,7 @@ def _restore_what_was_learned(pool: Pool, record: PoolRecord) -> None:
     for workflow_id in record.review_order:
         pool.review_order.move_to_end(workflow_id)
     for name, finished, rows in record.type_failures:
-        places = {row[0]: Failures(*row[1:]) for row in rows}
+        places = {place: Failures(*row) for place, row in rows}
         pool.type_failures.by_type[name] = TypeRecord(finished, places)
         pool.type_failures.record_count += len(places)
     pool.files.copies = dict(record.copies)

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from service.core.errors import InvalidInputError
 from service.models.loading import Model
 from simulator_client.bench.figures import Figure, ms
-from simulator_client.bench.frame import Cases, Options
+from simulator_client.bench.frame import Cases, Options, checkout_of
 from simulator_client.bench.harness.servers import NOT_LEARNING, Service, available_stores
 from simulator_client.bench.speed.players import Player, take_turns
 from simulator_client.bench.speed.workloads import Sizes, Workloads
@@ -15,15 +14,9 @@ _RATIO_LIMIT = 1.15
 
 
 def cases(options: Options) -> Cases:
-    # Python would quietly fall back on this code for any package that the folder lacks.
-    other = options.against
-    if not other or not all((other / name).is_dir() for name in ("raise_cli", "service")):
-        raise InvalidInputError(
-            "missing_checkout",
-            "the release suite needs --against FOLDER, a checkout of this project",
-        )
+    other = checkout_of(options)
     work = Workloads(Model.load(), Sizes(), available_stores(options.remark))
-    return {store: assign(work, store, other.resolve()) for store in work.stores}
+    return {store: assign(work, store, other) for store in work.stores}
 
 
 def assign(work: Workloads, store: str, other: Path) -> Iterator[Figure]:

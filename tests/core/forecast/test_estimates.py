@@ -5,6 +5,7 @@ import pytest
 
 from service.core.forecast.estimates import Estimates
 from service.core.specs import MachineSpec, TaskSpec
+from service.core.task import Task
 from service.models.loading import Model
 from service.policies.rules import EFT
 from service.simulation.in_process import simulate
@@ -15,9 +16,14 @@ SPEEDS = {"a": 1, "b": 2, "c": 4, "d": 8}
 WORKLOADS = {"map": 100, "reduce": 7}
 
 
+def task_of(kind, hint):
+    spec = TaskSpec("t", hint, kind)
+    return Task("w", 0, "t", spec, spec, hint or 1, 0.0)
+
+
 def declared(speeds=SPEEDS):
     estimates = Estimates()
-    estimates.declare(MachineSpec(name, speed) for name, speed in speeds.items())
+    estimates.speeds.declare(MachineSpec(name, speed) for name, speed in speeds.items())
     return estimates
 
 
@@ -26,15 +32,15 @@ def feed(estimates, runs, speeds=SPEEDS, workloads=WORKLOADS, hints=WORKLOADS, n
     for _ in range(runs):
         kind, machine = rng.choice(list(workloads)), rng.choice(list(speeds))
         seconds = workloads[kind] / speeds[machine] * rng.lognormvariate(0, noise)
-        estimates.observe(TaskSpec("t", hints.get(kind), kind), machine, seconds)
+        estimates.observe(task_of(kind, hints.get(kind)), MachineSpec(machine), seconds)
 
 
 def speeds_of(estimates):
-    return {name: estimates.speed(name) for name in SPEEDS}
+    return {name: estimates.speeds.of(name) for name in SPEEDS}
 
 
 def workload_of(estimates, kind, hint=None):
-    return estimates.workload(TaskSpec("t", hint, kind), hint or 1)
+    return estimates.workload(task_of(kind, hint))
 
 
 def test_true_hints_are_left_exactly_as_they_are():
@@ -67,7 +73,7 @@ def test_a_machine_that_slows_down_after_a_long_time_is_noticed(noise, runs, tol
     feed(estimates, 3000, noise=noise)
     feed(estimates, runs, speeds=SPEEDS | {"d": 2}, noise=noise)
     assert speeds_of(estimates) == pytest.approx(SPEEDS | {"d": 2}, rel=tolerance)
-    assert estimates.in_doubt == {"d"}
+    assert estimates.speeds.in_doubt == {"d"}
 
 
 def test_a_type_that_grows_is_noticed():
@@ -82,7 +88,7 @@ def test_a_type_that_grows_is_noticed():
 def test_an_outlier_changes_little(seconds):
     estimates = declared()
     feed(estimates, 200)
-    estimates.observe(TaskSpec("t", 100, "map"), "d", seconds)
+    estimates.observe(task_of("map", 100), MachineSpec("d"), seconds)
     assert speeds_of(estimates) == pytest.approx(SPEEDS, rel=0.05)
     assert workload_of(estimates, "map", 100) == pytest.approx(100, rel=0.05)
 
@@ -91,7 +97,7 @@ def test_with_no_hints_at_all_run_times_are_still_learned():
     estimates = declared(dict.fromkeys(SPEEDS))
     feed(estimates, 400, hints={})
     for machine, speed in SPEEDS.items():
-        seconds = workload_of(estimates, "map") / estimates.speed(machine)
+        seconds = workload_of(estimates, "map") / estimates.speeds.of(machine)
         assert seconds == pytest.approx(100 / speed, rel=0.06)
 
 
@@ -99,18 +105,21 @@ def test_a_machine_that_seems_to_speed_up_puts_the_others_in_doubt():
     estimates = declared()
     feed(estimates, 200)
     feed(estimates, 20, speeds={"d": 80})
-    assert estimates.in_doubt == {"a", "b", "c"}
+    assert estimates.speeds.in_doubt == {"a", "b", "c"}
     feed(estimates, 100, speeds=SPEEDS | {"d": 80})
-    assert (estimates.in_doubt, estimates.speed("d")) == (set(), pytest.approx(80, rel=0.05))
+    assert (estimates.speeds.in_doubt, estimates.speeds.of("d")) == (
+        set(),
+        pytest.approx(80, rel=0.05),
+    )
 
 
 def test_a_newly_declared_speed_replaces_what_was_learned():
     estimates = declared()
     feed(estimates, 100, speeds=SPEEDS | {"d": 2})
-    estimates.declare([MachineSpec("d", 8)])
-    assert estimates.speed("d") == pytest.approx(2, rel=0.05)
-    estimates.declare([MachineSpec("d", 16)])
-    assert estimates.speed("d") == 16
+    estimates.speeds.declare([MachineSpec("d", 8)])
+    assert estimates.speeds.of("d") == pytest.approx(2, rel=0.05)
+    estimates.speeds.declare([MachineSpec("d", 16)])
+    assert estimates.speeds.of("d") == 16
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_a_large_workflow_is_measured_in_parts_and_ends_up_as_if_at_once(monkeyp
     dag, pool = montage(400), pool_with(Dag([TaskSpec("a")]), m=1)
     pool.apply(WorkflowSubmitted(0.0, "big", dag, open=True))
     big, late = pool.workflow("big"), TaskSpec("late", 5e4, parents=(dag.specs[0].id,))
-    monkeypatch.setattr(pool.estimates, "workload", lambda spec, guess: 1e6 / guess)
+    monkeypatch.setattr(pool.estimates, "workload", lambda task: 1e6 / task.guess)
     pool.estimates.revision += 1
     counts = []
     for change in range(70):

@@ -125,7 +125,7 @@ class Speedups:
         return bool(others) and median(differences) / effect >= max(0.5, 0.8 * least / abs(effect))
 
     def _pair(self, task_type: str, kind: str) -> Pair:
-        pair = self.pairs[task_type, kind] = self.pairs.pop((task_type, kind), None) or Pair()
+        pair = self.pairs[task_type, kind] = self.pairs.pop((task_type, kind), Pair())
         if len(self.pairs) > MAX_PAIRS:
             old_type, old_kind = next(iter(self.pairs))
             del self.pairs[old_type, old_kind]
