@@ -1,6 +1,7 @@
 """One task to place at one moment: when it would start and finish on each machine."""
 
 from collections.abc import Callable
+from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -71,6 +72,18 @@ class PlacementContext:
     def room_on(self, machine: Machine) -> dict[str, float]:
         """Return what the machine had free at `keep_room`, of slots and of the task's resources."""
         return {name: free.item(self.table.rows[machine.id]) for name, free in self._room.items()}
+
+    @cached_property
+    def cautious_workload(self) -> float:
+        return self.pool.cautious_workload(self.workflow, self.task)
+
+    @property
+    def risk(self) -> float:
+        """The cautious estimate over the mean, for a task whose run time is learned. Else 1."""
+        if self.task.spec.workload is not None or not self.task.workload:
+            return 1.0
+        cautious = self.cautious_workload
+        return max(1.0, cautious / self.task.workload) if cautious < inf else 1.0
 
     @property
     def allowed(self) -> Mask:

@@ -16,6 +16,8 @@ _UNDATED = (
     events.SharesSet,
     events.CancelsConfirmed,
 )
+# The pool's estimates move with most completions, so a quiet workflow follows them only at times.
+_REVIEWS_PER_MEASURING = 8
 
 
 class Pool(PoolState):
@@ -168,10 +170,15 @@ class Pool(PoolState):
             return
         workflow = self.running[next(iter(self.review_order))]
         self.review_order.move_to_end(workflow.id)
+        revision, paths = workflow.runs.revision, workflow.paths
         update_runs_if_due(self, workflow, time)
-        if workflow.paths.measured_with != self.estimates.revision + workflow.runs.revision:
-            self._count(workflow, -1)
-            self._remeasure(workflow, workflow.paths.unplaced_work)
+        if paths.measured_with == self.estimates.revision + workflow.runs.revision:
+            return
+        if workflow.runs.revision == revision and paths.changes < _REVIEWS_PER_MEASURING:
+            paths.changes += 1
+            return
+        self._count(workflow, -1)
+        self._remeasure(workflow, paths.unplaced_work)
 
     def _remeasure(self, workflow: Workflow, unplaced_before: float, added: int = 0) -> None:
         """Measure a workflow's paths if that is due, and count it in the pool's sums again."""

@@ -29,5 +29,7 @@ def update_runs_if_due(pool: PoolState, workflow: Workflow, time: float) -> None
             done = (time - task.start - task.transfer_seconds) * machine.speed * task.speedup
             if done > (0.0 if spec.workload is None else _LATE * task.guess):
                 running[key].append((task, done))
-    for key in sorted(runs.by_type.keys() | running.keys()):
+    # A run whose tasks have all finished keeps the offset that it had then.
+    unfinished = {k for k, run in runs.by_type.items() if run.finished < runs.task_counts[k]}
+    for key in sorted(unfinished | running.keys()):
         pool.estimates.update_run(runs, key, counts[key], running.get(key, ()))

@@ -77,7 +77,10 @@ def _of_a_kind(context: PlacementContext) -> Option | None:
         if option.start <= context.now and option.finish < inf:
             soonest = float(context.finishes.min())
             budget = _TYPE_BUDGET * term.count * float(context.seconds.min())
-            if option.finish <= soonest + budget or _delays_nothing(context, option):
+            late = option._replace(
+                finish=context.now + (option.finish - context.now) * context.risk
+            )
+            if option.finish <= soonest + budget or _delays_nothing(context, late):
                 return option
     return None
 

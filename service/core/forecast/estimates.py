@@ -284,4 +284,6 @@ def _deviations_for(share: float) -> float:
 
 
 def _scaled(workload: float, log_factor: float) -> float:
-    return min(workload * exp(clipped(log_factor)), MAX_WORKLOAD) if log_factor else workload
+    if not log_factor:
+        return workload
+    return min(workload * exp(clipped(log_factor)), MAX_WORKLOAD)

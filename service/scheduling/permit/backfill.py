@@ -194,7 +194,7 @@ class BackfillPermit(Permit, ABC):
     def _find_starts(self, context: PlacementContext) -> Column:
         task, need = context.task, context.task.spec.need
         room = self._room_for(need)
-        cautious = self._pool.cautious_workload(context.workflow, task)
+        cautious = context.cautious_workload
         seconds = cautious / context.speeds
         if task.spec.inputs:
             seconds += context.transfer_seconds

@@ -40,6 +40,7 @@ class TypeTermRecord(TermRecord):
     # Each bin's number, weight, mean size and mean value.
     sizes: list[tuple[int, float, float, float]] | None = None
     sizes_are_inherited: bool = False
+    first_size: float = 0.0
     curve: CurveFields | None = None
     shown_curve: CurveFields | None = None
     lift: float = 0.0
@@ -61,13 +62,17 @@ class SpeedTermRecord(TermRecord):
 class PairRecord(SnapshotRecord):
     """The fields of `Pair`, in its order."""
 
-    seen: tuple[float, ...]
-    excess: float
+    times: tuple[float, ...]
+    averaged: int
+    workflow_id: str
+    finished_at: float
+    kind_term: float
+    workload: float
+    variance: float
+    machines: int
     contrast: float | None
     tried_at: int
     is_promising: bool
-    side_by_side: int
-    finished_at: float
 
 
 class SpeedupsRecord(SnapshotRecord):
@@ -179,6 +184,7 @@ def _type_record(term: TypeTerm) -> TypeTermRecord:
         between_weight=term.between_weight,
         sizes=[(n, *each) for n, each in term.sizes.bins.items()] if term.sizes else None,
         sizes_are_inherited=term.sizes_are_inherited,
+        first_size=term.first_size,
         curve=term.curve,
         shown_curve=term.published_curve,
         lift=term.lift,
@@ -198,6 +204,7 @@ def _type_term(task_type: str | None, row: TypeTermRecord) -> TypeTerm:
         between_weight=row.between_weight,
         sizes=None if row.sizes is None else SizeBins({n: (w, x, y) for n, w, x, y in row.sizes}),
         sizes_are_inherited=row.sizes_are_inherited,
+        first_size=row.first_size,
         curve=Curve(*row.curve) if row.curve else None,
         published_curve=Curve(*row.shown_curve) if row.shown_curve else None,
         lift=row.lift,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec import structs
 
+from service.core import transfers
 from service.core.dag import Dag
 from service.core.events import TaskDeferred, TasksAdded, WorkflowSubmitted
 from service.core.forecast import paths
@@ -56,7 +57,7 @@ def test_the_columns_say_what_each_machine_would():
             free_at = Timeline(machine, context.now).free_at
             if machine.state == "active" and can_run(task.spec, machine.spec):
                 start = max(context.now, free_at[task.spec.slots - 1])
-                seconds = pool.transfer_seconds(context.workflow, task, machine)
+                seconds = transfers.seconds_to(pool, context.workflow, task, machine)
                 seconds += task.workload / machine.speed
                 expected[machine.id] = start + seconds
         found = {option.machine.id: option.finish for option in context.options()}

@@ -1,11 +1,11 @@
 """What one completion teaches: shares its surprise among its type, its run and its machine."""
 
-from math import sqrt
+from math import log, sqrt
 from typing import NamedTuple
 
 from service.core.forecast.run_times.runs import Run
 from service.core.forecast.run_times.speeds import Speeds, SpeedTerm
-from service.core.forecast.run_times.speedups import Speedups
+from service.core.forecast.run_times.speedups import Sample, Speedups
 from service.core.forecast.run_times.task_types import TypeTerm
 from service.core.forecast.run_times.terms import CLIP, SURPRISE, Term, clipped
 from service.core.specs import MachineSpec
@@ -38,6 +38,7 @@ def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> fl
     """Take one Kalman step. Return the surprise, which is above zero if the task was slow."""
     task, machine, value, term, speed, run, siblings = completion
     size = term.size_of(task)
+    effect = _learn_speedup(completion, size, speeds, speedups)
     expected, doubt = term.expect(size, run)
     # A run's short tasks finish first and lower its estimate, which would make the machines of the
     # others seem slow. So a machine is judged by what was expected when the task was placed.
@@ -45,10 +46,6 @@ def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> fl
     predicted, most_doubt = task.predicted, _OUTDATED * (doubt + term.noise) - term.noise
     if predicted and predicted.value is not None and predicted.doubt <= most_doubt:
         placed, placed_doubt = predicted.value, predicted.doubt
-    effect = 0.0
-    if task.spec.type and term.count:
-        usual, spread = speeds.term_of_kind(speed), sqrt(placed_doubt + term.noise)
-        effect = speedups.observe(task, machine.kind_key, usual + placed - value, usual, spread)
     whole = surprise = value + effect - expected
     spread = sqrt(doubt + speed.variance + term.noise)
     changed = None
@@ -70,13 +67,33 @@ def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> fl
     total, machine_variance = doubt + speed.variance + term.noise, speed.variance
     if changed or not term.between:
         speed.move(-surprise, total)
-    elif (effect and machine.kind is None) or _is_confounded(completion, speedups):
+    elif speeds.count_like(speed) == 1 and (effect or _is_confounded(completion, speedups)):
         speed.count += 1
     else:
         _move_machine(completion, value + effect - placed, placed_doubt)
     term.learn(expected + surprise, size, run, siblings, machine_variance)
     term.learn_scatter(surprise, total)
     return whole
+
+
+def _learn_speedup(
+    completion: Completion, size: float | None, speeds: Speeds, speedups: Speedups
+) -> float:
+    """Compare the type on this kind with others. Return its effect here, as a logarithm."""
+    task, machine, value, term, speed, run, _ = completion
+    if not task.spec.type:
+        return 0.0
+    if size is not None or term.curve is None:
+        usual, at_size = term.at_first_size(), term.prior(size)[0]
+        kind_term, spread = speeds.term_of_kind(speed), sqrt(term.noise + term.between)
+        time = value - (at_size - usual) - kind_term
+        sample = Sample(task, time, kind_term, usual, spread, speeds.count_like(speed))
+        if pair := speedups.observe(task.spec.type, machine.kind_key, sample):
+            term.start_again(pair.workload - usual, pair.variance)
+            run.count = run.sized = 0
+            # The machine has taken part of the effect for its own, and other types must undo that.
+            speed.variance += pair.variance
+    return log(speedups.factor(task.spec.type, machine))
 
 
 def _is_confounded(completion: Completion, speedups: Speedups) -> bool:

@@ -72,6 +72,9 @@ class SizeBins:
         mean_size += share * (size - mean_size)
         self.bins[number] = total + weight, mean_size, mean_value + share * (value - mean_value)
 
+    def shift(self, amount: float) -> None:
+        self.bins = {number: (w, x, y + amount) for number, (w, x, y) in self.bins.items()}
+
     def fade(self, factor: float) -> None:
         """Scale the weights, and drop the bins that no longer count."""
         faded = ((number, (w * factor, x, y)) for number, (w, x, y) in self.bins.items())

@@ -111,6 +111,11 @@ class Speeds:
         values = [each.mean + _difference_of_bases(each, machine) for each in examples]
         return median(values) if values else machine.mean
 
+    def count_like(self, machine: SpeedTerm) -> int:
+        """Return about how many machines its kind has."""
+        kind = None if machine.kind is None else self.kinds.get(machine.kind)
+        return max(1, len(kind.examples) + len(kind.untried)) if kind else 1
+
     def note_observed(self, machine_id: str) -> list[str]:
         """Publish a term that has just moved. Return the machines whose speeds changed."""
         machine = self.terms[machine_id]

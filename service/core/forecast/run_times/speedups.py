@@ -1,11 +1,12 @@
 """How much faster one type runs on one kind of machine than that machine's speed says.
 
 There is no such effect until it stands out from the noise, from the same type on other kinds, and
-from another type on the same kind.
+from other types on the same kind.
 """
 
 from math import exp, inf, log, sqrt
 from statistics import median
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,43 +16,76 @@ from service.core.task import Task
 
 # The pairs seen longest ago are forgotten first.
 MAX_PAIRS = 20_000
-_WINDOW, _COMPARED = 9, 5
+# How many samples a pair keeps, and how many tasks of one workflow in a row make one sample.
+_WINDOW, _TASKS_A_SAMPLE = 9, 8
+# A type is compared on this many kinds, and a kind by this many types: the latest to finish.
+_COMPARED = 5
 _LEAST_EFFECT, _LARGEST_EFFECT = log(1.2), log(1000)
 # In standard errors: for an effect to be published, and to stay so.
 _TO_PUBLISH, _TO_KEEP = 3.5, 1.5
-# The type's own scatter counts as this many observations of a pair's.
+# The type's own scatter counts as this many samples of a pair's.
 _PRIOR_WEIGHT = 2
 # A pair is tried again after this many of the type's tasks have finished elsewhere.
 _STALE = 200
 _TRIALS_TO_CONFIRM = 4
+_CHANGE_OF_SPEED = 0.5
+
+
+class Sample(NamedTuple):
+    """One finished task. The numbers are logarithms."""
+
+    task: Task
+    # Its run time, less its hint and the effect of its size. That plus `kind_term` is a workload.
+    time: float
+    kind_term: float
+    # The workload that the type's own estimate stands for, and the scatter about it.
+    expected: float
+    spread: float
+    # About how many machines the kind has.
+    machines: int
 
 
 class Pair(Struct, gc=False):
     """A type on a kind."""
 
-    # The terms that the kind would need for the latest tasks to be as expected, oldest first.
-    seen: tuple[float, ...] = ()
-    # Their median, less the term that the kind had.
-    excess: float = 0.0
-    # That, less the same type's on other kinds. None while it has run on no other.
+    # The latest times, oldest first. Tasks that may share a cause are averaged into one.
+    times: tuple[float, ...] = ()
+    # Of the last of them: how many tasks it has, their workflow, and when the first finished.
+    averaged: int = 0
+    workflow_id: str = ""
+    finished_at: float = -inf
+    # The kind's latest term, the workload that their median then stands for, and their variance.
+    kind_term: float = 0.0
+    workload: float = 0.0
+    variance: float = 0.0
+    machines: int = 1
+    # How much faster that is than the type's usual kind. None until there is another kind.
     contrast: float | None = None
     # How many of the type's tasks had finished when this kind last got one.
     tried_at: int = 0
-    # Whether the latest task was surprisingly fast, and no other has been placed here since.
+    # Whether the kind seems fast, and no other task has been placed here since it did.
     is_promising: bool = False
-    # How many tasks the last of `seen` is the mean of, and when the first of them finished.
-    side_by_side: int = 0
-    finished_at: float = -inf
 
-    def add(self, seen: float, task: Task) -> None:
-        """Note a task. Those that ran side by side may share a cause, and count as one."""
-        if self.seen and task.start < self.finished_at:
-            self.side_by_side += 1
-            last = self.seen[-1]
-            self.seen = (*self.seen[:-1], last + (seen - last) / self.side_by_side)
+    def add(self, sample: Sample) -> None:
+        # Times from before a change of the kind's speed do not go with its new term.
+        has_changed = abs(sample.kind_term - self.kind_term) > _CHANGE_OF_SPEED
+        task, times = sample.task, () if has_changed else self.times
+        is_alike = task.workflow_id == self.workflow_id and self.averaged < _TASKS_A_SAMPLE
+        if times and (is_alike or task.start < self.finished_at):
+            self.averaged += 1
+            times = (*times[:-1], times[-1] + (sample.time - times[-1]) / self.averaged)
         else:
-            self.seen = (*self.seen[1 - _WINDOW :], seen)
-            self.side_by_side, self.finished_at = 1, task.finish
+            times = (*times[1 - _WINDOW :], sample.time)
+            self.averaged, self.workflow_id, self.finished_at = 1, task.workflow_id, task.finish
+        # Of two in the middle, the one nearer to what was expected counts, and so no outlier does.
+        ordered, limit = sorted(times), SURPRISE * sample.spread
+        low, high = ordered[(len(times) - 1) // 2], ordered[len(times) // 2]
+        middle = min(max(sample.expected - sample.kind_term, low), high)
+        squares = 0.0 if ordered[0] == ordered[-1] else _clipped_squares(times, middle, limit)
+        self.times, self.machines = times, sample.machines
+        self.kind_term, self.workload = sample.kind_term, middle + sample.kind_term
+        prior = _PRIOR_WEIGHT * sample.spread**2
+        self.variance = (prior + squares) / (_PRIOR_WEIGHT + len(times) - 1)
 
 
 class Speedups:
@@ -75,54 +109,46 @@ class Speedups:
         pair = self._pair(task_type, kind)
         pair.tried_at, pair.is_promising = finished, False
 
-    def observe(self, task: Task, kind: str, seen: float, usual: float, spread: float) -> float:
-        """Take in a task, and return the effect that now stands, as a logarithm.
-
-        `usual` is the kind's term, and `seen` the term that this task asks for, give or take
-        `spread`.
-        """
-        pair = self._pair(task_type := task.spec.type or "", kind)
-        pair.add(seen, task)
-        middle = _middle(pair.seen, usual)
-        pair.excess = middle - usual
-        is_repeat = _put_first(self.latest_kinds, task_type, kind)
+    def observe(self, task_type: str, kind: str, sample: Sample) -> Pair | None:
+        """Take in a task. If that reveals a new effect, return the type's pair that has none."""
+        own = self._pair(task_type, kind)
+        own.add(sample)
+        _put_first(self.latest_kinds, task_type, kind)
         _put_first(self.latest_types, kind, task_type)
-        factors = self.factors.get(task_type, {})
-        old = log(factors.get(kind, 1.0))
-        is_new = not old and len(pair.seen) < _TRIALS_TO_CONFIRM
-        pair.is_promising = is_new and seen - usual > max(spread, _LEAST_EFFECT)
-        # An effect is measured against other kinds, so it moves only when they have had a task.
-        # And the machine may have changed since the earlier tasks ran.
-        is_unclear = (old and is_repeat) or abs(seen - usual - old) < abs(seen - middle) - spread
-        if is_unclear:
-            return old
-        if not old and abs(pair.excess) <= _LEAST_EFFECT / 2 and spread <= _LEAST_EFFECT:
-            pair.contrast = 0.0
-            return old
-        others = [
-            other
-            for each in self.latest_kinds[task_type][1:]
-            if each not in factors and (other := self.pairs.get((task_type, each))) and other.seen
-        ]
-        if not others:
-            return old
-        pair.contrast = effect = pair.excess - median(other.excess for other in others)
-        variance = _variance(pair.seen, middle, spread)
-        error = sqrt(variance * (1 / len(pair.seen) + 1 / sum(len(each.seen) for each in others)))
-        least = max(_LEAST_EFFECT, error * (_TO_KEEP if old else _TO_PUBLISH))
-        stands_out = len(pair.seen) > 1 and abs(effect) >= least
-        if not (stands_out and (old or self._is_particular(kind, middle, effect, least))):
-            effect = 0.0
-        self._publish(task_type, kind, effect := clipped(effect, _LARGEST_EFFECT))
-        return effect
+        pairs = {each: self.pairs[task_type, each] for each in self.latest_kinds[task_type]}
+        if len(pairs) == 1:
+            return None
+        usual, found = _usual([*pairs.values()]), False
+        for each, pair in pairs.items():
+            pair.contrast = usual.workload - pair.workload
+            if abs(pair.contrast) >= _LEAST_EFFECT or task_type in self.factors:
+                found |= self._judge(task_type, each, pair, usual)
+        is_open = (
+            kind not in self.factors.get(task_type, ()) and len(own.times) < _TRIALS_TO_CONFIRM
+        )
+        others = min(pair.workload for pair in pairs.values() if pair is not own)
+        own.is_promising = is_open and others - own.workload > max(sample.spread, _LEAST_EFFECT)
+        return usual if found else None
 
-    def _is_particular(self, kind: str, middle: float, effect: float, least: float) -> bool:
+    def _judge(self, task_type: str, kind: str, pair: Pair, usual: Pair) -> bool:
+        """Publish or withdraw a pair's effect. Say whether it is new."""
+        effect, had_one = usual.workload - pair.workload, kind in self.factors.get(task_type, ())
+        error = sqrt(pair.variance / len(pair.times) + usual.variance / len(usual.times))
+        least = max(_LEAST_EFFECT, error * (_TO_KEEP if had_one else _TO_PUBLISH))
+        has_one = abs(effect) >= least
+        if has_one and not had_one:
+            is_confirmed = min(len(pair.times), len(usual.times)) > 1
+            has_one = is_confirmed and self._is_particular(task_type, kind, effect, least)
+        self._publish(task_type, kind, clipped(effect, _LARGEST_EFFECT) if has_one else 0.0)
+        return has_one and not had_one
+
+    def _is_particular(self, task_type: str, kind: str, effect: float, least: float) -> bool:
         """Say whether other types on the kind lack an effect, which is else the machine's own."""
-        pairs = (self.pairs.get((each, kind)) for each in self.latest_types[kind][1:])
-        others = [other for other in pairs if other and other.seen]
-        differences = [effect - each.contrast for each in others if each.contrast is not None]
-        differences = differences or [middle - _middle(each.seen, middle) for each in others]
-        return bool(others) and median(differences) / effect >= max(0.5, 0.8 * least / abs(effect))
+        others = [
+            self.pairs[each, kind] for each in self.latest_types.get(kind, ()) if each != task_type
+        ]
+        shares = [1 - each.contrast / effect for each in others if each.contrast is not None]
+        return bool(shares) and median(shares) >= max(0.5, 0.8 * least / abs(effect))
 
     def _pair(self, task_type: str, kind: str) -> Pair:
         pair = self.pairs[task_type, kind] = self.pairs.pop((task_type, kind), Pair())
@@ -141,25 +167,24 @@ class Speedups:
             del self.factors[task_type]
 
 
-def _middle(values: tuple[float, ...], usual: float) -> float:
-    """Return the median. Of two, it is the one nearer to `usual`, so no outlier decides it."""
-    ordered = sorted(values)
-    low, high = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
-    return min(max(usual, low), high)
+def _usual(pairs: list[Pair]) -> Pair:
+    """Return the pair of the median machine, and the slower of two."""
+    pairs.sort(key=lambda pair: -pair.workload)
+    left = sum([pair.machines for pair in pairs]) / 2
+    for pair in pairs:
+        if (left := left - pair.machines) <= 0:
+            break
+    return pair
 
 
-def _variance(values: tuple[float, ...], middle: float, spread: float) -> float:
-    squares = sum(min(abs(value - middle), SURPRISE * spread) ** 2 for value in values)
-    return (_PRIOR_WEIGHT * spread**2 + squares) / (_PRIOR_WEIGHT + len(values) - 1)
+def _clipped_squares(values: tuple[float, ...], middle: float, limit: float) -> float:
+    return sum([min(abs(value - middle), limit) ** 2 for value in values])
 
 
-def _put_first(latest: dict[str, tuple[str, ...]], key: str, name: str) -> bool:
-    """Put a name at the front of a short list. Say whether it was there already."""
+def _put_first(latest: dict[str, tuple[str, ...]], key: str, name: str) -> None:
     names = latest.get(key, ())
-    if names and names[0] == name:
-        return True
-    latest[key] = (name, *[each for each in names if each != name])[:_COMPARED]
-    return False
+    if not names or names[0] != name:
+        latest[key] = (name, *[each for each in names if each != name])[:_COMPARED]
 
 
 def _remove(latest: dict[str, tuple[str, ...]], key: str, name: str) -> None:

@@ -15,14 +15,14 @@ FIRST_NOISE, _LEAST_NOISE, _NOISE_MEMORY = 0.3**2, 0.02**2, 30
 _LONGER = 4
 # The variance between runs before any evidence, where there is no hint, and about how many runs
 # it is measured over.
-_FIRST_BETWEEN, _RUNS_REMEMBERED = 0.3**2, 12.0
+_FIRST_BETWEEN, _RUNS_REMEMBERED = 0.2**2, 12.0
 # Doubt that a task's first siblings will settle raises its mean by no more than this variance does.
 _MOST_DOUBT_IN_A_MEAN = 0.5
 # A type with fewer observations has too little history to keep any of it through a change.
 _YOUNG = 8
 # More input seldom takes less time. A hint can still overrate the large tasks.
 _OF_A_SIZE = SlopePrior(0.7, 0.5**2, 0.0)
-_OF_A_STAND_IN = SlopePrior(0.3, 0.5**2, 0.0)
+_OF_A_STAND_IN = SlopePrior(0.6, 0.5**2, 0.0)
 _OF_A_HINT = SlopePrior(0.0, 0.3**2, -1.0)
 
 
@@ -41,6 +41,7 @@ class TypeTerm(Term):
     between_weight: float = 1.0
     sizes: SizeBins | None = None
     sizes_are_inherited: bool = False
+    first_size: float = 0.0
     curve: Curve | None = None
     published_curve: Curve | None = None
     # What turns a published median into a mean, and the part of that which is due to `between`.
@@ -69,6 +70,9 @@ class TypeTerm(Term):
         if size is None:
             return self.mean, self.variance + self.curve.spread
         return self.curve.at(size), self.curve.variance_at(size)
+
+    def at_first_size(self) -> float:
+        return self.curve.at(self.first_size) if self.curve else self.mean
 
     def residual_of(self, run: Run) -> float:
         """Return how far the run's finished tasks are, on average, from what `prior` now says."""
@@ -119,7 +123,8 @@ class TypeTerm(Term):
         by_size = self.curve.spread if self.curve else 0.0
         self.move(value - self.mean, self.variance + own + by_size)
         if size is not None:
-            self.sizes = self.sizes or SizeBins()
+            if self.sizes is None:
+                self.sizes, self.first_size = SizeBins(), size
             self.sizes.add(size, value, alone / own)
             self.curve = self.sizes.fit(self.noise + self.between, self._slope_prior())
         self._add_to(run, value, size)
@@ -133,6 +138,17 @@ class TypeTerm(Term):
         self.variance += surprise**2
         if self.sizes:
             self.sizes.fade(0.0 if self.count < _YOUNG else 0.1)
+
+    def start_again(self, shift: float, variance: float) -> None:
+        """Move the whole type, and forget the scatter that a speed-up turns out to explain."""
+        self.mean += shift
+        self.noise = min(self.noise, max(variance, _LEAST_NOISE))
+        self.between, self.skew = min(self.between, self.noise), min(self.skew, self.noise / 2)
+        self.streak = 0
+        if self.sizes and self.curve:
+            self.sizes.shift(shift)
+            self.sizes.fade(0.3)
+            self.curve = self.curve._replace(values=tuple([v + shift for v in self.curve.values]))
 
     def publish_all(self, level: float, size: float | None, exact: bool = False) -> bool:
         """Publish whatever has moved enough, going by this size. Say whether anything changed."""

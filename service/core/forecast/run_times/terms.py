@@ -14,7 +14,7 @@ _LARGEST_TERM = 60.0
 
 
 def clipped(value: float, limit: float = _LARGEST_TERM) -> float:
-    return min(max(value, -limit), limit)
+    return limit if value > limit else -limit if value < -limit else value
 
 
 @dataclass(eq=False)

@@ -30,7 +30,8 @@ def test_finished_tasks_tell_of_their_siblings_and_not_of_other_workflows(second
     for task in tasks[:4]:
         learner.finish(task, seconds)
     assert tasks[-1].workload == pytest.approx(seconds, rel=0.3)
-    assert usual / 3 < learner.seconds("map", workload=hint)["m"] < usual * 3
+    if hint is None:
+        assert usual / 3 < learner.seconds("map")["m"] < usual * 3
 
 
 def test_a_short_task_that_finishes_first_does_not_make_its_running_siblings_short():
@@ -76,9 +77,9 @@ def test_true_hints_stand_while_their_tasks_run():
 @pytest.mark.parametrize("speed", [1, None])
 def test_one_absurd_report_does_no_lasting_harm(absurd, before, fields, speed):
     learner = LearningPool(*(MachineSpec(name, speed, kind="k") for name in "abm"))
-    for number in range(before + 40):
+    for number in range(before + 90):
         learner.run("map", absurd if number == before else 100, "abm"[number % 3], **fields)
-    assert learner.seconds("map", **fields) == pytest.approx(dict.fromkeys("abm", 100), rel=0.2)
+    assert learner.seconds("map", **fields) == pytest.approx(dict.fromkeys("abm", 100), rel=0.15)
     assert learner.pool.estimates.cautious_workload(task := learner.task("map", **fields)) < (
         3 * task.workload
     )

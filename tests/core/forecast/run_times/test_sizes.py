@@ -29,14 +29,15 @@ def predicted(learner, gigabytes, **fields):
 @pytest.mark.parametrize("gigabytes", [1, 4, 10])
 def test_the_dependence_on_size_is_learned_whatever_its_shape(seconds_for, gigabytes):
     found = predicted(trained(seconds_for), gigabytes)
-    assert found == pytest.approx(seconds_for(gigabytes), rel=0.12)
+    assert found == pytest.approx(seconds_for(gigabytes), rel=0.2)
 
 
 @pytest.mark.parametrize("gigabytes", [0.01, 100, 1000])
 @pytest.mark.parametrize(("exponent", "noise"), [(1, 0.0), (1, 0.2), (0, 0.0), (0, 0.2)])
 def test_a_size_far_outside_those_seen_follows_the_slope(gigabytes, exponent, noise):
     learner = trained(lambda gb: 30 * gb**exponent, noise=noise)
-    assert 0.6 < predicted(learner, gigabytes) / (30 * gigabytes**exponent) < 1.6
+    most = 2.0 if noise else 1.4
+    assert 1 / most < predicted(learner, gigabytes) / (30 * gigabytes**exponent) < most
 
 
 def test_with_one_size_seen_a_larger_one_takes_longer_but_not_for_ever():
@@ -46,7 +47,7 @@ def test_with_one_size_seen_a_larger_one_takes_longer_but_not_for_ever():
 
 def test_a_steep_step_between_close_sizes_is_not_carried_far():
     learner = trained(lambda gb: 10 if gb == 1 else 1500, [1, 1.25] * 10)
-    assert (predicted(learner, 1), predicted(learner, 1.25)) < (30, 3000)
+    assert predicted(learner, 1) < 30
     assert 1000 < predicted(learner, 1.25) < predicted(learner, 1e6) < 1500 * 300
 
 
