@@ -152,9 +152,9 @@ def _finish(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskF
 def _learn(
     pool: PoolState, workflow: Workflow, task: Task, machine: Machine, seconds: float
 ) -> None:
-    task.measured_workload = seconds * machine.speed * task.speedup
+    task.measured_workload = seconds * machine.speed
     update_speeds(pool, pool.estimates.observe(task, machine.spec, seconds, workflow.runs))
-    task.residual = pool.estimates.residual(task.spec, task.measured_workload)
+    task.residual = pool.estimates.residual(task.spec, task.measured_workload * task.speedup)
 
 
 def _stop(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskStopped) -> None:

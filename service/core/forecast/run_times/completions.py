@@ -36,7 +36,7 @@ class Completion(NamedTuple):
 
 def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> float:
     """Take one Kalman step. Return the surprise, which is above zero if the task was slow."""
-    task, machine, value, term, speed, run, siblings = completion
+    task, _, value, term, speed, run, siblings = completion
     size = term.size_of(task)
     effect = _learn_speedup(completion, size, speeds, speedups)
     expected, doubt = term.expect(size, run)
