@@ -4,7 +4,7 @@ from service.core import events, lineage, task_changes
 from service.core.clocks import ClockOffsets
 from service.core.forecast.arrivals import PastArrival
 from service.core.history import Flowtime
-from service.core.run_so_far import update_runs_if_due
+from service.core.run_so_far import catch_up_runs, update_runs_if_due
 from service.core.state import PoolState
 from service.core.task import Offer
 from service.core.workflow import Workflow
@@ -183,6 +183,7 @@ class Pool(PoolState):
     def _remeasure(self, workflow: Workflow, unplaced_before: float, added: int = 0) -> None:
         """Measure a workflow's paths if that is due, and count it in the pool's sums again."""
         paths = workflow.paths
+        catch_up_runs(self, workflow)
         if measured := paths.remeasure_if_due(self.estimates_of(workflow), added):
             self.arrivals.update_means()
             self.fleet.note_changed(measured)

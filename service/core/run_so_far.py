@@ -8,18 +8,30 @@ from service.core.task import Task
 from service.core.workflow import Workflow
 
 # A workflow is looked at after one event for this many tasks and runs, so each costs a constant.
-_ITEMS_PER_CHANGE = 32
+_ITEMS_PER_CHANGE, _MOST_AT_ONCE = 32, 256
 # A task with a hint is a lower bound only once it is this far past its estimate.
 _LATE = 1.1
 
 
 def update_runs_if_due(pool: PoolState, workflow: Workflow, time: float) -> None:
     """Count one change, and publish the offsets of the workflow's runs if that is due."""
-    runs, machines = workflow.runs, pool.fleet.by_id
+    runs = workflow.runs
     runs.changes += 1
-    if runs.changes * _ITEMS_PER_CHANGE < len(workflow.on_machines) + len(runs.by_type):
-        return
-    runs.changes = 0
+    if runs.changes * _ITEMS_PER_CHANGE >= len(workflow.on_machines) + len(runs.by_type):
+        _update_runs(pool, workflow, time)
+
+
+def catch_up_runs(pool: PoolState, workflow: Workflow) -> None:
+    """Publish the offsets before paths are measured, if the types have moved beneath them."""
+    runs = workflow.runs
+    is_behind = runs.by_type and runs.as_of != pool.estimates.revision
+    if is_behind and len(workflow.on_machines) + len(runs.by_type) <= _MOST_AT_ONCE:
+        _update_runs(pool, workflow, pool.now)
+
+
+def _update_runs(pool: PoolState, workflow: Workflow, time: float) -> None:
+    runs, machines = workflow.runs, pool.fleet.by_id
+    runs.changes, runs.as_of = 0, pool.estimates.revision
     running: defaultdict[TypeKey, list[tuple[Task, float]]] = defaultdict(list)
     counts: Counter[TypeKey] = Counter()
     for task in workflow.on_machines:

@@ -122,6 +122,7 @@ class WorkflowRecord(SnapshotRecord):
     runs: tuple[tuple[str | None, bool, RunRecord], ...] = ()
     runs_revision: int = 0
     runs_changes: int = 0
+    runs_as_of: int = 0
 
 
 class _EndingRecord(SnapshotRecord):
@@ -180,6 +181,7 @@ def pack_workflow(workflow: Workflow) -> Packed:
         runs=tuple((*key, RunRecord(*structs.astuple(run))) for key, run in runs.by_type.items()),
         runs_revision=runs.revision,
         runs_changes=runs.changes,
+        runs_as_of=runs.as_of,
     )
     version, summary = workflow_version(workflow), summary_of(workflow)
     return Packed(len(workflow.tasks), deflate(record), version, summary)
@@ -222,6 +224,7 @@ def inflate_workflow(data: bytes) -> Workflow:
     paths, runs = workflow.paths, workflow.runs
     runs.by_type = {(name, hinted): Run(*structs.astuple(row)) for name, hinted, row in record.runs}
     runs.revision, runs.changes = record.runs_revision, record.runs_changes
+    runs.as_of = record.runs_as_of
     paths.measured_with, paths.changes = record.measured_with, record.changes
     paths.sweep = Sweep(*record.sweep) if record.sweep else None
     if record.critical_path is not None:

@@ -11,15 +11,22 @@ from service.core.forecast.run_times.terms import CLIP, SURPRISE, Term, clipped
 from service.core.specs import MachineSpec
 from service.core.task import Task
 
-# This many surprises in a row, all one way, mean a change. Tasks without a hint that scatter by
-# more than the third number have long tails, and need the second.
-_STREAK, _LONG_STREAK, _WIDE_SCATTER = 3, 5, 0.2**2
-# A change is taken to be at most this many times the streak's least surprise.
-_LARGEST_JUMP = 1.25
+# This many surprises in a row, all one way, mean a change. Tasks without hints can all be long or
+# short for a reason of their own, so it takes more of them to overrule a declared speed.
+_STREAK, _LONG_STREAK = 3, 5
+# So it does to change any other speed, if their variance is above this.
+_WIDE_SCATTER = 0.2**2
+# A change is taken to be at most this many times the streak's least surprise. Tasks without
+# hints move a speed away from the declared one by at most this much at once.
+_LARGEST_JUMP, _LARGEST_GUESSED_JUMP = 1.25, log(2)
 # Up to this many tasks of one run say no more about a declared speed than one of them does.
 _MOST_ALIKE = 4
+# A type's scatter is only assumed until this many of its tasks have finished.
+_PROVEN = 5
 # A prediction is out of date once its variance is this many times today's.
 _OUTDATED = 4.0
+# A type's runs differ widely if their variance is this many times that of tasks within a run.
+_RUNS_DIFFER = 2.0
 
 
 class Completion(NamedTuple):
@@ -55,6 +62,9 @@ def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> fl
     if changed:
         surprise = clipped(surprise, _LARGEST_JUMP * changed.least_surprise)
     if changed is speed:
+        if speed.has_hint and not term.has_hint:
+            back = abs(speed.published) if surprise * speed.published > 0 else 0.0
+            surprise = clipped(surprise, back + _LARGEST_GUESSED_JUMP)
         speed.variance += surprise**2
     elif changed is term or run.note_outlier(surprise / spread, siblings):
         run.count = run.sized = 0
@@ -87,7 +97,8 @@ def _learn_speedup(
         usual, at_size = term.at_first_size(), term.prior(size)[0]
         kind_term, spread = speeds.term_of_kind(speed), sqrt(term.noise + term.between)
         time = value - (at_size - usual) - kind_term
-        sample = Sample(task, time, kind_term, usual, spread, speeds.count_like(speed))
+        machines, runs_differ = speeds.count_like(speed), term.between > _RUNS_DIFFER * term.noise
+        sample = Sample(task, time, kind_term, usual, spread, machines, runs_differ)
         if pair := speedups.observe(task.spec.type, machine.kind_key, sample):
             term.start_again(pair.workload - usual, pair.variance)
             run.count = run.sized = 0
@@ -109,7 +120,9 @@ def _move_machine(completion: Completion, surprise: float, doubt: float) -> None
     speed, own = completion.speed, doubt + completion.term.noise
     limit = CLIP * sqrt(own + speed.variance)
     alike = min(completion.machine.slots, completion.siblings, _MOST_ALIKE) if speed.has_hint else 1
-    if alike > 1 and abs(surprise) > limit:
+    if _is_unproven(completion.term, speed):
+        alike = _MOST_ALIKE
+    if alike > 1 and abs(surprise) > limit and surprise * speed.published <= 0:
         # More likely the run is unusual. If the machine has changed, a streak will tell.
         surprise = 0.0
     speed.move(-clipped(surprise, limit), alike * own + speed.variance)
@@ -117,17 +130,20 @@ def _move_machine(completion: Completion, surprise: float, doubt: float) -> None
 
 def _what_changed(task_type: TypeTerm, machine: SpeedTerm, surprise: float) -> Term | None:
     """Count a surprise, above zero if the task was slow. Return the term that has changed."""
-    machine.note_surprise(surprise, task_type)
+    if not _is_unproven(task_type, machine):
+        machine.note_surprise(surprise, task_type)
     task_type.note_surprise(surprise, machine)
     is_wide = not task_type.has_hint and task_type.noise + task_type.between > _WIDE_SCATTER
-    needed = _LONG_STREAK if is_wide else _STREAK
+    is_against = _is_against_a_declared_speed(task_type, machine, surprise)
+    needed = _LONG_STREAK if is_against or (is_wide and not machine.has_hint) else _STREAK
     # A machine that surprises with every type has changed, as has a type that does so everywhere.
     changed: Term
-    if abs(machine.streak) >= needed and machine.streak_partner is None:
+    has_streak = abs(machine.streak) >= needed and machine.streak * surprise > 0
+    if has_streak and machine.streak_partner is None:
         changed = machine
     elif abs(task_type.streak) >= _STREAK and task_type.streak_partner is None:
         changed = task_type
-    elif abs(machine.streak) >= needed:
+    elif has_streak:
         # It could be either. Blame the one for which a mistake sends work elsewhere, and shows.
         is_machine = surprise > 0 or machine.published < machine.best_published
         changed = machine if is_machine else task_type
@@ -135,3 +151,13 @@ def _what_changed(task_type: TypeTerm, machine: SpeedTerm, surprise: float) -> T
         return None
     task_type.streak = machine.streak = 0
     return changed
+
+
+def _is_against_a_declared_speed(term: TypeTerm, speed: SpeedTerm, surprise: float) -> bool:
+    """Say whether a task without a hint would move a speed further from the declared one."""
+    return speed.has_hint and not term.has_hint and surprise * speed.published <= 0
+
+
+def _is_unproven(term: TypeTerm, speed: SpeedTerm) -> bool:
+    """Say whether a type without hints is too new to say much against a declared speed."""
+    return speed.has_hint and not term.has_hint and term.count < _PROVEN

@@ -86,7 +86,7 @@ class Run(Struct, gc=False):
 class WorkflowRuns:
     """A workflow's runs, by type."""
 
-    __slots__ = ("by_type", "changes", "revision", "task_counts")
+    __slots__ = ("as_of", "by_type", "changes", "revision", "task_counts")
 
     def __init__(self) -> None:
         self.by_type: dict[TypeKey, Run] = {}
@@ -95,6 +95,8 @@ class WorkflowRuns:
         self.revision = 0
         # Events since its running tasks were last looked at.
         self.changes = 0
+        # The revision of the pool's estimates at that time.
+        self.as_of = 0
 
     def add_tasks(self, specs: Iterable[TaskSpec]) -> None:
         self.task_counts.update(map(key_of, specs))

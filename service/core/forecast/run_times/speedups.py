@@ -43,6 +43,8 @@ class Sample(NamedTuple):
     spread: float
     # About how many machines the kind has.
     machines: int
+    # Whether the type's runs differ so much that only tasks of one workflow can be compared.
+    runs_differ: bool
 
 
 class Pair(Struct, gc=False):
@@ -122,7 +124,7 @@ class Speedups:
         for each, pair in pairs.items():
             pair.contrast = usual.workload - pair.workload
             if abs(pair.contrast) >= _LEAST_EFFECT or task_type in self.factors:
-                found |= self._judge(task_type, each, pair, usual)
+                found |= self._judge(task_type, each, pair, usual, sample.runs_differ)
         is_open = (
             kind not in self.factors.get(task_type, ()) and len(own.times) < _TRIALS_TO_CONFIRM
         )
@@ -130,12 +132,17 @@ class Speedups:
         own.is_promising = is_open and others - own.workload > max(sample.spread, _LEAST_EFFECT)
         return usual if found else None
 
-    def _judge(self, task_type: str, kind: str, pair: Pair, usual: Pair) -> bool:
+    def _judge(self, task_type: str, kind: str, pair: Pair, usual: Pair, runs_differ: bool) -> bool:
         """Publish or withdraw a pair's effect. Say whether it is new."""
         effect, had_one = usual.workload - pair.workload, kind in self.factors.get(task_type, ())
         error = sqrt(pair.variance / len(pair.times) + usual.variance / len(usual.times))
         least = max(_LEAST_EFFECT, error * (_TO_KEEP if had_one else _TO_PUBLISH))
         has_one = abs(effect) >= least
+        if has_one and pair.workflow_id == usual.workflow_id:
+            within_the_run = usual.times[-1] + usual.kind_term - pair.times[-1] - pair.kind_term
+            has_one = within_the_run / effect > 0.5
+        elif runs_differ:
+            return False
         if has_one and not had_one:
             is_confirmed = min(len(pair.times), len(usual.times)) > 1
             has_one = is_confirmed and self._is_particular(task_type, kind, effect, least)
