@@ -67,12 +67,8 @@ def test_all_200_reference_flowtimes(shared):
     assert flowtimes == pytest.approx([float(row["flowtime"]) for row in rows], abs=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("rule", "column", "tolerance"), [("eft", "eft", 0.001), ("peft", "published_peft", 0.01)]
-)
-def test_the_first_published_scenario(shared, rule, column, tolerance):
+def test_the_first_published_scenario_has_the_published_workflows(shared):
+    """`bench --suite reference` simulates all 20,000 of them, which takes minutes."""
     row = reference.read_rows(shared, "scenarios.csv")[0]
     scenario = reference.scenario(shared, row["machines"], row["rates_per_hour"], 20_000)
     assert scenario.lower_bound == pytest.approx(float(row["lower_bound"]), abs=0.01)
-    mean = simulate(scenario, RULES[rule]).mean_flowtime
-    assert mean == pytest.approx(float(row[column]), rel=tolerance)
