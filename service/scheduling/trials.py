@@ -61,11 +61,10 @@ def _where_it_failed(context: PlacementContext) -> Option | None:
 
 
 def _of_a_kind(context: PlacementContext) -> Option | None:
-    estimates, spec, kinds = (
-        context.pool.estimates,
-        context.task.spec,
-        context.table.kinds_set_apart,
-    )
+    estimates, spec, table = context.pool.estimates, context.task.spec, context.table
+    kinds = table.kinds_set_apart
+    if slow := estimates.speedups.slow_kinds(spec.type):
+        kinds = [*kinds, *(kind for kind in slow if kind in table.rows_by_kind)]
     if not (kinds and spec.type and (term := estimates.term_to_try(spec))):
         return None
     for turn in range(min(len(kinds), _KINDS_AT_ONCE)):

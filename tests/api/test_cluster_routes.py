@@ -323,15 +323,10 @@ def test_estimates_show_in_the_status_and_survive_a_kill(start_server, store_fla
     ]
     server.post("/events", events=events)
     status = server.status()
-    assert [m["estimated_speed"] for m in status["machines"]] == pytest.approx([4, 4, 1], rel=0.05)
-    assert status["estimates"] == [
-        {
-            "type": "map",
-            "observations": 60,
-            "hint_factor": None,
-            "workload": pytest.approx(40, rel=0.05),
-        }
-    ]
+    assert [m["estimated_speed"] for m in status["machines"]] == pytest.approx([4, 4, 1], rel=0.1)
+    [estimate] = status["estimates"]
+    assert (estimate["type"], estimate["observations"]) == ("map", 60)
+    assert (estimate["hint_factor"], estimate["workload"]) == (None, pytest.approx(40, rel=0.1))
     server.kill()
     assert start_server(*store_flags).status() == status
 

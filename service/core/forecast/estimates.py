@@ -131,13 +131,17 @@ class Estimates:
     def term_to_try(self, spec: TaskSpec) -> TypeTerm | None:
         """Return the task's type if it may be tried on a kind now. A hint that holds is not."""
         term = self.type_terms.get((spec.type, spec.workload is not None)) if spec.type else None
-        if term is None or (term.has_hint and not term.published):
+        if term is None:
+            return None
+        if term.has_hint and not (term.published or spec.type in self.speedups.factors):
             return None
         # So trials become an ever smaller share of the type's tasks.
         return term if term.count >= 2 + term.trials**2 / 4 else None
 
     def note_placed(self, spec: TaskSpec, machine: MachineSpec) -> None:
-        if self.learning and spec.type and machine.is_set_apart:
+        if not (self.learning and spec.type):
+            return
+        if machine.is_set_apart or self.speedups.factor(spec.type, machine) < 1:
             term = self.type_terms.get(key_of(spec))
             kind, finished = machine.kind_key, term.count if term else 0
             if term and self.speedups.is_due_a_trial(spec.type, kind, finished):

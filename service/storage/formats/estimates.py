@@ -70,6 +70,7 @@ class PairRecord(SnapshotRecord):
     workload: float
     variance: float
     machines: int
+    has_slowed: bool
     contrast: float | None
     tried_at: int
     is_promising: bool

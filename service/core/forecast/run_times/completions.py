@@ -98,7 +98,9 @@ def _learn_speedup(
         kind_term, spread = speeds.term_of_kind(speed), sqrt(term.noise + term.between)
         time = value - (at_size - usual) - kind_term
         machines, runs_differ = speeds.count_like(speed), term.between > _RUNS_DIFFER * term.noise
-        sample = Sample(task, time, kind_term, usual, spread, machines, runs_differ)
+        sample = Sample(
+            task, time, kind_term, usual, spread, machines, runs_differ, speed.has_slowed
+        )
         if pair := speedups.observe(task.spec.type, machine.kind_key, sample):
             term.start_again(pair.workload - usual, pair.variance)
             run.count = run.sized = 0

@@ -29,6 +29,10 @@ class SpeedTerm(Term):
     needs_check: bool = False
     kind: str | None = None
 
+    @property
+    def has_slowed(self) -> bool:
+        return self.published < self.best_published - _SLOWDOWN
+
 
 @dataclass
 class Kind:
@@ -187,10 +191,9 @@ class Speeds:
         machine = self.terms[machine_id]
         changed = machine.count > 0 and machine.publish(self.level)
         machine.best_published = max(machine.best_published, machine.published)
-        has_slowed = machine.published < machine.best_published - _SLOWDOWN
         # What it has from its kind may not hold for it.
         is_untested = not machine.count and (not machine.has_hint or machine.published < 0)
-        if has_slowed or machine.needs_check or is_untested:
+        if machine.has_slowed or machine.needs_check or is_untested:
             self.in_doubt.add(machine_id)
         else:
             self.in_doubt.discard(machine_id)

@@ -45,6 +45,8 @@ class Sample(NamedTuple):
     machines: int
     # Whether the type's runs differ so much that only tasks of one workflow can be compared.
     runs_differ: bool
+    # Whether its machine is well below its best speed.
+    has_slowed: bool
 
 
 class Pair(Struct, gc=False):
@@ -61,6 +63,7 @@ class Pair(Struct, gc=False):
     workload: float = 0.0
     variance: float = 0.0
     machines: int = 1
+    has_slowed: bool = False
     # How much faster that is than the type's usual kind. None until there is another kind.
     contrast: float | None = None
     # How many of the type's tasks had finished when this kind last got one.
@@ -84,7 +87,7 @@ class Pair(Struct, gc=False):
         low, high = ordered[(len(times) - 1) // 2], ordered[len(times) // 2]
         middle = min(max(sample.expected - sample.kind_term, low), high)
         squares = 0.0 if ordered[0] == ordered[-1] else _clipped_squares(times, middle, limit)
-        self.times, self.machines = times, sample.machines
+        self.times, self.machines, self.has_slowed = times, sample.machines, sample.has_slowed
         self.kind_term, self.workload = sample.kind_term, middle + sample.kind_term
         prior = _PRIOR_WEIGHT * sample.spread**2
         self.variance = (prior + squares) / (_PRIOR_WEIGHT + len(times) - 1)
@@ -102,6 +105,10 @@ class Speedups:
     def factor(self, task_type: str | None, machine: MachineSpec) -> float:
         factors = self.factors.get(task_type or "")
         return factors.get(machine.kind_key, 1.0) if factors else 1.0
+
+    def slow_kinds(self, task_type: str | None) -> list[str]:
+        factors = self.factors.get(task_type or "")
+        return [kind for kind, factor in factors.items() if factor < 1] if factors else []
 
     def is_due_a_trial(self, task_type: str, kind: str, finished: int) -> bool:
         pair = self.pairs.get((task_type, kind))
@@ -144,17 +151,22 @@ class Speedups:
         elif runs_differ:
             return False
         if has_one and not had_one:
-            is_confirmed = min(len(pair.times), len(usual.times)) > 1
+            # On a machine that had slowed, fast tasks more likely mean that it has recovered.
+            is_recovery = effect > 0 and pair.has_slowed
+            is_confirmed = min(len(pair.times), len(usual.times)) > 1 and not is_recovery
             has_one = is_confirmed and self._is_particular(task_type, kind, effect, least)
         self._publish(task_type, kind, clipped(effect, _LARGEST_EFFECT) if has_one else 0.0)
         return has_one and not had_one
 
     def _is_particular(self, task_type: str, kind: str, effect: float, least: float) -> bool:
         """Say whether other types on the kind lack an effect, which is else the machine's own."""
-        others = [
-            self.pairs[each, kind] for each in self.latest_types.get(kind, ()) if each != task_type
-        ]
-        shares = [1 - each.contrast / effect for each in others if each.contrast is not None]
+        shares, kind_term = [], self.pairs[task_type, kind].kind_term
+        for each in self.latest_types.get(kind, ()):
+            other = self.pairs[each, kind]
+            is_current = abs(other.kind_term - kind_term) <= _CHANGE_OF_SPEED
+            if each != task_type and is_current and other.contrast is not None:
+                is_explained = kind in self.factors.get(each, ())
+                shares.append(1.0 if is_explained else 1 - other.contrast / effect)
         return bool(shares) and median(shares) >= max(0.5, 0.8 * least / abs(effect))
 
     def _pair(self, task_type: str, kind: str) -> Pair:

@@ -9,6 +9,7 @@ from service.core.forecast.run_times import speedups
 from service.core.resources import GPU
 from service.core.specs import MachineSpec, TaskSpec
 from service.policies.rules import EFT
+from service.scheduling.trials import narrow_to_a_trial
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
 from simulator_client.workloads.distortions import without_workloads
@@ -90,3 +91,16 @@ def test_what_is_remembered_is_bounded(monkeypatch):
     kept = learner.pool.estimates.speedups
     assert [len(each) for each in (kept.pairs, kept.latest_kinds, kept.latest_types)] == [10] * 3
     assert kept.factors == {}
+
+
+def test_a_type_that_was_slow_on_one_machine_is_tried_there_again():
+    learner = LearningPool(MachineSpec("a", 1), MachineSpec("b", 1), MachineSpec("m", 2))
+    for _ in range(6):
+        for machine, seconds in (("a", 10), ("b", 10), ("m", 5)):
+            learner.run("other", seconds, machine, workload=10)
+            learner.run("picky", seconds * (10 if machine == "m" else 1), machine, workload=10)
+    assert learner.seconds("picky", workload=10)["m"] == pytest.approx(50, rel=0.2)
+    for _ in range(500):
+        learner.run("picky", 10, "a", workload=10)
+    narrow_to_a_trial(context := learner.context(learner.task("picky", workload=10)))
+    assert [option.machine.id for option in context.options()] == ["m"]
