@@ -38,15 +38,17 @@ def accuracy(estimates: Estimates) -> answers.PredictionOut:
 
 
 def types(pool: Pool, most: int) -> list[answers.TypeEstimateOut]:
-    """Describe the types that finished a task most recently."""
+    """Describe the types that finished a task most recently, and then those that only fail."""
     names = dict.fromkeys(name for name, _ in reversed(pool.estimates.type_terms))
+    failures = pool.type_failures
+    names |= dict.fromkeys(name for name in failures.by_type if any(failures.avoided(name)))
     return [_of_type(pool, name) for name in islice(names, most)]
 
 
 def _of_type(pool: Pool, name: str | None) -> answers.TypeEstimateOut:
     estimates = pool.estimates
     hinted, plain = (estimates.type_terms.get((name, each)) for each in (True, False))
-    with_hint, without = _stand_in(name, 1.0), _stand_in(name, None)
+    with_hint, without = _example(name, 1.0), _example(name, None)
     curve = plain.published_curve if plain and not plain.sizes_are_inherited else None
     speedups = estimates.speedups.factors.get(name or "", {})
     avoided = islice(pool.type_failures.avoided(name), _PLACES_SHOWN)
@@ -57,12 +59,12 @@ def _of_type(pool: Pool, name: str | None) -> answers.TypeEstimateOut:
         workload=estimates.workload(without) if plain else None,
         workload_p50=estimates.quantile(without, None, 0.5) if plain else None,
         workload_p90=estimates.quantile(without, None, 0.9) if plain else None,
-        size_exponent=curve.slope + curve.assumed_slope if curve else None,
+        size_exponent=curve.high.value if curve else None,
         speedups=dict(islice(speedups.items(), _PLACES_SHOWN)),
         avoids=[f"{'kind' if is_kind else 'machine'} {place}" for is_kind, place in avoided],
     )
 
 
-def _stand_in(task_type: str | None, hint: float | None) -> Task:
+def _example(task_type: str | None, hint: float | None) -> Task:
     spec = TaskSpec("", hint, task_type)
     return Task("", 0, "", spec, spec, 1.0, 0.0)

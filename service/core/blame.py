@@ -19,18 +19,18 @@ def note_failure(pool: PoolState, task: Task, machine: Machine, time: float) -> 
     elif machine.id not in earlier and (first := fleet.by_id.get(task.failed_on[0])):
         if task_type and len(earlier) == 1:
             pool.type_failures.excuse(task_type, first.spec)
-        # A machine that failed its last task too may be as broken as the first.
-        is_everywhere = len(earlier) + 1 >= len(fleet.machines)
-        if task.blames_machine and (is_everywhere or not machine.failed_last):
+        # A machine that last failed some other work may be as broken as the first.
+        is_sound = machine.last_failure is None or machine.last_failure == task_type
+        if task.blames_machine and (is_sound or len(earlier) + 1 >= len(fleet.machines)):
             fleet.set_failures(first, max(0, first.failures_in_a_row - 1))
             task.blames_machine = False
-    machine.failed_last = True
+    machine.last_failure = task_type or ""
     task.failed_on += (machine.id,)
 
 
 def note_success(pool: PoolState, task: Task, machine: Machine, time: float) -> None:
     pool.fleet.set_failures(machine, 0)
-    machine.failed_last = False
+    machine.last_failure = None
     if not (task_type := task.spec.type):
         return
     if len(failed_on := dict.fromkeys(task.failed_on)) > 1:

@@ -13,7 +13,8 @@ MachineChange = Literal["draining", "restarted", "lost"]
 WorkflowChange = Literal["opened", "closed", "lapsed", "cancelled", "abandoned"]
 # `reset` voids a result or an attempt. `withdrawn` only takes a task off its machine.
 StopReason = Literal["failed", "cancelled", "reset", "withdrawn"]
-CurveFields = tuple[tuple[float, ...], tuple[float, ...], float, float, float, float, float]
+_Slope = tuple[float, float, float]
+CurveFields = tuple[tuple[float, ...], tuple[float, ...], _Slope, _Slope, float, float]
 
 
 class WorkloadEstimates(Struct, frozen=True):

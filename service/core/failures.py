@@ -13,6 +13,8 @@ FAILURES_TO_AVOID = 2
 _FIRST_WAIT, _MOST_DOUBLINGS = 16, 5
 # It is also tried there by a task that has waited this many seconds, at most that often.
 _PATIENCE = 3600.0
+# Until this many have failed, a task that would lose much by avoiding the place may try it at once.
+_SURE = 5
 # The oldest are forgotten first.
 MAX_RECORDS = 20_000
 
@@ -28,6 +30,8 @@ class Failures(Struct, gc=False):
     # When the place last got such a task: by the type's finished tasks, and by the clock.
     tried_after: int = 0
     tried_at: float = 0.0
+    # Whether it has got one since the last failure.
+    is_on_trial: bool = False
 
 
 @dataclass
@@ -57,6 +61,11 @@ class TypeFailures:
             return True
         return now - max(waiting_since, failures.tried_at) >= _PATIENCE
 
+    def is_in_doubt(self, task_type: str, place: Place) -> bool:
+        """Say whether the failures are so few that they may be chance, and none is being tested."""
+        failures = self.by_type[task_type].places[place]
+        return failures.count < _SURE and not failures.is_on_trial
+
     def blame(self, task_type: str, machine: MachineSpec, time: float) -> None:
         record = self.by_type[task_type] = self.by_type.pop(task_type, TypeRecord())
         for place in _places_of(machine):
@@ -64,7 +73,7 @@ class TypeFailures:
             failures = record.places.setdefault(place, Failures())
             # One bad machine says nothing of its kind.
             failures.count += not place[0] or failures.machine_id != machine.id
-            failures.machine_id = machine.id
+            failures.machine_id, failures.is_on_trial = machine.id, False
             failures.tried_after, failures.tried_at = record.finished, time
         while self.record_count > MAX_RECORDS:
             name, oldest = next(iter(self.by_type.items()))
@@ -80,6 +89,7 @@ class TypeFailures:
     def note_placed(self, task_type: str, machine: MachineSpec, time: float) -> None:
         for _, failures in self._records(task_type, machine):
             failures.tried_after, failures.tried_at = self.by_type[task_type].finished, time
+            failures.is_on_trial = True
 
     def note_finished(self, task_type: str, machine: MachineSpec) -> None:
         if record := self.by_type.get(task_type):

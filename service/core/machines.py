@@ -42,8 +42,8 @@ class Machine:
         self.displaced: list[TaskKey] = []
         # Different tasks that it has failed since it last finished one.
         self.failures_in_a_row = 0
-        # Whether the last task to end on it failed, be it a first attempt or a retry.
-        self.failed_last = False
+        # If the last attempt to end on it failed: that task's type, or an empty text.
+        self.last_failure: str | None = None
         # How many assignments the pool had made when this machine got its last.
         self.last_tried = 0
 

@@ -157,7 +157,7 @@ class Pool(PoolState):
             workflow.amended_at = event.time
         else:
             task_changes.apply_to_task(self, workflow, workflow.by_id[event.task_id], event)
-        if isinstance(event, events.TaskFinished) and self.estimates.learning:
+        if isinstance(event, events.TaskFinished | events.TaskStopped) and self.estimates.learning:
             update_runs_if_due(self, workflow, event.time)
         self._remeasure(
             workflow, before, len(event.dag) if isinstance(event, events.TasksAdded) else 0

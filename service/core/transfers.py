@@ -1,17 +1,21 @@
 """How long a task's inputs take to reach a machine. They move one after another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
+from itertools import chain, repeat
 from math import inf
 
 import numpy as np
 
 from service.core.files import Copy, distinct, file_key
-from service.core.forecast.table import Column, FleetTable
+from service.core.forecast.table import Column, FleetTable, Mask
 from service.core.machines import Machine
 from service.core.specs import Input
 from service.core.state import PoolState
 from service.core.task import Task
 from service.core.workflow import Workflow
+
+# A file with more copies than this has them looked at as columns.
+_MANY_COPIES = 16
 
 
 def seconds_to(pool: PoolState, workflow: Workflow, task: Task, machine: Machine) -> float:
@@ -32,22 +36,22 @@ def seconds_to_each(
 ) -> Column:
     """Return `seconds_to` for every row of the table."""
     sizes: dict[Machine | None, float] = {}
-    saved: dict[int, float] = {}
+    saved = np.zeros(len(table.machines))
     for source in distinct(task.spec.inputs):
         holder = _holder(pool, workflow, source)
         sizes[holder] = sizes.get(holder, 0.0) + source.size
-        for machine, copy in _copies(pool, workflow, source) if source.id is not None else ():
-            if (row := table.rows.get(machine.id)) is not None:
+        copies = {} if source.id is None else pool.files.of(file_key(workflow.id, source))
+        one_by_one: Iterable[str] = copies
+        if len(copies) > _MANY_COPIES and table.machines:
+            has_it, one_by_one = _split_copies(copies, table, _written_at(workflow, source), now)
+            saved += table.seconds_to_fetch({holder: source.size}) * has_it
+        for row in (table.rows[each] for each in one_by_one if each in table.rows):
+            if copy := _copy_on(pool, workflow, source, machine := table.machines[row]):
                 fetch = _fetch(source, holder, machine)
-                saved[row] = (
-                    saved.get(row, 0.0) + fetch - _wait_for(copy, machine, task, now, fetch)
-                )
+                saved[row] += fetch - _wait_for(copy, machine, task, now, fetch)
     seconds = table.seconds_to_fetch(sizes)
-    if saved:
-        rows = [*saved]
-        left = seconds[rows] - [*saved.values()]
-        seconds[rows] = np.where(left > 1e-9 * seconds[rows], left, 0.0)
-    return seconds
+    left = seconds - saved
+    return np.where(left > 1e-9 * seconds, left, 0.0)
 
 
 def record_fetches(
@@ -83,11 +87,23 @@ def _fetch(source: Input, holder: Machine | None, machine: Machine) -> float:
     return machine.spec.seconds_to_fetch(source.size, holder.spec if holder else None)
 
 
-def _copies(pool: PoolState, workflow: Workflow, source: Input) -> Iterator[tuple[Machine, Copy]]:
-    for machine_id in pool.files.of(file_key(workflow.id, source)):
-        machine = pool.fleet.by_id.get(machine_id)
-        if machine and (copy := _copy_on(pool, workflow, source, machine)):
-            yield machine, copy
+def _split_copies(
+    copies: Mapping[str, Copy], table: FleetTable, written_at: float, now: float
+) -> tuple[Mask, list[str]]:
+    """Return the rows whose copies are whole and still hold, and the machines that are fetching."""
+    rows = np.fromiter(map(table.rows.get, copies, repeat(-1)), np.int64)
+    since, ready_at = np.fromiter(chain.from_iterable(copies.values()), float).reshape(-1, 2).T
+    holds = (rows >= 0) & (since >= np.maximum(table.cleared_at[rows], written_at))
+    has_it = np.zeros(len(table.machines), np.bool_)
+    has_it[rows[holds & (ready_at <= now)]] = True
+    return has_it, [table.machines[row].id for row in rows[holds & (ready_at > now)].tolist()]
+
+
+def _written_at(workflow: Workflow, source: Input) -> float:
+    """Return the time before which a copy is of an older file."""
+    if source.task_id is None:
+        return -inf
+    return max(workflow.arrival, workflow.by_id[source.task_id].voided_at)
 
 
 def _copy_on(pool: PoolState, workflow: Workflow, source: Input, machine: Machine) -> Copy | None:
@@ -95,12 +111,8 @@ def _copy_on(pool: PoolState, workflow: Workflow, source: Input, machine: Machin
     if source.id is None:
         return None
     copy = pool.files.of(file_key(workflow.id, source)).get(machine.id)
-    if copy is None or copy.since < machine.cleared_at:
-        return None
-    if source.task_id is None:
-        return copy
-    written_from = max(workflow.arrival, workflow.by_id[source.task_id].voided_at)
-    return copy if copy.since >= written_from else None
+    holds = copy and copy.since >= max(machine.cleared_at, _written_at(workflow, source))
+    return copy if holds else None
 
 
 def _wait_for(copy: Copy, machine: Machine, task: Task, now: float, fetch: float) -> float:

@@ -21,8 +21,6 @@ _SLACK_WEIGHT, _RUN_TIME_WEIGHT, _WIDTH_WEIGHT = 0.7, 0.2, 0.3
 _SIZE_CHARGE, _RARITY_CHARGE = 0.05, 0.2
 # What a second of waiting adds when many workflows compete, and a second of the workflow's delay.
 _WAIT_WEIGHT, _DELAY_WEIGHT = 1.4, 6.0
-# From 0 to 1: how far the delay goes by the cautious estimate and not by the mean.
-_RISK_WEIGHT = 1.0
 # The price of speed, how far a task's slack raises it, and the price of what a task strands.
 _SPEED_PRICE, _SLACK_PRICE, _STRANDING_PRICE = 6.0, 4.0, 2.0
 
@@ -54,7 +52,7 @@ class DispatchRule(Rule):
         scarcity = 1 + _SIZE_CHARGE * on_each.sizes + _RARITY_CHARGE * on_each.rarities
         seconds = context.seconds * scarcity
         # Slack that rests on a learned run time may not be there.
-        late_finishes = context.starts + seconds * context.risk**_RISK_WEIGHT
+        late_finishes = context.starts + seconds * context.risk
         costs: Column = (
             seconds
             + (1 + _WAIT_WEIGHT * rivals / (rivals + 2)) * (context.starts - now)

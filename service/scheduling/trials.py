@@ -20,6 +20,8 @@ _MOST_DOUBLINGS = 4
 _PATIENCE = 4
 # A trial of a type may delay its workflow by this share of the time that the type has run so far.
 _TYPE_BUDGET = 0.02
+# Avoiding a machine is costly if the task would take this many times as long to finish elsewhere.
+_COSTLY = 2.0
 # One decision looks at this many kinds, which take turns.
 _KINDS_AT_ONCE = 8
 
@@ -52,9 +54,11 @@ def _where_it_failed(context: PlacementContext) -> Option | None:
     task_type, since = task.spec.type or "", task.offer.time if task.offer else now
     # A machine is due only if its kind is too.
     due = context.exclusions["fails_this_type"] & (context.starts <= now)
+    is_costly = context.finishes.min() - now > _COSTLY * context.seconds
     for place in failures.avoided(task_type) if due.any() else ():
         if not failures.is_due_a_trial(task_type, place, now, since):
-            due[context.table.rows_of(place)] = False
+            rows = context.table.rows_of(place)
+            due[rows] &= is_costly[rows] & failures.is_in_doubt(task_type, place)
     if not due.any():
         return None
     return context.option_on(context.table.machines[int(due.argmax())].id, "fails_this_type")

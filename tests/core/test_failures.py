@@ -1,5 +1,6 @@
 import pytest
 
+from service.api import predictions
 from service.core import failures
 from service.core.specs import MachineSpec
 from service.scheduling.trials import narrow_to_a_trial
@@ -43,7 +44,9 @@ def test_one_bad_machine_does_not_count_for_its_kind_and_needs_no_retries(learne
     assert learner.ruled_out("merge") == {"s1": "fails_this_type"}
 
 
-@pytest.mark.parametrize("attempts", [["s1", "s2", "s3", "big"] * 2, ["s1", "big"]])
+@pytest.mark.parametrize(
+    "attempts", [["s1", "s2", "s3", "big"] * 2, ["s1", "big"], ["s1", "s2", "s3"]]
+)
 def test_tasks_that_fail_everywhere_condemn_no_machine(learner, attempts):
     for _ in range(10):
         fail_on(learner, *attempts)
@@ -76,3 +79,21 @@ def test_what_is_remembered_is_bounded(learner, monkeypatch):
     for number in range(20):
         fail_on(learner, "s1", type=f"type-{number}")
     assert list(learner.pool.type_failures.by_type) == ["type-17", "type-18", "type-19"]
+
+
+def test_two_chance_failures_do_not_leave_a_whole_kind_idle():
+    fast = [MachineSpec(f"f{n}", 10, kind="fast") for n in range(5)]
+    learner = LearningPool(MachineSpec("slow", 1), *fast)
+    fail_on(learner, "f0")
+    fail_on(learner, "f1")
+    assert predictions.types(learner.pool, 10)[0].avoids == ["kind fast"]
+
+    def goes_to():
+        narrow_to_a_trial(context := learner.context(task := learner.task("merge", workload=100)))
+        learner.start(task, machine := context.options()[0].machine.id)
+        return task, machine
+
+    (trial, first), (_, second) = goes_to(), goes_to()
+    assert (first, second) == ("f0", "slow")
+    learner.finish(trial, 10)
+    assert learner.ruled_out("merge") == {}

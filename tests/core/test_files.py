@@ -7,8 +7,9 @@ from support.learning_pool import LearningPool
 GENOME = (Input(1000, id="genome"),)
 
 
-@pytest.fixture
-def learner():
+@pytest.fixture(params=[16, 0], ids=["one by one", "as columns"])
+def learner(request, monkeypatch):
+    monkeypatch.setattr(transfers, "_MANY_COPIES", request.param)
     return LearningPool(*(MachineSpec(name, 1, 2, bandwidth=10) for name in ("m", "n")))
 
 

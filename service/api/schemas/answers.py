@@ -46,7 +46,7 @@ class MachineOut(BaseModel):
     state: MachineState
     cordoned: bool = Field(description="Whether an operator has closed it to new work.")
     kind: str | None
-    speed: float | None = Field(description="As declared, or as given when it was ready.")
+    speed: float | None = Field(description="As declared.")
     estimated_speed: float = Field(description="What scheduling uses.")
     observations: int
     slots: int
@@ -81,7 +81,7 @@ class TaskOut(BaseModel):
     parents: list[str]
     slots: int
     resources: dict[str, float]
-    size: float | None = Field(description="As declared.")
+    size: float | None = Field(description="As declared, or as given when it was ready.")
     status: TaskStatus
     waiting_for: WaitingForOut | None = Field(description="Null once it has started or ended.")
     assignment_id: str | None

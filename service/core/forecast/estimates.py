@@ -2,7 +2,7 @@
 
 In logarithms, a run time is the task's hint, plus its type's value at its size, plus its run's
 offset, minus its machine's speed and its type's speed-up there. Each completion's surprise is
-shared among these by how unsure the model is of each. docs/method.md describes it.
+shared among these by how unsure the model is of each. docs/run-times.md describes it.
 """
 
 from collections.abc import Sequence
@@ -45,6 +45,10 @@ _HINT_VARIANCE, _UNKNOWN_VARIANCE = 0.5**2, 3.0**2
 _NEW_TYPE_VARIANCE = 1.5**2
 _LARGEST_SCATTER, _SCATTER_MEMORY = 2.0, 100
 _CAUTIOUS_SHARE = 0.9
+# So that one absurdly short first report does not make all new types seem short for long.
+_LEAST_OVERALL = -20.0
+# A move of the level touches every type, so it waits for one completion for this many.
+_TYPES_A_COMPLETION = 16
 _LARGEST_SPREAD, _LARGEST_RESIDUAL = 2.0, 3.0
 # How fast the pool, and each type, correct the width of their quantiles.
 _POOL_STEP, _TYPE_STEP = 0.02, 0.05
@@ -195,7 +199,9 @@ class Estimates:
         run, term, hinted = runs.by_type.get(key), self.type_terms.get(key), key[1]
         if run:
             run.running = count
-        if hinted and not (running or (run and run.published) or (term and term.between)):
+        # A hint that has held stands while its tasks run, since their reports may only be late.
+        is_doubted = (term and term.between) or (run and run.published)
+        if hinted and not (is_doubted or (running and term and term.published)):
             return
         run = run or Run(running=count)
         offset, variance = 0.0, 0.0 if hinted else _NEW_TYPE_VARIANCE
@@ -231,7 +237,7 @@ class Estimates:
         changed = term.publish_all(level, size, exact=term.count == 1)
         for key, value in ((hinted, term.mean), (False, term.mean + hint))[: 1 + hinted]:
             overall = self.overall_terms[key]
-            overall.follow(value)
+            overall.follow(max(value, _LEAST_OVERALL))
             # A pool whose tasks all have hints must not be re-measured for the sake of none.
             changed |= overall.publish(level, exact=overall.count == 1) and key == hinted
         self.revision += changed or (term.count == 1 and not hinted)
@@ -239,7 +245,8 @@ class Estimates:
     def _keep_level(self) -> list[str]:
         """Now and then, follow the median machine. Return the machines whose speeds changed."""
         speeds = self.speeds
-        if self.observation_count % len(speeds.terms):
+        period = max(len(speeds.terms), len(self.type_terms) // _TYPES_A_COMPLETION)
+        if self.observation_count % period:
             return []
         if (changed := speeds.follow_the_median()) is None:
             return []
@@ -270,7 +277,9 @@ class FrozenWorkloads:
         self.revision = frozen.revision
         self._values = {(name, hinted): value for name, hinted, value in frozen.types}
         self._overall = dict(frozen.overall)
-        self._curves = {(name, h): (Curve(*curve), lift) for name, h, lift, curve in frozen.curves}
+        self._curves = {
+            (name, h): (Curve.of(curve), lift) for name, h, lift, curve in frozen.curves
+        }
 
     def workload(self, task: Task) -> float:
         key = _, hinted = key_of(task.spec)

@@ -75,6 +75,10 @@ class FleetTable:
         self.copy_speeds()
 
     @cached_property
+    def cleared_at(self) -> Column:
+        return np.array([machine.cleared_at for machine in self.machines], float)
+
+    @cached_property
     def rows_by_kind(self) -> dict[str, list[int]]:
         """The rows of each `MachineSpec.kind_key`."""
         rows: dict[str, list[int]] = {}

@@ -8,7 +8,7 @@ from msgspec import structs
 from service.core.events import CurveFields
 from service.core.forecast.estimates import Estimates
 from service.core.forecast.run_times.accuracy import Accuracy
-from service.core.forecast.run_times.sizes import Curve, SizeBins
+from service.core.forecast.run_times.sizes import Bin, Curve, SizeBins
 from service.core.forecast.run_times.speeds import Kind, SpeedTerm
 from service.core.forecast.run_times.speedups import Pair, Speedups
 from service.core.forecast.run_times.task_types import FIRST_NOISE, TypeTerm, first_between
@@ -37,8 +37,8 @@ class TypeTermRecord(TermRecord):
     skew: float = 0.0
     between: float | None = None
     between_weight: float = 1.0
-    # Each bin's number, weight, mean size and mean value.
-    sizes: list[tuple[int, float, float, float]] | None = None
+    # Each bin's number, weight, mean size, mean value and tasks.
+    sizes: list[tuple[int, float, float, float, int]] | None = None
     sizes_are_inherited: bool = False
     first_size: float = 0.0
     curve: CurveFields | None = None
@@ -203,11 +203,11 @@ def _type_term(task_type: str | None, row: TypeTermRecord) -> TypeTerm:
         skew=row.skew,
         between=first_between((task_type, row.has_hint)) if row.between is None else row.between,
         between_weight=row.between_weight,
-        sizes=None if row.sizes is None else SizeBins({n: (w, x, y) for n, w, x, y in row.sizes}),
+        sizes=None if row.sizes is None else SizeBins({b[0]: Bin(*b[1:]) for b in row.sizes}),
         sizes_are_inherited=row.sizes_are_inherited,
         first_size=row.first_size,
-        curve=Curve(*row.curve) if row.curve else None,
-        published_curve=Curve(*row.shown_curve) if row.shown_curve else None,
+        curve=Curve.of(row.curve) if row.curve else None,
+        published_curve=Curve.of(row.shown_curve) if row.shown_curve else None,
         lift=row.lift,
         run_lift=row.run_lift,
         trials=row.trials,

@@ -42,7 +42,7 @@ from service.storage.formats.workflows import (
 
 _TITLE = b"raise-snapshot "
 _LENGTH_BYTES, _DIGEST_BYTES = 8, 32
-_FailuresRow = tuple[int, str, int, float]
+_FailuresRow = tuple[int, str, int, float, bool]
 
 
 class DamagedSnapshotError(Exception):
@@ -72,7 +72,7 @@ class MachineRecord(SnapshotRecord):
     last_tried: int
     cordoned: bool = False
     cordon_since: float = -inf
-    failed_last: bool = False
+    last_failure: str | None = None
 
 
 class PoolRecord(SnapshotRecord):
@@ -288,7 +288,7 @@ def _machine_record(pool: Pool, machine: Machine) -> MachineRecord:
         last_tried=machine.last_tried,
         cordoned=machine.cordoned,
         cordon_since=machine.cordon_since,
-        failed_last=machine.failed_last,
+        last_failure=machine.last_failure,
     )
 
 
@@ -303,5 +303,5 @@ def _restored_machine(pool: Pool, row: MachineRecord) -> Machine:
     machine.state_since, machine.cleared_at = row.state_since, row.cleared_at
     machine.failures_in_a_row, machine.last_tried = row.failures_in_a_row, row.last_tried
     machine.cordoned, machine.cordon_since = row.cordoned, row.cordon_since
-    machine.failed_last = row.failed_last
+    machine.last_failure = row.last_failure
     return machine

@@ -99,7 +99,14 @@ def _learn_speedup(
         time = value - (at_size - usual) - kind_term
         machines, runs_differ = speeds.count_like(speed), term.between > _RUNS_DIFFER * term.noise
         sample = Sample(
-            task, time, kind_term, usual, spread, machines, runs_differ, speed.has_slowed
+            task,
+            time,
+            kind_term,
+            usual,
+            spread,
+            machines,
+            runs_differ,
+            speed.has_hint and speed.has_slowed,
         )
         if pair := speedups.observe(task.spec.type, machine.kind_key, sample):
             term.start_again(pair.workload - usual, pair.variance)
@@ -138,12 +145,14 @@ def _what_changed(task_type: TypeTerm, machine: SpeedTerm, surprise: float) -> T
     is_wide = not task_type.has_hint and task_type.noise + task_type.between > _WIDE_SCATTER
     is_against = _is_against_a_declared_speed(task_type, machine, surprise)
     needed = _LONG_STREAK if is_against or (is_wide and not machine.has_hint) else _STREAK
+    # Every task since the type's first has surprised, so that one was off.
+    is_all_wrong = not task_type.has_hint and abs(task_type.streak) >= task_type.count - 1
     # A machine that surprises with every type has changed, as has a type that does so everywhere.
     changed: Term
     has_streak = abs(machine.streak) >= needed and machine.streak * surprise > 0
     if has_streak and machine.streak_partner is None:
         changed = machine
-    elif abs(task_type.streak) >= _STREAK and task_type.streak_partner is None:
+    elif abs(task_type.streak) >= _STREAK and (task_type.streak_partner is None or is_all_wrong):
         changed = task_type
     elif has_streak:
         # It could be either. Blame the one for which a mistake sends work elsewhere, and shows.

@@ -66,7 +66,7 @@ class Speeds:
         return self.terms[machine_id].streak < 0
 
     def declare(self, specs: Iterable[MachineSpec]) -> None:
-        """Take in declared speeds. A new one replaces what was learned.
+        """Take in declared speeds. A new speed, or another kind, replaces what was learned.
 
         A machine without a speed starts from its kind, or else counts as the fastest, so that it
         gets work to be measured by.
@@ -77,7 +77,7 @@ class Speeds:
             if term and (term.declared, term.kind) == (spec.speed, spec.kind):
                 continue
             self._leave_kind(spec.id)
-            if not term or term.declared != spec.speed:
+            if not term or term.declared != spec.speed or (term.kind and spec.kind):
                 if spec.speed is None and fastest is None:
                     fastest = max(map(self.of, self.terms), default=1.0)
                 base = spec.speed or self._declared_in(spec.kind) or fastest or 1.0

@@ -45,7 +45,7 @@ class Sample(NamedTuple):
     machines: int
     # Whether the type's runs differ so much that only tasks of one workflow can be compared.
     runs_differ: bool
-    # Whether its machine is well below its best speed.
+    # Whether its machine is well below its declared speed.
     has_slowed: bool
 
 
@@ -152,7 +152,7 @@ class Speedups:
             return False
         if has_one and not had_one:
             # On a machine that had slowed, fast tasks more likely mean that it has recovered.
-            is_recovery = effect > 0 and pair.has_slowed
+            is_recovery = effect > 0 and pair.has_slowed and len(pair.times) < _WINDOW
             is_confirmed = min(len(pair.times), len(usual.times)) > 1 and not is_recovery
             has_one = is_confirmed and self._is_particular(task_type, kind, effect, least)
         self._publish(task_type, kind, clipped(effect, _LARGEST_EFFECT) if has_one else 0.0)

@@ -136,6 +136,8 @@ class TypeTerm(Term):
     def note_change(self, surprise: float) -> None:
         """Distrust what was learned, after several surprises in a row."""
         self.variance += surprise**2
+        if self.count < _YOUNG and not self.has_hint:
+            self.noise, self.skew = min(self.noise, FIRST_NOISE), 0.0
         if self.sizes:
             self.sizes.fade(0.0 if self.count < _YOUNG else 0.1)
 
@@ -171,7 +173,7 @@ class TypeTerm(Term):
         if self.has_hint and curve.spread <= (self.noise + self.between) / (4 if old else 1):
             self.published_curve = None
             return old is not None
-        if old and not exact and abs(curve.slope - old.slope) <= 2 * LEAST_MOVE:
+        if old and not exact and abs(curve.high.value - old.high.value) <= 2 * LEAST_MOVE:
             size = curve.sizes[0] if size is None else size
             moved = abs(curve.at(size) - level - old.at(size))
             if moved <= max(LEAST_MOVE, sqrt(curve.variance) / 4):

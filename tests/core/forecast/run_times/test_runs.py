@@ -103,3 +103,11 @@ def test_the_mean_and_the_90th_percentile_hold_whatever_the_distribution(draw):
     assert 0.07 < accuracy.outran / accuracy.count < 0.13
     assert learner.seconds("map")["m"] == pytest.approx(sum(seen) / len(seen), rel=0.25)
     assert learner.pool.fleet.by_id["m"].speed == 1
+
+
+@pytest.mark.parametrize("history", [[], [100] * 6])
+def test_late_reports_do_not_disturb_true_hints(history):
+    learner = after_runs_of(*history, workload=100)
+    tasks = started(learner, 20, 8, workload=100)
+    learner.run("other", 5000)
+    assert tasks[-1].workload == 100

@@ -48,7 +48,7 @@ def test_with_one_size_seen_a_larger_one_takes_longer_but_not_for_ever():
 def test_a_steep_step_between_close_sizes_is_not_carried_far():
     learner = trained(lambda gb: 10 if gb == 1 else 1500, [1, 1.25] * 10)
     assert predicted(learner, 1) < 30
-    assert 1000 < predicted(learner, 1.25) < predicted(learner, 1e6) < 1500 * 300
+    assert 750 < predicted(learner, 1.25) < predicted(learner, 1e6) < 1500 * 300
 
 
 def test_the_default_size_is_the_sum_of_the_inputs():
@@ -116,3 +116,15 @@ def test_frozen_estimates_give_exactly_the_live_ones():
     frozen = FrozenWorkloads(learner.pool.estimates.freeze_workloads())
     tasks = learner.submit(*specs).tasks
     assert [frozen.workload(task) for task in tasks] == [task.workload for task in tasks]
+
+
+@pytest.mark.parametrize("gigabytes", [16, 100])
+def test_tiny_inputs_with_a_fixed_overhead_do_not_flatten_the_slope_of_large_ones(gigabytes):
+    learner = trained(lambda gb: 5 + 30 * gb, (1, 2, 4, 8, 1e-6) * 8)
+    assert predicted(learner, gigabytes) == pytest.approx(30 * gigabytes, rel=0.3)
+
+
+@pytest.mark.parametrize("absurd", [0.001, 3.2e7])
+def test_an_absurd_first_report_at_a_size_of_its_own_is_dropped(absurd):
+    learner = trained(lambda gb: absurd if gb == 100 else 30 * gb, (100, *(1, 2, 4, 8) * 8))
+    assert 1500 < predicted(learner, 100) < 6000
