@@ -74,6 +74,7 @@ class PairRecord(SnapshotRecord):
     contrast: float | None
     tried_at: int
     is_promising: bool
+    is_set_apart: bool
 
 
 class SpeedupsRecord(SnapshotRecord):

@@ -107,6 +107,7 @@ def _learn_speedup(
             machines,
             runs_differ,
             speed.has_hint and speed.has_slowed,
+            machine.is_set_apart,
         )
         if pair := speedups.observe(task.spec.type, machine.kind_key, sample):
             term.start_again(pair.workload - usual, pair.variance)

@@ -21,6 +21,9 @@ _WINDOW, _TASKS_A_SAMPLE = 9, 8
 # A type is compared on this many kinds, and a kind by this many types: the latest to finish.
 _COMPARED = 5
 _LEAST_EFFECT, _LARGEST_EFFECT = log(1.2), log(1000)
+# A type's long and short tasks tend to go to the same machines in every workflow, which looks like
+# an effect. So between machines that declare no difference, an effect must be this large.
+_LEAST_UNDECLARED_EFFECT = log(2)
 # In standard errors: for an effect to be published, and to stay so.
 _TO_PUBLISH, _TO_KEEP = 3.5, 1.5
 # The type's own scatter counts as this many samples of a pair's.
@@ -47,6 +50,8 @@ class Sample(NamedTuple):
     runs_differ: bool
     # Whether its machine is well below its declared speed.
     has_slowed: bool
+    # Whether its machine declares a kind, a label or a resource.
+    is_set_apart: bool
 
 
 class Pair(Struct, gc=False):
@@ -70,6 +75,7 @@ class Pair(Struct, gc=False):
     tried_at: int = 0
     # Whether the kind seems fast, and no other task has been placed here since it did.
     is_promising: bool = False
+    is_set_apart: bool = False
 
     def add(self, sample: Sample) -> None:
         # Times from before a change of the kind's speed do not go with its new term.
@@ -88,6 +94,7 @@ class Pair(Struct, gc=False):
         middle = min(max(sample.expected - sample.kind_term, low), high)
         squares = 0.0 if ordered[0] == ordered[-1] else _clipped_squares(times, middle, limit)
         self.times, self.machines, self.has_slowed = times, sample.machines, sample.has_slowed
+        self.is_set_apart = sample.is_set_apart
         self.kind_term, self.workload = sample.kind_term, middle + sample.kind_term
         prior = _PRIOR_WEIGHT * sample.spread**2
         self.variance = (prior + squares) / (_PRIOR_WEIGHT + len(times) - 1)
@@ -143,7 +150,9 @@ class Speedups:
         """Publish or withdraw a pair's effect. Say whether it is new."""
         effect, had_one = usual.workload - pair.workload, kind in self.factors.get(task_type, ())
         error = sqrt(pair.variance / len(pair.times) + usual.variance / len(usual.times))
-        least = max(_LEAST_EFFECT, error * (_TO_KEEP if had_one else _TO_PUBLISH))
+        is_declared = pair.is_set_apart or usual.is_set_apart
+        least = _LEAST_EFFECT if is_declared else _LEAST_UNDECLARED_EFFECT
+        least = max(least, error * (_TO_KEEP if had_one else _TO_PUBLISH))
         has_one = abs(effect) >= least
         if has_one and pair.workflow_id == usual.workflow_id:
             within_the_run = usual.times[-1] + usual.kind_term - pair.times[-1] - pair.kind_term
@@ -166,7 +175,9 @@ class Speedups:
             is_current = abs(other.kind_term - kind_term) <= _CHANGE_OF_SPEED
             if each != task_type and is_current and other.contrast is not None:
                 is_explained = kind in self.factors.get(each, ())
-                shares.append(1.0 if is_explained else 1 - other.contrast / effect)
+                # By one and the same term, or a move of the kind's speed would pass for an effect.
+                contrast = other.contrast + other.kind_term - kind_term
+                shares.append(1.0 if is_explained else 1 - contrast / effect)
         return bool(shares) and median(shares) >= max(0.5, 0.8 * least / abs(effect))
 
     def _pair(self, task_type: str, kind: str) -> Pair:
