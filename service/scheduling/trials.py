@@ -8,6 +8,8 @@ from math import inf
 from operator import attrgetter
 
 from service.core.fleet import FAILURES_TO_AVOID
+from service.core.forecast.run_times.runs import key_of
+from service.core.forecast.run_times.task_types import TypeTerm
 from service.core.machines import Machine
 from service.core.placement import Option, PlacementContext
 from service.core.pool import Pool
@@ -18,7 +20,7 @@ _WAIT_IF_FAILING = 25
 _MOST_DOUBLINGS = 4
 # A trial waits for a task that it cannot delay, but only for this many times as long.
 _PATIENCE = 4
-# A trial of a type may delay its workflow by this share of the time that the type has run so far.
+# A trial of a type may delay its workflow by this share of the type's time in all workflows so far.
 _TYPE_BUDGET = 0.02
 # Avoiding a machine is costly if the task would take this many times as long to finish elsewhere.
 _COSTLY = 2.0
@@ -79,13 +81,24 @@ def _of_a_kind(context: PlacementContext) -> Option | None:
         option = context.option(rows[int(context.finishes[rows].argmin())])
         if option.start <= context.now and option.finish < inf:
             soonest = float(context.finishes.min())
-            budget = _TYPE_BUDGET * term.count * float(context.seconds.min())
+            budget = _affordable_delay(context, term, kind)
             late = option._replace(
                 finish=context.now + (option.finish - context.now) * context.risk
             )
             if option.finish <= soonest + budget or _delays_nothing(context, late):
                 return option
     return None
+
+
+def _affordable_delay(context: PlacementContext, term: TypeTerm, kind: str) -> float:
+    """Return by how many seconds a trial of the task's type on this kind may delay the task."""
+    spec = context.task.spec
+    # Siblings run side by side, and one late task delays them all, so together they count once.
+    runs = term.count / context.workflow.runs.task_counts[key_of(spec)]
+    budget = _TYPE_BUDGET * runs * float(context.seconds.min())
+    # Repeated trials never end, so they share one budget.
+    is_repeated = context.pool.estimates.speedups.has_been_judged(spec.type or "", kind)
+    return budget / (term.trials + 1) if is_repeated else budget
 
 
 def _is_due(pool: Pool, machine: Machine) -> bool:

@@ -101,6 +101,7 @@ class EstimatesRecord(SnapshotRecord):
     kinds: tuple[tuple[str, list[str], list[str], float], ...] = ()
     speedups: SpeedupsRecord | None = None
     accuracy: _AccuracyRow = _NO_PREDICTIONS
+    net_move: float = 0.0
 
 
 def estimates_record(estimates: Estimates) -> EstimatesRecord:
@@ -109,6 +110,7 @@ def estimates_record(estimates: Estimates) -> EstimatesRecord:
     return EstimatesRecord(
         revision=estimates.revision,
         level=speeds.level,
+        net_move=speeds.net_move,
         observations=estimates.observation_count,
         mean_squared_surprise=estimates.mean_squared_surprise,
         in_doubt=sorted(speeds.in_doubt),
@@ -133,6 +135,7 @@ def estimates_record(estimates: Estimates) -> EstimatesRecord:
 def restore_estimates(estimates: Estimates, record: EstimatesRecord) -> None:
     speeds = estimates.speeds
     estimates.revision, speeds.level = record.revision, record.level
+    speeds.net_move = record.net_move
     estimates.observation_count = record.observations
     estimates.mean_squared_surprise = record.mean_squared_surprise
     estimates.accuracy = Accuracy(*record.accuracy)

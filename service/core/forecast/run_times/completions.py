@@ -80,7 +80,7 @@ def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> fl
     elif speeds.count_like(speed) == 1 and (effect or _is_confounded(completion, speedups)):
         speed.count += 1
     else:
-        _move_machine(completion, value + effect - placed, placed_doubt)
+        _move_machine(completion, speeds, value + effect - placed, placed_doubt)
     term.learn(expected + surprise, size, run, siblings, machine_variance)
     term.learn_scatter(surprise, total)
     return whole
@@ -125,7 +125,7 @@ def _is_confounded(completion: Completion, speedups: Speedups) -> bool:
     return len(speedups.latest_kinds.get(task.spec.type or "", ())) < 2
 
 
-def _move_machine(completion: Completion, surprise: float, doubt: float) -> None:
+def _move_machine(completion: Completion, speeds: Speeds, surprise: float, doubt: float) -> None:
     """Move a machine's term for a task whose siblings share part of its surprise."""
     speed, own = completion.speed, doubt + completion.term.noise
     limit = CLIP * sqrt(own + speed.variance)
@@ -135,7 +135,7 @@ def _move_machine(completion: Completion, surprise: float, doubt: float) -> None
     if alike > 1 and abs(surprise) > limit and surprise * speed.published <= 0:
         # More likely the run is unusual. If the machine has changed, a streak will tell.
         surprise = 0.0
-    speed.move(-clipped(surprise, limit), alike * own + speed.variance)
+    speeds.move_against_the_others(speed, -clipped(surprise, limit), alike * own + speed.variance)
 
 
 def _what_changed(task_type: TypeTerm, machine: SpeedTerm, surprise: float) -> Term | None:

@@ -16,6 +16,8 @@ _SLOWDOWN = log(1.3)
 _EXAMPLES = 7
 # Its untried machines follow it once it has moved this far.
 _KIND_MOVE = 0.1
+# A machine is well known after this many tasks. Each further one takes this share off `net_move`.
+_WELL_KNOWN, _TAKEN_BACK = 20, 0.05
 
 
 @dataclass(eq=False)
@@ -54,6 +56,8 @@ class Speeds:
         # Run times cannot tell slow machines from heavy tasks, so the middle machine is taken to
         # be as declared. This is its term.
         self.level = 0.0
+        # The sum of the well-known machines' small moves, as far as it has not been taken back.
+        self.net_move = 0.0
 
     def of(self, machine_id: str) -> float:
         term = self.terms[machine_id]
@@ -119,6 +123,18 @@ class Speeds:
         """Return about how many machines its kind has."""
         kind = None if machine.kind is None else self.kinds.get(machine.kind)
         return max(1, len(kind.examples) + len(kind.untried)) if kind else 1
+
+    def move_against_the_others(self, machine: SpeedTerm, surprise: float, variance: float) -> None:
+        """Move a machine's term, so that the moves of all well-known machines sum to zero.
+
+        Tasks without hints can only compare machines. The least bias would otherwise carry all the
+        busy machines ever further from the idle ones, and the types' workloads with them.
+        """
+        before = machine.mean
+        machine.move(surprise, variance)
+        if machine.count > _WELL_KNOWN:
+            machine.mean -= _TAKEN_BACK * self.net_move
+            self.net_move += machine.mean - before
 
     def note_observed(self, machine_id: str) -> list[str]:
         """Publish a term that has just moved. Return the machines whose speeds changed."""

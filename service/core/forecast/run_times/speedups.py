@@ -121,6 +121,11 @@ class Speedups:
         pair = self.pairs.get((task_type, kind))
         return pair is None or pair.is_promising or finished - pair.tried_at >= _STALE
 
+    def has_been_judged(self, task_type: str, kind: str) -> bool:
+        """Say whether the type has been tried on the kind, and nothing is left to confirm."""
+        pair = self.pairs.get((task_type, kind))
+        return pair is not None and not pair.is_promising
+
     def note_placed(self, task_type: str, kind: str, finished: int) -> None:
         pair = self._pair(task_type, kind)
         pair.tried_at, pair.is_promising = finished, False

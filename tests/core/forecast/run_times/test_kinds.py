@@ -1,6 +1,9 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from itertools import product
+from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +13,8 @@ from service.core.resources import GPU
 from service.core.specs import MachineSpec, TaskSpec
 from service.policies.rules import EFT
 from service.scheduling.trials import narrow_to_a_trial
-from service.simulation.in_process import simulate
+from service.simulation import engine
+from service.simulation.in_process import InProcessScheduler, simulate
 from service.simulation.scenario import Arrival, Scenario
 from simulator_client.workloads.distortions import without_workloads
 from support.learning_pool import LearningPool
@@ -44,6 +48,32 @@ def test_noise_is_not_taken_for_a_speedup():
     assert fed({}, tasks=600, noise=0.5).pool.estimates.speedups.factors == {}
 
 
+@pytest.mark.parametrize(("ratio", "is_published"), [(1.6, False), (4, True)])
+def test_machines_that_declare_no_difference_need_a_large_speedup(ratio, is_published):
+    learner = LearningPool(*(MachineSpec(name, 1) for name in "abc"))
+    for _ in range(20):
+        for machine in "abc":
+            learner.run("even", 10, machine)
+            learner.run("uneven", 100 / (ratio if machine == "c" else 1), machine)
+    assert bool(learner.pool.estimates.speedups.factors) == is_published
+
+
+def test_a_move_of_a_kinds_speed_is_not_taken_for_a_speedup():
+    learned = speedups.Speedups()
+
+    def finish(type, kind, number, kind_term=0.0):
+        task = SimpleNamespace(workflow_id=f"w{number}", start=number, finish=number)
+        learned.observe(
+            type, kind, speedups.Sample(task, 0.0, kind_term, 0.0, 0.02, 1, False, False, True)
+        )
+
+    for number in range(5):
+        for type, kind in product(("one", "other"), "abc"):
+            finish(type, kind, number)
+    finish("one", "c", 5, kind_term=0.3)
+    assert learned.factors == {}
+
+
 @pytest.mark.parametrize("speed", [1, None])
 def test_a_new_machine_starts_from_its_kind(speed):
     learner = fed({(type, "gpu"): 0.25 for type in SECONDS}, speed=speed)
@@ -75,6 +105,28 @@ def test_a_few_trials_find_the_type_that_a_scarce_machine_speeds_up(asking):
     assert outcome.flowtimes[-60:] == pytest.approx([20, 20, 50] * 20)
     on_gpu = Counter(int(a.workflow_id[1:]) % 3 for a in outcome.attempts if a.machine_id == "g")
     assert 1 <= on_gpu[1] + on_gpu[2] <= 4
+
+
+def test_trials_on_slow_kinds_cost_a_wide_stage_little():
+    machines = [MachineSpec(f"{s}-{n}", s, kind=str(s)) for s in (12, 4, 1) for n in range(10)]
+    dag = Dag([TaskSpec(f"t{n}", 120, "map") for n in range(10)])
+    arrivals = [Arrival(1000.0 * n, f"w{n}", dag) for n in range(300)]
+    flowtimes = simulate(without_workloads(Scenario(machines, arrivals)), EFT).flowtimes
+    assert 10 < fmean(flowtimes[1:]) < 10.3
+
+
+@pytest.mark.parametrize(("between", "within"), [(0, 0), (0, 0.05), (0.5, 0.15)])
+def test_busy_machines_do_not_drift_away_from_idle_ones(between, within):
+    rng, arrivals = random.Random(1000), []
+    for number in range(300):
+        scale = 120 * rng.lognormvariate(0, between)
+        tasks = [TaskSpec(f"t{n}", scale * rng.lognormvariate(0, within), "map") for n in range(10)]
+        arrivals.append(Arrival(10_000.0 * number, f"w{number}", Dag(tasks)))
+    machines = [MachineSpec(f"{speed}-{n}", speed) for speed in (12, 2, 1) for n in range(10)]
+    scheduler = InProcessScheduler(EFT)
+    engine.run(without_workloads(Scenario(machines, arrivals)), scheduler)
+    learned = [scheduler.pool.estimates.speeds.of(f"12-{n}") for n in range(10)]
+    assert fmean(learned) == pytest.approx(12, rel=0.1)
 
 
 def test_tasks_whose_hints_hold_are_not_tried_elsewhere():
