@@ -156,6 +156,8 @@ class TaskView(TypedDict):
     id: str
     workload: float | None
     estimated_workload: float
+    workload_p50: float | None
+    workload_p90: float | None
     type: str | None
     parents: list[str]
     slots: int

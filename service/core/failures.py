@@ -9,7 +9,8 @@ from service.core.specs import MachineSpec
 
 # A type avoids a place once this many of its tasks have failed there, and none has finished.
 FAILURES_TO_AVOID = 2
-# It is tried there again after this many have finished elsewhere. Each failure doubles the number.
+# It is tried there again after this many have finished elsewhere. Each failure past `_SURE`
+# doubles the number. Earlier ones can come in quick succession, during one short outage.
 _FIRST_WAIT, _MOST_DOUBLINGS = 16, 5
 # It is also tried there by a task that has waited this many seconds, at most that often.
 _PATIENCE = 3600.0
@@ -56,7 +57,7 @@ class TypeFailures:
     ) -> bool:
         record = self.by_type[task_type]
         failures = record.places[place]
-        doublings = min(failures.count - FAILURES_TO_AVOID, _MOST_DOUBLINGS)
+        doublings = min(max(failures.count - _SURE, 0), _MOST_DOUBLINGS)
         if record.finished - failures.tried_after >= _FIRST_WAIT << doublings:
             return True
         return now - max(waiting_since, failures.tried_at) >= _PATIENCE

@@ -63,13 +63,13 @@ def test_two_broken_machines_do_not_excuse_each_other(learner):
 def test_a_place_is_tried_again_ever_more_seldom_and_a_success_clears_it(learner):
     fail_on(learner, "s1", "s2", then="big")
     waits = []
-    for _ in range(3):
+    for _ in range(8):
         waits.append(0)
         while not (machine := trial_for(learner)):
             learner.run("merge", 10, "big")
             waits[-1] += 1
         fail_on(learner, "s3" if len(waits) % 2 else machine)
-    assert waits == [15, 32, 64]
+    assert waits == [15, 16, 16, 16, 32, 64, 128, 256]
     learner.run("merge", 10, "s2")
     assert "s2" not in learner.ruled_out("merge")
 
