@@ -170,7 +170,9 @@ class TypeTerm(Term):
         curve, old = self.curve, self.published_curve
         if curve is None:
             return False
-        if self.has_hint and curve.spread <= (self.noise + self.between) / (4 if old else 1):
+        # Beside a hint, or of a stand-in, a curve must explain more than it leaves to chance.
+        needs_proof = self.has_hint or self.sizes_are_inherited
+        if needs_proof and curve.spread <= (self.noise + self.between) / (4 if old else 1):
             self.published_curve = None
             return old is not None
         if old and not exact and abs(curve.high.value - old.high.value) <= 2 * LEAST_MOVE:
