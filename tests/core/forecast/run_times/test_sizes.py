@@ -88,21 +88,30 @@ def test_an_entry_task_that_reads_nothing_has_the_size_of_what_follows_it():
     assert download(6).workload == pytest.approx(300, rel=0.1)
 
 
+def after_a_parent_of(learner, scale):
+    chain = TaskSpec("a", type="trim"), TaskSpec("b", type="align", parents=("a",))
+    parent, child = learner.submit(*chain).tasks
+    learner.start(parent)
+    learner.finish(parent, 10 * scale)
+    return child
+
+
 @pytest.mark.parametrize(("exponent", "low", "high"), [(1, 330, 480), (0, 85, 120)])
 def test_a_task_without_a_size_follows_its_parent_as_far_as_its_type_does(exponent, low, high):
     learner, rng = LearningPool(), random.Random(2)
-
-    def after_a_parent_of(scale):
-        chain = TaskSpec("a", type="trim"), TaskSpec("b", type="align", parents=("a",))
-        parent, child = learner.submit(*chain).tasks
-        learner.start(parent)
-        learner.finish(parent, 10 * scale)
-        return child
-
     for _ in range(80):
-        learner.start(child := after_a_parent_of(scale := rng.lognormvariate(0, 0.7)))
+        learner.start(child := after_a_parent_of(learner, scale := rng.lognormvariate(0, 0.7)))
         learner.finish(child, 100 * scale**exponent)
-    assert low < after_a_parent_of(4).workload < high
+    assert low < after_a_parent_of(learner, 4).workload < high
+
+
+def test_a_parent_that_explains_little_of_the_scatter_is_not_followed():
+    learner, rng = LearningPool(), random.Random(2)
+    for _ in range(200):
+        learner.start(child := after_a_parent_of(learner, scale := rng.lognormvariate(0, 0.3)))
+        learner.finish(child, 100 * scale**0.3 * rng.lognormvariate(0, 0.4))
+    short, long = after_a_parent_of(learner, 0.6), after_a_parent_of(learner, 1.6)
+    assert learner.pool.estimates.workload(short) == learner.pool.estimates.workload(long)
 
 
 def test_frozen_estimates_give_exactly_the_live_ones():
