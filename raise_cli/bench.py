@@ -25,7 +25,8 @@ def bench(
         typer.Option(
             "--suite",
             metavar="SUITE",
-            help="shared, recorded, paper, loaded, held-out, baselines, ablations, learning, "
+            help="dispatch, shared, structure, recorded, paper, loaded, held-out, baselines, "
+            "ablations, learning, "
             "models, clusters, reference, dask-plugin, planning, planning-latency, speed, scaling, "
             "release, readers, soak, takeover, failover or backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",

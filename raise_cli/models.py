@@ -46,7 +46,7 @@ def models(
 
 def _print(listing: dict[str, Any]) -> None:
     notes = [", pinned"] * listing["pinned"]
-    notes += [", but it loses to eft, which answers"] * listing["falling_back"]
+    notes += [", but it loses to a rule, which answers"] * listing["falling_back"]
     print("Pool {pool} uses version {version}".format(**listing) + "".join(notes))
     output.print_table(
         ("version", "state", "created", "learned from", "over eft when promoted"),
@@ -61,7 +61,14 @@ def _print(listing: dict[str, Any]) -> None:
             for each in listing["versions"]
         ],
     )
-    ratios = ("candidate_over_incumbent", "candidate_over_eft", "incumbent_over_eft")
+    ratios: tuple[str, ...] = (
+        "candidate_over_incumbent",
+        "candidate_over_eft",
+        "incumbent_over_eft",
+    )
+    ratios += ("candidate_over_rule",) * any(
+        v.get("candidate_over_rule") for v in listing["verdicts"]
+    )
     if listing["verdicts"]:
         output.print_table(
             ("verdict", "time", "incumbent", *(name.replace("_", " ") for name in ratios)),
@@ -70,7 +77,7 @@ def _print(listing: dict[str, Any]) -> None:
                     v["outcome"],
                     _minute(v["time"]),
                     str(v["incumbent"]),
-                    *(_ratio(v[r]) for r in ratios),
+                    *(_ratio(v.get(r)) for r in ratios),
                 )
                 for v in listing["verdicts"][-_VERDICTS_SHOWN:]
             ],

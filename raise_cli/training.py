@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from model_store import StoredModel
     from service.learning.offline.training_run import ScenarioSource
 
-_POLICY_FLAGS = {"paper": "raise-paper", "default": "raise"}
+_POLICY_FLAGS = {"paper": "raise-paper", "default": "raise", "dispatch": "raise"}
 
 
 def train(
@@ -63,6 +63,8 @@ def train(
     """Train an ensemble, one of its baselines, or a planning network. Resumable."""
     from simulator_client.files.machines import load_machines
     from simulator_client.workloads.curriculum import Curriculum, papers_offline_scenario
+    from simulator_client.workloads.dispatch_curriculum import DispatchCurriculum
+    from simulator_client.workloads.needs import require_a_machine_for_each
     from simulator_client.workloads.sources import Runtimes, load_workflows
 
     out = out or Path("raise-training", "models" if profile == "default" else profile)
@@ -81,15 +83,20 @@ def train(
         return
 
     workers.require_extra()
-    pool = load_machines(machines, output.remark, tasks_have_needs=False) if machines else []
+    is_dispatch = profile == "dispatch"
+    pool = load_machines(machines, output.remark, tasks_have_needs=is_dispatch) if machines else []
     named = load_workflows(
         sources or [],
         runtimes,
         output.remark,
         with_inputs=any(machine.bandwidth for machine in pool),
+        needs_on=pool if is_dispatch else (),
     )
-    source: ScenarioSource = Curriculum([dag for _, dag in named], pool)
-    if profile != "default" and not (named or pool):
+    if is_dispatch and pool:
+        require_a_machine_for_each(named, pool)
+    curriculum = DispatchCurriculum if is_dispatch else Curriculum
+    source: ScenarioSource = curriculum([dag for _, dag in named], pool)
+    if profile not in ("default", "dispatch") and not (named or pool):
         source = papers_offline_scenario
 
     trainer = _trainer(profile, changes or [], source, seed, work_dir, command)
@@ -97,7 +104,8 @@ def train(
     with workers.dask_executor(dask, local_workers) as executor, output.progress() as show:
         model = trainer(executor, show)
     use = ["serve", "--policy", _POLICY_FLAGS.get(profile, profile)]
-    _publish(model, out, json, "mean flowtime over eft's", use)
+    baseline = "the rule's" if is_dispatch else "eft's"
+    _publish(model, out, json, f"mean flowtime over {baseline}", use)
 
 
 def _trainer(

@@ -46,7 +46,7 @@ _DESCRIPTIONS = {
     "raise_journal_bytes": "What a restart would replay after the pool's snapshot.",
     "raise_model_version": "The version in use; 0 under a rule.",
     "raise_model_pinned": "1 while an operator has pinned the version.",
-    "raise_model_falling_back": "1 while eft answers because the model loses to it.",
+    "raise_model_falling_back": "1 while a rule answers because the model loses to it.",
     "raise_models_damaged": "Kept versions that do not open.",
     "raise_learner_failures_total": "Steps that raised, or gave weights that are not finite.",
     "raise_learner_windows_waiting": "Buffered windows that are not yet learned from.",
@@ -148,7 +148,7 @@ def _learning_samples(scheduler: Scheduler, pool: str) -> _Samples:
     model = served.model if served else scheduler.policy(pool)
     yield "raise_model_version", model.version or 0, {}
     yield "raise_model_pinned", served is not None and served.pinned, {}
-    yield "raise_model_falling_back", served is not None and served.overruled, {}
+    yield "raise_model_falling_back", bool(served and served.overruled), {}
     yield "raise_models_damaged", learning.served.models.damaged_count(pool) if learning else 0, {}
     yield "raise_learner_failures_total", progress.failures, {}
     yield "raise_learner_windows_waiting", waiting.get(pool, 0), {}
@@ -164,5 +164,5 @@ def _learning_samples(scheduler: Scheduler, pool: str) -> _Samples:
         count = progress.verdict_counts.get(outcome, 0)
         yield "raise_gate_verdicts_total", count, {"outcome": outcome}
     for verdict in progress.verdicts[-1:]:
-        for ratio in ("candidate_over_incumbent", "candidate_over_eft", "incumbent_over_eft"):
-            yield "raise_gate_last_ratio", getattr(verdict, ratio), {"comparison": ratio}
+        for name, ratio in verdict.ratios().items():
+            yield "raise_gate_last_ratio", ratio, {"comparison": name}

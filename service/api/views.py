@@ -166,7 +166,7 @@ def status(
             features=served.model.profile.architecture.features,
             actors=served.model.profile.architecture.members,
             pinned=served.pinned,
-            falling_back=served.overruled,
+            falling_back=bool(served.overruled),
         )
     learner_status = answers.LearnerStatus(
         mode=scheduler.settings.learner if learning else "off",

@@ -1,6 +1,6 @@
 """One task to place at one moment: when it would start and finish on each machine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -20,6 +20,20 @@ class Option(NamedTuple):
     machine: Machine
     start: float
     finish: float
+
+
+class Turn(NamedTuple):
+    """What a cycle in which tasks can wait knows, when it is one task's turn."""
+
+    # Where the task would be placed now.
+    permitted: Mask
+    # The tasks that have reserved room, and how many slots are reserved on each machine.
+    reserved: Collection[Task]
+    reserved_slots: Column
+    # The latest end of a path that starts with one of its workflow's reserved tasks.
+    reserved_finish: float
+    # Whether no model may make it start or finish later than the rule would.
+    is_protected: bool
 
 
 class PlacementContext:
@@ -60,6 +74,7 @@ class PlacementContext:
         self._unfiltered_finishes = self.finishes
         # Each filter's reason, and the machines that it was the first to rule out.
         self.exclusions: dict[str, Mask] = {}
+        self.turn: Turn | None = None
 
     def keep_room(self) -> None:
         """Copy what is free now, for `room_on`. The table moves on with each placement."""

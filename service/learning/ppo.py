@@ -33,21 +33,45 @@ def rewards(trajectory: Sequence[Transition], settings: UpdateSettings) -> list[
 
     The dense reward is minus the decision's delay to its workflow. The paper's sparse reward is
     minus the flowtime of the workflows that finish before the next decision.
+
+    Where tasks can wait, the delay is the growth of the workflow's projected finish since its last
+    decision. So waiting counts, and a workflow's rewards still sum to minus its added flowtime.
     """
-    r = []
+    r, projected = [], dict[float, float]()
     for step, following in pairwise(trajectory):
         finished_flowtime = following.total_flowtime - step.total_flowtime
-        seconds = step.delay if settings.reward == "dense" else finished_flowtime
-        r.append(max(-seconds / step.typical_span, _WORST_REWARD))
+        delay = step.delay
+        if timing := step.timing:
+            if timing.workflow in projected:
+                delay = timing.projected_finish - projected[timing.workflow]
+            projected[timing.workflow] = timing.projected_finish
+        seconds = delay if settings.reward == "dense" else finished_flowtime
+        r.append(float(np.clip(-seconds / step.typical_span, _WORST_REWARD, -_WORST_REWARD)))
     return r
 
 
-def advantages(r: Sequence[float], v: Floats, settings: UpdateSettings) -> Floats:
+def discounts(trajectory: Sequence[Transition], settings: UpdateSettings) -> Floats:
+    """Return gamma for each step: the setting, or where tasks can wait its power of the time.
+
+    That time is in hundredths of the pool's typical span.
+    """
+    steps = [
+        100 * max(0.0, following.timing.time - step.timing.time) / step.typical_span
+        if step.timing and following.timing
+        else 1.0
+        for step, following in pairwise(trajectory)
+    ]
+    return np.power(settings.discount, steps).astype(np.float32)
+
+
+def advantages(
+    r: Sequence[float], v: Floats, settings: UpdateSettings, gamma: Floats | None = None
+) -> Floats:
     """Return A = R - V(s), by generalised advantage estimation. `v` is one longer than `r`."""
-    gamma = settings.discount
+    gamma = np.full(len(r), settings.discount, np.float32) if gamma is None else gamma
     a = (r + gamma * v[1:] - v[:-1]).astype(np.float32)
     for t in reversed(range(len(a) - 1)):
-        a[t] += gamma * settings.gae_lambda * a[t + 1]
+        a[t] += gamma[t] * settings.gae_lambda * a[t + 1]
     return a
 
 
@@ -72,7 +96,8 @@ class Experience:
             self.transitions += trajectory[:-1]
             self.critic_graphs += graphs[:-1]
             all_values.append(v[:-1])
-            all_advantages.append(advantages(rewards(trajectory, settings), v, settings))
+            r, gamma = rewards(trajectory, settings), discounts(trajectory, settings)
+            all_advantages.append(advantages(r, v, settings, gamma))
         self.advantages: Floats = np.concatenate(all_advantages)
         self.returns: Floats = self.advantages + np.concatenate(all_values)
 

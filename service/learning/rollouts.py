@@ -6,10 +6,15 @@ import numpy as np
 from torch import nn
 
 from service.core.placement import PlacementContext
+from service.core.pool import Pool
+from service.core.task import Task
+from service.core.workflow import Workflow
 from service.policies.architecture import Architecture
 from service.policies.arrays import Floats, softmax
 from service.policies.base import Decision, Policy
 from service.policies.baselines.teacher import TeacherWeights, teacher_costs
+from service.policies.ensemble.dispatch_actors import DispatchActors
+from service.policies.ensemble.dispatch_scores import CycleScores
 from service.policies.ensemble.networks import weights_of
 from service.policies.ensemble.policy import transition_of
 from service.policies.ensemble.stacked import StackedActors
@@ -60,8 +65,7 @@ class SamplingActors(GreedyActors):
 
     def choose(self, situation: Situation, field: TaskField, scores: Floats) -> int:
         pi = softmax(scores / self._temperature)
-        running_total = pi.sum(axis=0).cumsum(dtype=float)
-        action = int(running_total.searchsorted(self._rng.random() * running_total[-1], "right"))
+        action = _sampled(pi, self._rng)
         self.probabilities.append(pi[:, action])
         system = system_graph(situation, self.features)
         self.transitions.append(
@@ -93,3 +97,35 @@ class StudentActor(GreedyActors):
         self.costs.append(costs)
         self.stakes.append(situation.unit / situation.pool.typical_span)
         return super().choose(situation, field, scores)
+
+
+class SamplingDispatcher(Policy):
+    """Samples machines from one dispatching actor, and keeps every transition, waits included."""
+
+    name = "actor"
+
+    def __init__(
+        self, architecture: Architecture, actor: nn.Module, rng: np.random.Generator
+    ) -> None:
+        self._actor = DispatchActors.of_one(architecture, weights_of(actor))
+        self._rng = rng
+        self.transitions: list[Transition] = []
+
+    def for_waiting(self, rule: Policy, pool: Pool, now: float) -> Policy:
+        self._scores = CycleScores(self._actor, pool, now)
+        return self
+
+    def sort_key(self, pool: Pool, workflow: Workflow, task: Task, now: float) -> float:
+        return float(self._scores.sort_keys(workflow, task)[0])
+
+    def decide(self, context: PlacementContext) -> Decision:
+        ballot = self._scores.ballot(context)
+        action = _sampled(softmax(ballot.scores), self._rng)
+        self.transitions.append(ballot.transition(action, [action]))
+        return Decision(ballot.options[action], self.name)
+
+
+def _sampled(pi: Floats, rng: np.random.Generator) -> int:
+    """Draw an action from the mean of the actors' policies."""
+    running_total = pi.sum(axis=0).cumsum(dtype=float)
+    return int(running_total.searchsorted(rng.random() * running_total[-1], "right"))

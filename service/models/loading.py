@@ -1,45 +1,79 @@
 """Builds policies from stored models."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple, get_args
+
+import safetensors.numpy
 
 from model_store import SHIPPED_MODELS, Manifest, StoredModel, read_model
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.resources import GPU
 from service.core.specs import MachineSpec, TaskSpec
+from service.models.parts import PartName, StoredPart, parts_of
 from service.models.profiles import Profile, with_changes
 from service.models.registry import BASELINES, opening
+from service.policies.architecture import ENSEMBLE_NAME, Architecture, Voting
 from service.policies.arrays import Weights
 from service.policies.base import Policy
 from service.policies.baselines.teacher import Teacher, TeacherWeights
-from service.policies.ensemble.policy import ENSEMBLE_NAME, Ensemble
-from service.policies.rules import EFT, RULES
+from service.policies.ensemble.dispatch_policy import DispatchEnsemble
+from service.policies.ensemble.policy import Ensemble
+from service.policies.rules import RULES
 from service.settings import ENSEMBLE_POLICIES, POLICY_NAMES
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
 
+# The folder of the shipped model's ensemble for dispatching.
+SHIPPED_DISPATCHER = "raise-dispatch"
+
+
+class Part(NamedTuple):
+    """One of a model's two ensembles."""
+
+    # Its stored settings, after the changes.
+    profile: Profile
+    stored: StoredPart
+    # False if the stored model lacks it, and it comes from the base model or the shipped one.
+    is_own: bool = True
+
+    @property
+    def weights(self) -> Weights:
+        return self.stored.weights
+
+    def with_weights(self, weights: Weights) -> "Part":
+        return Part(self.profile, self.stored._replace(weights=weights))
+
 
 @dataclass(frozen=True)
 class Model:
-    """An ensemble that this release can run."""
+    """A RAISE model that this release can run. The paper's baselines have no `dispatch` part."""
 
     manifest: Manifest
-    # The manifest's settings, after the changes.
-    profile: Profile
-    weights: Weights
+    parts: Mapping[PartName, Part]
     policy: str = ENSEMBLE_NAME
     changes: Sequence[str] = ()
 
     @classmethod
     def checked(
-        cls, stored: StoredModel, policy: str = ENSEMBLE_NAME, changes: Sequence[str] = ()
+        cls,
+        stored: StoredModel,
+        policy: str = ENSEMBLE_NAME,
+        changes: Sequence[str] = (),
+        base: "Model | None" = None,
     ) -> "Model":
         with opening(stored, ENSEMBLE_NAME):
-            profile = with_changes(Profile.model_validate(stored.manifest.settings), changes)
-            model = cls(stored.manifest, profile, stored.weights, policy, changes)
+            parts = {
+                name: Part(with_changes(Profile.model_validate(part.settings), changes), part)
+                for name, part in parts_of(stored).items()
+            }
+            for name in get_args(PartName):
+                if name not in parts and (stand_in := _stand_in(name, policy, changes, base)):
+                    parts[name] = stand_in._replace(is_own=False)
+            model = cls(stored.manifest, parts, policy, changes)
             model.ensemble()
         return model
 
@@ -54,11 +88,55 @@ class Model:
     def version(self) -> int:
         return self.manifest.version
 
-    def ensemble(self, record: bool = False, overruled: bool = False) -> Ensemble:
-        architecture, voting = self.profile.architecture, self.profile.voting
-        return Ensemble(
-            architecture, self.weights, self.version, record, voting, self.policy, overruled
-        )
+    @property
+    def profile(self) -> Profile:
+        """The `assign` part's settings. Its window is that of the pool's whole buffer."""
+        return self.parts["assign"].profile
+
+    @property
+    def weights(self) -> Weights:
+        """The `assign` part's weights."""
+        return self.parts["assign"].weights
+
+    @property
+    def checksum(self) -> str:
+        """A checksum of every part's weights, be they its own or not."""
+        digest = sha256()
+        for _, part in sorted(self.parts.items()):
+            digest.update(safetensors.numpy.save(part.weights))
+        return digest.hexdigest()
+
+    def with_weights(self, name: PartName, weights: Weights) -> "Model":
+        return replace(self, parts={**self.parts, name: self.parts[name].with_weights(weights)})
+
+    def ensemble(self, record: bool = False, overruled: Container[PartName] = ()) -> Ensemble:
+        def arguments(name: PartName) -> tuple[Architecture, Weights, int, bool, Voting, str, bool]:
+            profile, (_, weights), _ = self.parts[name]
+            about = self.version, record, profile.voting, self.policy, name in overruled
+            return profile.architecture, weights, *about
+
+        dispatcher = DispatchEnsemble(*arguments("dispatch")) if "dispatch" in self.parts else None
+        return Ensemble(*arguments("assign"), dispatcher)
+
+
+def _stand_in(
+    name: PartName, policy: str, changes: Sequence[str], base: Model | None
+) -> Part | None:
+    """Return the base model's part of that name, or else the policy's shipped one."""
+    if base:
+        return base.parts.get(name)
+    if name == "dispatch" and policy != ENSEMBLE_NAME:
+        return None
+    part = parts_of(stored_model(SHIPPED_DISPATCHER if name == "dispatch" else policy, None))[name]
+    shipped = Profile.model_validate(part.settings)
+    changed = with_changes(shipped, changes)
+    # Other changes of the architecture describe the stored model's weights, and not these.
+    kept = {
+        "members": min(changed.architecture.members, shipped.architecture.members),
+        "graph_layers": changed.architecture.graph_layers,
+    }
+    architecture = shipped.architecture.model_copy(update=kept)
+    return Part(changed.model_copy(update={"architecture": architecture}), part)
 
 
 def stored_model(policy: str, folder: Path | None) -> StoredModel:
@@ -90,14 +168,13 @@ def warm_up(policy: Policy) -> None:
     """Compile the kernels of the policy and of `/dispatch` now, so that no request waits."""
     machines = [MachineSpec("slow", 1.0), MachineSpec("fast", 2.0)]
     simulate(Scenario(machines, [Arrival(0.0, "w", Dag([TaskSpec("a", 1.0)]))]), policy)
-    _warm_up_dispatch()
+    _warm_up_dispatch(policy)
 
 
-@cache
-def _warm_up_dispatch() -> None:
+def _warm_up_dispatch(policy: Policy) -> None:
     """Run two owners' tasks through `/dispatch`, on machines so few that some must reserve room."""
     gpu = ((GPU, 1.0),)
     machines = [MachineSpec("cpu", 1.0, 2), MachineSpec("gpu", 2.0, 4, resources=gpu)]
     dag = Dag([TaskSpec("a", 1.0, resources=gpu), TaskSpec("b", 2.0, slots=4), TaskSpec("c", 3.0)])
     arrivals = [Arrival(0.0, owner, dag, owner=owner, deadline=9.0) for owner in ("x", "y")]
-    simulate(Scenario(machines, arrivals, asking="dispatch"), EFT)
+    simulate(Scenario(machines, arrivals, asking="dispatch"), policy)

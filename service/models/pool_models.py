@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from model_store import Manifest, ModelError
 from service.logs import about
-from service.models.loading import Model
+from service.models.loading import Model, Part
+from service.models.parts import PartName, StoredPart, joined
 from service.models.records import RECORD_FORMAT, Orders, Record
 from service.policies.arrays import Weights
 from service.settings import CommonSettings
@@ -66,7 +67,8 @@ class PoolModels:
         repository, damaged = self.store(pool), self._damaged.setdefault(pool, {})
         damaged.pop(version, None)
         try:
-            return Model.checked(repository.load(version), self.base.policy, self.base.changes)
+            stored = repository.load(version)
+            return Model.checked(stored, self.base.policy, self.base.changes, self.base)
         except ModelError as error:
             damaged[version] = str(error)
             raise
@@ -94,21 +96,34 @@ class PoolModels:
         return self.base
 
     def publish(
-        self, pool: str, parent: Model, weights: Weights, scores: Mapping[str, float]
+        self,
+        pool: str,
+        parent: Model,
+        weights: Weights,
+        scores: Mapping[str, float],
+        name: PartName = "assign",
     ) -> Model:
-        """Store weights that were learned from `parent` as the pool's next version."""
+        """Store one part's weights, which were learned from `parent`, as the pool's next version.
+
+        It holds the other part too, if the pool has learned that. If not, the base model's serves.
+        """
+        profile, before, _ = parent.parts[name]
         # Other changed settings last only as long as their flags, but the weights have this shape.
-        architecture = parent.profile.architecture.model_dump()
-        settings = {**parent.manifest.settings, "architecture": architecture}
-        fields = {"settings": settings, "scores": dict(scores), "learned_from": parent.version}
-        repository = self.store(pool)
+        settings = {**before.settings, "architecture": profile.architecture.model_dump()}
         # The teacher is not trained online, but stays with its ensemble.
-        weights = {n: w for n, w in parent.weights.items() if n.startswith("teacher.")} | weights
-        manifest = repository.publish(
-            parent.manifest.model_copy(update=fields), weights, parent.version
-        )
+        weights = {n: w for n, w in before.weights.items() if n.startswith("teacher.")} | weights
+        parts = {
+            each: part._replace(is_own=part.is_own and parent is not self.base)
+            for each, part in parent.parts.items()
+        }
+        parts[name] = Part(profile, StoredPart(settings, weights))
+        version, whole = joined({each: part.stored for each, part in parts.items() if part.is_own})
+        fields = {"feature_version": version, "settings": whole.settings, "scores": dict(scores)}
+        draft = parent.manifest.model_copy(update=fields | {"learned_from": parent.version})
+        repository = self.store(pool)
+        manifest = repository.publish(draft, whole.weights, parent.version)
         repository.prune(VERSIONS_KEPT, sparing=self.read(pool, Orders).pinned)
-        return Model(manifest, parent.profile, weights, parent.policy, parent.changes)
+        return Model(manifest, parts, parent.policy, parent.changes)
 
     def read(self, pool: str, kind: type[_AnyRecord]) -> _AnyRecord:
         """Read a record. One that is missing or damaged reads as empty."""

@@ -1,14 +1,16 @@
 """The settings of learning, and the named profiles."""
 
 from collections.abc import Iterable
+from operator import not_
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from service.core.errors import InvalidInputError
+from service.models.parts import PartName
 from service.policies.architecture import Architecture, Voting
 
-ProfileName = Literal["default", "paper", "goodrl", "gphh", "erl-dws"]
+ProfileName = Literal["default", "dispatch", "paper", "goodrl", "gphh", "erl-dws"]
 
 
 class StrictSettings(BaseModel):
@@ -43,7 +45,8 @@ class UpdateSettings(StrictSettings):
 class ReplaySettings(StrictSettings):
     """Learning from the pool's recent work in the simulator, with sampled actions."""
 
-    # After each live window, and as large as one.
+    # After each live window, and as large as one. For the part `dispatch` each is a generation of
+    # evolution strategies, whose first step is `actor_learning_rate`, and the rest are not read.
     windows: int = Field(8, ge=0)
     actor_epochs: int = Field(2, ge=1)
     # It starts here, and is then steered so that a window moves the policy by about `target_kl`.
@@ -55,7 +58,7 @@ class ReplaySettings(StrictSettings):
 
 
 class GateSettings(StrictSettings):
-    """Without the gate, each round's weights are served at once, and `eft` never takes over."""
+    """Without the gate, each round's weights are served at once, and no rule takes over."""
 
     enabled: bool = True
     # A verdict waits for this many workflows that came after all that the candidate learned from.
@@ -76,6 +79,8 @@ class TrainingSettings(StrictSettings):
     teacher_streams: int = Field(12, ge=1)
     teacher_decisions: int = Field(1500, ge=1)
     teacher_step: float = Field(0.05, gt=0)
+    # For the part `dispatch`: in place of imitation, each member searches on from the teacher.
+    member_generations: int = Field(0, ge=0, exclude_if=not_)
     # An actor's MLP first learns alone, from this many of the teacher's own streams.
     priming_streams: int = Field(400, ge=1)
     priming_steps: int = Field(12_000, ge=0)
@@ -99,6 +104,10 @@ class Profile(StrictSettings):
     replay: ReplaySettings = ReplaySettings()
     gate: GateSettings = GateSettings()
     training: TrainingSettings = TrainingSettings()
+
+    @property
+    def part(self) -> PartName:
+        return "dispatch" if self.architecture.features == "dispatch" else "assign"
 
 
 class EvolutionSettings(StrictSettings):
@@ -144,6 +153,22 @@ _PAPER = Profile(
 )
 PROFILES: dict[ProfileName, Profile] = {
     "default": Profile(),
+    "dispatch": Profile(
+        architecture=Architecture(features="dispatch", actor_hidden=8, critic_hidden=16),
+        replay=ReplaySettings(windows=40, actor_learning_rate=0.07),
+        gate=GateSettings(stream_decisions=1000),
+        training=TrainingSettings(
+            teacher_generations=400,
+            teacher_streams=16,
+            teacher_step=0.028,
+            teacher_decisions=1200,
+            member_generations=12,
+            imitation_rounds=2,
+            ppo_learning_rate=1e-3,
+            scenarios_per_round=5,
+            scenario_decisions=600,
+        ),
+    ),
     "paper": _PAPER,
     "goodrl": _PAPER.model_copy(
         update={
@@ -164,7 +189,7 @@ _AnyProfile = TypeVar("_AnyProfile", bound=BaseModel)
 
 def with_changes(profile: _AnyProfile, changes: Iterable[str]) -> _AnyProfile:
     """Return a copy of the profile with changes of the form `GROUP.NAME=VALUE`."""
-    groups = profile.model_dump()
+    groups = {group: dict(settings) for group, settings in profile}
     for change in changes:
         path, _, value = change.partition("=")
         group, _, name = path.strip().partition(".")

@@ -1,9 +1,12 @@
 """The records beside a pool's models: the learner's progress, and the operator's orders."""
 
+from collections.abc import Container
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from service.models.parts import PartName
 
 RECORD_FORMAT = 1
 
@@ -24,7 +27,17 @@ class Verdict(BaseModel):
     incumbent_over_eft: float
     incumbent_loses_to_eft: bool
     streams: int
-    decisions: int = Field(description="In the streams, for each of the three policies.")
+    decisions: int = Field(description="In the streams, for each policy.")
+    part: PartName = Field("assign", description="Which of the model's two ensembles was judged.")
+    candidate_over_rule: float | None = Field(None, description="Only for the part `dispatch`.")
+    incumbent_over_rule: float | None = None
+    incumbent_loses_to_rule: bool = False
+    candidate_tail: float | None = Field(
+        None, description="The slowest tenth's flowtime, over the worse of incumbent and fallback."
+    )
+
+    def ratios(self) -> dict[str, float]:
+        return {name: value for name, value in self if isinstance(value, float)}
 
 
 class Record(BaseModel):
@@ -51,8 +64,21 @@ class Progress(Record):
     verdict_counts: dict[Outcome, int] = {}
     # The latest ones, oldest first.
     verdicts: list[Verdict] = []
-    # The checksum of the weights that lost to `eft`, and have not beaten it since.
+    # The checksum of the version whose `assign` part lost to `eft`, and has not beaten it since.
+    # And the same for its `dispatch` part and the rule.
     overruled_weights: str | None = None
+    overruled_dispatch_weights: str | None = None
+
+    def overruled_parts(self, checksum: str) -> frozenset[PartName]:
+        known: dict[PartName, str | None] = {
+            "assign": self.overruled_weights,
+            "dispatch": self.overruled_dispatch_weights,
+        }
+        return frozenset(name for name in known if known[name] == checksum)
+
+    def overrule(self, checksum: str, parts: Container[PartName]) -> None:
+        self.overruled_weights = checksum if "assign" in parts else None
+        self.overruled_dispatch_weights = checksum if "dispatch" in parts else None
 
     def cursor_in(self, store_id: str) -> int:
         return self.cursor if store_id == self.store_id else 0

@@ -5,18 +5,24 @@ from contextlib import AbstractContextManager
 from pydantic import BaseModel
 
 from model_store import Manifest, StoredModel, checking
+from service.models.parts import StoredPart, joined
+from service.models.profiles import Profile
+from service.policies.architecture import ENSEMBLE_NAME
 from service.policies.arrays import Weights
 from service.policies.baselines.erl_dws import ErlDws
 from service.policies.baselines.gphh import Gphh
-from service.policies.ensemble.policy import ENSEMBLE_NAME
-from service.policies.features.feature_sets import FEATURE_VERSION
+from service.policies.features.layouts import DISPATCH_FEATURE_VERSION, FEATURE_VERSION
 
 # The kinds other than the ensemble, each with the policy that runs it.
 BASELINES: dict[str, type[Gphh | ErlDws]] = {Gphh.name: Gphh, ErlDws.name: ErlDws}
 
-# For each kind, the feature versions that can be loaded. Training uses the highest. When a feature
-# changes its meaning, add a version and keep the old one, which users' models were trained on.
-FEATURE_VERSIONS = {ENSEMBLE_NAME: {FEATURE_VERSION}, Gphh.name: {1}, ErlDws.name: {1}}
+# For each kind, the feature versions that can be loaded. When a feature changes its meaning, add a
+# version and keep the old one, which users' models were trained on. `parts` has the ensemble's.
+FEATURE_VERSIONS = {
+    ENSEMBLE_NAME: {FEATURE_VERSION, DISPATCH_FEATURE_VERSION},
+    Gphh.name: {1},
+    ErlDws.name: {1},
+}
 
 
 def opening(stored: StoredModel, kind: str) -> AbstractContextManager[None]:
@@ -33,12 +39,15 @@ def new_model(
     scores: dict[str, float],
 ) -> StoredModel:
     """Return freshly trained weights with their manifest."""
+    version, part = max(FEATURE_VERSIONS[kind]), StoredPart(profile.model_dump(), weights)
+    if isinstance(profile, Profile):
+        version, part = joined({profile.part: part})
     manifest = Manifest(
         kind=kind,
-        feature_version=max(FEATURE_VERSIONS[kind]),
-        settings=profile.model_dump(),
+        feature_version=version,
+        settings=part.settings,
         seed=seed,
         command=command,
         scores=scores,
     )
-    return StoredModel(manifest, weights)
+    return StoredModel(manifest, part.weights)

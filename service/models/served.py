@@ -10,6 +10,7 @@ from model_store import ModelError
 from service.core.errors import ConflictError, NotFoundError
 from service.logs import about
 from service.models.loading import Model
+from service.models.parts import PartName
 from service.models.pool_models import PoolModels
 from service.models.records import Orders, Progress
 from service.policies.ensemble.policy import Ensemble
@@ -22,8 +23,8 @@ class Served(NamedTuple):
     ensemble: Ensemble
     progress: Progress
     orders: Orders
-    # Whether `eft` answers in its place.
-    overruled: bool = False
+    # The parts in whose place a rule answers.
+    overruled: frozenset[PartName] = frozenset()
 
     @property
     def pinned(self) -> bool:
@@ -123,11 +124,11 @@ class ServedModels:
         progress, orders = self.models.read(pool, Progress), self.models.read(pool, Orders)
         model = self.models.incumbent(pool, before.model)
         is_gated = model.profile.gate.enabled and orders.pinned != model.version
-        overruled = is_gated and progress.overruled_weights == model.manifest.weights_sha256
+        overruled = progress.overruled_parts(model.manifest.weights_sha256 if is_gated else "")
         if model is before.model and overruled == before.overruled:
             return before._replace(progress=progress, orders=orders)
         if overruled:
-            message = "pool %r: version %d loses to eft, which answers"
+            message = "pool %r: version %d loses to a rule, which answers"
             logger.warning(message, pool, model.version, extra=about("model_falling_back", pool))
         else:
             extra = about("model_swapped", pool)

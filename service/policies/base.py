@@ -7,10 +7,16 @@ from service.core.placement import Option, PlacementContext
 from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
+from service.policies.compiled import also_compiled
 from service.policies.features.transition import Transition
 
 # These were found by a search over simulated streams, with other seeds than the benchmarks'.
 _SLACK_WEIGHT, _PATH_WEIGHT, _RUN_TIME_WEIGHT = 1.3, 0.25, 0.35
+
+
+@also_compiled
+def queueing_sort_key(work_left: float, slack: float, path: float, run_time: float) -> float:
+    return work_left + _SLACK_WEIGHT * slack - _PATH_WEIGHT * path - _RUN_TIME_WEIGHT * run_time
 
 
 class TieBreak(NamedTuple):
@@ -49,12 +55,12 @@ class Policy(ABC):
         fastest = pool.fleet.fastest
         path = (task.workload + task.path_after) / fastest
         slack = pool.projected_finish(workflow, now) - now - path
-        return (
-            workflow.paths.unplaced_work / pool.fleet.capacity
-            + _SLACK_WEIGHT * slack
-            - _PATH_WEIGHT * path
-            - _RUN_TIME_WEIGHT * task.workload / fastest
-        )
+        work_left = workflow.paths.unplaced_work / pool.fleet.capacity
+        return queueing_sort_key(work_left, slack, path, task.workload / fastest)
+
+    def for_waiting(self, rule: "Policy", pool: Pool, now: float) -> "Policy":
+        """Return the policy of one cycle in which tasks can wait. By default that is the rule."""
+        return rule
 
     @abstractmethod
     def decide(self, context: PlacementContext) -> Decision:

@@ -1,9 +1,10 @@
-"""The decorator that compiles numeric loops with Numba."""
+"""The decorators that compile numeric loops with Numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -17,3 +18,8 @@ def compiled(function: _Function) -> _Function:
         return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # No cache folder is writable.
         return cast(_Function, numba.njit(**_OPTIONS)(function))
+
+
+def also_compiled(function: _Function) -> _Function:
+    """Leave the function as plain Python, and let compiled code call it too."""
+    return register_jitable(error_model="numpy")(function)

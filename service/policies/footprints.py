@@ -14,6 +14,8 @@ class Footprint(NamedTuple):
 
     # The share that it takes of the machine that has most room for it, by its dominant resource.
     width: float
+    # The share of the pool's slots that are on machines which could never run it.
+    exclusivity: float
     # On each machine, what goes with its share of the other resources. That may be stranded.
     leftovers: Column
     # From 0 to 1: the machine's size beside the largest. And how rare, among the machines, the
@@ -30,8 +32,12 @@ def footprint(table: FleetTable, need: Need) -> Footprint:
     can_hold = (declared >= amounts).all(axis=1)
     unasked = is_there & (amounts == 0)
     rarities = (unasked * (1 - is_there.mean(axis=0))).max(axis=1)
+    is_unfit = ~can_hold | table.without(need.labels)
+    if need.candidates is not None:
+        is_unfit |= table.not_among(need.candidates)
     return Footprint(
         width=float(shares.min(where=can_hold, initial=1.0)),
+        exclusivity=float(table.slots[is_unfit].sum() / table.slots.sum()),
         leftovers=shares[:, None] * declared - amounts,
         sizes=(declared / declared.max(axis=0)).mean(axis=1),
         rarities=np.maximum(rarities, table.cached(_label_rarities, Need(labels=need.labels))),

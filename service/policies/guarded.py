@@ -1,4 +1,4 @@
-"""The base of every learned policy, which falls back to `eft` if its model fails."""
+"""The base of every learned policy, which falls back to a rule if its model fails."""
 
 from abc import abstractmethod
 from math import isfinite
@@ -15,7 +15,9 @@ _Array = TypeVar("_Array", bound=NDArray[Any])
 
 
 class GuardedPolicy(Policy):
-    """`eft` answers when the model raises, and the decision carries the failure."""
+    """The fallback answers when the model raises, and the decision carries the failure."""
+
+    fallback: Policy = EFT
 
     def decide(self, context: PlacementContext) -> Decision:
         try:
@@ -23,7 +25,7 @@ class GuardedPolicy(Policy):
             with np.errstate(all="ignore"):
                 return self.ask_model(context)
         except Exception as error:
-            return EFT.decide(context)._replace(failure=error)
+            return self.fallback.decide(context)._replace(failure=error)
 
     @abstractmethod
     def ask_model(self, context: PlacementContext) -> Decision: ...

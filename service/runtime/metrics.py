@@ -92,7 +92,7 @@ class Metrics:
         self._followed = cache(followed.labels)
         self._ties = counter("raise_vote_ties_total", "Votes that the critics had to settle.")
         self._fallbacks = counter(
-            "raise_model_fallbacks_total", "Decisions left to eft because the model failed."
+            "raise_model_fallbacks_total", "Decisions left to a rule because the model failed."
         )
         self._events = counter("raise_events_total", "Events received, by outcome.", "outcome")
         self.errors = counter("raise_errors_total", "Requests refused, by error code.", "code")

@@ -155,7 +155,7 @@ class Scheduler:
             if time.monotonic() >= self._next_failure_log:
                 self._next_failure_log = time.monotonic() + _SECONDS_BETWEEN_FAILURE_LOGS
                 logger.error(
-                    "pool %r: the model failed; eft answers",
+                    "pool %r: the model failed; a rule answers",
                     name,
                     exc_info=failure,
                     extra=about("model_failed", name),

@@ -12,7 +12,6 @@ from service.core.task import Task
 from service.core.workflow import Workflow
 from service.policies.base import Policy
 from service.scheduling.permit.base import Permit
-from service.scheduling.precedence import Precedence
 from service.scheduling.shares import by_share
 
 SortKey = tuple[float, float, float, float, float]
@@ -32,8 +31,7 @@ class OwnersOrder:
         self._pool = pool
         self._policy = policy
         self._now = permit.now
-        # Only a task that can be made to wait can starve.
-        self._precedence = Precedence(pool, permit.now, ages=permit.defers)
+        self._precedence = permit.precedence
 
     def sort_key(self, ready: ReadyTask) -> SortKey:
         workflow, task, priority = ready

@@ -5,6 +5,7 @@ from math import inf
 from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
+from service.policies.compiled import also_compiled
 
 # A deadline is at risk when it is nearer than this many times what its workflow needs, cautiously.
 _DEADLINE_MARGIN = 3.0
@@ -26,11 +27,7 @@ class Precedence:
         self._known: dict[Workflow, tuple[float, float, float]] = {}
         fleet = pool.fleet
         self._backlog = fleet.seconds_for(pool.unplaced_work, pool.unplaced_extras.items())
-        # How long the mean and the largest recent workflow take: by their paths, and their work.
-        self._recent = [
-            (size.critical_path / fleet.fastest, fleet.seconds_for(size.work, size.extra_use))
-            for size in pool.arrivals.closed_sizes
-        ]
+        self._recent = recent_seconds(pool)
 
     def applied_to(self, workflow: Workflow, task: Task, sort_key: float) -> tuple[float, float]:
         """Return a key that stands in for the policy's.
@@ -38,16 +35,28 @@ class Precedence:
         Long-aged work goes first, and then deadlines at risk, the earliest first. Each second of
         aging takes one off the policy's key.
         """
-        if workflow not in self._known:
-            self._known[workflow] = self._of(workflow)
-        at_risk, aging_starts, aging_overrides = self._known[workflow]
-        since = workflow.arrival
-        if workflow.open or workflow.lapsed:
-            # It may never end, so each of its tasks ages by itself.
-            since = task.offer.time if task.offer else self._now
-        age = self._now - since
+        at_risk, aging_starts, aging_overrides = self._limits(workflow)
+        age = self._age(workflow, task)
         due = -inf if age > aging_overrides else at_risk
         return due, sort_key - max(0.0, age - aging_starts)
+
+    def protects(self, workflow: Workflow, task: Task) -> bool:
+        """Say whether the task goes ahead of others for its priority, its deadline or its age."""
+        at_risk, aging_starts, _ = self._limits(workflow)
+        running = len(self._pool.running)
+        outranks = self._pool.owners.rivals_of(workflow, running) < running - 1
+        return outranks or at_risk < inf or self._age(workflow, task) > aging_starts
+
+    def _age(self, workflow: Workflow, task: Task) -> float:
+        if workflow.open or workflow.lapsed:
+            # It may never end, so each of its tasks ages by itself.
+            return self._now - task.offer.time if task.offer else 0.0
+        return self._now - workflow.arrival
+
+    def _limits(self, workflow: Workflow) -> tuple[float, float, float]:
+        if workflow not in self._known:
+            self._known[workflow] = self._of(workflow)
+        return self._known[workflow]
 
     def _of(self, workflow: Workflow) -> tuple[float, float, float]:
         pool, now, deadline = self._pool, self._now, workflow.deadline
@@ -64,11 +73,26 @@ class Precedence:
         typical = largest = needed
         if self._recent:
             typical, largest = sum(self._recent[0]), max(self._recent[1])
-        overrides = _AGING_OVERRIDES * typical
-        starts = max(_AGING_STARTS * typical, largest) + min(
-            _BACKLOG_SHARE * self._backlog, overrides
-        )
-        return at_risk, starts, overrides + work_left
+        return at_risk, *aging_limits(typical, largest, self._backlog, work_left)
+
+
+def recent_seconds(pool: Pool) -> list[tuple[float, float]]:
+    """Return how long the mean and the largest recent workflow take, by path and by work."""
+    fleet = pool.fleet
+    return [
+        (size.critical_path / fleet.fastest, fleet.seconds_for(size.work, size.extra_use))
+        for size in pool.arrivals.closed_sizes
+    ]
+
+
+@also_compiled
+def aging_limits(
+    typical: float, largest: float, backlog: float, work_left: float
+) -> tuple[float, float]:
+    """Return the ages at which aging begins, and at which it overrides the policy's order."""
+    overrides = _AGING_OVERRIDES * typical
+    starts = max(_AGING_STARTS * typical, largest) + min(_BACKLOG_SHARE * backlog, overrides)
+    return starts, overrides + work_left
 
 
 def _caution(pool: Pool, workflow: Workflow) -> float:

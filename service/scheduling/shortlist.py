@@ -22,11 +22,11 @@ from service.scheduling.permit.line import LinePermit
 from service.scheduling.shares import by_share
 
 # How many of a group's workflows are on the shortlist at once, from each of its three orders.
-_SMALLEST, _OLDEST, _SOONEST_DUE = 8, 2, 4
+SMALLEST, OLDEST, SOONEST_DUE = 8, 2, 4
 _GROUPS_AT_ONCE = 64
 # Tasks that neither start nor reserve: a group may have the first number, or more while the cycle
 # has had fewer than the second.
-_MISSES_OF_A_GROUP, _MISSES_OF_A_CYCLE = 4, 32
+MISSES_OF_A_GROUP, MISSES_OF_A_CYCLE = 4, 32
 
 # The workflow's id and the task's position settle ties, so that a restart changes no order.
 _Turn = tuple[tuple[SortKey, str, int], ReadyTask]
@@ -95,7 +95,7 @@ class _Shortlist:
             if task in permit.granted or task in permit.reserved:
                 continue
             misses, self._misses = misses + 1, self._misses + 1
-            if misses >= _MISSES_OF_A_GROUP and self._misses >= _MISSES_OF_A_CYCLE:
+            if misses >= MISSES_OF_A_GROUP and self._misses >= MISSES_OF_A_CYCLE:
                 # Its shortest tasks are taken to be halfway along the rest of it.
                 permit.pass_over(task, len(group) - len(tried), share=0.5)
                 yield from self._shortest(group, tried)
@@ -127,7 +127,7 @@ class _Shortlist:
                     tasks = iter(bundle)
                     heappush(heads, (self._turn(bundle, next(tasks)), bundle, tasks))
 
-        enter((_SMALLEST, _OLDEST, _SOONEST_DUE))
+        enter((SMALLEST, OLDEST, SOONEST_DUE))
         while heads:
             turn, bundle, tasks = heappop(heads)
             yield turn

@@ -11,6 +11,7 @@ from service.core.resources import SLOTS, in_words
 from service.core.specs import Need
 from service.core.task import Task
 from service.core.workflow import Workflow
+from service.policies.base import Policy
 from service.scheduling.filters import (
     NoMachineFitsError,
     apply_filters,
@@ -35,8 +36,9 @@ class WaitingFor(NamedTuple):
 class Explainer:
     """Explains the tasks of a pool as it is at one moment. It changes nothing."""
 
-    def __init__(self, pool: Pool, presence: Presence, now: float) -> None:
+    def __init__(self, pool: Pool, policy: Policy, presence: Presence, now: float) -> None:
         self._pool = pool
+        self._policy = policy
         self._presence = presence
         self._now = now
         self._shortages: dict[Need, str | None] = {}
@@ -125,7 +127,7 @@ class Explainer:
     @cached_property
     def _turns(self) -> tuple[dict[Task, Deferred], set[Task]]:
         """What a cycle would do now: the tasks that it looks at, and those that it would place."""
-        step, permit = dry_run(self._pool, self._presence, self._now)
+        step, permit = dry_run(self._pool, self._policy, self._presence, self._now)
         return {each.task: each for each in step.deferred}, permit.granted
 
     @cached_property

@@ -1,5 +1,6 @@
 """A pool's past work as a scenario, with the workloads and speeds that were measured since."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from statistics import fmean, quantiles
 
@@ -9,6 +10,7 @@ from service.core.dag import Dag
 from service.core.errors import ConflictError
 from service.core.pool import Pool
 from service.core.specs import MAX_WORKLOAD, MachineSpec
+from service.core.task import Task
 from service.core.workflow import Workflow
 from service.policies.base import Policy
 from service.policies.rules import EFT
@@ -27,16 +29,27 @@ def machines_as_estimated(pool: Pool) -> list[MachineSpec]:
     ]
 
 
-def all_tasks_fit(workflow: Workflow, machines: list[MachineSpec]) -> bool:
-    return all(any(can_run(task.spec, m) for m in machines) for task in workflow.tasks)
+def all_tasks_fit(tasks: Iterable[Task], machines: list[MachineSpec]) -> bool:
+    specs = {task.spec.need: task.spec for task in tasks}.values()
+    return all(any(can_run(spec, machine) for machine in machines) for spec in specs)
 
 
-def as_arrival(workflow: Workflow) -> Arrival:
-    """Return the workflow with the workloads that were expected, and those that were measured."""
-    hinted = [structs.replace(task.spec, workload=task.workload) for task in workflow.tasks]
+def as_arrival(workflow: Workflow, part: Collection[Task] = ()) -> Arrival:
+    """Return the workflow, or a part of it, with the expected workloads and the measured ones."""
+    tasks = part or workflow.tasks
+    ids = {None, *(task.id for task in tasks)}
+    hinted = [
+        structs.replace(
+            task.spec,
+            workload=task.workload,
+            parents=tuple(parent for parent in task.spec.parents if parent in ids),
+            inputs=tuple(source for source in task.spec.inputs if source.task_id in ids),
+        )
+        for task in tasks
+    ]
     true = [
         structs.replace(spec, workload=min(task.measured_workload or task.workload, MAX_WORKLOAD))
-        for spec, task in zip(hinted, workflow.tasks, strict=True)
+        for spec, task in zip(hinted, tasks, strict=True)
     ]
     terms = workflow.owner, workflow.priority, workflow.deadline
     return Arrival(workflow.arrival, workflow.id, Dag(hinted), Dag(true), *terms)
@@ -57,7 +70,7 @@ class Hindsight:
         workflows = [
             w
             for w in pool.finished.latest(_MOST_TASKS)
-            if w.status == "finished" and not w.cancelled_tasks and all_tasks_fit(w, machines)
+            if w.status == "finished" and not w.cancelled_tasks and all_tasks_fit(w.tasks, machines)
         ]
         if not workflows:
             raise ConflictError(

@@ -65,7 +65,7 @@ class InProcessScheduler:
 
     def dispatch(self, call: Call) -> Orders:
         with self.transaction() as transaction:
-            answer = dispatching.dispatch(transaction, call, wall_time=0.0)
+            answer = dispatching.dispatch(transaction, self.policy, call, wall_time=0.0)
         placements = [self._counted(placed.assignment) for placed in answer.assignments]
         return Orders(
             placements, answer.cursor, answer.ask_again_by, answer.place_again, answer.cancel

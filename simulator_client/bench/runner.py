@@ -20,7 +20,9 @@ from simulator_client.bench.frame import Cases, Options, Result
 
 # Each suite's module, and the flags that it takes beside --only.
 MEASUREMENTS = {
-    "shared": ("flowtime.shared", "--files -n --seed"),
+    "dispatch": ("flowtime.dispatching", "--files -n --seed --policy --model"),
+    "shared": ("flowtime.shared", "--files -n --seed --policy --model"),
+    "structure": ("flowtime.structure", "-n --seed"),
     "recorded": ("flowtime.recorded", "--files -n --seed --against"),
     "models": ("flowtime.stored_models", ""),
     "clusters": ("flowtime.clusters", "--files -n --seed"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from simulator_client.bench.figures import Table
+from simulator_client.bench.flowtime.summaries import with_margin
 from simulator_client.bench.frame import Result
 
 
@@ -44,7 +45,7 @@ def tail_table(suite: Result) -> Table:
 
 def learning_table(runs: list[Result]) -> Table:
     headings = ["learning", "policy", "seed", "decisions", "promotions"]
-    headings += ["then over eft", "then over frozen", "whole stream over frozen"]
+    headings += ["then over eft or the rule", "then over frozen", "whole stream over frozen"]
     rows = []
     for run in runs:
         afterwards = run.get("afterwards", {})
@@ -97,8 +98,4 @@ def _number(value: float | None) -> str:
 
 
 def _ratio(comparison: Result | None) -> str:
-    if comparison is None:
-        return "-"
-    ratio, interval = comparison["ratio"], comparison["interval"]
-    margin = f" \N{PLUS-MINUS SIGN}{interval[1] - ratio:.4f}" if interval else ""
-    return f"{ratio:.4f}{margin}"
+    return "-" if comparison is None else with_margin(comparison, 4)

@@ -13,7 +13,9 @@ import numpy as np
 
 from service.core.errors import ConflictError, InvalidInputError, SchedulerError
 from service.models.loading import load_policy
+from service.policies.architecture import ENSEMBLE_NAME
 from service.policies.base import Policy
+from service.policies.dispatch_rule import DISPATCHING
 from service.policies.rules import EFT
 from service.settings import POLICY_NAMES
 from service.simulation import engine
@@ -73,6 +75,8 @@ def run_in_process(
     outcome = engine.run(scenario, scheduler, _counter("simulating", scenario, show))
     known = {policy: outcome} if scenario.asking == "single" else {}
     others = _rival_outcomes(scenario, rivals, known)
+    if scenario.asking in ("defer", "dispatch") and ENSEMBLE_NAME in scheduler.answers_by_policy:
+        others[DISPATCHING.name] = simulate(scenario, EFT)
     report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, others)
     return Run(scenario, outcome, report)
 

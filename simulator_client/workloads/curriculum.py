@@ -29,13 +29,13 @@ class Curriculum:
     machines: Sequence[MachineSpec] = ()
 
     def __call__(self, rng: np.random.Generator, decisions: int) -> Scenario:
-        machines = self.machines or _random_machines(rng)
-        dags = self.dags or _random_mix(rng)
+        machines = self.machines or random_machines(rng)
+        dags = self.dags or random_mix(rng)
         capacity = sum((machine.speed or 1.0) * machine.slots for machine in machines)
         mean_gap = fmean(dag.total_work for dag in dags) / (capacity * rng.uniform(0.05, 0.88))
         scenario = Scenario(
             machines,
-            _arrivals(dags, mean_gap, decisions, rng),
+            random_arrivals(dags, mean_gap, decisions, rng),
             asking="batch" if rng.random() < _BATCHED_SHARE else "single",
         )
         if rng.random() < _NOISY_SHARE:
@@ -47,10 +47,10 @@ def papers_offline_scenario(rng: np.random.Generator, decisions: int) -> Scenari
     """Draw the paper's training scenario: its four small workflows on 5x5, at 5.4 an hour."""
     dags = [generate(shape, size, rng) for shape, size in _TRAINING_SHAPES.items()]
     mean_gap = 3600 / _PAPER_RATE_PER_HOUR
-    return Scenario(paper_machines(5, 5), _arrivals(dags, mean_gap, decisions, rng))
+    return Scenario(paper_machines(5, 5), random_arrivals(dags, mean_gap, decisions, rng))
 
 
-def _arrivals(
+def random_arrivals(
     dags: Sequence[Dag], mean_gap: float, decisions: int, rng: np.random.Generator
 ) -> list[Arrival]:
     count = max(_FEWEST_WORKFLOWS, round(decisions / fmean(map(len, dags))))
@@ -59,15 +59,15 @@ def _arrivals(
     return [Arrival(times[i], str(i), dags[picks[i]]) for i in range(count)]
 
 
-def _random_machines(rng: np.random.Generator) -> list[MachineSpec]:
+def random_machines(rng: np.random.Generator) -> list[MachineSpec]:
     kind = rng.random()
     if kind < 0.45:
         speeds = np.repeat(PAPER_SPEEDS[: rng.integers(3, 7)], rng.integers(2, 11))
     elif kind < 0.85:
         types = int(rng.integers(2, 7))
-        speeds = np.repeat(_random_speeds(rng, types), rng.integers(1, 13, types))
+        speeds = np.repeat(random_speeds(rng, types), rng.integers(1, 13, types))
     else:
-        speeds = _random_speeds(rng, int(rng.integers(4, 41)))
+        speeds = random_speeds(rng, int(rng.integers(4, 41)))
     has_slots = len(speeds) <= 12 and rng.random() < 0.4
     slots = rng.integers(1, 7 if has_slots else 2, len(speeds)).tolist()
     # A power of two scales exactly, so equal speeds stay equal.
@@ -75,12 +75,12 @@ def _random_machines(rng: np.random.Generator) -> list[MachineSpec]:
     return [MachineSpec(f"m{i}", speed, slots[i]) for i, speed in enumerate(speeds)]
 
 
-def _random_speeds(rng: np.random.Generator, count: int) -> np.ndarray:
+def random_speeds(rng: np.random.Generator, count: int) -> np.ndarray:
     return 8 * rng.uniform(1.5, 16) ** rng.random(count)
 
 
-def _random_mix(rng: np.random.Generator) -> list[Dag]:
-    largest = int(rng.choice([40, 110, 250], p=[0.65, 0.28, 0.07]))
+def random_mix(rng: np.random.Generator, largest: int | None = None) -> list[Dag]:
+    largest = largest or int(rng.choice([40, 110, 250], p=[0.65, 0.28, 0.07]))
 
     def named(shape: str) -> Dag:
         return generate(shape, int(rng.integers(20, largest + 1)), rng)

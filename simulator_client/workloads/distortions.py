@@ -1,16 +1,20 @@
-"""Makes a scenario less like the paper's: wrong hints, missing hints and slow machines."""
+"""Makes a scenario less like the paper's: poor hints, transfers, labels and slow machines."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from math import isfinite
+from statistics import fmean
 
 import numpy as np
 from msgspec import structs
 
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
-from service.core.specs import MAX_WORKLOAD, TaskSpec
+from service.core.specs import MAX_WORKLOAD, Input, TaskSpec
 from service.simulation.scenario import Arrival, Scenario
+
+_LABELS = ("licence",)
 
 
 def with_noise(scenario: Scenario, sigma: float, seed: int) -> Scenario:
@@ -58,6 +62,31 @@ def without_speeds(scenario: Scenario) -> Scenario:
         machines=[structs.replace(machine, speed=None) for machine in scenario.machines],
         true_speeds={machine.id: scenario.true_speed(machine) for machine in scenario.machines},
     )
+
+
+def with_transfers(scenario: Scenario, share: float, seed: int) -> Scenario:
+    """Have each task read its parents' outputs, which take about that share of its run time."""
+    rng, bandwidth = np.random.default_rng([seed, 6]), 1e8
+    speed = fmean(machine.speed or 1.0 for machine in scenario.machines)
+    factors: defaultdict[str | None, float] = defaultdict(lambda: rng.lognormal(-0.5, 1))
+
+    def reading(spec: TaskSpec) -> TaskSpec:
+        size = share * factors[spec.type] * (spec.workload or 0.0) / speed * bandwidth
+        inputs = tuple(Input(size / len(spec.parents), parent) for parent in spec.parents)
+        return structs.replace(spec, inputs=inputs)
+
+    machines = [structs.replace(machine, bandwidth=bandwidth) for machine in scenario.machines]
+    return replace(_told(scenario, reading), machines=machines)
+
+
+def with_label(scenario: Scenario, types: Collection[str | None], ids: Collection[str]) -> Scenario:
+    """Restrict the tasks of these types to the machines with these ids."""
+    machines = [
+        structs.replace(machine, labels=_LABELS) if machine.id in ids else machine
+        for machine in scenario.machines
+    ]
+    told = _told(scenario, lambda s: structs.replace(s, labels=_LABELS) if s.type in types else s)
+    return replace(told, machines=machines)
 
 
 def with_slow_machines(scenario: Scenario, factors: Mapping[str, float]) -> Scenario:

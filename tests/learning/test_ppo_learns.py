@@ -60,6 +60,6 @@ def test_the_adaptive_critics_learn_the_true_values():
 
     # The long task is delayed by a quarter of a span: V(long) = -1/4 + V(short) / 2, and
     # V(short) = V(long) / 2.
-    critics = Ensemble(SMALL, weights_of(networks), 2).critics["adaptive"]
+    critics = Ensemble(SMALL, weights_of(networks), 2).tally.critics["adaptive"]
     values = [critics.action_values(s.system, s.field)[0, s.action] for s in window[100:102]]
     np.testing.assert_allclose(values, [-1 / 6, -1 / 3], atol=0.03)

@@ -13,6 +13,7 @@ from service.models.profiles import UpdateSettings
 from service.policies.architecture import Architecture
 from service.policies.ensemble.networks import weights_of
 from service.policies.ensemble.policy import Ensemble
+from service.policies.features.transition import Timing, Transition
 from support.builders import decisions_of, scrambled_networks, stream
 
 SMALL = Architecture(members=3, actor_hidden=8, critic_hidden=8)
@@ -148,3 +149,15 @@ def test_without_gradient_control_no_finite_gradient_is_dropped(window):
 def test_without_decision_alignment_every_actor_learns(window):
     before, after, _ = update(window, decision_aligned=False)
     assert changed(before, after, "actors") == {0, 1, 2}
+
+
+def test_waiting_counts_in_the_reward_and_time_sets_the_discount():
+    def step(time, workflow, projected_finish, delay):
+        timing = Timing(time, workflow, projected_finish)
+        return Transition("", None, None, 0, (), delay, 0.0, 100.0, timing)
+
+    # Workflow 1 waited for 30 s between its decisions, which its own `delay` does not show.
+    steps = [step(0, 1, 50, 10), step(0, 2, 80, 0), step(2, 1, 85, 5), step(3, 2, 80, 0)]
+    settings = UpdateSettings(discount=0.9)
+    assert ppo.rewards(steps, settings) == pytest.approx([-0.1, 0, -0.35])
+    assert ppo.discounts(steps, settings) == pytest.approx([1, 0.81, 0.9])

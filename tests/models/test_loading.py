@@ -26,7 +26,8 @@ def edit_manifest(folder, **changes):
         (lambda f: (f / "weights.safetensors").unlink(), "weights.safetensors"),
         (lambda f: (f / "manifest.json").write_text("{"), "damaged"),
         (lambda f: edit_manifest(f, format_version=2), "upgrade"),
-        (lambda f: edit_manifest(f, feature_version=2), "upgrade"),
+        (lambda f: edit_manifest(f, feature_version=3), "upgrade"),
+        (lambda f: edit_manifest(f, feature_version=2), "has no 'dispatch'"),
         (lambda f: edit_manifest(f, kind="planner"), "of the kind 'planner'"),
         (lambda f: edit_manifest(f, settings={}), "does not fit"),
     ],
@@ -38,12 +39,10 @@ def test_an_unusable_model_is_refused_clearly(tmp_path, damage, words):
         Model.load(tmp_path)
 
 
-def test_a_model_loads_only_if_its_kind_lists_its_feature_version(tmp_path, monkeypatch):
-    publish(tmp_path, untrained_networks(SMALL))
-    edit_manifest(tmp_path / "v000001", feature_version=2)
-    monkeypatch.setitem(FEATURE_VERSIONS, "raise", {1, 2})
+def test_a_model_loads_only_if_its_kind_lists_its_feature_version(monkeypatch):
     monkeypatch.setitem(FEATURE_VERSIONS, "gphh", {2})
-    assert [Model.load(at).manifest.feature_version for at in (None, tmp_path)] == [1, 2]
+    folders = None, SHIPPED_MODELS / "raise-dispatch"
+    assert [Model.load(at).manifest.feature_version for at in folders] == [1, 2]
     with pytest.raises(ModelError, match="features of version 1"):
         load_policy("gphh")
 

@@ -23,7 +23,7 @@ def run(pool, policy=EFT, permit=None, priorities=(), explain=False):
         for task in workflow.tasks
         if not task.placed
     ]
-    permit = permit or Permit(0.0)
+    permit = permit or Permit(pool, 0.0)
     with Transaction(pool) as transaction:
         turns = in_order(ready, pool, policy, permit)
         step = cycle.run_cycle(transaction, policy, turns, permit, explain)
@@ -75,7 +75,7 @@ def test_the_last_decision_is_applied_only_at_the_commit():
     pool = pool_with(dag(a=1), m=1)
     ready = [ReadyTask(pool.workflow("w"), pool.workflow("w").task("a"))]
     with Transaction(pool) as transaction:
-        cycle.run_cycle(transaction, EFT, ready, Permit(0.0))
+        cycle.run_cycle(transaction, EFT, ready, Permit(pool, 0.0))
         assert (len(transaction.events), pool.assignment_count) == (1, 0)
     assert pool.assignment_count == 1
 

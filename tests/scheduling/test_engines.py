@@ -203,7 +203,7 @@ def test_a_call_is_refused_before_any_of_it_is_applied(code, parts):
     transaction = site.transaction()
     call = Call(**{"machines": [machine("added")], "workflows": [NEW], **parts})
     with pytest.raises(SchedulerError) as refusal:
-        dispatch(transaction, call, 0.0)
+        dispatch(transaction, site.policy, call, 0.0)
     assert (refusal.value.code, transaction.events) == (code, [])
 
 

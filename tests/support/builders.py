@@ -10,9 +10,12 @@ from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.specs import MachineSpec, TaskSpec
 from service.models.profiles import Profile
+from service.policies.architecture import Architecture
 from service.policies.base import Policy
+from service.policies.dispatch.features import COST_TERMS
+from service.policies.ensemble.dispatch_policy import DispatchEnsemble
 from service.policies.ensemble.networks import EnsembleNetworks, weights_of
-from service.policies.features.feature_sets import FEATURE_VERSION
+from service.policies.features.layouts import FEATURE_VERSION
 from service.scheduling.filters import apply_filters
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Scenario
@@ -70,6 +73,12 @@ class Spy(Policy):
     def __init__(self, policy, look):
         self.name, self.policy, self.look = policy.name, policy, look
 
+    def for_waiting(self, rule, pool, now):
+        return Spy(self.policy.for_waiting(rule, pool, now), self.look)
+
+    def sort_key(self, *arguments):
+        return self.policy.sort_key(*arguments)
+
     def decide(self, context):
         decision = self.policy.decide(context)
         self.look(context, decision)
@@ -111,3 +120,30 @@ def publish(folder, networks, **settings):
 def ruined(weights):
     """Actors that want the opposite of what they did."""
     return {n: -w if n.startswith("actors.") and ".head.3." in n else w for n, w in weights.items()}
+
+
+def dispatcher(seed=0, spread=0.0, members=5, **options):
+    """The rule as an ensemble, or with a `spread` one whose actors have gone wild."""
+    architecture = Architecture(
+        features="dispatch", members=members, actor_hidden=8, critic_hidden=8
+    )
+    networks = untrained_networks(architecture, seed)
+    with torch.no_grad():
+        for parameter in networks.parameters():
+            parameter.add_(torch.randn_like(parameter) * spread)
+    ensemble = DispatchEnsemble(architecture, weights_of(networks), 1, **options)
+    ensemble.networks = networks
+    return ensemble
+
+
+def with_rates(model, order=None, **rates):
+    """The model's dispatching weights, with these logarithms of rates for the terms of a cost."""
+    weights = {name: array.copy() for name, array in model.parts["dispatch"].weights.items()}
+    for name, array in weights.items():
+        if name.startswith("actors.") and (".machine." in name or ".order." in name):
+            array[:] = 0
+        if name.endswith("machine.second.bias"):
+            array[:] = [rates.get(term, 0) for term in COST_TERMS]
+        if name.endswith("order.second.bias") and order:
+            array[:] = order
+    return weights

@@ -9,6 +9,7 @@ from service.core.pool import Pool
 from service.core.reports import Report
 from service.core.resources import resources_from
 from service.core.specs import MachineSpec, TaskSpec
+from service.policies.rules import EFT
 from service.scheduling.filters import first_suitable
 from service.scheduling.presence import Presence
 from service.scheduling.requests.asks import Ask
@@ -37,7 +38,9 @@ def placed(answer):
 class Site:
     """Keeps each engine's cursor, and checks the pool after every call."""
 
-    def __init__(self, *machines, abandon_after=inf, validates=True):
+    def __init__(self, *machines, abandon_after=inf, validates=True, policy=EFT):
+        """Under `eft`, the dispatching rule decides."""
+        self.policy = policy
         self.pool, self.presence = Pool(), Presence(abandon_after=abandon_after)
         self.cursors, self.now, self.validates = {}, 0.0, validates
         self.call(clock="virtual", machines=machines)
@@ -49,7 +52,8 @@ class Site:
         self.now = self.now if time is None else time
         parts.setdefault("after", self.cursors.get(engine))
         with self.transaction() as transaction:
-            answer = dispatch(transaction, Call(engine, time=self.now, **parts), wall_time=0.0)
+            call = Call(engine, time=self.now, **parts)
+            answer = dispatch(transaction, self.policy, call, wall_time=0.0)
         self.cursors[engine], self.events = answer.cursor, transaction.events
         if self.validates:
             self.pool.validate()
@@ -68,5 +72,5 @@ class Site:
 
     def waiting_for(self, workflow_id, task_id):
         workflow = self.pool.workflow(workflow_id)
-        explainer = Explainer(self.pool, self.presence, self.now)
+        explainer = Explainer(self.pool, self.policy, self.presence, self.now)
         return explainer.waiting_for(workflow, workflow.task(task_id))

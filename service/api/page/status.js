@@ -148,7 +148,7 @@ function figures({ flowtime, workflows, assignments, latency }) {
 function describeModel({ model, learner, policy }) {
   if (!model) return `The policy ${policy} has no versions, and does not learn.`;
   const pin = model.pinned ? ", pinned" : "";
-  const fallback = model.falling_back ? " It loses to eft, which answers in its place." : "";
+  const fallback = model.falling_back ? " It loses to a rule, which answers in its place." : "";
   const windows = `${count(learner.windows)} windows learned from`;
   return `Version ${model.version}${pin}.${fallback} Learner: ${learner.mode}, ${windows}.`;
 }

@@ -33,7 +33,7 @@ def dispatch(
     """Say all that has happened, and get all that should start now."""
     call = body.call()
     with scheduler.transaction(pool) as transaction:
-        result = dispatching.dispatch(transaction, call, time.time())
+        result = dispatching.dispatch(transaction, scheduler.policy(pool), call, time.time())
     scheduler.record_decisions(pool, result.assignments)
     scheduler.metrics.count_reports(result.ignored)
     answer = views.dispatched(result, call.events)

@@ -103,7 +103,7 @@ class LongPoll(Response):
         with scheduler.transaction(name) as transaction:
             # The store may have come back with less than it had.
             require_known_cursor(transaction.pool, self._call)
-            result = dispatching.poll(transaction, self._call, time.time())
+            result = dispatching.poll(transaction, scheduler.policy(name), self._call, time.time())
         scheduler.record_decisions(name, result.assignments)
         self._has_news = not result.is_empty
         ignored, self._answer = self._answer.ignored, views.dispatched(result)

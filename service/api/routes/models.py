@@ -32,7 +32,7 @@ class ModelsOut(BaseModel):
     pool: str
     version: int = Field(description="The one in use.")
     pinned: bool
-    falling_back: bool = Field(description="Whether eft answers, because that one loses to it.")
+    falling_back: bool = Field(description="Whether a rule answers, because that one loses to it.")
     versions: list[ModelVersionOut]
     verdicts: list[Verdict] = Field(description="The gate's latest 50, oldest first.")
 
@@ -46,7 +46,7 @@ def list_models(pool: OpenPool, scheduler: AppScheduler) -> ModelsOut:
         pool=pool,
         version=served.model.version,
         pinned=served.pinned,
-        falling_back=served.overruled,
+        falling_back=bool(served.overruled),
         versions=[_describe(all_served, pool, each) for each in all_served.models.versions(pool)],
         verdicts=served.progress.verdicts,
     )

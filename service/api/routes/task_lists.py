@@ -45,7 +45,7 @@ def with_tasks(
 
     def describe(part: list[Task]) -> list[TaskOut]:
         as_of = max(now, pool.now)
-        explainer = Explainer(pool, presence, as_of)
+        explainer = Explainer(pool, scheduler.policy(name), presence, as_of)
         return [_describe(workflow, t, pool, as_of, explainer) for t in part]
 
     if len(tasks) <= _TASKS_PER_PART:

@@ -287,7 +287,7 @@ class ModelStatus(BaseModel):
     features: str
     actors: int
     pinned: bool
-    falling_back: bool = Field(description="Whether eft answers, because the model loses to it.")
+    falling_back: bool = Field(description="Whether a rule answers, because the model loses to it.")
 
 
 class LearnerStatus(BaseModel):

@@ -79,6 +79,10 @@ class FleetTable:
         return np.array([machine.cleared_at for machine in self.machines], float)
 
     @cached_property
+    def mean_seconds_per_byte(self) -> float:
+        return float((1 / self._bandwidths).mean()) if self.machines else 0.0
+
+    @cached_property
     def rows_by_kind(self) -> dict[str, list[int]]:
         """The rows of each `MachineSpec.kind_key`."""
         rows: dict[str, list[int]] = {}

@@ -10,7 +10,7 @@ from service.core.machines import Machine
 from service.core.task import Task
 
 # A task past its estimate is expected to need at least this many times what it has had so far.
-_OVERRUN_FACTOR = 1.25
+OVERRUN_FACTOR = 1.25
 _SHORTEST_ESTIMATE = 1e-6
 
 
@@ -98,8 +98,8 @@ def running_finish(task: Task, machine: Machine, now: float) -> tuple[float, flo
         return task.start + seconds, -inf, task.start + seconds
     # The estimate of a task that has overrun grows in steps, so that it holds for a while.
     seconds = max(seconds, _SHORTEST_ESTIMATE)
-    seconds *= _OVERRUN_FACTOR ** (ceil(log((now - task.start) / seconds, _OVERRUN_FACTOR)) + 1)
-    return task.start + seconds, now, task.start + seconds / _OVERRUN_FACTOR
+    seconds *= OVERRUN_FACTOR ** (ceil(log((now - task.start) / seconds, OVERRUN_FACTOR)) + 1)
+    return task.start + seconds, now, task.start + seconds / OVERRUN_FACTOR
 
 
 def book(free_at: list[float], slots: int, start: float, finish: float) -> None:

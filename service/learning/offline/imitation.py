@@ -35,7 +35,7 @@ def cosine_decay(share_done: float) -> float:
 def prime(
     actor: Actor, teacher: TeacherWeights, run: TrainingRun, rng: np.random.Generator
 ) -> None:
-    """Fit the MLP alone, on the quick simulator's states. A step costs far less without graphs."""
+    """Fit the MLP alone, on the fast simulator's states. A step costs far less without graphs."""
     settings = run.profile.training
     features, costs = _demonstrations(teacher, run, rng)
     targets, stakes = _targets(costs), _weights(1 / features[:, 0, _SMALLNESS].expm1())

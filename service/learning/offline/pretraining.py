@@ -5,15 +5,19 @@ from statistics import fmean, pstdev
 
 from model_store import StoredModel
 from service.learning.offline.checkpoints import Checkpoint
-from service.learning.offline.member_training import MemberProgress, train_one_round
+from service.learning.offline.dispatch_search import search_dispatcher
+from service.learning.offline.member_training import AnyTeacher, MemberProgress, train_one_round
 from service.learning.offline.teacher_search import search_teacher
 from service.learning.offline.training_run import ProgressReport, Stage, TrainingRun
 from service.models.profiles import with_changes
 from service.models.registry import new_model
+from service.policies.architecture import ENSEMBLE_NAME
 from service.policies.arrays import Floats
 from service.policies.base import Policy
 from service.policies.baselines.teacher import Teacher, TeacherWeights
-from service.policies.ensemble.policy import CRITIC_SETS, ENSEMBLE_NAME, Ensemble
+from service.policies.ensemble.dispatch_policy import DispatchEnsemble
+from service.policies.ensemble.policy import Ensemble
+from service.policies.ensemble.tally import CRITIC_SETS
 from service.policies.rules import RankedEarliestFinish
 
 
@@ -22,14 +26,17 @@ def pretrain(
 ) -> StoredModel:
     """Train an ensemble, resuming from any checkpoints. Workers do not affect the result."""
     run.claim_folder(ENSEMBLE_NAME)
-    has_teacher = run.profile.training.teacher_generations > 0
-    teacher = search_teacher(run, executor, report) if has_teacher else None
+    teacher: AnyTeacher = None
+    if run.profile.part == "dispatch":
+        teacher = search_dispatcher(run, executor, report)
+    elif run.profile.training.teacher_generations:
+        teacher = search_teacher(run, executor, report)
     members = _train_members(run, teacher, executor, report)
     return _join_members(run, teacher, members, executor, command)
 
 
 def _train_members(
-    run: TrainingRun, teacher: TeacherWeights | None, executor: Executor, report: ProgressReport
+    run: TrainingRun, teacher: AnyTeacher, executor: Executor, report: ProgressReport
 ) -> list[Checkpoint]:
     rounds = run.profile.training.imitation_rounds + run.profile.training.ppo_rounds
     members = range(run.profile.architecture.members)
@@ -53,13 +60,13 @@ def _train_members(
 
 def _join_members(
     run: TrainingRun,
-    teacher: TeacherWeights | None,
+    teacher: AnyTeacher,
     members: list[Checkpoint],
     executor: Executor,
     command: str,
 ) -> StoredModel:
     profile = run.profile
-    weights: dict[str, Floats] = teacher.named() if teacher else {}
+    weights: dict[str, Floats] = teacher.named() if isinstance(teacher, TeacherWeights) else {}
     for member, (groups, _) in enumerate(members):
         parts = {"actors": groups["best_actor"], **dict.fromkeys(CRITIC_SETS, groups["critic"])}
         for part, arrays in parts.items():
@@ -71,11 +78,15 @@ def _join_members(
         cap = fmean(norms) + pstdev(norms)
         profile = with_changes(profile, [f"update.max_gradient_norm={cap}"])
 
-    tested: dict[str, Policy] = {
-        "test_ensemble": Ensemble(profile.architecture, weights, 0, voting=profile.voting),
-        "test_eft_ranked": RankedEarliestFinish(),
-    }
-    if teacher:
+    tested: dict[str, Policy] = {}
+    if profile.part == "dispatch":
+        tested["test_ensemble"] = DispatchEnsemble(
+            profile.architecture, weights, 0, voting=profile.voting
+        )
+    else:
+        tested["test_ensemble"] = Ensemble(profile.architecture, weights, 0, voting=profile.voting)
+        tested["test_eft_ranked"] = RankedEarliestFinish()
+    if isinstance(teacher, TeacherWeights):
         tested["test_teacher"] = Teacher(teacher)
     tests = {name: executor.submit(run.score, p, Stage.FINAL_SCORE) for name, p in tested.items()}
     scores = {

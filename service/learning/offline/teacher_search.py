@@ -1,12 +1,14 @@
 """Evolution strategies for the teacher, with antithetic perturbations on a shared stream."""
 
 from concurrent.futures import Executor
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
 
+from service.learning.fast_simulator.runs import mean_flowtime, queued
+from service.learning.fast_simulator.world import World
 from service.learning.offline.checkpoints import Checkpoint
-from service.learning.offline.quick_simulator import NO_RECORD, World, mean_flowtime
 from service.learning.offline.training_run import ProgressReport, Stage, TrainingRun
 from service.policies.arrays import Floats
 from service.policies.baselines.teacher import QUIET_LOAD, Rates, TeacherWeights
@@ -31,8 +33,10 @@ def search_teacher(run: TrainingRun, executor: Executor, report: ProgressReport)
 def features_under(teacher: TeacherWeights, scenario: Scenario) -> Floats:
     """Return the features of the teacher's own decisions, as [decision, candidate, feature]."""
     world = World.of(scenario)
-    record = np.empty((scenario.task_count, world.bands.max() + 1, len(NAMES)), np.float32)
-    mean_flowtime(world, teacher, record)
+    record = np.zeros(
+        (scenario.task_count, world.machines["band"].max() + 1, len(NAMES)), np.float32
+    )
+    queued(world, teacher, record)
     return record
 
 
@@ -76,14 +80,12 @@ def _probe(
 ) -> tuple[Floats, Floats]:
     """Return random perturbations, and how much better each did than its opposite."""
     rng = run.rng(Stage.QUIET_PROBE if quiet else Stage.TEACHER_PROBE, generation, number)
-    world = World.of(run.draw_scenario(rng, run.profile.training.teacher_decisions))
-    if quiet:
-        seconds = world.workloads.sum() / world.speeds.sum() / rng.uniform(0.03, QUIET_LOAD)
-        world = world._replace(arrivals=world.arrivals * seconds / (world.arrivals[-1] or 1))
+    scenario = run.draw_scenario(rng, run.profile.training.teacher_decisions)
+    world = World.of(_quietened(scenario, rng) if quiet else scenario)
 
     def flowtime_after(change: Floats) -> float:
         changed = rates.shifted(change)
-        return mean_flowtime(world, TeacherWeights(changed, changed), NO_RECORD)
+        return mean_flowtime(queued(world, TeacherWeights(changed, changed)))
 
     changes = rng.standard_normal((_CHANGES_PER_STREAM, rates.size), np.float32)
     plus, minus = (
@@ -94,3 +96,11 @@ def _probe(
     # In a quiet pool every difference is small, so each stream's are measured against each other.
     scale = np.sqrt(np.mean(gains**2)) + _SLIGHT_DIFFERENCE if quiet else _DECISIVE_DIFFERENCE
     return changes, np.tanh(gains / scale).astype(np.float32)
+
+
+def _quietened(scenario: Scenario, rng: np.random.Generator) -> Scenario:
+    """Spread the arrivals out, to a load at which a pool counts as quiet."""
+    work = sum(arrival.dag.total_work for arrival in scenario.arrivals)
+    capacity = sum(scenario.true_speed(machine) * machine.slots for machine in scenario.machines)
+    stretch = work / capacity / rng.uniform(0.03, QUIET_LOAD) / (scenario.arrivals[-1].time or 1)
+    return replace(scenario, arrivals=[a.moved_to(a.time * stretch) for a in scenario.arrivals])

@@ -57,7 +57,10 @@ class Run(Generic[_AnyProfile]):
         return [self.draw_scenario(rng, decisions) for _ in range(count)]
 
     def score(self, policy: Policy, stage: Stage) -> float:
-        """Return the geometric mean of the policy's flowtime over `eft`'s, on the stage's data."""
+        """Return the geometric mean of the policy's flowtime over `eft`'s, on the stage's data.
+
+        Where tasks can wait, the dispatching rule answers for `eft`.
+        """
         tiny = 1e-30  # Workflows without any work have no flowtime under any policy.
         return geometric_mean(
             (simulate(each, policy).mean_flowtime + tiny)

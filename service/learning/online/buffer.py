@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from safetensors import SafetensorError
 
-from service.models.profiles import Profile
+from service.models.loading import Model
+from service.models.parts import PartName
 from service.policies.architecture import Architecture
-from service.policies.features.feature_sets import FEATURE_SETS
+from service.policies.features.layouts import LAYOUTS
 from service.policies.features.transition import Transition
 from service.storage.base import Store
 
@@ -20,6 +21,8 @@ _TRANSITIONS_PER_READ = 128
 
 
 class Window(NamedTuple):
+    # The part of the model that made most of its decisions. The transitions are that part's.
+    part: PartName
     # The last one only bootstraps the returns, and starts the next window.
     transitions: list[Transition]
     # The number of the last one that is learned from.
@@ -46,8 +49,9 @@ def unlearned(store: Store, pool: str, cursor: int) -> int:
     return max(0, buffered.stop - max(buffered.start, _within(cursor, buffered.stop - 1) + 1))
 
 
-def read_window(store: Store, pool: str, cursor: int, profile: Profile) -> Window | None:
+def read_window(store: Store, pool: str, cursor: int, model: Model) -> Window | None:
     """Return the window after the cursor, if it is full. That takes one extra transition."""
+    profile = model.profile
     if unlearned(store, pool, cursor) <= profile.update.window:
         return None
     rows: list[tuple[int, bytes]] = []
@@ -59,20 +63,25 @@ def read_window(store: Store, pool: str, cursor: int, profile: Profile) -> Windo
         rows += more
     if len(rows) < 2:
         return None
-    usable = [step for _, data in rows if (step := _usable(data, profile.architecture))]
-    if len(usable) < len(rows):
-        logger.warning("pool %r: passed over %d transitions", pool, len(rows) - len(usable))
-    return Window(usable, rows[-2][0])
+    decoded = [step for _, data in rows if (step := _decoded(data))]
+    usable = {
+        name: [step for step in decoded if _fits(step, part.profile.architecture)]
+        for name, part in sorted(model.parts.items())
+    }
+    if passed_over := len(rows) - sum(map(len, usable.values())):
+        logger.warning("pool %r: passed over %d transitions", pool, passed_over)
+    busiest = max(usable, key=lambda name: len(usable[name]))
+    return Window(busiest, usable[busiest], rows[-2][0])
 
 
-def _usable(data: bytes, architecture: Architecture) -> Transition | None:
-    """Decode a transition. Return None if it is damaged, or from a model of another shape."""
+def _decoded(data: bytes) -> Transition | None:
     try:
-        transition = Transition.decode(data)
-    except (SafetensorError, KeyError, ValueError):
+        return Transition.decode(data)
+    except (SafetensorError, KeyError, ValueError, TypeError):
         return None
-    fits = (
-        transition.feature_set == FEATURE_SETS[architecture.features].stored_name
-        and len(transition.votes) == architecture.members
-    )
-    return transition if fits else None
+
+
+def _fits(transition: Transition, architecture: Architecture) -> bool:
+    """Say whether the transition is from a model of this shape."""
+    has_its_features = transition.feature_set == LAYOUTS[architecture.features].stored_name
+    return has_its_features and len(transition.votes) == architecture.members

@@ -1,22 +1,29 @@
-"""The promotion gate: a candidate, the incumbent and `eft` on the same held-out streams."""
+"""The promotion gate: a candidate, the incumbent and the rules on the same held-out streams."""
 
 from collections.abc import Callable
-from math import sqrt
+from dataclasses import replace
+from math import ceil, sqrt
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 from service.core.placement import PlacementContext
+from service.core.pool import Pool
+from service.core.task import Task
+from service.core.workflow import Workflow
+from service.models.parts import PartName
 from service.models.profiles import GateSettings
 from service.models.records import Outcome, Verdict
 from service.policies.base import Decision, Policy
 from service.policies.rules import EFT
 from service.simulation.in_process import simulate
-from service.simulation.scenario import Scenario
+from service.simulation.scenario import Asking, Scenario
 
 # A smaller difference is not worth a swap, however sure it is.
 _LEAST_DIFFERENCE = 1e-4
 # Nor is a smaller loss worth throwing away what a candidate has learned.
 _LOSS_TO_DISCARD = 0.005
+# The slowest tenth of a stream's workflows may take this many times as long as under a rival.
+_TAIL_SHARE, _LONGEST_TAIL = 0.1, 1.05
 
 
 class Comparison(NamedTuple):
@@ -47,13 +54,36 @@ class Comparison(NamedTuple):
 class _Watched(Policy):
     """Notes a policy's failures. A broken model would otherwise be scored as its fallback."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.name, self._policy, self.has_failed = policy.name, policy, False
+    def __init__(self, policy: Policy, failures: list[Exception]) -> None:
+        self.name, self._policy, self._failures = policy.name, policy, failures
+
+    def for_waiting(self, rule: Policy, pool: Pool, now: float) -> Policy:
+        return _Watched(self._policy.for_waiting(rule, pool, now), self._failures)
+
+    def sort_key(self, pool: Pool, workflow: Workflow, task: Task, now: float) -> float:
+        return self._policy.sort_key(pool, workflow, task, now)
 
     def decide(self, context: PlacementContext) -> Decision:
         decision = self._policy.decide(context)
-        self.has_failed |= decision.failure is not None
+        if decision.failure and not self._failures:
+            self._failures.append(decision.failure)
         return decision
+
+
+class _Scores:
+    """One policy's results on each stream so far."""
+
+    def __init__(self, policy: Policy, asking: Asking | None = None) -> None:
+        self._policy = policy
+        self._asking = asking
+        self.means: list[float] = []
+        self.tails: list[float] = []
+
+    def add(self, stream: Scenario) -> None:
+        outcome = simulate(replace(stream, asking=self._asking or stream.asking), self._policy)
+        slowest = sorted(each or 0.0 for each in outcome.flowtimes)[::-1]
+        self.means.append(outcome.mean_flowtime)
+        self.tails.append(fmean(slowest[: ceil(_TAIL_SHARE * len(slowest))]))
 
 
 def judge(
@@ -62,37 +92,54 @@ def judge(
     incumbent_version: int,
     draw_stream: Callable[[], Scenario],
     settings: GateSettings,
+    part: PartName = "assign",
 ) -> Verdict:
-    """Simulate the three policies on more streams until the result is clear, or the limit."""
-    watched = _Watched(candidate)
-    flowtimes: dict[Policy, list[float]] = {watched: [], incumbent: [], EFT: []}
+    """Simulate the policies on more streams until the result is clear, or the limit.
+
+    The fallback is `eft`, or for the part `dispatch` the rule. `eft` never lets a task wait.
+    """
+    failures: list[Exception] = []
+    ours, theirs, fallback = (
+        _Scores(_Watched(candidate, failures)),
+        _Scores(incumbent),
+        _Scores(EFT),
+    )
+    eft = _Scores(EFT, "batch") if part == "dispatch" else fallback
     decisions = 0
+
+    def over(one: _Scores, other: _Scores) -> Comparison:
+        return Comparison.of(one.means, other.means, settings.margin)
+
     while True:
         for _ in range(settings.fewest_streams):
             stream = draw_stream()
             decisions += stream.task_count
-            for policy, means in flowtimes.items():
-                means.append(simulate(stream, policy).mean_flowtime)
-        over_incumbent, over_eft, incumbent_over_eft = (
-            Comparison.of(flowtimes[ours], flowtimes[theirs], settings.margin)
-            for ours, theirs in ((watched, incumbent), (watched, EFT), (incumbent, EFT))
-        )
-        wins = over_incumbent.clearly_better and over_eft.clearly_better
-        is_ahead = over_incumbent.ratio < 1 and over_eft.ratio < 1
-        incumbent_in_doubt = incumbent_over_eft.ratio > 1 and not incumbent_over_eft.clearly_worse
-        streams = len(flowtimes[EFT])
-        if wins or not (is_ahead or incumbent_in_doubt) or streams >= settings.most_streams:
+            for scores in dict.fromkeys((ours, theirs, fallback, eft)):
+                scores.add(stream)
+        rivals, standing = (over(ours, theirs), over(ours, fallback)), over(theirs, fallback)
+        wins = all(each.clearly_better for each in rivals)
+        is_ahead = all(each.ratio < 1 for each in rivals)
+        incumbent_in_doubt = standing.ratio > 1 and not standing.clearly_worse
+        if wins or not (is_ahead or incumbent_in_doubt) or len(ours.means) >= settings.most_streams:
             break
-    outcome: Outcome = "promoted" if wins else "refused"
-    if watched.has_failed or over_incumbent.ratio - over_incumbent.margin > 1 + _LOSS_TO_DISCARD:
+    longer_tails = max(theirs.tails, fallback.tails, key=fmean)
+    tail = Comparison.of(ours.tails, longer_tails, settings.margin).ratio
+    outcome: Outcome = "promoted" if wins and tail <= _LONGEST_TAIL else "refused"
+    if failures or rivals[0].ratio - rivals[0].margin > 1 + _LOSS_TO_DISCARD:
         outcome = "discarded"
+    has_rule = fallback is not eft
     return Verdict(
         outcome=outcome,
         incumbent=incumbent_version,
-        candidate_over_incumbent=over_incumbent.ratio,
-        candidate_over_eft=over_eft.ratio,
-        incumbent_over_eft=incumbent_over_eft.ratio,
-        incumbent_loses_to_eft=incumbent_over_eft.clearly_worse,
-        streams=streams,
+        candidate_over_incumbent=rivals[0].ratio,
+        candidate_over_eft=over(ours, eft).ratio,
+        incumbent_over_eft=over(theirs, eft).ratio,
+        incumbent_loses_to_eft=over(theirs, eft).clearly_worse,
+        streams=len(ours.means),
         decisions=decisions,
+        part=part,
+        candidate_over_rule=rivals[1].ratio if has_rule else None,
+        incumbent_over_rule=standing.ratio if has_rule else None,
+        incumbent_loses_to_rule=has_rule and standing.clearly_worse,
+        candidate_tail=tail,
     )

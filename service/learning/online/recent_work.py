@@ -1,19 +1,19 @@
 """A pool's latest workflows, read from its journal, and streams drawn from them."""
 
-from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 
 import numpy as np
 
-from service.core.events import Event, TaskAssigned, WorkflowSubmitted
+from service.core.events import Event
 from service.core.pool import Pool
 from service.core.specs import MachineSpec
-from service.core.workflow import Workflow
+from service.learning.online.pieces import Piece, Pieces
+from service.models.parts import PartName
 from service.simulation.hindsight import all_tasks_fit, as_arrival, machines_as_estimated
 from service.simulation.scenario import Arrival, Asking, Scenario
 from service.storage.base import Store, UnreadableError
@@ -21,38 +21,29 @@ from service.storage.recovery import Recovery
 
 # A sample is the latest workflows that hold about this many tasks.
 _SAMPLE_TASKS = 8192
-# A larger workflow would make a single stream take minutes.
-LARGEST_WORKFLOW = 2000
-_WORKFLOWS_REMEMBERED, _TASKS_REMEMBERED = 256, 100_000
 # Arrivals are drawn in runs of this many, which keeps their bursts.
 _RUN_LENGTH = 8
 # A few large workflows would never build up the pool's real queues, so their stream is longer.
 _FEWEST_IN_A_STREAM, _MOST_LENGTHENING = 16, 6
 # With less of the arriving work than this, a replay would be of a much quieter pool.
 _LEAST_COVERAGE = 0.7
-# A task is late if it was queued after this share of its workflow's flowtime.
-_LATE_START = 0.1
-
-
-@dataclass(eq=False)
-class _Entry:
-    workflow: Workflow
-    # How many decisions the pool had made when it arrived.
-    decisions_before: int
-    batched: bool = False
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Workflows in order of arrival, and the pool's machines as they now seem to be."""
+    """Pieces of work in order of arrival, and the pool's machines as they now seem to be."""
 
     machines: list[MachineSpec]
-    workflows: list[Workflow]
+    pieces: list[Piece]
     asking: Asking
     shares: dict[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.workflows)
+        return len(self.pieces)
+
+    def for_part(self, part: PartName) -> "Sample":
+        """Return it as that part of a model is asked. `/dispatch` stands for deferring too."""
+        return replace(self, asking="dispatch") if part == "dispatch" else self
 
     def stream(self, decisions: int, rng: np.random.Generator) -> Scenario:
         """Return a scenario of the same work at the same gaps, in a new order."""
@@ -68,12 +59,12 @@ class Sample:
 
     @cached_property
     def _gaps(self) -> list[float]:
-        gaps = [later.arrival - earlier.arrival for earlier, later in pairwise(self.workflows)]
+        gaps = [later.arrival - earlier.arrival for earlier, later in pairwise(self.pieces)]
         return [*gaps, fmean(gaps or [0.0])]
 
     @cached_property
     def _arrivals(self) -> list[Arrival]:
-        return [as_arrival(workflow) for workflow in self.workflows]
+        return [as_arrival(piece.workflow, piece.tasks.values()) for piece in self.pieces]
 
 
 class RecentWork:
@@ -83,8 +74,7 @@ class RecentWork:
         self._store = store
         self._name = name
         self._state: Recovery | None = None
-        self._entries: deque[_Entry] = deque()
-        self._by_id: dict[str, _Entry] = {}
+        self._pieces = Pieces()
 
     @property
     def _pool(self) -> Pool:
@@ -101,68 +91,44 @@ class RecentWork:
         return self._start(from_oldest=False)
 
     def _start(self, from_oldest: bool) -> bool:
-        self._entries, self._by_id = deque(), {}
+        self._pieces = Pieces()
         self._state = Recovery(self._store, self._name, from_oldest)
         return self._state.catch_up(self._note)
 
     def before(self, decision: int, fewest: int) -> Sample:
         """Return the latest work that had arrived by that decision."""
         return self._sample(
-            (e for e in reversed(self._entries) if e.decisions_before < decision), fewest
+            (e for e in reversed(self._pieces.all) if e.decisions_before < decision), fewest
         )
 
     def after(self, decision: int, fewest: int) -> Sample:
         """Return the latest work that arrived after that decision, and so is held out."""
         return self._sample(
-            (e for e in reversed(self._entries) if e.decisions_before > decision), fewest
+            (e for e in reversed(self._pieces.all) if e.decisions_before > decision), fewest
         )
 
     def _note(self, events: Sequence[Event], _: object) -> None:
-        assigned = [event for event in events if isinstance(event, TaskAssigned)]
-        for event in events:
-            if isinstance(event, WorkflowSubmitted) and (new := self._pool.find(event.workflow_id)):
-                self._remember(new, self._pool.assignment_count - len(assigned))
-        for event in assigned if len(assigned) > 1 else ():
-            if known := self._by_id.get(event.workflow_id):
-                known.batched = True
+        self._pieces.note(self._pool, events)
 
-    def _remember(self, workflow: Workflow, decisions_before: int) -> None:
-        self._by_id[workflow.id] = entry = _Entry(workflow, decisions_before)
-        self._entries.append(entry)
-        while (
-            len(self._entries) > _WORKFLOWS_REMEMBERED
-            and self._entries[0].decisions_before < entry.decisions_before - _TASKS_REMEMBERED
-        ):
-            self._by_id.pop(self._entries.popleft().workflow.id, None)
-
-    def _sample(self, newest_first: Iterable[_Entry], fewest: int) -> Sample:
-        """Take the newest workflows, running ones too: the ended ones are mostly short."""
+    def _sample(self, newest_first: Iterable[Piece], fewest: int) -> Sample:
+        """Take the newest pieces, running ones too: the ended ones are mostly short."""
         machines = machines_as_estimated(self._pool)
-        taken: list[_Entry] = []
+        taken: list[Piece] = []
         tasks, all_work = 0, 0.0
-        for entry in newest_first:
+        for piece in newest_first:
             if tasks >= _SAMPLE_TASKS and len(taken) >= fewest:
                 break
-            all_work += entry.workflow.total_work
-            if machines and _can_be_replayed(entry.workflow, machines):
-                taken.append(entry)
-                tasks += len(entry.workflow.tasks)
-        if sum(entry.workflow.total_work for entry in taken) < _LEAST_COVERAGE * all_work:
+            all_work += piece.work
+            is_wanted = piece.tasks and not piece.workflow.ended
+            if is_wanted and all_tasks_fit(piece.tasks.values(), machines):
+                taken.append(piece)
+                tasks += len(piece.tasks)
+        if sum(piece.work for piece in taken) < _LEAST_COVERAGE * all_work:
             taken = []
-        workflows = sorted((e.workflow for e in reversed(taken)), key=lambda w: w.arrival)
         asking: Asking = "single"
-        if 2 * sum(len(w.first_dag) < len(w.tasks) for w in workflows) > len(taken):
+        if 2 * sum(piece.has_grown for piece in taken) > len(taken):
             asking = "inline"
-        elif 2 * sum(entry.batched for entry in taken) > len(taken):
+        elif 2 * sum(piece.is_batched for piece in taken) > len(taken):
             asking = "batch"
-        return Sample(machines, workflows, asking, dict(self._pool.owners.weights))
-
-
-def _can_be_replayed(workflow: Workflow, machines: list[MachineSpec]) -> bool:
-    if workflow.open or workflow.ended or len(workflow.tasks) > LARGEST_WORKFLOW:
-        return False
-    # A task that was added late and names no parent waited for something that we cannot see.
-    late = workflow.arrival + _LATE_START * (workflow.last_finish - workflow.arrival)
-    if any(not t.parents and t.queued_at > late for t in workflow.tasks[len(workflow.first_dag) :]):
-        return False
-    return all_tasks_fit(workflow, machines)
+        pieces = sorted(taken[::-1], key=lambda piece: piece.arrival)
+        return Sample(machines, pieces, asking, dict(self._pool.owners.weights))

@@ -1,5 +1,6 @@
 """PPO on a simulated stream, where the actors can explore at no cost to live work."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from math import isfinite, sqrt
 
@@ -32,9 +33,15 @@ class ReplayUpdater:
         self._controls = [ppo.GradientControl(enabled=enabled) for _ in self._actors]
         self._architecture = networks.architecture
 
-    def update(self, stream: Scenario, rng: np.random.Generator) -> dict[str, float]:
-        """Sample actions on the stream, and train every actor on them with importance weights."""
+    def update(
+        self, draw_stream: Callable[[int], Scenario], replays_left: int, rng: np.random.Generator
+    ) -> tuple[int, dict[str, float]]:
+        """Sample actions on a stream, and train every actor on them with importance weights.
+
+        Return the tasks that it simulated, and its statistics.
+        """
         critic, settings = self._critic, self._settings
+        stream = draw_stream(settings.window + 1)
         policy = SamplingActors(self._architecture, self._actors, rng, self._temperature)
         simulate(stream, policy)
         experience = ppo.Experience([policy.transitions], [critic], settings)
@@ -48,7 +55,7 @@ class ReplayUpdater:
             )
         statistics = experience.critic_statistics(losses) | ppo.actor_statistics(steps)
         self._adapt(statistics["kl"], statistics["entropy"])
-        return statistics
+        return stream.task_count, statistics
 
     def _adapt(self, kl: float, entropy: float) -> None:
         """Steer the learning rate to the target KL, and the temperature to the least entropy.

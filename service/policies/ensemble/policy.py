@@ -1,14 +1,14 @@
-"""The RAISE policy: the actors vote, and one set of critics settles a tie."""
+"""RAISE where every task joins a queue at once, as in `/assign`."""
 
-import random
 from collections.abc import Mapping
 
 from service.core.placement import PlacementContext
-from service.policies.architecture import Architecture, Voting
-from service.policies.arrays import Floats, softmax
-from service.policies.base import Decision, TieBreak
-from service.policies.ensemble.stacked import StackedActors, StackedCritics
-from service.policies.ensemble.voting import best_ranked, mean_ranks, most_voted
+from service.core.pool import Pool
+from service.policies.architecture import ENSEMBLE_NAME, Architecture, Voting
+from service.policies.arrays import Floats
+from service.policies.base import Decision, Policy
+from service.policies.ensemble.stacked import StackedActors
+from service.policies.ensemble.tally import Tally
 from service.policies.features.feature_sets import FEATURE_SETS, FeatureSet
 from service.policies.features.graphs import SystemGraph, TaskField, system_graph, task_field
 from service.policies.features.situation import Situation
@@ -16,8 +16,6 @@ from service.policies.features.transition import Transition
 from service.policies.guarded import GuardedPolicy, finite
 from service.policies.rules import EFT
 
-ENSEMBLE_NAME = "raise"
-CRITIC_SETS = ("adaptive", "conservative")
 _RAISE_VOTING = Voting()
 
 
@@ -25,7 +23,7 @@ class Ensemble(GuardedPolicy):
     """An immutable ensemble, so that swapping one reference swaps every weight at once.
 
     With `record`, each decision carries its transition. An `overruled` ensemble answers as `eft`,
-    but still votes, so that the learner has transitions.
+    but still votes, so that the learner has transitions. Tasks that can wait go to `dispatcher`.
     """
 
     def __init__(
@@ -37,15 +35,19 @@ class Ensemble(GuardedPolicy):
         voting: Voting = _RAISE_VOTING,
         name: str = ENSEMBLE_NAME,
         overruled: bool = False,
+        dispatcher: Policy | None = None,
     ) -> None:
         self.name = name
         self.version = version
         self.features = FEATURE_SETS[architecture.features]
         self.actors = StackedActors(architecture, weights)
-        self.critics = {name: StackedCritics(architecture, weights, name) for name in CRITIC_SETS}
+        self.tally = Tally(architecture, weights, voting)
         self._record = record
-        self._voting = voting
         self._overruled = overruled
+        self._dispatcher = dispatcher
+
+    def for_waiting(self, rule: Policy, pool: Pool, now: float) -> Policy:
+        return self._dispatcher.for_waiting(rule, pool, now) if self._dispatcher else rule
 
     def ask_model(self, context: PlacementContext) -> Decision:
         situation = Situation(context)
@@ -55,17 +57,14 @@ class Ensemble(GuardedPolicy):
         votes = scores.argmax(axis=1).tolist()
         if self._overruled:
             leaders = [options.index(EFT.best(context))]
-        elif self._voting.aggregation == "probability":
-            leaders = [int(softmax(scores).mean(axis=0).argmax())]
         else:
-            leaders = most_voted(votes)
+            leaders = self.tally.leaders(scores, votes)
         action, tie_break, transition = leaders[0], None, None
         if len(leaders) > 1 or self._record:
             system = system_graph(situation, self.features)
             if len(leaders) > 1:
-                critics, ranks = self._rank(leaders, system, field, context.pool.assignment_count)
-                action = best_ranked(leaders, ranks, field.prior)
-                tie_break = TieBreak(critics, {options[a]: ranks[i] for i, a in enumerate(leaders)})
+                number = context.pool.assignment_count
+                action, tie_break = self.tally.settle(leaders, options, system, field, number)
             if self._record:
                 transition = transition_of(situation, self.features, field, system, action, votes)
         if self._overruled:
@@ -74,22 +73,6 @@ class Ensemble(GuardedPolicy):
         return Decision(
             options[action], self.name, self.version, options, picks, tie_break, transition
         )
-
-    def _rank(
-        self, tied: list[int], system: SystemGraph, field: TaskField, decision_number: int
-    ) -> tuple[str, list[float]]:
-        """Return the name of the critic set that was asked, and each tied action's mean rank."""
-        has_both = self._voting.critic_sets == "both"
-        critics = critic_set_for(decision_number) if has_both else "adaptive"
-        values = finite(self.critics[critics].action_values(system, field))[:, tied]
-        if self._voting.aggregation == "value":
-            values = values.mean(axis=0, keepdims=True)
-        return critics, mean_ranks(values).tolist()
-
-
-def critic_set_for(decision_number: int) -> str:
-    """Pick a set of critics at random, seeded so that a replay or a restart picks the same."""
-    return CRITIC_SETS[random.Random(decision_number).random() < 0.5]
 
 
 def transition_of(

@@ -12,11 +12,11 @@ import numpy as np
 from service.policies.architecture import ATTENTION_HEADS, Architecture, head_widths
 from service.policies.arrays import Floats, softmax
 from service.policies.ensemble.kernels import actor_scores, gat
-from service.policies.features.feature_sets import FEATURE_SETS
 from service.policies.features.graphs import SystemGraph, TaskField
+from service.policies.features.layouts import LAYOUTS
 
 
-class _Members:
+class Members:
     """Stacks one layer of every member, from weights that are named as in `EnsembleNetworks`."""
 
     def __init__(self, weights: Mapping[str, Floats], group: str, count: int) -> None:
@@ -48,8 +48,8 @@ class _Members:
 
 class StackedActors:
     def __init__(self, architecture: Architecture, weights: Mapping[str, Floats]) -> None:
-        members = _Members(weights, "actors", architecture.members)
-        features, hidden = FEATURE_SETS[architecture.features], architecture.actor_hidden
+        members = Members(weights, "actors", architecture.members)
+        features, hidden = LAYOUTS[architecture.features], architecture.actor_hidden
         gat1 = members.gat("gat1", features.node_width, hidden)
         gat2 = members.gat("gat2", hidden, hidden)
         head = members.head("head", hidden + features.candidate_width, hidden)
@@ -64,8 +64,8 @@ class StackedCritics:
     def __init__(
         self, architecture: Architecture, weights: Mapping[str, Floats], group: str
     ) -> None:
-        members = _Members(weights, group, architecture.members)
-        features, hidden = FEATURE_SETS[architecture.features], architecture.critic_hidden
+        members = Members(weights, group, architecture.members)
+        features, hidden = LAYOUTS[architecture.features], architecture.critic_hidden
         self._gat1 = members.gat("gat1", features.node_width, hidden)
         self._gat2 = members.gat("gat2", hidden, hidden)
         self._attention_in = members.linear("attention.in_proj_", hidden, 3 * hidden)

@@ -1,6 +1,6 @@
 """The features of each candidate machine: its effect on the task, the workflow and the pool.
 
-The inputs are plain arrays, so that the service and the teacher's quick simulator share this one
+The inputs are plain arrays, so that the service and the fast simulator share this one
 definition. Times are seconds from now.
 """
 

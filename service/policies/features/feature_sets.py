@@ -12,26 +12,20 @@ from service.core.task import Task
 from service.policies.architecture import FeatureSetName
 from service.policies.arrays import Doubles, Floats, squash
 from service.policies.compiled import compiled
-from service.policies.features import candidate_features
+from service.policies.features.layouts import LAYOUTS
 from service.policies.features.situation import Situation
 
-# Stored models and transitions name the version that they were made with. A change of meaning
-# needs a new version beside this one.
-FEATURE_VERSION = 1
-
-_NODE_WIDTH, _FACTS = 10, 9
+_NODE_WIDTH, _FACTS = LAYOUTS["default"].node_width, 9
 # A task's six facts, and then its workflow's three.
 _pack_task, _pack_workflow = Struct("6d24s").pack, Struct("3d").pack
 
 
 class FeatureSet(ABC):
     name: FeatureSetName
-    node_width: int
-    candidate_width: int
 
     @property
     def stored_name(self) -> str:
-        return f"{self.name}/{FEATURE_VERSION}"
+        return LAYOUTS[self.name].stored_name
 
     @abstractmethod
     def nodes(
@@ -50,8 +44,6 @@ class FeatureSet(ABC):
 
 class DefaultFeatures(FeatureSet):
     name = "default"
-    node_width = _NODE_WIDTH
-    candidate_width = len(candidate_features.NAMES)
 
     def candidates(self, situation: Situation) -> Floats:
         return situation.candidate_features()
@@ -148,8 +140,6 @@ class PaperFeatures(FeatureSet):
     """The seven of the paper's appendix E, with times counted from now and without units."""
 
     name = "paper"
-    node_width = 7
-    candidate_width = 0
 
     def candidates(self, situation: Situation) -> Floats:
         return np.zeros((len(situation.candidates), 0), np.float32)

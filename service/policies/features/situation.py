@@ -41,7 +41,9 @@ class Situation:
         spans = workflow.critical_path / fastest + self.typical_span
         self.unit = task.workload / fastest + SPAN_SHARE * spans
         # The prior is zero for the candidate that finishes first, and lower for later ones.
-        self._rows, self.prior = _candidates(context.finishes, context.table.bands, self.unit)
+        self._rows, self.prior = first_of_each_band(
+            context.finishes, context.table.bands, self.unit
+        )
         self.candidates = [*map(context.option, self._rows.tolist())]
         # The last task in each candidate's queue, or this task for an idle one.
         self.tails = [(self.timelines[c.machine.id].tasks or [task])[-1] for c in self.candidates]
@@ -74,7 +76,7 @@ class Situation:
             if (task := tasks[position]) is not own:
                 wait = task.earliest_start(now) - now if task.unfinished_parents else 0.0
                 upcoming.append(_pack_three(wait, task.workload, task.path_after))
-        return _describe(
+        return describe_rows(
             self._rows,
             self.context.starts,
             self.context.finishes,
@@ -110,7 +112,7 @@ class Situation:
 
 
 @compiled
-def _candidates(finishes: Doubles, bands: Ints, unit: float) -> tuple[Ints, Floats]:
+def first_of_each_band(finishes: Doubles, bands: Ints, unit: float) -> tuple[Ints, Floats]:
     """Return each band's first row to finish, and its prior. Rows are in order, as `eft` ties."""
     rows, earliest = np.full(MAX_SPEED_BANDS, -1), np.full(MAX_SPEED_BANDS, np.inf)
     for row in range(len(finishes)):
@@ -129,7 +131,7 @@ def _candidates(finishes: Doubles, bands: Ints, unit: float) -> tuple[Ints, Floa
 
 
 @compiled
-def _describe(
+def describe_rows(
     rows: Ints,
     starts: Doubles,
     finishes: Doubles,

@@ -22,6 +22,15 @@ _ARRAYS = {
 _BYTES = {"I64": 8, "F64": 8, "F32": 4, "BOOL": 1, "U8": 1}
 
 
+class Timing(NamedTuple):
+    """What the reward needs where tasks can wait, and decisions are not evenly spaced."""
+
+    time: float
+    # A checksum of the workflow's id, and its projected finish after the action.
+    workflow: float
+    projected_finish: float
+
+
 class Transition(NamedTuple):
     """A state, its action and the inputs of its reward. The next transition has the next state."""
 
@@ -36,28 +45,35 @@ class Transition(NamedTuple):
     # The summed flowtime of the workflows that the pool had finished by then.
     total_flowtime: float
     typical_span: float
+    timing: Timing | None = None
 
     def encode(self) -> bytes:
         """Return it as safetensors. `safetensors.numpy.save` would slow `/assign` by over 10%."""
         field, system, name = self.field, self.system, self.feature_set.encode()
         choices = (self.action, *self.votes)
-        seconds = (self.delay, self.total_flowtime, self.typical_span)
+        seconds = (self.delay, self.total_flowtime, self.typical_span, *(self.timing or ()))
         features = (field.nodes, field.focus_rows, field.candidates, field.prior, system.nodes)
         arrays: tuple[Any, ...] = (field.tails, *features, field.links, system.links)
-        header = _header((len(choices),), (3,), *[array.shape for array in arrays], (len(name),))
-        return b"".join((header, pack(f"<{len(choices)}q3d", *choices, *seconds), *arrays, name))
+        shapes = [array.shape for array in arrays]
+        header = _header((len(choices),), (len(seconds),), *shapes, (len(name),))
+        numbers = pack(f"<{len(choices)}q{len(seconds)}d", *choices, *seconds)
+        return b"".join((header, numbers, *arrays, name))
 
     @classmethod
     def decode(cls, data: bytes) -> "Transition":
         arrays = safetensors.numpy.load(data)
         action, *votes = arrays["action_and_votes"].tolist()
+        delay, total_flowtime, typical_span, *timing = arrays["seconds"].tolist()
         return cls(
             arrays["feature_set"].tobytes().decode(),
             TaskField(*(arrays[name] for name in TaskField._fields)),
             SystemGraph(arrays["system_nodes"], arrays["system_links"]),
             action,
             tuple(votes),
-            *arrays["seconds"].tolist(),
+            delay,
+            total_flowtime,
+            typical_span,
+            Timing(*timing) if timing else None,
         )
 
 

@@ -10,7 +10,7 @@ from service.core import transfers
 from service.core.forecast.table import Column, Mask
 from service.core.line.groups import rounded_need
 from service.core.machines import Machine
-from service.core.placement import Option, PlacementContext
+from service.core.placement import Option, PlacementContext, Turn
 from service.core.pool import Pool
 from service.core.resources import GPU, amount_of, covers
 from service.core.specs import Need
@@ -23,8 +23,8 @@ from service.scheduling.transaction import Transaction
 
 # This many waiting tasks reserve room in a cycle. So does the first of each owner's with another
 # need, up to the second limit. The others' waits are only estimated, from the work ahead of them.
-RESERVATION_DEPTH, _MOST_RESERVATIONS = 32, 128
-_SHORTEST_WAIT = 1e-3
+RESERVATION_DEPTH, MOST_RESERVATIONS = 32, 128
+SHORTEST_WAIT, INSTANT = 1e-3, 1e-6
 _NEEDS_KEPT = 256
 
 
@@ -49,10 +49,11 @@ class BackfillPermit(Permit, ABC):
     defers = True
 
     def __init__(self, pool: Pool, now: float, lookahead: float = 0.0) -> None:
-        super().__init__(now)
-        self._pool = pool
+        super().__init__(pool, now)
         self._lookahead = lookahead
         self._reservations = Reservations(pool.forecast.table(now))
+        self._reserved_slots = np.zeros(len(pool.fleet.machines))
+        self._reserved_finishes: dict[Workflow, float] = {}
         self._reserved_needs: set[tuple[str | None, Need]] = set()
         # The latest start that is reserved for each rounded need, and for how long the tasks that
         # have since been deferred without a reservation would fill the pool.
@@ -88,7 +89,7 @@ class BackfillPermit(Permit, ABC):
         if len(self.reserved) < RESERVATION_DEPTH:
             return True
         is_first = (owner, rounded_need(need)) not in self._reserved_needs
-        return is_first and len(self.reserved) < _MOST_RESERVATIONS
+        return is_first and len(self.reserved) < MOST_RESERVATIONS
 
     def pass_over(self, task: Task, count: float = 1, share: float = 1) -> None:
         """Count that many tasks like this one, and that share of them as ahead of all to come."""
@@ -116,6 +117,14 @@ class BackfillPermit(Permit, ABC):
         # Without a run time, nothing says that waiting for a better machine would pay.
         if not self._is_known and (self._permitted & context.allowed).any():
             context.rule_out("no_room", ~self._permitted)
+        workflow, task = context.workflow, context.task
+        context.turn = Turn(
+            permitted=self._permitted,
+            reserved=self.reserved,
+            reserved_slots=self._reserved_slots,
+            reserved_finish=self._reserved_finishes.get(workflow, -inf),
+            is_protected=self.precedence.protects(workflow, task) or not self.may_wait(task),
+        )
 
     def defer(
         self, transaction: Transaction, context: PlacementContext, option: Option
@@ -124,7 +133,7 @@ class BackfillPermit(Permit, ABC):
         if self._permitted[context.table.rows[option.machine.id]] or not self.may_wait(task):
             return self._grant(context, option)
         if is_reserved := self.may_reserve(owner, need):
-            self._reservations.add(task.spec, option)
+            self._reserve(context, option)
             self.reserved.add(task)
             if need not in (needs := self._reserved_on.setdefault(option.machine, set())):
                 needs.add(need)
@@ -134,7 +143,7 @@ class BackfillPermit(Permit, ABC):
         else:
             self.pass_over(task)
         again = self._look_again_by(transaction, context, option)
-        again = max(again, self.now + max(_SHORTEST_WAIT, ulp(self.now)))
+        again = max(again, self.now + max(SHORTEST_WAIT, ulp(self.now)))
         return Deferred(task, again, option, is_reserved, self.has_room_for(need))
 
     @abstractmethod
@@ -142,6 +151,13 @@ class BackfillPermit(Permit, ABC):
         self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> float:
         """Return when to look at a deferred task again, if no completion has come by then."""
+
+    def _reserve(self, context: PlacementContext, option: Option) -> None:
+        task, workflow, finishes = context.task, context.workflow, self._reserved_finishes
+        self._reservations.add(task.spec, option)
+        self._reserved_slots[context.table.rows[option.machine.id]] += task.spec.slots
+        path_end = option.finish + task.path_after / self._pool.fleet.fastest
+        finishes[workflow] = max(path_end, finishes.get(workflow, -inf))
 
     def _grant(self, context: PlacementContext, option: Option) -> Deferred | None:
         self.granted.add(task := context.task)
@@ -179,7 +195,7 @@ class BackfillPermit(Permit, ABC):
             return room
         now, table = self.now, self._pool.forecast.room(self.now)
         has_room = table.has_room(need)
-        not_before = np.where(has_room, now, now + max(1e-6, ulp(now)))
+        not_before = np.where(has_room, now, now + max(INSTANT, ulp(now)))
         permitted_until: Column | float = now
         if self._lookahead and not amount_of(need.resources, GPU):
             in_queue = np.maximum(table.free_at(need.slots, need.resources), not_before)

@@ -1,11 +1,13 @@
 """The permit of `/assign` and of a plain batch, which the others build on."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 from service.core.placement import Option, PlacementContext
 from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
+from service.scheduling.precedence import Precedence
 from service.scheduling.transaction import Transaction
 
 
@@ -26,11 +28,17 @@ class Permit:
     # Whether tasks can wait at all, and whether they come from the waiting line.
     defers = dispatches = False
 
-    def __init__(self, now: float) -> None:
+    def __init__(self, pool: Pool, now: float) -> None:
+        self._pool = pool
         self.now = now
         # The tasks that have been given room now, and those that have reserved it for later.
         self.granted: set[Task] = set()
         self.reserved: set[Task] = set()
+
+    @cached_property
+    def precedence(self) -> Precedence:
+        # Only a task that can be made to wait can starve.
+        return Precedence(self._pool, self.now, ages=self.defers)
 
     def may_wait(self, task: Task) -> bool:
         return False
@@ -39,7 +47,7 @@ class Permit:
         return PlacementContext(pool, workflow, task, self.now)
 
     def narrow(self, context: PlacementContext) -> None:
-        """Rule out the machines that the task must not wait for."""
+        """Rule out the machines that the task must not wait for, and describe its turn."""
 
     def defer(
         self, transaction: Transaction, context: PlacementContext, option: Option

@@ -12,7 +12,7 @@ from service.scheduling.transaction import Transaction
 # A cycle ends once it keeps room for this many tasks that other engines have yet to ask for.
 _MOST_KEPT_FOR_OTHERS = 1024
 # A reservation is looked at again once it is late by this share of its task's run time.
-_LATENESS = 0.25
+LATENESS = 0.25
 _WAIT_FOR_OTHERS = 1.0
 
 
@@ -57,7 +57,7 @@ class LinePermit(BackfillPermit):
         super()._grant(context, option)
         if (engine := context.workflow.engine or "") == self._engine:
             return None
-        self._reservations.add(context.task.spec, option)
+        self._reserve(context, option)
         self._kept_for_others += 1
         return Deferred(
             context.task, self._presence.silent_from(engine, self.now), option, True, True
@@ -66,7 +66,7 @@ class LinePermit(BackfillPermit):
     def _look_again_by(
         self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> float:
-        late = option.start + _LATENESS * (option.finish - option.start)
+        late = option.start + LATENESS * (option.finish - option.start)
         if self._kept_for_others:  # It may be behind a task that has yet to be handed over.
             late = max(late, self.now + _WAIT_FOR_OTHERS)
         engine = context.workflow.engine or ""

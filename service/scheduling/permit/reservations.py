@@ -9,7 +9,7 @@ from service.core.placement import Option
 from service.core.resources import TOLERANCE
 from service.core.specs import TaskSpec
 from service.policies.arrays import Doubles, Ints
-from service.policies.compiled import compiled
+from service.policies.compiled import also_compiled, compiled
 
 # The columns of a change: its machine's row, its time, and by how many slots the reserved room
 # changes. The table's resources follow.
@@ -21,13 +21,13 @@ class Reservations:
 
     def __init__(self, table: FleetTable) -> None:
         self._table = table
-        self._changes = np.empty((0, _RESOURCES + len(table.columns)))
+        self._changes = no_reservations(len(table.columns))
 
     def add(self, spec: TaskSpec, option: Option) -> None:
         row, amounts = self._table.rows[option.machine.id], self._table.amounts(spec.resources)
         # Even a task that takes no time must keep others from running across its start.
         finish = max(option.finish, nextafter(option.start, inf))
-        self._changes = _with_reservation(
+        self._changes = with_reservation(
             self._changes, row, float(option.start), float(finish), spec.slots, amounts
         )
 
@@ -37,7 +37,7 @@ class Reservations:
         A machine that is too small gets the time from which it is idle.
         """
         table = self._table
-        return _earliest_starts(
+        return find_earliest_starts(
             table.first_slots,
             table.slot_free_at,
             table.slot_resources,
@@ -49,8 +49,13 @@ class Reservations:
         )
 
 
+@also_compiled
+def no_reservations(resources: int) -> Doubles:
+    return np.empty((0, _RESOURCES + resources))
+
+
 @compiled
-def _with_reservation(
+def with_reservation(
     changes: Doubles, row: int, start: float, finish: float, slots: int, amounts: Doubles
 ) -> Doubles:
     merged, old, new = np.empty((len(changes) + 2, changes.shape[1])), 0, 0
@@ -72,7 +77,7 @@ def _with_reservation(
 
 
 @compiled
-def _earliest_starts(
+def find_earliest_starts(
     first_slots: Ints,
     slot_free_at: Doubles,
     slot_resources: Doubles,

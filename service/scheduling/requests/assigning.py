@@ -37,7 +37,7 @@ def assign(
     ready = look_up(pool, ask)
     if assignment := commands.standing_assignment(ready.task):
         return Placed(assignment)
-    step = run_cycle(transaction, policy, [ready], Permit(now), explain)
+    step = run_cycle(transaction, policy, [ready], Permit(pool, now), explain)
     for _, refusal in step.unplaceable:
         raise refusal
     return step.placed[0]
@@ -52,7 +52,7 @@ def assign_batch(
     lookahead: float = 0.0,
     explain: bool = False,
 ) -> Step:
-    """Place tasks that are ready together. With `defer`, a rule decides, and some may wait."""
+    """Place tasks that are ready together. With `defer`, some may wait."""
     pool = transaction.pool
     described = describing_events(pool, asks, now)
     transaction.require_room_for(described)
@@ -73,8 +73,8 @@ def assign_batch(
             # A task that was cancelled while it was on offer must not hold up the others.
             refused.append((each.task, refusal))
     repeats.sort(key=lambda repeat: int(repeat.assignment.assignment_id.removeprefix("a")))
-    permit = BatchPermit(pool, now, lookahead) if defer else Permit(now)
-    policy = DEFERRING if defer else policy
+    permit = BatchPermit(pool, now, lookahead) if defer else Permit(pool, now)
+    policy = policy.for_waiting(DEFERRING, pool, now) if defer else policy
     step = run_cycle(transaction, policy, in_order(ready, pool, policy, permit), permit, explain)
     return Step(repeats + step.placed, step.deferred, refused + step.unplaceable)
 

@@ -14,6 +14,7 @@ from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.reports import IgnoredReason
 from service.core.task import Task, TaskKey
+from service.policies.base import Policy
 from service.policies.dispatch_rule import DISPATCHING
 from service.scheduling.cycle import Placed, Step, run_cycle
 from service.scheduling.filters import NoMachineFitsError, apply_filters, suitable_machines
@@ -46,7 +47,7 @@ class Answer(NamedTuple):
         return not (self.assignments or self.unplaceable or self.place_again or self.cancel)
 
 
-def dispatch(transaction: Transaction, call: Call, wall_time: float) -> Answer:
+def dispatch(transaction: Transaction, policy: Policy, call: Call, wall_time: float) -> Answer:
     """Apply the whole call or none of it, and answer with all that the engine must do."""
     clock = _read_clock(transaction, call, wall_time)
     checked = check_call(transaction, call, clock)
@@ -57,23 +58,30 @@ def dispatch(transaction: Transaction, call: Call, wall_time: float) -> Answer:
     now = max(transaction.pool.now, clock.decision_time(call.time))
     refused, cancelled = _offer(transaction, call, now)
     _confirm_cancels(transaction, call)
-    answer = _answer(transaction, call, now)
+    answer = _answer(transaction, policy, call, now)
     cancel = list(dict.fromkeys(answer.cancel + cancelled))
     return answer._replace(unplaceable=refused, cancel=cancel, ignored=ignored)
 
 
-def poll(transaction: Transaction, call: Call, wall_time: float) -> Answer:
+def poll(transaction: Transaction, policy: Policy, call: Call, wall_time: float) -> Answer:
     """Answer a call again, as of now. `dispatch` has applied it already."""
     clock = standing_clock(transaction.pool, wall_time)
     now = clock.decision_time(call.time if clock.wall_time is None else None)
-    return _answer(transaction, call, now)
+    return _answer(transaction, policy, call, now)
 
 
-def dry_run(pool: Pool, presence: Presence, now: float) -> tuple[Step, LinePermit]:
+def dry_run(pool: Pool, policy: Policy, presence: Presence, now: float) -> tuple[Step, LinePermit]:
     """Run a cycle over the line in no engine's call. It places nothing, and changes nothing."""
     permit = LinePermit(pool, now, presence, None)
-    turns = line_in_order(pool, DISPATCHING, permit)
-    return run_cycle(Transaction(pool), DISPATCHING, turns, permit), permit
+    return _run_line(Transaction(pool), policy, permit), permit
+
+
+def _run_line(
+    transaction: Transaction, policy: Policy, permit: LinePermit, explain: bool = False
+) -> Step:
+    policy = policy.for_waiting(DISPATCHING, transaction.pool, permit.now)
+    turns = line_in_order(transaction.pool, policy, permit)
+    return run_cycle(transaction, policy, turns, permit, explain)
 
 
 def _read_clock(transaction: Transaction, call: Call, wall_time: float) -> RequestClock:
@@ -177,7 +185,7 @@ def _confirm_cancels(transaction: Transaction, call: Call) -> None:
         transaction.apply(CancelsConfirmed(tuple(confirmed)))
 
 
-def _answer(transaction: Transaction, call: Call, now: float) -> Answer:
+def _answer(transaction: Transaction, policy: Policy, call: Call, now: float) -> Answer:
     pool, engine, presence = transaction.pool, call.engine, transaction.presence
     presence.note_call(engine, now)
     if presence.is_renewal_due(engine, now):
@@ -188,8 +196,7 @@ def _answer(transaction: Transaction, call: Call, now: float) -> Answer:
     ask_again_by = None
     if engine in pool.line.engines:
         permit = LinePermit(pool, now, presence, engine, call.lookahead)
-        turns = line_in_order(pool, DISPATCHING, permit)
-        step = run_cycle(transaction, DISPATCHING, turns, permit, call.explain)
+        step = _run_line(transaction, policy, permit, call.explain)
         new = {(each.assignment.workflow_id, each.assignment.task_id): each for each in step.placed}
         ask_again_by = permit.ask_again_by(step.deferred)
     notices, after = pool.notices, call.after or 0

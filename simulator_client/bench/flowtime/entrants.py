@@ -9,6 +9,7 @@ from service.models.loading import Model, load_policy, stored_model
 from service.policies.base import Policy
 from service.policies.rules import RULES
 from service.settings import ENSEMBLE_POLICIES
+from simulator_client.bench.frame import Options
 
 
 class Entrant(NamedTuple):
@@ -23,7 +24,15 @@ class Entrant(NamedTuple):
         policy = load_policy(name, folder, changes)
         if name in RULES:
             return cls(label, policy)
+        if name in ENSEMBLE_POLICIES:
+            return cls(label, policy, Model.load(folder, name).checksum)
         return cls(label, policy, stored_model(name, folder).manifest.weights_sha256)
+
+
+def chosen_entrant(options: Options) -> Entrant:
+    """Return the one policy of a suite that compares no others: the first named, or `raise`."""
+    labels = [*options.policies, "raise"][:1]
+    return Entrant.named(labels[0], model_folders(labels, options.model))
 
 
 def learning_model(label: str, folders: Mapping[str, Path]) -> Model:

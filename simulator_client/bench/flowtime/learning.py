@@ -1,6 +1,6 @@
 """The learning suite: whether the service's own learner helps, and whether it ever hurts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,10 +13,16 @@ from service.simulation.scenario import Scenario
 from simulator_client.bench.flowtime.scenarios import PAPER_FILES, load, papers_workflows
 from simulator_client.bench.frame import Options, Result, fingerprint
 from simulator_client.files.machines import paper_machines
+from simulator_client.workloads import shifts
 from simulator_client.workloads.arrivals import NamedDag, poisson_arrivals
 from simulator_client.workloads.sources import DEFAULT_SHAPES
 
-_WORKFLOWS = 2000
+_SEEDS = (1, 2, 3)
+_WORKFLOWS, _DISPATCHED_WORKFLOWS, _TASKS_OF_A_WORKFLOW = 2000, 500, 28
+# Two rounds, since a round's search simulates some two million tasks.
+_DISPATCH_BUDGET = 3_000_000
+# Machines, workflows, arrivals an hour and budget.
+_Design = tuple[list[MachineSpec], list[NamedDag], float, int]
 _UNTRAINED = "from untrained"
 _BANDWIDTH = 20e6
 _STAND_IN_BYTES = 20e6
@@ -34,14 +40,13 @@ class Experiment(NamedTuple):
 def experiments(options: Options) -> list[Experiment]:
     dags, machines = papers_workflows(options), paper_machines(6, 4)
     networked = [structs.replace(machine, bandwidth=_BANDWIDTH) for machine in machines]
-    # Each one's machines, workflows, arrivals an hour and budget.
-    designs = {
+    designs: dict[str, _Design] = {
         _UNTRAINED: (machines, dags, 36, 72_000),
         "shift to labels": (*_with_licensed_work(machines, dags), 18, 72_000),
         "shift to transfers": (networked, _data_heavy_workflows(options), 150, 90_000),
         "no shift": (machines, dags, 36, 36_000),
     }
-    return [
+    asked = [
         Experiment(
             name,
             seed,
@@ -50,7 +55,32 @@ def experiments(options: Options) -> list[Experiment]:
             starts_untrained=name == _UNTRAINED,
         )
         for name, (pool, work, rate, budget) in designs.items()
-        for seed in options.seeds((1, 2, 3))
+        for seed in options.seeds(_SEEDS)
+    ]
+    return asked + _dispatched(options, designs["shift to labels"], designs["shift to transfers"])
+
+
+def _dispatched(options: Options, labels: _Design, transfers: _Design) -> list[Experiment]:
+    """Return the five shifts for `/dispatch`. They were fixed before any of them was run."""
+    tasks = _TASKS_OF_A_WORKFLOW * (options.workflows or _DISPATCHED_WORKFLOWS)
+
+    def of_design(design: _Design, seed: int, tasks: int) -> Scenario:
+        machines, work, rate, _ = design
+        arrivals = poisson_arrivals(work, tasks // _TASKS_OF_A_WORKFLOW, [rate], seed)
+        return Scenario(machines, arrivals, asking="dispatch")
+
+    draws: dict[str, Callable[[int, int], Scenario]] = {
+        "labels": partial(of_design, labels),
+        "transfers": partial(of_design, transfers),
+        "mice and elephants": shifts.mice_and_elephants,
+        "whole-node jobs": shifts.whole_node_jobs,
+        "one very fast machine": shifts.one_very_fast_machine,
+    }
+    budget = options.learning_budget or _DISPATCH_BUDGET
+    return [
+        Experiment(f"/dispatch, {name}", seed, draw(seed, tasks), budget, starts_untrained=False)
+        for name, draw in draws.items()
+        for seed in options.seeds(_SEEDS)
     ]
 
 
@@ -59,7 +89,7 @@ def _with_licensed_work(
 ) -> tuple[list[MachineSpec], list[NamedDag]]:
     """Restrict the two short workflows to two middling machines.
 
-    Training has no labels, and teaches that such machines suit long tasks with slack.
+    Training for `/assign` has no labels, and teaches that such machines suit long tasks with slack.
     """
     middling = [machine for machine in machines if machine.speed == 48]
     licensed = [structs.replace(machine, labels=("licence",)) for machine in middling[:2]]
@@ -89,8 +119,15 @@ def run(chosen: Sequence[Experiment], models: dict[str, Model], options: Options
     for label, model in models.items():
         for name, seed, scenario, budget, starts_untrained in chosen:
             untrained_seed = seed if starts_untrained else None
-            weights, settings = model.manifest.weights_sha256, model.profile.model_dump_json()
-            key = (fingerprint(scenario), label, weights, settings, budget, untrained_seed)
+            settings = [part.profile.model_dump_json() for part in model.parts.values()]
+            key = (
+                fingerprint(scenario),
+                label,
+                model.checksum,
+                str(settings),
+                budget,
+                untrained_seed,
+            )
             jobs[key] = partial(_learn_on, scenario, model, budget, untrained_seed)
             titles[key] = {"name": name, "policy": label, "seed": seed}
     runs = options.run_all("learning", jobs)

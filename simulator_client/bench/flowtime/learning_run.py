@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 
 from service.learning.online.learner import Learner
-from service.models.loading import Model
+from service.models.loading import Model, Part
+from service.models.parts import StoredPart
 from service.models.pool_models import PoolModels
 from service.models.served import ServedModels
 from service.policies.ensemble.networks import EnsembleNetworks, weights_of
@@ -65,7 +66,7 @@ class _LearningScheduler(InProcessScheduler):
             round_is_over = was_judged or self.served.model is not before.model
             if round_is_over and self.decisions >= self._budget:
                 self.is_frozen = True
-                self.policy = EFT if self.served.overruled else self.served.model.ensemble()
+                self.policy = self.served.model.ensemble(overruled=self.served.overruled)
 
 
 def learn_on(scenario: Scenario, model: Model, budget: int, untrained_seed: int | None) -> Result:
@@ -102,4 +103,5 @@ def _untrained(model: Model, seed: int) -> Model:
     update = model.profile.update.model_copy(update={"max_gradient_norm": None})
     profile = model.profile.model_copy(update={"update": update})
     manifest = model.manifest.model_copy(update={"settings": profile.model_dump(), "seed": seed})
-    return replace(model, manifest=manifest, profile=profile, weights=weights)
+    untrained = Part(profile, StoredPart(manifest.settings, weights))
+    return replace(model, manifest=manifest, parts={**model.parts, "assign": untrained})

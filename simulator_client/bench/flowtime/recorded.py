@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 from service.core.errors import InvalidInputError
-from service.policies.rules import EFT
+from service.models.loading import Model, load_policy
 from service.simulation import engine
 from service.simulation.baselines import run_baseline
 from service.simulation.in_process import InProcessScheduler
@@ -22,7 +22,7 @@ from simulator_client.workloads.shared_nodes import RUNS as SHARED_RUNS
 from simulator_client.workloads.shared_nodes import shared_nodes
 
 _SEEDS, _LOADS = (1, 2, 3, 4, 5), (0.4, 0.8)
-_RECORDED_LIMIT, _SHARED_LIMIT = 1.25, 1.10
+_RECORDED_LIMIT, _SHARED_LIMIT, _RULE_LIMIT = 1.25, 1.10, 1.01
 # In percent: how many tasks may outrun their predicted 90th percentile.
 _OUTRAN_RANGE = (5.0, 15.0)
 
@@ -67,6 +67,8 @@ def _recorded(options: Options) -> Iterator[Figure | Table]:
         _TRUTH: _dispatched,
         _NOTHING: _told_nothing,
         _OWN_SIZES: _told_own_sizes,
+        f"the rule, {_TRUTH}": partial(_dispatched, policy="eft"),
+        f"the rule, {_NOTHING}": partial(_told_nothing, policy="eft"),
         "spread": partial(_baseline, "spread"),
         "fastest-fit": partial(_baseline, "fastest-fit"),
     }
@@ -76,6 +78,9 @@ def _recorded(options: Options) -> Iterator[Figure | Table]:
     yield Table(["mean flowtime (s)", *streams, "mean"], rows)
     for who, limit in ((_NOTHING, _RECORDED_LIMIT), (_OWN_SIZES, None)):
         yield _ratio(f"recorded runs: {who}, over {_TRUTH}", means[who], means[_TRUTH], limit)
+    for who in (_TRUTH, _NOTHING):
+        what = f"recorded runs: {who}, over the rule"
+        yield _ratio(what, means[who], means[f"the rule, {who}"], _RULE_LIMIT)
     yield from _outran("recorded runs", results[_NOTHING])
 
 
@@ -99,7 +104,8 @@ def _left_out(options: Options, release: Path) -> Iterator[Figure | Table]:
 def _run_all(
     stage: str, streams: Mapping[str, Scenario], runners: Mapping[str, _Runner], options: Options
 ) -> dict[str, list[Result]]:
-    keys = {name: fingerprint(scenario) for name, scenario in streams.items()}
+    checksum = Model.load().checksum
+    keys = {name: (fingerprint(scenario), checksum) for name, scenario in streams.items()}
     jobs = {
         ("recorded", keys[name], who): partial(run, scenario)
         for who, run in runners.items()
@@ -109,15 +115,15 @@ def _run_all(
     return {who: [results["recorded", key, who] for key in keys.values()] for who in runners}
 
 
-def _dispatched(scenario: Scenario) -> Result:
-    scheduler = InProcessScheduler(EFT)
+def _dispatched(scenario: Scenario, policy: str = "raise") -> Result:
+    scheduler = InProcessScheduler(load_policy(policy))
     flowtimes = engine.run(replace(scenario, asking="dispatch"), scheduler).flowtimes
     accuracy = scheduler.pool.estimates.accuracy
     return {"flowtimes": flowtimes, "predicted": accuracy.count, "outran": accuracy.outran}
 
 
-def _told_nothing(scenario: Scenario) -> Result:
-    return _dispatched(distortions.without_workloads(scenario))
+def _told_nothing(scenario: Scenario, policy: str = "raise") -> Result:
+    return _dispatched(distortions.without_workloads(scenario), policy)
 
 
 def _told_own_sizes(scenario: Scenario) -> Result:

@@ -7,25 +7,25 @@ from itertools import starmap
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
+from service.policies.base import Policy
 from service.policies.rules import EFT
 from service.simulation.baselines import BASELINES, run_baseline
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Asking, Scenario
 from simulator_client.bench.figures import Figure, Table
-from simulator_client.bench.flowtime.scenarios import build_suite
+from simulator_client.bench.flowtime.entrants import chosen_entrant
 from simulator_client.bench.frame import Cases, Options, Result, fingerprint
 from simulator_client.replay.measures import Yardstick, measures_tables
 from simulator_client.workloads.shared_nodes import RUNS, SITES, shared_nodes, urgent_mix
 from simulator_client.workloads.two_owners import LARGE_OWNER, two_owners
 
-_DISPATCH, _DEFER = "/dispatch", "deferring batch"
-# How the service is asked. Under the first two, a rule of its own decides.
-_ASKINGS: dict[str, Asking] = {_DISPATCH: "dispatch", _DEFER: "defer", "eft": "single"}
+_DISPATCH, _DEFER, _RULE = "/dispatch", "deferring batch", "the rule"
+_ASKINGS: dict[str, Asking] = {_DISPATCH: "dispatch", _DEFER: "defer", _RULE: "dispatch"}
 _SEEDS = (1, 2, 3, 4, 5)
 _LOADS, _OVERLOAD = (0.4, 0.8), 1.2
-_PAPER_WORKFLOWS = 1000
 # They hold for `/dispatch` on the first site. The other sites show whether it is tuned to that.
-_TARGETS = {"mean": 0.66, "best": 1.0, "slowest": 1.5, "urgent": 1.2, "missed": 10.0}
+_TARGETS = {"mean": 0.66, "rule": 0.95, "best": 1.0, "slowest": 1.5, "urgent": 1.2, "missed": 10.0}
+_OTHER_SITES_TARGETS = {"rule": 1.01}
 _FAIR_RANGE = (0.8, 1.15)
 
 # Each stream's name, and each scheduler's measures of it.
@@ -47,7 +47,9 @@ class _Trial(NamedTuple):
     def run(self, name: str, draw: Callable[..., Scenario]) -> _Runs:
         site, runs = SITES[self.site], self.options.workflows or RUNS
         streams = {f"{name}, seed {seed}": draw(seed, site, runs) for seed in self.seeds}
-        return _run_all(f"{self.site}, {name}", streams, [self.who, *BASELINES], self.options)
+        return _run_all(
+            f"{self.site}, {name}", streams, [self.who, _RULE, *BASELINES], self.options
+        )
 
     def figure(self, what: str, value: float, target: str, note: str) -> Figure:
         name, unit = f"{self.who}, {self.site}: {what}", "%" if target == "missed" else "times"
@@ -57,6 +59,11 @@ class _Trial(NamedTuple):
         stream = max(ratios, key=ratios.__getitem__)
         return self.figure(what, ratios[stream], target, f"{stream} is worst of {_listed(ratios)}")
 
+    def over_the_rule(self, stream: str, runs: _Runs, target: str) -> Figure:
+        ratios = _ratios(runs, self.who, "mean_flowtime", [_RULE])
+        mean, note = geometric_mean(ratios.values()), f"geometric mean of {_listed(ratios)}"
+        return self.figure(f"{stream}, mean flowtime over the rule's", mean, target, note)
+
     def slowest(self, stream: str, runs: _Runs) -> Figure:
         ratios = _ratios(runs, self.who, "slowest_flowtime", ["spread"])
         return self.worst(f"{stream}, slowest over spread's", ratios, "slowest")
@@ -65,15 +72,10 @@ class _Trial(NamedTuple):
 def cases(options: Options) -> Cases:
     first, *others = SITES
     all_seeds, few_seeds = options.seeds(_SEEDS), options.seeds(_SEEDS[:3])
-    count = options.workflows or _PAPER_WORKFLOWS
-    loaded = build_suite("loaded", replace(options, workflows=count)).cases
     found = _cases_of(_Trial(_DISPATCH, first, options, all_seeds, _TARGETS))
     for site in others:
-        found |= _cases_of(_Trial(_DISPATCH, site, options, few_seeds, {}))
+        found |= _cases_of(_Trial(_DISPATCH, site, options, few_seeds, _OTHER_SITES_TARGETS))
     found[f"{_DISPATCH}, fairness"] = _fairness(options)
-    found[f"{_DISPATCH}, paper's loaded scenarios"] = _paper(
-        {c.name: c.scenario for c in loaded}, options
-    )
     # It comes last, being by far the slowest: the engine sends its whole line at every event.
     return found | _cases_of(_Trial(_DEFER, first, options, all_seeds, {}))
 
@@ -91,6 +93,7 @@ def _loads(trial: _Trial) -> Iterator[Figure | Table]:
     over_spread = _ratios(runs, trial.who, "mean_flowtime", ["spread"])
     mean, note = geometric_mean(over_spread.values()), f"geometric mean of {_listed(over_spread)}"
     yield trial.figure("mean flowtime over spread's", mean, "mean", note)
+    yield trial.over_the_rule("loads 0.4 and 0.8", runs, "rule")
     over_best = _ratios(runs, trial.who, "mean_flowtime", BASELINES)
     yield trial.worst("mean flowtime over the best baseline's", over_best, "best")
     yield trial.slowest("both loads", runs)
@@ -99,6 +102,7 @@ def _loads(trial: _Trial) -> Iterator[Figure | Table]:
 def _overloaded(trial: _Trial) -> Iterator[Figure | Table]:
     runs = trial.at_load(_OVERLOAD)
     yield from _tables(f"{trial.site}, load {_OVERLOAD:g}", runs)
+    yield trial.over_the_rule("overloaded", runs, "")
     yield trial.slowest("overloaded", runs)
 
 
@@ -136,37 +140,30 @@ def _fairness(options: Options) -> Iterator[Figure | Table]:
     yield Figure(f"{name}, most", max(own), "times", None, most)
 
 
-def _paper(streams: Mapping[str, Scenario], options: Options) -> Iterator[Figure | Table]:
-    runs = _run_all("paper's loaded scenarios", streams, [_DISPATCH, "eft"], options)
-    ratios = _ratios(runs, _DISPATCH, "mean_flowtime", ["eft"])
-    rows = [
-        [name, *(f"{each['mean_flowtime']:,.2f}" for each in run.values()), f"{ratios[name]:.4f}"]
-        for name, run in runs.items()
-    ]
-    yield Table(["paper's loaded scenarios", f"{_DISPATCH} (s)", "eft (s)", "ratio"], rows)
-    count = len(next(iter(streams.values())).arrivals)
-    name, note = f"{_DISPATCH}, paper: mean flowtime over eft's", f"geometric mean; {count:,} each"
-    yield Figure(name, geometric_mean(ratios.values()), "times", note=note)
-
-
 def _run_all(
     stage: str, streams: Mapping[str, Scenario], schedulers: Sequence[str], options: Options
 ) -> _Runs:
     keys = {name: fingerprint(scenario) for name, scenario in streams.items()}
+    _, policy, checksum = chosen_entrant(options)
+    label = "".join(options.policies[:1])
+    versions = {who: (label, checksum) if who in (_DISPATCH, _DEFER) else () for who in schedulers}
     jobs = {
-        ("shared", keys[name], who): partial(_measures, scenario, who)
+        ("shared", keys[name], who, versions[who]): partial(_measures, scenario, who, policy)
         for who in schedulers
         for name, scenario in streams.items()
     }
     results = options.run_all(stage, jobs)
-    return {name: {who: results["shared", keys[name], who] for who in schedulers} for name in keys}
+    return {
+        name: {who: results["shared", key, who, versions[who]] for who in schedulers}
+        for name, key in keys.items()
+    }
 
 
-def _measures(scenario: Scenario, who: str) -> Result:
+def _measures(scenario: Scenario, who: str, policy: Policy) -> Result:
     if who in BASELINES:
         outcome = run_baseline(scenario, who)
     else:
-        outcome = simulate(replace(scenario, asking=_ASKINGS[who]), EFT)
+        outcome = simulate(replace(scenario, asking=_ASKINGS[who]), EFT if who == _RULE else policy)
     return Yardstick(scenario).measure(outcome)
 
 

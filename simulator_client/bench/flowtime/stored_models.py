@@ -6,15 +6,21 @@ A model reads the pool's estimates, so a change to those could spoil it without 
 from collections.abc import Iterator
 from pathlib import Path
 
-from service.learning.offline.training_run import Run, Stage
-from service.models.loading import load_policy, stored_model
+from service.learning.offline.training_run import Run, ScenarioSource, Stage
+from service.models.loading import SHIPPED_DISPATCHER, load_policy, stored_model
+from service.models.parts import parts_of
 from service.models.profiles import EvolutionProfile, Profile
-from service.settings import ENSEMBLE_POLICIES
+from service.models.registry import BASELINES
 from simulator_client.bench.figures import Figure
 from simulator_client.bench.frame import Cases, Options
 from simulator_client.workloads.curriculum import Curriculum, papers_offline_scenario
+from simulator_client.workloads.dispatch_curriculum import DispatchCurriculum
 
-_POLICIES = ("raise", "raise-paper", "goodrl", "gphh", "erl-dws")
+_POLICIES = ("raise", SHIPPED_DISPATCHER, "raise-paper", "goodrl", "gphh", "erl-dws")
+_SOURCES: dict[str, ScenarioSource] = {
+    "raise": Curriculum(),
+    SHIPPED_DISPATCHER: DispatchCurriculum(),
+}
 _LIMIT = 1.01
 
 
@@ -23,14 +29,15 @@ def cases(options: Options) -> Cases:
 
 
 def _score(name: str) -> Iterator[Figure]:
-    manifest, is_ensemble = stored_model(name, None).manifest, name in ENSEMBLE_POLICIES
-    source = Curriculum() if name == "raise" else papers_offline_scenario
-    settings, rest = manifest.settings, (source, manifest.seed, Path())
-    run = (
-        Run(Profile.model_validate(settings), *rest)
-        if is_ensemble
-        else Run(EvolutionProfile.model_validate(settings), *rest)
-    )
-    score = run.score(load_policy(name), Stage.FINAL_SCORE)
-    stored = manifest.scores["test_ensemble" if is_ensemble else "test"]
-    yield Figure(f"{name}: mean flowtime over eft's", score, "times", stored, _LIMIT)
+    stored, is_dispatcher = stored_model(name, None), name == SHIPPED_DISPATCHER
+    manifest = stored.manifest
+    rest = _SOURCES.get(name, papers_offline_scenario), manifest.seed, Path()
+    if name in BASELINES:
+        score = Run(EvolutionProfile.model_validate(manifest.settings), *rest).score
+    else:
+        [part] = parts_of(stored).values()
+        score = Run(Profile.model_validate(part.settings), *rest).score
+    ratio = score(load_policy("raise" if is_dispatcher else name), Stage.FINAL_SCORE)
+    before = manifest.scores["test" if name in BASELINES else "test_ensemble"]
+    rival = "the rule" if is_dispatcher else "eft"
+    yield Figure(f"{name}: mean flowtime over {rival}'s", ratio, "times", before, _LIMIT)

@@ -31,3 +31,9 @@ def compared(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
         half_width = float(_T * residuals.std(ddof=1) / np.sqrt(_BATCHES) / scale)
         interval = [ratio - half_width, ratio + half_width]
     return {"ratio": ratio, "interval": interval}
+
+
+def with_margin(comparison: dict[str, Any], digits: int = 3) -> str:
+    ratio, interval = comparison["ratio"], comparison["interval"]
+    margin = f" \N{PLUS-MINUS SIGN}{interval[1] - ratio:.{digits}f}" if interval else ""
+    return f"{ratio:.{digits}f}{margin}"

@@ -8,7 +8,8 @@ from msgspec import structs
 from service.core.dag import Dag
 from service.core.reports import Report
 from service.core.specs import MachineSpec, TaskSpec
-from service.learning.online.recent_work import LARGEST_WORKFLOW, RecentWork
+from service.learning.online.pieces import LARGEST_PIECE
+from service.learning.online.recent_work import RecentWork
 from service.models.loading import Model
 from service.policies.rules import EFT
 from service.simulation.in_process import simulate
@@ -40,8 +41,8 @@ def test_work_is_split_at_a_decision(recent_after):
     arrivals = [Arrival(10.0 * i, str(i), dag(a=i + 1, b=1)) for i in range(6)]
     recent = recent_after(Scenario(machines(m=1), arrivals))
     learned, unseen = recent.before(5, fewest=1), recent.after(5, fewest=1)
-    assert [workflow.tasks[0].workload for workflow in learned.workflows] == [1, 2, 3]
-    assert [workflow.tasks[0].workload for workflow in unseen.workflows] == [4, 5, 6]
+    assert [workflow.tasks[0].workload for workflow in learned.pieces] == [1, 2, 3]
+    assert [workflow.tasks[0].workload for workflow in unseen.pieces] == [4, 5, 6]
 
     drawn = unseen.stream(41, RNG(0)).arrivals
     assert [arrival.time for arrival in drawn] == [10 * i for i in range(21)]
@@ -90,14 +91,30 @@ def test_what_can_no_longer_run_is_left_out(recent_after):
     ]
     incidents = [MachineIncident(5, "gpu", "lost"), Cancellation(11, "cancelled@0.0")]
     sample = recent_after(Scenario(pool, arrivals, incidents=incidents)).after(-1, 1)
-    assert [workflow.id for workflow in sample.workflows] == ["kept@0.0"]
+    assert [piece.workflow.id for piece in sample.pieces] == ["kept@0.0"]
     assert sample.machines == [MachineSpec("plain", 1)]
 
 
 def test_there_is_no_sample_of_a_pool_whose_main_work_is_left_out(recent_after):
-    huge = dag(**{f"t{i}": 1 for i in range(LARGEST_WORKFLOW + 1)})
-    arrivals = [Arrival(0, "huge", huge), *(Arrival(i, str(i), dag(a=1)) for i in range(1, 30))]
-    assert len(recent_after(Scenario(machines(m=1e4), arrivals)).after(-1, 1)) == 0
+    arrivals = [
+        Arrival(0, "gone", dag(a=1e3)),
+        *(Arrival(i, str(i), dag(a=1)) for i in range(1, 9)),
+    ]
+    scenario = Scenario(machines(m=1, n=1), arrivals, incidents=[Cancellation(0.5, "gone@0.0")])
+    assert len(recent_after(scenario).after(-1, 1)) == 0
+
+
+def test_a_huge_workflow_is_replayed_in_pieces_in_the_order_that_it_ran(recent_after):
+    count = LARGEST_PIECE + 100
+    chain = dag(t0=1, **{f"t{i}": (1, f"t{i - 1}") for i in range(1, count)})
+    recent = recent_after(Scenario(machines(m=1), [Arrival(0, "huge", chain)], asking="dispatch"))
+    pieces = recent.after(-1, 1).pieces
+    assert [(p.arrival, len(p.tasks)) for p in pieces] == [
+        (first, min(250, count - first)) for first in range(0, count, 250)
+    ]
+    assert [piece.arrival for piece in recent.after(600, 1).pieces] == [750, 1000]
+    replay = recent.before(700, 1).for_part("dispatch").stream(100, RNG(0))
+    assert (replay.asking, replay.arrivals[0].dag.critical_path) == ("dispatch", 250)
 
 
 def test_a_stream_of_large_workflows_is_longer(recent_after):
@@ -105,7 +122,7 @@ def test_a_stream_of_large_workflows_is_longer(recent_after):
     assert [len(sample.stream(size, RNG(0)).arrivals) for size in (100, 300, 2000)] == [6, 16, 20]
 
 
-def test_tasks_that_trickle_in_without_parents_are_not_replayed(open_client):
+def test_an_open_workflows_late_task_begins_a_piece_unless_it_names_a_parent(open_client):
     client = open_client(policy="eft")
     post(client, "/machines", machines=[{"id": "m", "speed": 1}], clock="virtual")
     for start, (workflow, parents) in zip((0, 100), [("told", ["a"]), ("untold", [])], strict=True):
@@ -124,7 +141,7 @@ def test_tasks_that_trickle_in_without_parents_are_not_replayed(open_client):
                 "/events",
                 events=[{"type": "task_finished", **ids, "time": time + workload}],
             )
-        post(client, "/events", events=[{"type": "workflow_closed", "workflow_id": workflow}])
     recent = RecentWork(client.app.state.scheduler.store, "default")
     recent.catch_up()
-    assert [workflow.id for workflow in recent.after(-1, 1).workflows] == ["told"]
+    pieces = [(p.workflow.id, p.arrival, len(p.tasks)) for p in recent.after(-1, 1).pieces]
+    assert pieces == [("told", 0, 2), ("untold", 100, 1), ("untold", 120, 1)]

@@ -10,7 +10,8 @@ from service.models.loading import Model
 from service.policies.architecture import Architecture, Voting
 from service.policies.arrays import softmax
 from service.policies.ensemble.networks import weights_of
-from service.policies.ensemble.policy import Ensemble, critic_set_for
+from service.policies.ensemble.policy import Ensemble
+from service.policies.ensemble.tally import critic_set_for
 from service.policies.ensemble.voting import most_voted
 from service.policies.features.candidate_features import NAMES
 from service.policies.features.situation import Situation
@@ -79,7 +80,7 @@ def test_the_majority_decides_and_the_chosen_critics_settle_a_tie():
         assert bool(decision.tie_break) == (len(leaders) > 1)
         if len(leaders) == 2:
             preferred = {}
-            for name, critics in ensemble.critics.items():
+            for name, critics in ensemble.tally.critics.items():
                 first, second = critics.action_values(step.system, step.field)[:, leaders].T
                 preferred[name] = leaders[int((second > first).sum() > 2)]
             assert step.action == preferred[critic_set_for(number)]
@@ -109,7 +110,9 @@ def test_the_ablations_aggregate_as_they_say():
     assert len(ties) > 10
     for decision, step in ties:
         leaders = most_voted(step.votes)
-        values = ensemble.critics["adaptive"].action_values(step.system, step.field).mean(axis=0)
+        values = (
+            ensemble.tally.critics["adaptive"].action_values(step.system, step.field).mean(axis=0)
+        )
         assert decision.tie_break.critics == "adaptive"
         assert values[step.action] == values[leaders].max()
 
