@@ -21,7 +21,7 @@ SMALL = Architecture(members=3, actor_hidden=8, critic_hidden=8)
 
 def test_dense_and_sparse_rewards():
     run = [
-        SimpleNamespace(delay=delay, total_flowtime=total, typical_span=10)
+        SimpleNamespace(delay=delay, total_flowtime=total, typical_span=10, timing=None)
         for delay, total in [(5, 100), (0, 100), (7, 130)]
     ]
     assert ppo.rewards(run, UpdateSettings(reward="dense")) == [-0.5, 0]

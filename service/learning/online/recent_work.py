@@ -130,5 +130,6 @@ class RecentWork:
             asking = "inline"
         elif 2 * sum(piece.is_batched for piece in taken) > len(taken):
             asking = "batch"
-        pieces = sorted(taken[::-1], key=lambda piece: piece.arrival)
+        taken.reverse()
+        pieces = sorted(taken, key=lambda piece: piece.arrival)
         return Sample(machines, pieces, asking, dict(self._pool.owners.weights))

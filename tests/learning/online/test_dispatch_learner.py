@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from service.core.dag import Dag
+from service.core.specs import TaskSpec
 from service.learning.online.learner import Learner
 from service.models.loading import Model
 from service.models.pool_models import PoolModels
@@ -43,25 +45,25 @@ def starting_from(tmp_path, changes=(), **rates):
 
 @pytest.mark.parametrize("asking", ["dispatch", "defer"])
 def test_replays_find_what_the_rule_misses_and_the_gate_promotes_it(tmp_path, store, asking):
-    """The rule gives the long task the fast machine, just before two short workflows need it."""
-    arrivals = []
-    for n in range(45):
-        arrivals.append(Arrival(100.0 * n, f"long{n}", dag(a=30)))
-        arrivals += [
-            Arrival(100.0 * n + 1 + 3 * k, f"{k}-{n}", dag(a=6, b=(6, "a"))) for k in (0, 1)
-        ]
-    problem = Scenario(machines(slow=3, fast=4), arrivals, asking=asking)
+    """The rule gives a long task the fast machine, just before work that can run only there."""
+    only_there = Dag([TaskSpec("a", 4, candidates=("fast",))])
+    arrivals = [
+        Arrival(100.0 * n + delay, f"{n}-{delay}", only_there if delay else dag(a=40))
+        for n in range(45)
+        for delay in (0, 1, 2)
+    ]
+    problem = Scenario(machines(slow=3.8, fast=4), arrivals, asking=asking)
     models = starting_from(tmp_path, ["replay.windows=12", "replay.actor_learning_rate=0.2"])
     FedPool(store, policy=models.base.ensemble(record=True)).feed(problem)
 
     progress = learn(store, models)
     first = progress.verdicts[0]
     assert (first.part, first.outcome, progress.failures) == ("dispatch", "promoted", 0)
-    assert first.candidate_over_rule < 0.99
+    assert first.candidate_over_rule < 0.8
     assert progress.last_window["critic_loss"] > 0
     learned = PoolModels(tmp_path, models.base).incumbent("p")
     before, after = (simulate(problem, m.ensemble()).mean_flowtime for m in (models.base, learned))
-    assert after < 0.99 * before
+    assert after < 0.8 * before
     assert (learned.manifest.feature_version, learned.parts["assign"].is_own) == (2, False)
 
 

@@ -178,7 +178,7 @@ def test_eft_answers_while_the_incumbent_loses_to_it(sqlite, gated):
     served.pin("p", None)
     assert served["p"].overruled
     served.roll_back("p", 2)
-    assert (served["p"].model.version, served["p"].overruled) == (1, False)
+    assert (served["p"].model.version, served["p"].overruled) == (1, set())
 
 
 def test_the_fallback_ends_when_the_incumbent_wins_again(sqlite, gated):

@@ -145,7 +145,7 @@ def test_no_weights_override_priorities_or_shares(seed):
             "other": {"owner": "bo"},
         }.items()
     ]
-    ready = [Ask(w.workflow_id, spec.id) for w in workflows for spec in w.dag.specs]
+    ready = [Ask(w.id, spec.id) for w in workflows for spec in w.dag.specs]
     started = [
         name.rstrip("0123456789") for name in placed(site.call(workflows=workflows, ready=ready))
     ]
