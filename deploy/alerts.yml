@@ -72,7 +72,7 @@ groups:
         expr: increase(raise_model_fallbacks_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: The model has failed, and eft answered
+          summary: The model has failed, and a rule answered
       - alert: RaiseModelDamaged
         expr: raise_models_damaged > 0
         labels: {severity: warning}
@@ -83,7 +83,7 @@ groups:
         for: 6h
         labels: {severity: info}
         annotations:
-          summary: The model loses to eft, which answers
+          summary: The model loses to a rule, which answers
       - alert: RaiseLearnerFailing
         expr: >-
           increase(raise_learner_restarts_total[2h]) > 2

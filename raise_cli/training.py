@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from model_store import StoredModel
     from service.learning.offline.training_run import ScenarioSource
 
+# These train the two parts of one model.
+_OURS = ("default", "dispatch")
 _POLICY_FLAGS = {"paper": "raise-paper", "default": "raise", "dispatch": "raise"}
 
 
@@ -67,7 +69,7 @@ def train(
     from simulator_client.workloads.needs import require_a_machine_for_each
     from simulator_client.workloads.sources import Runtimes, load_workflows
 
-    out = out or Path("raise-training", "models" if profile == "default" else profile)
+    out = out or Path("raise-training", "models" if profile in _OURS else profile)
     work_dir = work_dir or Path("raise-training/checkpoints", profile)
     runtimes, command = Runtimes(default_runtime, reference_speed), options.command_line()
     if profile == "tfp-rl" or profile == "rl-np":
@@ -96,13 +98,15 @@ def train(
         require_a_machine_for_each(named, pool)
     curriculum = DispatchCurriculum if is_dispatch else Curriculum
     source: ScenarioSource = curriculum([dag for _, dag in named], pool)
-    if profile not in ("default", "dispatch") and not (named or pool):
+    if profile not in _OURS and not (named or pool):
         source = papers_offline_scenario
 
     trainer = _trainer(profile, changes or [], source, seed, work_dir, command)
     out.mkdir(parents=True, exist_ok=True)
     with workers.dask_executor(dask, local_workers) as executor, output.progress() as show:
         model = trainer(executor, show)
+    if profile in _OURS:
+        model = _with_what_is_there(model, out)
     use = ["serve", "--policy", _POLICY_FLAGS.get(profile, profile)]
     baseline = "the rule's" if is_dispatch else "eft's"
     _publish(model, out, json, f"mean flowtime over {baseline}", use)
@@ -128,6 +132,20 @@ def _trainer(
     from service.learning.offline.evolution import evolve
 
     return partial(evolve, profile, Run(evolution, source, seed, work_dir), command)
+
+
+def _with_what_is_there(model: "StoredModel", out: Path) -> "StoredModel":
+    """Keep the other part of the store's newest model, so that one folder serves with both."""
+    from model_store import ModelError, ModelStore
+    from service.models.registry import with_other_part
+
+    store = ModelStore(out)
+    for version in store.versions()[-1:]:
+        try:
+            return with_other_part(model, store.load(version))
+        except ModelError as error:
+            output.remark(f"nothing is kept of {store.path(version)}: {error}")
+    return model
 
 
 def _publish(model: "StoredModel", out: Path, json: bool, measure: str, use: list[str]) -> None:

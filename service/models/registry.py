@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pydantic import BaseModel
 
 from model_store import Manifest, StoredModel, checking
-from service.models.parts import StoredPart, joined
+from service.models.parts import StoredPart, joined, parts_of
 from service.models.profiles import Profile
 from service.policies.architecture import ENSEMBLE_NAME
 from service.policies.arrays import Weights
@@ -51,3 +51,15 @@ def new_model(
         scores=scores,
     )
     return StoredModel(manifest, part.weights)
+
+
+def with_other_part(model: StoredModel, earlier: StoredModel) -> StoredModel:
+    """Add to a trained ensemble the part that it lacks, if the earlier model has that."""
+    with opening(earlier, ENSEMBLE_NAME):
+        own, theirs = parts_of(model), parts_of(earlier)
+    if theirs.keys() <= own.keys():
+        return model
+    version, whole = joined(theirs | own)
+    command = f"{earlier.manifest.command} && {model.manifest.command}"
+    fields = {"feature_version": version, "settings": whole.settings, "command": command}
+    return StoredModel(model.manifest.model_copy(update=fields), whole.weights)

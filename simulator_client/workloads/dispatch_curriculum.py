@@ -95,7 +95,7 @@ def _random_site(rng: np.random.Generator) -> Site:
     for _ in range(rng.integers(3, 8)):
         host = kinds[0 if rng.random() < 0.45 else rng.integers(len(kinds))].size
         cores = max(1, round(host.cores ** rng.uniform(0, 0.95)))
-        gib = min(host.gib, cores * gib_a_core * float(rng.choice([0.3, 1, 1, 1, 2, 4])))
+        gib = min(host.gib, cores * gib_a_core * float(rng.choice([0.25, 1, 1, 1, 2, 4])))
         gpus = round(host.gpus ** rng.uniform(-0.3, 0.7)) if host.gpus else 0
         size = Size(cores, gib) if not gpus else Size(min(cores, 6 * gpus), gib / 2, gpus)
         needs.append((size, rng.uniform(1, 3)))

@@ -6,6 +6,7 @@ import pytest
 from model_store import SHIPPED_MODELS, ModelError, ModelStore, read_model
 from service.core.errors import InvalidInputError
 from service.models.loading import Model, load_policy
+from service.models.parts import parts_of
 from service.models.profiles import EVOLUTION_PROFILES, PROFILES
 from service.models.registry import FEATURE_VERSIONS
 from service.policies.architecture import Architecture
@@ -51,18 +52,20 @@ def test_a_model_loads_only_if_its_kind_lists_its_feature_version(monkeypatch):
     ("policy", "profile"),
     [
         ("raise", "default"),
+        ("raise-dispatch", "dispatch"),
         ("raise-paper", "paper"),
         *((n, n) for n in ("goodrl", "gphh", "erl-dws")),
     ],
 )
 def test_each_shipped_model_was_trained_with_its_profile(policy, profile):
-    manifest = read_model(SHIPPED_MODELS / policy).manifest
+    stored = read_model(SHIPPED_MODELS / policy)
+    manifest, [(settings, _)] = stored.manifest, parts_of(stored).values()
     assert manifest.command.startswith("raise-scheduler train")
     expected = (PROFILES | EVOLUTION_PROFILES)[profile].model_dump()
-    if profile in ("default", "goodrl"):
-        expected["update"]["max_gradient_norm"] = manifest.settings["update"]["max_gradient_norm"]
+    if profile in ("default", "dispatch", "goodrl"):
+        expected["update"]["max_gradient_norm"] = settings["update"]["max_gradient_norm"]
         assert expected["update"]["max_gradient_norm"] > 0
-    assert manifest.settings == expected
+    assert settings == expected
     assert ModelStore(SHIPPED_MODELS / policy).versions() == [manifest.version]
 
 

@@ -1,11 +1,13 @@
 import signal
 import subprocess
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from service.models.loading import Model, load_policy
-from support.builders import decisions_of, stream
+from service.policies.architecture import Architecture
+from support.builders import decisions_of, publish, stream, untrained_networks
 from support.processes import COMMAND, has_ended, run_command, run_json, wait_for
 
 
@@ -87,3 +89,21 @@ def test_a_wrong_setting_is_named(tmp_path, change, words):
     assert result.returncode == 2
     assert words in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_dispatcher_trains_on_a_users_pool_and_joins_the_model_that_is_there(tmp_path):
+    publish(tmp_path / "raise-training/models", untrained_networks(Architecture(members=1)))
+    (tmp_path / "pool.csv").write_text("id,speed,slots\nslow,8,4\nfast,48,2\n")
+    sizes = {"teacher_decisions": 300, "member_generations": 2, "scenario_decisions": 60}
+    changes = tiny(**sizes, ppo_rounds=1, scenarios_per_round=1, validation_scenarios=1)
+    flags = ["inspiral:12", "--machines", "pool.csv", "--profile", "dispatch", *changes]
+    manifest = run_json("train", *flags, "--workers", 1, cwd=tmp_path)
+    assert manifest["command"].startswith("a test && raise-scheduler train")
+    model = Model.load(tmp_path / manifest["path"])
+    for asking, votes in (("single", 1), ("dispatch", 2)):
+        decisions = decisions_of(model.ensemble(), replace(stream(1), asking=asking))
+        assert {(each.policy, len(each.votes)) for each in decisions} == {("raise", votes)}
+    weights = model.parts["dispatch"].weights
+    first, second = (weights[f"actors.{n}.machine.second.weight"] for n in (0, 1))
+    assert first.any()
+    assert (first != second).any()

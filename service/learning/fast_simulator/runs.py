@@ -14,6 +14,8 @@ from service.policies.baselines.teacher import TeacherWeights
 from service.policies.compiled import compiled
 from service.policies.ensemble.dispatch_actors import MACHINE_INPUTS, DispatchActors
 
+# Compiled code cannot be interrupted, so a run that makes no progress must end by itself.
+_MOST_CYCLES_OF_A_TASK = 20
 _NO_SAMPLE = np.zeros((0, MACHINE_INPUTS), np.float32)
 _NO_RECORD = np.zeros((0, 0, 0), np.float32)
 
@@ -34,8 +36,7 @@ def queued(world: World, teacher: TeacherWeights, record: Floats = _NO_RECORD) -
 
 def mean_flowtime(state: State) -> float:
     """Return infinity if the policy left a workflow unfinished."""
-    totals = state.totals[0]
-    return float(totals["flowtime"] / totals["finished"]) if totals["now"] < inf else inf
+    return float(state.totals[0]["flowtime"] / len(state.workflows))
 
 
 @compiled
@@ -43,7 +44,10 @@ def _dispatch_all(
     world: World, state: State, cycle: Cycle, lists: Shortlist, actor: DispatchActors
 ) -> None:
     totals = state.totals[0]
-    while totals["finished"] < len(world.workflows) and totals["now"] < inf:
+    while totals["finished"] < len(world.workflows):
+        if totals["now"] == inf or totals["cycle"] > _MOST_CYCLES_OF_A_TASK * len(world.tasks):
+            totals["flowtime"] = inf
+            return
         following, index = _next_event(world, state)
         # All that happens at one instant goes into one call.
         if following > totals["now"] >= totals["wake_at"]:

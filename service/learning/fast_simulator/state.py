@@ -280,8 +280,11 @@ def _hold(world: World, state: State, task: int, sign: int) -> None:
     need, row = world.shapes[world.tasks[task]["shape"]]["need"], state.tasks[task]["machine"]
     state.machines[row]["free_slots"] -= sign * world.needs[need]["slots"]
     state.machines[row]["is_stale"] = True
+    is_idle = state.machines[row]["free_slots"] == world.machines[row]["slots"]
     for column in range(world.amounts.shape[1]):
-        state.free_resources[row, column] -= sign * world.amounts[need, column]
+        free = state.free_resources[row, column] - sign * world.amounts[need, column]
+        # Rounding errors must not leave an idle machine short of a little of its memory.
+        state.free_resources[row, column] = world.resources[row, column] if is_idle else free
 
 
 @compiled

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
+from service.core.dag import Dag
 from service.core.forecast.run_times.task_types import FIRST_NOISE
 from service.core.specs import MachineSpec
 from service.learning.fast_simulator.runs import dispatched, mean_flowtime, queued
@@ -22,6 +23,7 @@ from simulator_client.workloads.dispatch_curriculum import DispatchCurriculum
 from simulator_client.workloads.distortions import with_label, with_noise, with_transfers
 from simulator_client.workloads.shared_nodes import SITES, shared_nodes
 from support.builders import Spy, dag, machines, stream
+from support.dispatching import GIB, machine, task
 
 SLOTTED = [MachineSpec(f"m{speed}", speed, slots) for speed, slots in [(16, 6), (40, 3), (96, 4)]]
 # That of a pool which learns no run times. The fast simulator's estimates never change either.
@@ -30,12 +32,12 @@ CAUTION = exp(NormalDist().inv_cdf(0.9) * sqrt(FIRST_NOISE))
 
 def assert_same_runs(scenario, world, state, outcome):
     expected = {(a.workflow_id, a.task_id): (a.machine_id, a.start) for a in outcome.attempts}
-    for given, task in zip(world.tasks, state.tasks, strict=True):
+    for given, ran in zip(world.tasks, state.tasks, strict=True):
         arrival = scenario.arrivals[given["workflow"]]
         spec = arrival.dag.specs[world.shapes[given["shape"]]["position"]]
         machine_id, start = expected[arrival.workflow_id, spec.id]
-        assert scenario.machines[task["machine"]].id == machine_id
-        assert task["start"] == pytest.approx(start, rel=1e-12)
+        assert scenario.machines[ran["machine"]].id == machine_id
+        assert ran["start"] == pytest.approx(start, rel=1e-12)
     assert mean_flowtime(state) == pytest.approx(outcome.mean_flowtime, rel=1e-12)
 
 
@@ -125,3 +127,14 @@ def test_the_dispatch_curriculum_has_what_users_have():
     assert any(spec.workload is None for spec in specs)
     assert any(scenario.failure_rate for scenario in scenarios)
     assert "fastqSplit" not in {spec.type for spec in specs}
+
+
+def test_amounts_that_do_not_add_up_exactly_leave_an_idle_machine_whole():
+    parts = [task(f"t{n}", n, memory=(0.3 * n + 0.1) * GIB) for n in range(1, 7)]
+    whole = task("whole", 1, parents=tuple(each.id for each in parts), memory=9.9 * GIB)
+    scenario = Scenario(
+        [machine("m", 8, memory=9.9 * GIB)], [Arrival(0, "w", Dag([*parts, whole]))]
+    )
+    part = Model.load().parts["dispatch"]
+    actor = DispatchActors.of(part.profile.architecture, part.weights)
+    assert mean_flowtime(dispatched(World.of(scenario), actor)) == 7
