@@ -47,6 +47,7 @@ def models(
 def _print(listing: dict[str, Any]) -> None:
     notes = [", pinned"] * listing["pinned"]
     notes += [", but it loses to a rule, which answers"] * listing["falling_back"]
+    notes += [f" for {' and '.join(parts)}"] if (parts := listing.get("parts_falling_back")) else []
     print("Pool {pool} uses version {version}".format(**listing) + "".join(notes))
     output.print_table(
         ("version", "state", "created", "learned from", "over eft when promoted"),
@@ -61,20 +62,16 @@ def _print(listing: dict[str, Any]) -> None:
             for each in listing["versions"]
         ],
     )
-    ratios: tuple[str, ...] = (
-        "candidate_over_incumbent",
-        "candidate_over_eft",
-        "incumbent_over_eft",
-    )
-    ratios += ("candidate_over_rule",) * any(
-        v.get("candidate_over_rule") for v in listing["verdicts"]
-    )
+    names = ("candidate_over_incumbent", "candidate_over_eft", "incumbent_over_eft")
+    more = ("candidate_over_rule", "incumbent_over_rule", "candidate_tail")
+    ratios = [*names, *(r for r in more if any(v.get(r) for v in listing["verdicts"]))]
     if listing["verdicts"]:
         output.print_table(
-            ("verdict", "time", "incumbent", *(name.replace("_", " ") for name in ratios)),
+            ("verdict", "part", "time", "incumbent", *(name.replace("_", " ") for name in ratios)),
             [
                 (
                     v["outcome"],
+                    v.get("part", "assign"),
                     _minute(v["time"]),
                     str(v["incumbent"]),
                     *(_ratio(v.get(r)) for r in ratios),

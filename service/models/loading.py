@@ -44,6 +44,11 @@ class Part(NamedTuple):
     def weights(self) -> Weights:
         return self.stored.weights
 
+    @property
+    def checksum(self) -> str:
+        """For a model of feature version 1, this is the checksum in its manifest."""
+        return sha256(safetensors.numpy.save(self.weights)).hexdigest()
+
     def with_weights(self, weights: Weights) -> "Part":
         return Part(self.profile, self.stored._replace(weights=weights))
 
@@ -67,7 +72,7 @@ class Model:
     ) -> "Model":
         with opening(stored, ENSEMBLE_NAME):
             parts = {
-                name: Part(with_changes(Profile.model_validate(part.settings), changes), part)
+                name: Part(_changed(part, changes, may_reshape=name == "assign"), part)
                 for name, part in parts_of(stored).items()
             }
             for name in get_args(PartName):
@@ -101,10 +106,7 @@ class Model:
     @property
     def checksum(self) -> str:
         """A checksum of every part's weights, be they its own or not."""
-        digest = sha256()
-        for _, part in sorted(self.parts.items()):
-            digest.update(safetensors.numpy.save(part.weights))
-        return digest.hexdigest()
+        return "".join(part.checksum for _, part in sorted(self.parts.items()))
 
     def with_weights(self, name: PartName, weights: Weights) -> "Model":
         return replace(self, parts={**self.parts, name: self.parts[name].with_weights(weights)})
@@ -128,15 +130,20 @@ def _stand_in(
     if name == "dispatch" and policy != ENSEMBLE_NAME:
         return None
     part = parts_of(stored_model(SHIPPED_DISPATCHER if name == "dispatch" else policy, None))[name]
-    shipped = Profile.model_validate(part.settings)
-    changed = with_changes(shipped, changes)
-    # Other changes of the architecture describe the stored model's weights, and not these.
+    return Part(_changed(part, changes, may_reshape=False), part)
+
+
+def _changed(part: StoredPart, changes: Sequence[str], may_reshape: bool) -> Profile:
+    """Apply the changes. Those of widths and features are for a model's own `assign` part only."""
+    stored = Profile.model_validate(part.settings)
+    changed = with_changes(stored, changes)
+    if may_reshape:
+        return changed
     kept = {
-        "members": min(changed.architecture.members, shipped.architecture.members),
+        "members": min(changed.architecture.members, stored.architecture.members),
         "graph_layers": changed.architecture.graph_layers,
     }
-    architecture = shipped.architecture.model_copy(update=kept)
-    return Part(changed.model_copy(update={"architecture": architecture}), part)
+    return changed.model_copy(update={"architecture": stored.architecture.model_copy(update=kept)})
 
 
 def stored_model(policy: str, folder: Path | None) -> StoredModel:

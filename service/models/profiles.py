@@ -45,8 +45,7 @@ class UpdateSettings(StrictSettings):
 class ReplaySettings(StrictSettings):
     """Learning from the pool's recent work in the simulator, with sampled actions."""
 
-    # After each live window, and as large as one. For the part `dispatch` each is a generation of
-    # evolution strategies, whose first step is `actor_learning_rate`, and the rest are not read.
+    # After each live window, and as large as one. With 0, neither part has replays.
     windows: int = Field(8, ge=0)
     actor_epochs: int = Field(2, ge=1)
     # It starts here, and is then steered so that a window moves the policy by about `target_kl`.
@@ -55,6 +54,9 @@ class ReplaySettings(StrictSettings):
     # Scores are flattened until sampling from them has this entropy.
     least_entropy: float = Field(0.35, ge=0)
     critic_learning_rate: float = Field(2e-3, gt=0)
+    # The part `dispatch` has generations of evolution strategies instead, with this first step.
+    generations: int = Field(0, ge=0, exclude_if=not_)
+    search_step: float = Field(0.0, ge=0, exclude_if=not_)
 
 
 class GateSettings(StrictSettings):
@@ -155,7 +157,7 @@ PROFILES: dict[ProfileName, Profile] = {
     "default": Profile(),
     "dispatch": Profile(
         architecture=Architecture(features="dispatch", actor_hidden=8, critic_hidden=16),
-        replay=ReplaySettings(windows=40, actor_learning_rate=0.07),
+        replay=ReplaySettings(generations=40, search_step=0.07),
         gate=GateSettings(stream_decisions=1000),
         training=TrainingSettings(
             teacher_generations=400,

@@ -1,6 +1,5 @@
 """The records beside a pool's models: the learner's progress, and the operator's orders."""
 
-from collections.abc import Container
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
@@ -64,21 +63,19 @@ class Progress(Record):
     verdict_counts: dict[Outcome, int] = {}
     # The latest ones, oldest first.
     verdicts: list[Verdict] = []
-    # The checksum of the version whose `assign` part lost to `eft`, and has not beaten it since.
-    # And the same for its `dispatch` part and the rule.
+    # The checksum of the `assign` weights that lost to `eft`, and have not beaten it since. And the
+    # same for the `dispatch` weights and the rule.
     overruled_weights: str | None = None
     overruled_dispatch_weights: str | None = None
 
-    def overruled_parts(self, checksum: str) -> frozenset[PartName]:
-        known: dict[PartName, str | None] = {
-            "assign": self.overruled_weights,
-            "dispatch": self.overruled_dispatch_weights,
-        }
-        return frozenset(name for name in known if known[name] == checksum)
+    def overruled(self, part: PartName) -> str | None:
+        return self.overruled_dispatch_weights if part == "dispatch" else self.overruled_weights
 
-    def overrule(self, checksum: str, parts: Container[PartName]) -> None:
-        self.overruled_weights = checksum if "assign" in parts else None
-        self.overruled_dispatch_weights = checksum if "dispatch" in parts else None
+    def set_overruled(self, part: PartName, checksum: str | None) -> None:
+        if part == "dispatch":
+            self.overruled_dispatch_weights = checksum
+        else:
+            self.overruled_weights = checksum
 
     def cursor_in(self, store_id: str) -> int:
         return self.cursor if store_id == self.store_id else 0

@@ -124,12 +124,19 @@ class ServedModels:
         progress, orders = self.models.read(pool, Progress), self.models.read(pool, Orders)
         model = self.models.incumbent(pool, before.model)
         is_gated = model.profile.gate.enabled and orders.pinned != model.version
-        overruled = progress.overruled_parts(model.manifest.weights_sha256 if is_gated else "")
+        overruled = frozenset(
+            name
+            for name, part in model.parts.items()
+            if is_gated and (lost := progress.overruled(name)) and lost == part.checksum
+        )
         if model is before.model and overruled == before.overruled:
             return before._replace(progress=progress, orders=orders)
         if overruled:
-            message = "pool %r: version %d loses to a rule, which answers"
-            logger.warning(message, pool, model.version, extra=about("model_falling_back", pool))
+            message = "pool %r: version %d loses to a rule, which answers for %s"
+            parts = " and ".join(sorted(overruled))
+            logger.warning(
+                message, pool, model.version, parts, extra=about("model_falling_back", pool)
+            )
         else:
             extra = about("model_swapped", pool)
             logger.info("pool %r: version %d answers", pool, model.version, extra=extra)

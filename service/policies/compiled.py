@@ -14,12 +14,21 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": 
 
 def compiled(function: _Function) -> _Function:
     """Compile the function at its first call. That takes seconds, unless it has been cached."""
-    try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # No cache folder is writable.
-        return cast(_Function, numba.njit(**_OPTIONS)(function))
+    return _jit(function)
+
+
+def long_running(function: _Function) -> _Function:
+    """Compile the function so that other threads run meanwhile."""
+    return _jit(function, nogil=True)
 
 
 def also_compiled(function: _Function) -> _Function:
     """Leave the function as plain Python, and let compiled code call it too."""
     return register_jitable(error_model="numpy")(function)
+
+
+def _jit(function: _Function, **options: Any) -> _Function:
+    try:
+        return cast(_Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
+    except RuntimeError:  # No cache folder is writable.
+        return cast(_Function, numba.njit(**_OPTIONS, **options)(function))

@@ -41,11 +41,14 @@ class Precedence:
         return due, sort_key - max(0.0, age - aging_starts)
 
     def protects(self, workflow: Workflow, task: Task) -> bool:
-        """Say whether the task goes ahead of others for its priority, its deadline or its age."""
-        at_risk, aging_starts, _ = self._limits(workflow)
-        running = len(self._pool.running)
+        """Say whether the task has a higher priority than others, a deadline ahead, or has aged.
+
+        Any deadline counts, since one slow machine can take a workflow from safe to late.
+        """
+        running, deadline = len(self._pool.running), workflow.deadline
         outranks = self._pool.owners.rivals_of(workflow, running) < running - 1
-        return outranks or at_risk < inf or self._age(workflow, task) > aging_starts
+        is_due = deadline is not None and self._now <= deadline
+        return outranks or is_due or self._age(workflow, task) > self._limits(workflow)[1]
 
     def _age(self, workflow: Workflow, task: Task) -> float:
         if workflow.open or workflow.lapsed:

@@ -11,6 +11,7 @@ from service.storage.journaled_pool import JournaledPool
 QUICK_LEARNING = (
     "update.window=100",
     "replay.windows=1",
+    "replay.generations=1",
     "gate.fewest_workflows=4",
     "gate.stream_decisions=60",
     "gate.most_streams=6",

@@ -13,6 +13,7 @@ from model_store import ModelError
 from service.api.routes.dependencies import AppScheduler, OpenPool
 from service.api.schemas.requests import ModelIn
 from service.core.errors import ConflictError
+from service.models.parts import PartName
 from service.models.records import Verdict
 from service.models.served import ServedModels
 from service.runtime.scheduler import Scheduler
@@ -33,6 +34,7 @@ class ModelsOut(BaseModel):
     version: int = Field(description="The one in use.")
     pinned: bool
     falling_back: bool = Field(description="Whether a rule answers, because that one loses to it.")
+    parts_falling_back: list[PartName]
     versions: list[ModelVersionOut]
     verdicts: list[Verdict] = Field(description="The gate's latest 50, oldest first.")
 
@@ -47,6 +49,7 @@ def list_models(pool: OpenPool, scheduler: AppScheduler) -> ModelsOut:
         version=served.model.version,
         pinned=served.pinned,
         falling_back=bool(served.overruled),
+        parts_falling_back=sorted(served.overruled),
         versions=[_describe(all_served, pool, each) for each in all_served.models.versions(pool)],
         verdicts=served.progress.verdicts,
     )

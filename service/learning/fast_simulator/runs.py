@@ -11,7 +11,7 @@ from service.learning.fast_simulator.turns import Cycle
 from service.learning.fast_simulator.world import NONE, World
 from service.policies.arrays import Floats
 from service.policies.baselines.teacher import TeacherWeights
-from service.policies.compiled import compiled
+from service.policies.compiled import compiled, long_running
 from service.policies.ensemble.dispatch_actors import MACHINE_INPUTS, DispatchActors
 
 # Compiled code cannot be interrupted, so a run that makes no progress must end by itself.
@@ -39,7 +39,7 @@ def mean_flowtime(state: State) -> float:
     return float(state.totals[0]["flowtime"] / len(state.workflows))
 
 
-@compiled
+@long_running
 def _dispatch_all(
     world: World, state: State, cycle: Cycle, lists: Shortlist, actor: DispatchActors
 ) -> None:

@@ -21,10 +21,10 @@ _TRANSITIONS_PER_READ = 128
 
 
 class Window(NamedTuple):
-    # The part of the model that made most of its decisions. The transitions are that part's.
-    part: PartName
-    # The last one only bootstraps the returns, and starts the next window.
-    transitions: list[Transition]
+    # By the part of the model that made them.
+    transitions: dict[PartName, list[Transition]]
+    # The one after them, under its part. It bootstraps the returns, and starts the next window.
+    following: dict[PartName, list[Transition]]
     # The number of the last one that is learned from.
     cursor: int
 
@@ -63,15 +63,18 @@ def read_window(store: Store, pool: str, cursor: int, model: Model) -> Window | 
         rows += more
     if len(rows) < 2:
         return None
+    own, following = _by_part(rows[:-1], model), _by_part(rows[-1:], model)
+    if passed_over := len(rows) - 1 - sum(map(len, own.values())):
+        logger.warning("pool %r: passed over %d transitions", pool, passed_over)
+    return Window(own, following, rows[-2][0])
+
+
+def _by_part(rows: list[tuple[int, bytes]], model: Model) -> dict[PartName, list[Transition]]:
     decoded = [step for _, data in rows if (step := _decoded(data))]
-    usable = {
+    return {
         name: [step for step in decoded if _fits(step, part.profile.architecture)]
         for name, part in sorted(model.parts.items())
     }
-    if passed_over := len(rows) - sum(map(len, usable.values())):
-        logger.warning("pool %r: passed over %d transitions", pool, passed_over)
-    busiest = max(usable, key=lambda name: len(usable[name]))
-    return Window(busiest, usable[busiest], rows[-2][0])
 
 
 def _decoded(data: bytes) -> Transition | None:

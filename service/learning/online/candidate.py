@@ -63,4 +63,4 @@ class Candidate:
 def _lineage(incumbent: Model, part: PartName) -> NDArray[np.uint8]:
     """Return what a candidate was trained from, as text in an array."""
     architecture = incumbent.parts[part].profile.architecture.model_dump_json()
-    return np.frombuffer((incumbent.manifest.weights_sha256 + architecture).encode(), np.uint8)
+    return np.frombuffer((incumbent.parts[part].checksum + architecture).encode(), np.uint8)

@@ -27,10 +27,13 @@ class Piece:
     decisions_before: int
     # By position in the workflow.
     tasks: dict[int, Task] = field(default_factory=dict)
-    is_cut: bool = False
     # Whether its tasks were sent in several requests, and whether some were placed in one.
     has_grown: bool = False
     is_batched: bool = False
+
+    @property
+    def to_replay(self) -> list[Task]:
+        return [task for task in self.tasks.values() if task.outcome != "cancelled"]
 
     @property
     def work(self) -> float:
@@ -38,7 +41,7 @@ class Piece:
 
     def would_hold(self, added: Sequence[Task]) -> bool:
         """Say whether tasks that come later belong to it: they follow it, or it has just begun."""
-        if self.is_cut or len(self.tasks) + len(added) > LARGEST_PIECE:
+        if len(self.tasks) + len(added) > LARGEST_PIECE:
             return False
         follows = any(parent in self.tasks for task in added for parent in task.parents)
         return follows or not any(task.done for task in self.tasks.values())
@@ -49,7 +52,10 @@ class Pieces:
 
     def __init__(self) -> None:
         self.all: deque[Piece] = deque()
+        self._piece_of: dict[Task, Piece] = {}
+        # By workflow: the latest piece of tasks that were sent, and the latest that is being cut.
         self._latest: dict[str, Piece] = {}
+        self._being_cut: dict[str, Piece] = {}
 
     def note(self, pool: Pool, events: Sequence[Event]) -> None:
         """Take in one journal entry, which the pool has applied."""
@@ -68,38 +74,43 @@ class Pieces:
         self, workflow: Workflow, event: WorkflowSubmitted | TasksAdded, decisions: int
     ) -> None:
         if len(event.dag) > LARGEST_PIECE:
-            self._begin(Piece(workflow, event.time, decisions, is_cut=True))
             return
         added = [workflow.by_id[spec.id] for spec in event.dag.specs]
         piece = self._latest.get(workflow.id)
         if isinstance(event, TasksAdded) and piece and piece.would_hold(added):
             piece.has_grown = True
         else:
-            piece = self._begin(Piece(workflow, event.time, decisions))
-        piece.tasks |= {task.position: task for task in added}
+            piece = self._latest[workflow.id] = self._begin(workflow, event.time, decisions)
+        self._add(piece, added)
 
     def _note_placed(
         self, workflow: Workflow, event: TaskAssigned, decisions: int, is_batched: bool
     ) -> None:
-        piece = self._latest.get(workflow.id)
-        # Without a piece, the workflow came before the oldest entry that is stored.
-        if piece is None or (piece.is_cut and len(piece.tasks) == _CUT_PIECE):
-            if len(workflow.tasks) <= LARGEST_PIECE:
-                return
-            piece = self._begin(Piece(workflow, event.time, decisions, is_cut=True))
-        piece.is_batched |= is_batched
-        if piece.is_cut:
-            task = workflow.by_id[event.task_id]
-            piece.tasks[task.position] = task
+        task = workflow.by_id[event.task_id]
+        if task not in self._piece_of and len(workflow.tasks) > LARGEST_PIECE:
+            cut = self._being_cut.get(workflow.id)
+            if cut is None or cut.workflow is not workflow or len(cut.tasks) == _CUT_PIECE:
+                cut = self._being_cut[workflow.id] = self._begin(workflow, event.time, decisions)
+            self._add(cut, [task])
+        if piece := self._piece_of.get(task):
+            piece.is_batched |= is_batched
 
-    def _begin(self, piece: Piece) -> Piece:
-        self._latest[piece.workflow.id] = piece
-        self.all.append(piece)
+    def _add(self, piece: Piece, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            piece.tasks[task.position], self._piece_of[task] = task, piece
+
+    def _begin(self, workflow: Workflow, time: float, decisions: int) -> Piece:
+        self.all.append(piece := Piece(workflow, time, decisions))
         while len(self.all) > _TASKS_REMEMBERED or (
             len(self.all) > _PIECES_REMEMBERED
-            and self.all[0].decisions_before < piece.decisions_before - _TASKS_REMEMBERED
+            and self.all[0].decisions_before < decisions - _TASKS_REMEMBERED
         ):
-            oldest = self.all.popleft()
-            if self._latest.get(oldest.workflow.id) is oldest:
-                del self._latest[oldest.workflow.id]
+            self._forget(self.all.popleft())
         return piece
+
+    def _forget(self, piece: Piece) -> None:
+        for task in piece.tasks.values():
+            self._piece_of.pop(task, None)
+        for by_workflow in (self._latest, self._being_cut):
+            if by_workflow.get(piece.workflow.id) is piece:
+                del by_workflow[piece.workflow.id]

@@ -4,7 +4,7 @@ a live window -> replays of recent work -> nominate the weights as they stand ->
                                                 |
            once enough newer work has come, the gate judges the nominee on that work
 
-A round trains the part of the model that made most of its window's decisions.
+A round trains the part of the model that has most decisions yet to learn from.
 """
 
 import logging
@@ -23,6 +23,7 @@ from service.models.pool_models import PoolModels
 from service.models.records import Orders, Progress, Verdict
 from service.policies.arrays import Weights
 from service.policies.ensemble.networks import weights_of
+from service.policies.features.transition import Transition
 from service.storage.base import Store, StoreError
 
 logger = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class PoolLearner:
         self._progress = progress = models.read(pool, Progress)
         progress.cursor, progress.store_id = progress.cursor_in(store.id), store.id
         self._candidates: dict[PartName, Candidate] = {}
+        self._unlearned: dict[PartName, list[Transition]] = {}
         # The round that is under way: its candidate, its sample, and how many replays it has left.
         self._round: Candidate | None = None
         self._replayed_sample: Sample | None = None
@@ -86,7 +88,7 @@ class PoolLearner:
 
     def _start_from_incumbent(self) -> None:
         self._candidates = {part: Candidate(self._incumbent, part) for part in self._candidates}
-        self._round, self._replays_left = None, 0
+        self._round, self._replays_left, self._unlearned = None, 0, {}
 
     def _rng(self, purpose: int) -> np.random.Generator:
         counts = (self._progress.windows, self._progress.replayed_decisions)
@@ -103,26 +105,34 @@ class PoolLearner:
         if window is None:
             return False
         progress.cursor = window.cursor
-        if len(window.transitions) < 2:
+        part, transitions = self._next_to_learn(window)
+        if len(transitions) < 2:
             return True
-        if window.part not in self._candidates:
+        if part not in self._candidates:
             repository = self._models.store(self._pool)
-            self._candidates[window.part] = Candidate.resumed(
-                repository, self._incumbent, window.part
-            )
-        candidate = self._candidates[window.part]
+            self._candidates[part] = Candidate.resumed(repository, self._incumbent, part)
+        candidate = self._candidates[part]
         profile, updater = candidate.profile, candidate.window_updater
-        statistics = updater.update(window.transitions, progress.windows, self._rng(0))
+        statistics = updater.update(transitions, progress.windows, self._rng(0))
         progress.windows += 1
-        progress.live_decisions += len(window.transitions) - 1
+        progress.live_decisions += len(transitions) - 1
         progress.last_window = self._count_dropped(statistics)
         self._round, self._replayed_sample = candidate, None
         if profile.replay.windows:
             self._recent.catch_up()
             sample = self._recent.before(progress.cursor, profile.gate.fewest_workflows)
-            self._replayed_sample = sample.for_part(window.part)
-        self._replays_left = profile.replay.windows if self._replayed_sample else 0
+            self._replayed_sample = sample.for_part(part)
+        replays = profile.replay.generations if part == "dispatch" else profile.replay.windows
+        self._replays_left = replays if self._replayed_sample else 0
         return True
+
+    def _next_to_learn(self, window: buffer.Window) -> tuple[PartName, list[Transition]]:
+        """Take the transitions of the part that has most. So one that is seldom asked has turns."""
+        for name, transitions in window.transitions.items():
+            self._unlearned.setdefault(name, []).extend(transitions)
+        part = max(window.transitions, key=lambda name: len(self._unlearned[name]))
+        latest = self._unlearned.pop(part)[-self._incumbent.profile.update.window :]
+        return part, latest + window.following[part]
 
     def _replay(self) -> bool:
         if not (self._round and self._replays_left and self._replayed_sample):
@@ -182,15 +192,9 @@ class PoolLearner:
     def _apply_verdict(self, verdict: Verdict, weights: Weights) -> None:
         progress, part = self._progress, verdict.part
         names = {"candidate_over_incumbent", "candidate_over_eft", "candidate_over_rule"}
-        logger.info(
-            "pool %r: a candidate is %s, at %.4f of the incumbent's flowtime and %.4f of eft's",
-            self._pool,
-            verdict.outcome,
-            verdict.candidate_over_incumbent,
-            verdict.candidate_over_eft,
-            extra=about("gate_verdict", self._pool),
-        )
-        overruled = {*progress.overruled_parts(self._incumbent.manifest.weights_sha256)}
+        ratios = ", ".join(f"{name} {ratio:.4f}" for name, ratio in verdict.ratios().items())
+        message, extra = "pool %r: a candidate for %s is %s: %s", about("gate_verdict", self._pool)
+        logger.info(message, self._pool, part, verdict.outcome, ratios, extra=extra)
         if verdict.outcome == "promoted":
             self._promote(part, weights, verdict.model_dump(include=names, exclude_none=True))
         elif verdict.outcome == "discarded":
@@ -200,10 +204,9 @@ class PoolLearner:
         if verdict.incumbent_over_rule is not None:
             standing, loses = verdict.incumbent_over_rule, verdict.incumbent_loses_to_rule
         if verdict.outcome == "promoted" or standing < 1:
-            overruled.discard(part)
+            progress.set_overruled(part, None)
         elif loses:
-            overruled.add(part)
-        progress.overrule(self._incumbent.manifest.weights_sha256, overruled)
+            progress.set_overruled(part, self._incumbent.parts[part].checksum)
         progress.verdicts = [*progress.verdicts, verdict][-_VERDICTS_KEPT:]
         counts = progress.verdict_counts
         counts[verdict.outcome] = counts.get(verdict.outcome, 0) + 1

@@ -64,7 +64,7 @@ class Sample:
 
     @cached_property
     def _arrivals(self) -> list[Arrival]:
-        return [as_arrival(piece.workflow, piece.tasks.values()) for piece in self.pieces]
+        return [as_arrival(piece.workflow, piece.to_replay) for piece in self.pieces]
 
 
 class RecentWork:
@@ -119,8 +119,8 @@ class RecentWork:
             if tasks >= _SAMPLE_TASKS and len(taken) >= fewest:
                 break
             all_work += piece.work
-            is_wanted = piece.tasks and not piece.workflow.ended
-            if is_wanted and all_tasks_fit(piece.tasks.values(), machines):
+            is_wanted = piece.to_replay and not piece.workflow.ended
+            if is_wanted and all_tasks_fit(piece.to_replay, machines):
                 taken.append(piece)
                 tasks += len(piece.tasks)
         if sum(piece.work for piece in taken) < _LEAST_COVERAGE * all_work:

@@ -29,7 +29,7 @@ class SearchUpdater:
         """Run one generation. Return the tasks that it simulated, and its statistics."""
         actors = [weights_of(actor) for actor in self._actors]
         worlds = [World.of(draw_stream(self._decisions)) for _ in range(_STREAMS)]
-        if self._search is None or replays_left == self._replay.windows:
+        if self._search is None or replays_left == self._replay.generations:
             moments = input_moments(self._architecture, actors[0], worlds)
             self._search = Search(self._architecture, moments)
         probes = [
@@ -37,7 +37,7 @@ class SearchUpdater:
             for world in worlds
         ]
         # A round ends with short steps, so that its candidate has little of the search's noise.
-        step = self._replay.actor_learning_rate * replays_left / self._replay.windows
+        step = self._replay.search_step * replays_left / self._replay.generations
         for module, weights in zip(self._actors, actors, strict=True):
             load_weights(module, stepped(weights, probes, step))
         tasks = 2 * _PAIRS_OF_A_STREAM * sum(len(world.tasks) for world in worlds)

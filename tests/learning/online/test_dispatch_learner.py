@@ -53,7 +53,7 @@ def test_replays_find_what_the_rule_misses_and_the_gate_promotes_it(tmp_path, st
         for delay in (0, 1, 2)
     ]
     problem = Scenario(machines(slow=3.8, fast=4), arrivals, asking=asking)
-    models = starting_from(tmp_path, ["replay.windows=12", "replay.actor_learning_rate=0.2"])
+    models = starting_from(tmp_path, ["replay.generations=12", "replay.search_step=0.2"])
     FedPool(store, policy=models.base.ensemble(record=True)).feed(problem)
 
     progress = learn(store, models)
@@ -100,3 +100,32 @@ def test_a_version_that_has_learned_only_assign_is_stored_as_the_first_release_r
     models.publish("p", models.base, models.base.weights, {})
     manifest = json.loads((models.store("p").path(2) / "manifest.json").read_text())
     assert (manifest["feature_version"], manifest["settings"]) == (1, models.base.manifest.settings)
+
+
+def test_a_part_that_is_seldom_asked_is_judged_too(tmp_path, store):
+    models = starting_from(tmp_path, speed=4, further_delay=-4, likely_delay=-4)
+    pool = FedPool(store, policy=models.base.ensemble(record=True))
+    for asking in ["single", "single", "dispatch"] * 6:
+        pool.feed(replace(stream(2, shapes=["cybershake:16"]), asking=asking))
+    assert {verdict.part for verdict in learn(store, models).verdicts} == {"assign", "dispatch"}
+
+
+def test_a_fallback_follows_the_parts_own_weights(tmp_path):
+    models = starting_from(tmp_path, wait=1)
+    lost = {name: part.checksum for name, part in models.base.parts.items()}
+    models.write(
+        "p", Progress(overruled_weights=lost["assign"], overruled_dispatch_weights=lost["dispatch"])
+    )
+    assert ServedModels(starting_from(tmp_path, wait=2), True)["p"].overruled == {"assign"}
+    models.publish("p", models.base, with_rates(models.base), {}, "dispatch")
+    served = ServedModels(models, is_learning=True)
+    assert served["p"].overruled == {"assign"}
+    served.roll_back("p", 2)
+    assert served["p"].overruled == {"assign", "dispatch"}
+
+
+def test_the_widths_that_suit_assign_do_not_spoil_a_learned_dispatcher(tmp_path):
+    changes = ["architecture.actor_hidden=64", "architecture.features=default"]
+    models = PoolModels(tmp_path, Model.load(changes=changes))
+    models.publish("p", models.base, with_rates(models.base), {}, "dispatch")
+    assert PoolModels(tmp_path, models.base).incumbent("p").version == 2

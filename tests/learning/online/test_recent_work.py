@@ -8,16 +8,18 @@ from msgspec import structs
 from service.core.dag import Dag
 from service.core.reports import Report
 from service.core.specs import MachineSpec, TaskSpec
-from service.learning.online.pieces import LARGEST_PIECE
+from service.learning.online.pieces import LARGEST_PIECE, Pieces
 from service.learning.online.recent_work import RecentWork
 from service.models.loading import Model
 from service.policies.rules import EFT
+from service.scheduling.requests.asks import Ask
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Cancellation, MachineIncident, Scenario
 from service.storage.opening import open_store
 from simulator_client.workloads.distortions import with_noise, with_slow_machines
 from support.builders import dag, machines, stream
 from support.clusters import GPU_NODE, gpu_tasks
+from support.dispatching import Site, machine, placed, task
 from support.pools import FedPool
 from support.processes import post
 
@@ -126,8 +128,8 @@ def test_an_open_workflows_late_task_begins_a_piece_unless_it_names_a_parent(ope
     client = open_client(policy="eft")
     post(client, "/machines", machines=[{"id": "m", "speed": 1}], clock="virtual")
     for start, (workflow, parents) in zip((0, 100), [("told", ["a"]), ("untold", [])], strict=True):
-        for time, task, its_parents in [(start, "a", []), (start + 20, "b", parents)]:
-            ids = {"workflow_id": workflow, "task_id": task}
+        for time, task_id, its_parents in [(start, "a", []), (start + 20, "b", parents)]:
+            ids = {"workflow_id": workflow, "task_id": task_id}
             workload = 20 if parents else 1
             post(
                 client,
@@ -145,3 +147,16 @@ def test_an_open_workflows_late_task_begins_a_piece_unless_it_names_a_parent(ope
     recent.catch_up()
     pieces = [(p.workflow.id, p.arrival, len(p.tasks)) for p in recent.after(-1, 1).pieces]
     assert pieces == [("told", 0, 2), ("untold", 100, 1), ("untold", 120, 1)]
+
+
+def test_a_small_addition_does_not_hide_the_rest_of_a_huge_open_workflow():
+    site, pieces = Site(machine("m", 100), validates=False), Pieces()
+    tasks = [task(f"t{n}", 1) for n in range(LARGEST_PIECE + 200)]
+    answer = site.submit("w", tasks, open=True)
+    pieces.note(site.pool, site.events)
+    late = [Ask("w", "late", task("late", 1))]
+    while answer.assignments:
+        events = [Report("task_finished", None, "w", name) for name in placed(answer)]
+        answer, late = site.call(time=site.now + 1, events=events, ready=late), []
+        pieces.note(site.pool, site.events)
+    assert sorted(len(piece.tasks) for piece in pieces.all) == [1, 200, 250, 250, 250, 250]

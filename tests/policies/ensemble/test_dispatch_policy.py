@@ -213,3 +213,12 @@ def test_tasks_without_any_work_are_no_failure():
     )
     assert {d.policy for d in decisions} == {"raise"}
     assert all(np.isfinite(d.transition.field.candidates).all() for d in decisions if d.transition)
+
+
+@pytest.mark.parametrize(("deadline", "flowtime"), [(None, 100), (60, 10)])
+def test_no_weights_put_a_workflow_with_a_deadline_on_a_slower_machine(deadline, flowtime):
+    rival = Arrival(0, "rival", Dag([task("t", 1000, labels=("own",))]))
+    pool = [*machines(slow=1, fast=10), machine("own", labels=("own",))]
+    scenario = Scenario(pool, [rival, Arrival(1, "w", dag(a=100), deadline=deadline)])
+    thrifty = rated(speed=4, run_time=-4, further_delay=-4)
+    assert simulate(replace(scenario, asking="dispatch"), thrifty).flowtimes[1] == flowtime
