@@ -82,7 +82,7 @@ def test_an_engine_that_waits_keeps_its_turn_and_waits_cost_nothing(
     open_client, open_poll, monkeypatch
 ):
     client, looks, real = open_client(policy="eft"), [], dispatching.poll
-    monkeypatch.setattr(dispatching, "poll", lambda *a: looks.append(a[1].engine) or real(*a))
+    monkeypatch.setattr(dispatching, "poll", lambda *a: looks.append(a[2].engine) or real(*a))
     call = {"engine": "a", "clock": "virtual", "machines": [NODE], **work("a", 2, slots=8)}
     [running] = post(client, "/dispatch", **call)["assignments"]
     ahead, idle = open_poll(client, engine="a", after=1), open_poll(client, engine="idle")

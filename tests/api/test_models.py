@@ -103,5 +103,5 @@ def test_a_server_falls_back_to_eft_and_shows_why(start_server, store_flags, poo
         <= figure("votes_total")
     )
     printed = run_command("models", "--url", server.url, "--pool", "p").stdout
-    assert "loses to eft" in printed
+    assert "loses to a rule, which answers for assign" in printed
     assert "incumbent over eft" in printed

@@ -153,7 +153,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: The model has failed, and eft answered
+              summary: The model has failed, and a rule answered
   - interval: 1m
     input_series:
       - series: raise_models_damaged{pool="p"}
@@ -177,7 +177,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, pool: p}
             exp_annotations:
-              summary: The model loses to eft, which answers
+              summary: The model loses to a rule, which answers
   - interval: 1m
     input_series:
       - series: raise_learner_restarts_total

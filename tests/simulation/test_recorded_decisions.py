@@ -97,6 +97,7 @@ CASES = [
         for policy in ("eft", "raise")
     ),
     *(f"{scenario} defer eft" for scenario in SCENARIOS),
+    *(f"{scenario} dispatch raise" for scenario in ("exact", "several_slots", "hidden_hints")),
     *(f"several_slots single {policy}" for policy in OTHER_POLICIES),
 ]
 

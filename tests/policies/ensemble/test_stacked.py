@@ -47,7 +47,9 @@ def whole_graph(situation, features, number):
     return torch.tensor(nodes), torch.tensor(sorted(edges)).T, node[focus]
 
 
-@pytest.fixture(scope="module", params=PROFILES)
+@pytest.fixture(
+    scope="module", params=[name for name in PROFILES if PROFILES[name].part == "assign"]
+)
 def case(request):
     """Networks, and states of a busy pool: each as a field, a system graph and whole graphs."""
     architecture = PROFILES[request.param].architecture
