@@ -81,7 +81,9 @@ class TrainingSettings(StrictSettings):
     teacher_streams: int = Field(12, ge=1)
     teacher_decisions: int = Field(1500, ge=1)
     teacher_step: float = Field(0.05, gt=0)
-    # For the part `dispatch`: in place of imitation, each member searches on from the teacher.
+    # For the part `dispatch`: the teacher's search goes on with weight decay, and then, in place of
+    # imitation, each member searches on from there.
+    refining_generations: int = Field(0, ge=0, exclude_if=not_)
     member_generations: int = Field(0, ge=0, exclude_if=not_)
     # An actor's MLP first learns alone, from this many of the teacher's own streams.
     priming_streams: int = Field(400, ge=1)
@@ -164,7 +166,8 @@ PROFILES: dict[ProfileName, Profile] = {
             teacher_streams=16,
             teacher_step=0.028,
             teacher_decisions=1200,
-            member_generations=12,
+            refining_generations=200,
+            member_generations=8,
             imitation_rounds=2,
             ppo_learning_rate=1e-3,
             scenarios_per_round=5,

@@ -94,7 +94,12 @@ def test_a_wrong_setting_is_named(tmp_path, change, words):
 def test_a_dispatcher_trains_on_a_users_pool_and_joins_the_model_that_is_there(tmp_path):
     publish(tmp_path / "raise-training/models", untrained_networks(Architecture(members=1)))
     (tmp_path / "pool.csv").write_text("id,speed,slots\nslow,8,4\nfast,48,2\n")
-    sizes = {"teacher_decisions": 300, "member_generations": 2, "scenario_decisions": 60}
+    sizes = {
+        "teacher_decisions": 300,
+        "refining_generations": 1,
+        "member_generations": 2,
+        "scenario_decisions": 60,
+    }
     changes = tiny(**sizes, ppo_rounds=1, scenarios_per_round=1, validation_scenarios=1)
     flags = ["inspiral:12", "--machines", "pool.csv", "--profile", "dispatch", *changes]
     manifest = run_json("train", *flags, "--workers", 1, cwd=tmp_path)

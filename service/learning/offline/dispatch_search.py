@@ -10,24 +10,34 @@ from service.learning.offline.checkpoints import Checkpoint
 from service.learning.offline.training_run import ProgressReport, Stage, TrainingRun
 from service.learning.search import Probe, Search, flowtime_under, input_moments, stepped
 from service.policies.arrays import Floats, Weights
-from service.policies.ensemble.dispatch_actors import untrained_actor
+from service.policies.ensemble.dispatch_actors import OUTPUTS, untrained_actor
 
 _PAIRS_OF_A_STREAM = 5
 _STARTING_STREAMS = 48
-# A member's own steps start at this share of the teacher's first, where the teacher's own ended.
-_MEMBERS_STEP = 0.4
+# The first and the last step of each phase, as shares of the teacher's first.
+_SEARCHING, _REFINING, _ALONE = (1.0, 0.4), (0.6, 0.2), (0.25, 0.0)
+# The choice of machines gains less than the order, so more of what the search leaves in its weights
+# is noise. Refining shrinks them by this share in all, while new streams hold up what is real.
+_MACHINE_DECAY = 0.4
 # The fast simulator validates on this many times as many scenarios as the real one would.
 _MORE_VALIDATION = 4
 
 
 def search_dispatcher(run: TrainingRun, executor: Executor, report: ProgressReport) -> Checkpoint:
     """Return the teacher, with its group `actor` and the moments of its inputs."""
-    path, total = run.work_dir / "teacher.safetensors", run.profile.training.teacher_generations
+    settings, path = run.profile.training, run.work_dir / "teacher.safetensors"
+    searching, refining = settings.teacher_generations, settings.refining_generations
+    total = searching + refining
     teacher = Checkpoint.load(path) if path.exists() else executor.submit(_start, run).result()
     for generation in range(teacher.notes["generations"], total):
         report("teacher", generation, total)
-        share = 1 - (1 - _MEMBERS_STEP) * generation / total
-        actor = _next(run, teacher, (0, generation), share, executor.map)
+        if generation < searching:
+            share = _between(_SEARCHING, generation / searching)
+            actor = _next(run, teacher, (0, generation), share, executor.map)
+        else:
+            share = _between(_REFINING, (generation - searching) / refining)
+            actor = _next(run, teacher, (0, generation), share, executor.map)
+            actor = _shrunk(actor, (1 - _MACHINE_DECAY) ** (1 / refining))
         teacher = Checkpoint(teacher.groups | {"actor": actor}, {"generations": generation + 1})
         teacher.save(path)
     report("teacher", total, total)
@@ -41,7 +51,7 @@ def search_alone(
     total = run.profile.training.member_generations
     for generation in generations:
         current = teacher._replace(groups=teacher.groups | {"actor": actor})
-        share = _MEMBERS_STEP * (1 - generation / total)
+        share = _between(_ALONE, generation / total)
         actor = _next(run, current, (1 + member, generation), share, map)
     return actor
 
@@ -56,6 +66,19 @@ def validation_score(run: TrainingRun, actor: Weights) -> float:
         / (flowtime_under(architecture, rule, world) + tiny)
         for world in map(World.of, run.scenarios(count, rng))
     )
+
+
+def _between(steps: tuple[float, float], share_done: float) -> float:
+    return steps[0] - (steps[0] - steps[1]) * share_done
+
+
+def _shrunk(actor: Weights, factor: float) -> Weights:
+    """Scale the machine head's outputs, which takes the actor towards the rule."""
+    shrunk = {name: array.copy() for name, array in actor.items()}
+    for name, array in shrunk.items():
+        if name.startswith("machine."):
+            array[-OUTPUTS:] *= factor
+    return shrunk
 
 
 def _start(run: TrainingRun) -> Checkpoint:
