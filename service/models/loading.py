@@ -13,10 +13,10 @@ from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.resources import GPU
 from service.core.specs import MachineSpec, TaskSpec
-from service.models.parts import PartName, StoredPart, parts_of
+from service.models.parts import StoredPart, parts_of
 from service.models.profiles import Profile, with_changes
 from service.models.registry import BASELINES, opening
-from service.policies.architecture import ENSEMBLE_NAME, Architecture, Voting
+from service.policies.architecture import ENSEMBLE_NAME, Architecture, PartName, Voting
 from service.policies.arrays import Weights
 from service.policies.base import Policy
 from service.policies.baselines.teacher import Teacher, TeacherWeights

@@ -5,14 +5,13 @@ A stored model holds either or both. With features of version 1 it has only the 
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from model_store import StoredModel
+from service.policies.architecture import PartName
 from service.policies.arrays import Weights
 from service.policies.features.layouts import DISPATCH_FEATURE_VERSION, FEATURE_VERSION
 
-# `assign` also answers plain batches, and `dispatch` deferring ones.
-PartName = Literal["assign", "dispatch"]
 _DISPATCH, _PREFIX = "dispatch", "dispatch."
 
 

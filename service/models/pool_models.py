@@ -9,8 +9,9 @@ from typing import TypeVar
 from model_store import Manifest, ModelError
 from service.logs import about
 from service.models.loading import Model, Part
-from service.models.parts import PartName, StoredPart, joined
+from service.models.parts import StoredPart, joined
 from service.models.records import RECORD_FORMAT, Orders, Record
+from service.policies.architecture import PartName
 from service.policies.arrays import Weights
 from service.settings import CommonSettings
 from service.storage.base import Store

@@ -7,8 +7,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from service.core.errors import InvalidInputError
-from service.models.parts import PartName
-from service.policies.architecture import Architecture, Voting
+from service.policies.architecture import Architecture, PartName, Voting
 
 ProfileName = Literal["default", "dispatch", "paper", "goodrl", "gphh", "erl-dws"]
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from service.models.parts import PartName
+from service.policies.architecture import PartName
 
 RECORD_FORMAT = 1
 

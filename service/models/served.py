@@ -10,9 +10,9 @@ from model_store import ModelError
 from service.core.errors import ConflictError, NotFoundError
 from service.logs import about
 from service.models.loading import Model
-from service.models.parts import PartName
 from service.models.pool_models import PoolModels
 from service.models.records import Orders, Progress
+from service.policies.architecture import PartName
 from service.policies.ensemble.policy import Ensemble
 
 logger = logging.getLogger(__name__)

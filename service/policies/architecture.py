@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 FeatureSetName = Literal["default", "paper", "dispatch"]
+# A model's two ensembles. `assign` also answers plain batches, and `dispatch` deferring ones.
+PartName = Literal["assign", "dispatch"]
 
 ENSEMBLE_NAME = "raise"
 ATTENTION_HEADS = 2

@@ -74,9 +74,7 @@ def run_in_process(
     scheduler = InProcessScheduler(policy)
     outcome = engine.run(scenario, scheduler, _counter("simulating", scenario, show))
     known = {policy: outcome} if scenario.asking == "single" else {}
-    others = _rival_outcomes(scenario, rivals, known)
-    if scenario.asking in ("defer", "dispatch") and ENSEMBLE_NAME in scheduler.answers_by_policy:
-        others[DISPATCHING.name] = simulate(scenario, EFT)
+    others = _rival_outcomes(scenario, rivals, known, scheduler.answers_by_policy)
     report = _report(scenario, outcome, policy.name, scheduler.answers_by_policy, others)
     return Run(scenario, outcome, report)
 
@@ -92,7 +90,7 @@ def run_over_http(
     scheduler = HttpScheduler(client, speedup)
     outcome = engine.run(scenario, scheduler, _counter("replaying", scenario, show))
     status = client.call("/status")
-    others = _rival_outcomes(scenario, rivals, {})
+    others = _rival_outcomes(scenario, rivals, {}, scheduler.answers_by_policy)
     percentiles = np.percentile(scheduler.assign_seconds, (50, 90, 99, 100)).tolist()
     report = {
         **_report(scenario, outcome, status["policy"], scheduler.answers_by_policy, others),
@@ -106,7 +104,10 @@ def run_over_http(
 
 
 def _rival_outcomes(
-    scenario: Scenario, rivals: Sequence[Rival], known: Mapping[Policy, Outcome]
+    scenario: Scenario,
+    rivals: Sequence[Rival],
+    known: Mapping[Policy, Outcome],
+    answered: Mapping[str, int],
 ) -> dict[str, Outcome]:
     """Run each rival, or reuse its `known` run. A policy is asked one task at a time."""
     plain = replace(scenario, asking="single")
@@ -116,6 +117,8 @@ def _rival_outcomes(
             outcomes[rival] = run_baseline(scenario, rival)
         else:
             outcomes[rival.name] = known.get(rival) or simulate(plain, rival)
+    if scenario.asking in ("defer", "dispatch") and ENSEMBLE_NAME in answered:
+        outcomes[DISPATCHING.name] = simulate(scenario, EFT)
     if scenario.true_speeds or any(arrival.truth for arrival in scenario.arrivals):
         outcomes["eft-on-hints"] = simulate(plain, EFT, learns_estimates=False)
         outcomes["eft-on-truth"] = simulate(plain.with_true_hints(), EFT)

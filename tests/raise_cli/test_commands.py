@@ -235,9 +235,8 @@ def test_the_image_is_built_from_every_package_of_the_wheel():
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "raise-*")
-    )
+    left_out = ".*", "build", "*.egg-info", "raise-bench", "raise-data", "raise-training"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(*left_out))
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index"]
     subprocess.run([*pip, "--no-build-isolation", "--target", site, source], check=True)
     # -S keeps the editable install out, so that only the wheel's files can be imported.

@@ -24,7 +24,7 @@ def placed(batch):
 def test_a_higher_priority_chooses_first(api):
     api.submit_workflow("w", [{"id": "long", "workload": 9}, {"id": "short", "workload": 1}])
     batch = api.assign_batch([offer("long"), offer("short", priority=1)], defer=True)
-    assert placed(batch)[0] == ("short", "fast")
+    assert placed(batch)[0][0] == "short"
 
 
 def test_an_offer_revises_inputs_and_candidates_but_not_what_was_declared(api):

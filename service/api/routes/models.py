@@ -13,9 +13,9 @@ from model_store import ModelError
 from service.api.routes.dependencies import AppScheduler, OpenPool
 from service.api.schemas.requests import ModelIn
 from service.core.errors import ConflictError
-from service.models.parts import PartName
 from service.models.records import Verdict
 from service.models.served import ServedModels
+from service.policies.architecture import PartName
 from service.runtime.scheduler import Scheduler
 
 router = APIRouter()

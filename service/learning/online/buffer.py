@@ -6,8 +6,7 @@ from typing import NamedTuple
 from safetensors import SafetensorError
 
 from service.models.loading import Model
-from service.models.parts import PartName
-from service.policies.architecture import Architecture
+from service.policies.architecture import Architecture, PartName
 from service.policies.features.layouts import LAYOUTS
 from service.policies.features.transition import Transition
 from service.storage.base import Store

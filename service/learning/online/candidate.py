@@ -10,7 +10,7 @@ from service.learning.online.replay_update import ReplayUpdater
 from service.learning.online.search_update import SearchUpdater
 from service.learning.online.window_update import WindowUpdater
 from service.models.loading import Model
-from service.models.parts import PartName
+from service.policies.architecture import PartName
 from service.policies.arrays import Weights
 from service.policies.ensemble.networks import EnsembleNetworks, load_weights, weights_of
 from service.storage.model_repository import ModelRepository

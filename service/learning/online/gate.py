@@ -10,9 +10,9 @@ from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
-from service.models.parts import PartName
 from service.models.profiles import GateSettings
 from service.models.records import Outcome, Verdict
+from service.policies.architecture import PartName
 from service.policies.base import Decision, Policy
 from service.policies.rules import EFT
 from service.simulation.in_process import simulate

@@ -18,9 +18,9 @@ from service.learning.online import buffer, gate
 from service.learning.online.candidate import Candidate, Nominee
 from service.learning.online.recent_work import RecentWork, Sample
 from service.logs import about
-from service.models.parts import PartName
 from service.models.pool_models import PoolModels
 from service.models.records import Orders, Progress, Verdict
+from service.policies.architecture import PartName
 from service.policies.arrays import Weights
 from service.policies.ensemble.networks import weights_of
 from service.policies.features.transition import Transition

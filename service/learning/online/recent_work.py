@@ -13,7 +13,7 @@ from service.core.events import Event
 from service.core.pool import Pool
 from service.core.specs import MachineSpec
 from service.learning.online.pieces import Piece, Pieces
-from service.models.parts import PartName
+from service.policies.architecture import PartName
 from service.simulation.hindsight import all_tasks_fit, as_arrival, machines_as_estimated
 from service.simulation.scenario import Arrival, Asking, Scenario
 from service.storage.base import Store, UnreadableError

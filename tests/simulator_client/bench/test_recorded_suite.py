@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from service.core.errors import InvalidInputError
-from service.policies.rules import EFT
+from service.models.loading import load_policy
 from service.simulation.in_process import simulate
 from simulator_client.bench import runner
 from simulator_client.bench.flowtime import stored_models
@@ -46,9 +46,8 @@ def test_the_target_is_told_nothing_over_told_the_truth(options):
     ]
     assert [spec.size for spec in runs[0].dag.specs[:2]] == [1000, 2000]
     stream = recorded_stream(runs, 1000, 4)
-    ratio = (
-        simulate(without_workloads(stream), EFT).mean_flowtime / simulate(stream, EFT).mean_flowtime
-    )
+    told, untold = (simulate(s, load_policy("raise")) for s in (stream, without_workloads(stream)))
+    ratio = untold.mean_flowtime / told.mean_flowtime
     figure = measured("recorded runs", options)[0][0]
     assert (figure["value"], figure["target"]) == (pytest.approx(ratio), 1.25)
     assert ratio > 1
