@@ -250,8 +250,16 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
-    assert (report["policy"], report["answers_by_policy"]) == ("raise", {"rule": report["tasks"]})
-    assert report["rules"].keys() == {"eft", "eft-ranked", "heft", "peft", "est", *BASELINES}
+    assert (report["policy"], report["answers_by_policy"]) == ("raise", {"raise": report["tasks"]})
+    assert report["rules"].keys() == {
+        "eft",
+        "eft-ranked",
+        "heft",
+        "peft",
+        "est",
+        "rule",
+        *BASELINES,
+    }
     assert report["service_mean_flowtime"] == pytest.approx(report["mean_flowtime"])
     assert report.keys() > {
         *("asking", "workflows", "machines", "eft_mean_flowtime", "ratio_to_eft", "lower_bound"),
