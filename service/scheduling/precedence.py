@@ -6,6 +6,7 @@ from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
 from service.policies.compiled import also_compiled
+from service.policies.dispatch_rule import DISPATCHING
 
 # A deadline is at risk when it is nearer than this many times what its workflow needs, cautiously.
 _DEADLINE_MARGIN = 3.0
@@ -13,6 +14,8 @@ _DEADLINE_MARGIN = 3.0
 _AGING_STARTS, _AGING_OVERRIDES = 3.5, 20.0
 # Everything waits in a congested pool, so aging begins later by this share of the backlog.
 _BACKLOG_SHARE = 0.3
+# Aging takes any key to zero in at most this many times as long as it takes the rule's.
+_SLOWEST_AGING = 4.0
 _TASKS_OF_A_PATH = 8
 
 
@@ -32,13 +35,15 @@ class Precedence:
     def applied_to(self, workflow: Workflow, task: Task, sort_key: float) -> tuple[float, float]:
         """Return a key that stands in for the policy's.
 
-        Long-aged work goes first, and then deadlines at risk, the earliest first. Each second of
-        aging takes one off the policy's key.
+        Long-aged work goes first, and then deadlines at risk, the earliest first. Aging lowers the
+        policy's key.
         """
         at_risk, aging_starts, aging_overrides = self._limits(workflow)
         age = self._age(workflow, task)
-        due = -inf if age > aging_overrides else at_risk
-        return due, sort_key - max(0.0, age - aging_starts)
+        if age > aging_starts:
+            rules_key = DISPATCHING.sort_key(self._pool, workflow, task, self._now)
+            sort_key = aged_key(sort_key, rules_key, age - aging_starts)
+        return -inf if age > aging_overrides else at_risk, sort_key
 
     def protects(self, workflow: Workflow, task: Task) -> bool:
         """Say whether the task has a higher priority than others, a deadline ahead, or has aged.
@@ -96,6 +101,19 @@ def aging_limits(
     overrides = _AGING_OVERRIDES * typical
     starts = max(_AGING_STARTS * typical, largest) + min(_BACKLOG_SHARE * backlog, overrides)
     return starts, overrides + work_left
+
+
+@also_compiled
+def aged_key(key: float, rules_key: float, aging: float) -> float:
+    """Return a policy's sort key after that many seconds of aging.
+
+    Each second takes one off the key. A key far above the rule's falls faster, since a model could
+    otherwise switch aging off by scaling all of its keys up.
+    """
+    limit = max(rules_key, _SLOWEST_AGING * rules_key)
+    if key <= limit or aging >= limit:
+        return min(key, limit) - aging
+    return key * (1 - aging / limit)
 
 
 def _caution(pool: Pool, workflow: Workflow) -> float:

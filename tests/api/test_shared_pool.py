@@ -9,7 +9,6 @@ import random
 import time
 from contextlib import closing
 from functools import partial
-from itertools import count, takewhile
 from types import SimpleNamespace
 
 import pytest
@@ -179,8 +178,7 @@ def test_a_wide_task_starts_under_an_endless_stream_of_narrow_ones(
     # So that the narrow tasks never all end at once.
     stream.run_time_factors = [0.7 + number / 163 for number in range(99)]
     job = None
-    # The ensemble may hold it back until it is long aged, after 20 typical times of 14 s.
-    for turn in takewhile(lambda _: cluster.now < 330, count()):
+    for turn in range(100):
         while len(stream.in_state("offered")) < 6:
             stream.submit([{"id": "t", **narrow, **hint}])
         if turn == 5:

@@ -21,10 +21,13 @@ def placed(batch):
     return [(each["task_id"], each["machine_id"]) for each in batch["assignments"]]
 
 
-def test_a_higher_priority_chooses_first(api):
-    api.submit_workflow("w", [{"id": "long", "workload": 9}, {"id": "short", "workload": 1}])
-    batch = api.assign_batch([offer("long"), offer("short", priority=1)], defer=True)
-    assert placed(batch)[0][0] == "short"
+@pytest.mark.parametrize(("first", "second"), [("short", "long"), ("long", "short")])
+def test_a_higher_priority_chooses_first(api, first, second):
+    workloads = {"long": 9, "short": 1}
+    tasks = [{"id": n, "workload": w, "candidates": ["fast"]} for n, w in workloads.items()]
+    api.submit_workflow("w", tasks)
+    batch = api.assign_batch([offer(second), offer(first, priority=1)], defer=True)
+    assert placed(batch) == [(first, "fast")]
 
 
 def test_an_offer_revises_inputs_and_candidates_but_not_what_was_declared(api):

@@ -12,7 +12,13 @@ from service.policies.arrays import Doubles, Floats
 from service.policies.compiled import compiled
 from service.policies.dispatch import costs
 from service.policies.dispatch.candidates import candidate_rows
-from service.policies.dispatch.costs import TaskFacts, TurnFacts, cost_terms, fill_stranding
+from service.policies.dispatch.costs import (
+    TaskFacts,
+    TurnFacts,
+    cost_terms,
+    fill_stranding,
+    order_terms,
+)
 from service.policies.dispatch.features import (
     PoolFacts,
     describe_candidates,
@@ -35,7 +41,7 @@ from service.scheduling.permit.backfill import (
 )
 from service.scheduling.permit.line import LATENESS
 from service.scheduling.permit.reservations import find_earliest_starts, with_reservation
-from service.scheduling.precedence import aging_limits
+from service.scheduling.precedence import aged_key, aging_limits
 
 STARTED, RESERVED, PASSED_OVER = range(3)
 # `room_as_of` is the number of starts when `has_room` was worked out, plus one.
@@ -152,7 +158,11 @@ def sort_key(
     key = sort_keys(first, second, cycle.embeddings[task], features, facts, pool.typical_span)[0]
     age = totals["now"] - world.workflows[number]["arrival"]
     due = -inf if age > workflow["aging_overrides"] else inf
-    return due, key - max(0.0, age - workflow["aging_starts"])
+    if age > workflow["aging_starts"]:
+        slack = facts.span - (facts.run_time + facts.path_after)
+        terms = order_terms(facts.work_left, slack, facts.run_time, facts.width, pool.typical_span)
+        key = aged_key(key, sum(terms), age - workflow["aging_starts"])
+    return due, key
 
 
 @compiled
