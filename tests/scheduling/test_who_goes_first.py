@@ -10,6 +10,7 @@ from service.core.errors import InvalidInputError
 from service.core.events import SharesSet
 from service.core.reports import Report
 from service.policies.rules import EFT
+from service.scheduling.precedence import aged_key
 from service.scheduling.requests.asks import Ask
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
@@ -184,6 +185,22 @@ def test_an_endless_stream_starves_no_workflow(stream):
         [next_one] = site.finish(*running, time=site.now + 1).assignments
         running = next_one.assignment.workflow_id, next_one.assignment.task_id
     assert site.now > 10, "the small ones should go first for a while"
+
+
+@pytest.mark.parametrize(
+    ("key", "rules_key", "aging", "expected"),
+    [
+        (10, 10, 3, 7),
+        (-5, 10, 3, -8),
+        (40, 10, 20, 20),
+        (4000, 10, 20, 2000),
+        (4000, 10, 40, 0),
+        (4000, 10, 45, -5),
+        (4000, -2, 1, -3),
+    ],
+)
+def test_a_model_cannot_switch_aging_off_by_its_keys(key, rules_key, aging, expected):
+    assert aged_key(key, rules_key, aging) == expected
 
 
 def test_newer_tasks_of_an_open_workflow_do_not_starve_an_older_one():

@@ -44,7 +44,7 @@ _HINT_VARIANCE, _UNKNOWN_VARIANCE = 0.5**2, 3.0**2
 # The variance of a new type about the others, while none of its tasks has finished.
 _NEW_TYPE_VARIANCE = 1.5**2
 _LARGEST_SCATTER, _SCATTER_MEMORY = 2.0, 100
-_CAUTIOUS_SHARE = 0.9
+CAUTIOUS_SHARE = 0.9
 # So that one absurdly short first report does not make all new types seem short for long.
 _LEAST_OVERALL = -20.0
 # A move of the level touches every type, so it waits for one completion for this many.
@@ -95,11 +95,11 @@ class Estimates:
 
     def cautious_workload(self, task: Task, runs: WorkflowRuns | None = None) -> float:
         """Return the 90th percentile of a task's workload, or infinity if nothing tells it."""
-        return self.quantile(task, runs, _CAUTIOUS_SHARE) if self.knows(task.spec) else inf
+        return self.quantile(task, runs, CAUTIOUS_SHARE) if self.knows(task.spec) else inf
 
     def quantile(self, task: Task, runs: WorkflowRuns | None, share: float) -> float:
         """Return the workload that this share of such tasks stay within."""
-        deviations = _deviations_for(share)
+        deviations = deviations_for(share)
         mean, term = self.workload(task, runs), self.type_terms.get(key := key_of(task.spec))
         if term is None:
             return mean * exp(deviations * sqrt(FIRST_NOISE))
@@ -108,7 +108,7 @@ class Estimates:
         if not term.has_hint and not (run and run.count):
             variance += term.prior(term.size_of(task))[1]
         correction = self.accuracy.correction + term.accuracy.correction
-        deviations *= max(0.2, 1 + correction / _deviations_for(_CAUTIOUS_SHARE))
+        deviations *= max(0.2, 1 + correction / deviations_for(CAUTIOUS_SHARE))
         lift = term.lift - (term.run_lift if run and run.count else 0.0)
         return _scaled(mean, deviations * min(sqrt(variance), _LARGEST_SPREAD) - lift)
 
@@ -292,7 +292,8 @@ class FrozenWorkloads:
 
 
 @cache
-def _deviations_for(share: float) -> float:
+def deviations_for(share: float) -> float:
+    """Return the standard normal distribution's quantile, to two places."""
     return round(NormalDist().inv_cdf(share), 2)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from math import exp, inf, log, sqrt
-from statistics import NormalDist, fmean
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from service.core.dag import Dag
 from service.core.events import MachinesDeclared
 from service.core.forecast.arrivals import PastArrival
+from service.core.forecast.estimates import CAUTIOUS_SHARE, deviations_for
 from service.core.line.groups import rounded_need
 from service.core.pool import Pool
 from service.core.resources import SLOTS
@@ -26,7 +27,7 @@ from service.simulation.scenario import Scenario
 
 Records = NDArray[Any]
 NONE = -1
-_CAUTIOUS_DEVIATIONS = NormalDist().inv_cdf(0.9)
+_CAUTIOUS_DEVIATIONS = deviations_for(CAUTIOUS_SHARE)
 # About where the run-time model's doubt stands after a type's first few dozen exact hints.
 _LEAST_SIGMA = 0.1
 

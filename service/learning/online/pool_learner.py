@@ -122,8 +122,7 @@ class PoolLearner:
             self._recent.catch_up()
             sample = self._recent.before(progress.cursor, profile.gate.fewest_workflows)
             self._replayed_sample = sample.for_part(part)
-        replays = profile.replay.generations if part == "dispatch" else profile.replay.windows
-        self._replays_left = replays if self._replayed_sample else 0
+        self._replays_left = candidate.replay_updater.replays if self._replayed_sample else 0
         return True
 
     def _next_to_learn(self, window: buffer.Window) -> tuple[PartName, list[Transition]]:

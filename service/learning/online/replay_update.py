@@ -21,6 +21,7 @@ _MAX_TEMPERATURE = 8.0
 class ReplayUpdater:
     def __init__(self, networks: EnsembleNetworks, profile: Profile) -> None:
         self._replay = replay = profile.replay
+        self.replays = replay.windows
         self._settings = profile.update.model_copy(update={"actor_epochs": replay.actor_epochs})
         self._temperature = 1.0
         # Sampled actions have other values than the votes that the served critics learn from.

@@ -19,7 +19,8 @@ class SearchUpdater:
     def __init__(self, networks: EnsembleNetworks, profile: Profile) -> None:
         self._actors = list(networks.actors)
         self._architecture = networks.architecture
-        self._replay = profile.replay
+        self.replays = profile.replay.generations
+        self._first_step = profile.replay.search_step
         self._decisions = profile.gate.stream_decisions
         self._search: Search | None = None
 
@@ -29,7 +30,7 @@ class SearchUpdater:
         """Run one generation. Return the tasks that it simulated, and its statistics."""
         actors = [weights_of(actor) for actor in self._actors]
         worlds = [World.of(draw_stream(self._decisions)) for _ in range(_STREAMS)]
-        if self._search is None or replays_left == self._replay.generations:
+        if self._search is None or replays_left == self.replays:
             moments = input_moments(self._architecture, actors[0], worlds)
             self._search = Search(self._architecture, moments)
         probes = [
@@ -37,7 +38,7 @@ class SearchUpdater:
             for world in worlds
         ]
         # A round ends with short steps, so that its candidate has little of the search's noise.
-        step = self._replay.search_step * replays_left / self._replay.generations
+        step = self._first_step * replays_left / self.replays
         for module, weights in zip(self._actors, actors, strict=True):
             load_weights(module, stepped(weights, probes, step))
         tasks = 2 * _PAIRS_OF_A_STREAM * sum(len(world.tasks) for world in worlds)

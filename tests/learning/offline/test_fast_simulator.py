@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 from math import exp, sqrt
-from statistics import NormalDist
 
 import numpy as np
 import pytest
 
 from service.core.dag import Dag
+from service.core.forecast.estimates import CAUTIOUS_SHARE, deviations_for
 from service.core.forecast.run_times.task_types import FIRST_NOISE
 from service.core.specs import MachineSpec
 from service.learning.fast_simulator.runs import dispatched, mean_flowtime, queued
@@ -27,7 +27,7 @@ from support.dispatching import GIB, machine, task
 
 SLOTTED = [MachineSpec(f"m{speed}", speed, slots) for speed, slots in [(16, 6), (40, 3), (96, 4)]]
 # That of a pool which learns no run times. The fast simulator's estimates never change either.
-CAUTION = exp(NormalDist().inv_cdf(0.9) * sqrt(FIRST_NOISE))
+CAUTION = exp(deviations_for(CAUTIOUS_SHARE) * sqrt(FIRST_NOISE))
 
 
 def assert_same_runs(scenario, world, state, outcome):
@@ -46,10 +46,7 @@ def assert_same_runs(scenario, world, state, outcome):
     [
         stream(15, rate=9),
         stream(25, rate=54),
-        pytest.param(
-            stream(12, rate=900, shapes=["montage:100", "inspiral:30"]),
-            marks=pytest.mark.xfail(reason="a start differs by 0.005 s, for a cause not yet found"),
-        ),
+        stream(12, rate=900, shapes=["montage:100", "inspiral:30"]),
         stream(20, rate=30, pool=SLOTTED),
         shared_nodes(1000, 0.8, runs=25),
         shared_nodes(1001, 4.0, SITES["genomics"], runs=25),
