@@ -26,8 +26,9 @@ class Manifest(BaseModel):
     seed: int
     command: str
     scores: dict[str, float] = {}
-    # The version that the online learner made it from.
+    # The version that the online learner made it from, and the part of it that changed.
     learned_from: int | None = None
+    learned_part: str | None = None
     # The store fills in the rest.
     version: int = 0
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))

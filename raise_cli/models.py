@@ -50,14 +50,24 @@ def _print(listing: dict[str, Any]) -> None:
     notes += [f" for {' and '.join(parts)}"] if (parts := listing.get("parts_falling_back")) else []
     print("Pool {pool} uses version {version}".format(**listing) + "".join(notes))
     output.print_table(
-        ("version", "state", "created", "learned from", "over eft when promoted"),
+        (
+            "version",
+            "state",
+            "created",
+            "learned from",
+            "part",
+            "over eft when promoted",
+            "over the rule",
+        ),
         [
             (
                 str(each["version"]),
                 each["state"].replace("_", " "),
                 _minute(each["created"]),
                 str(each["learned_from"] or "-"),
+                each.get("learned_part") or "-",
                 _ratio(each["scores"].get("candidate_over_eft")),
+                _ratio(each["scores"].get("candidate_over_rule")),
             )
             for each in listing["versions"]
         ],

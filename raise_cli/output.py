@@ -62,7 +62,7 @@ def _progress_lines() -> ShowProgress:
     tenths_shown: dict[str, int] = {}
 
     def show(stage: str, done: int, total: int) -> None:
-        tenths = 10 * done // total
+        tenths = 10 * done // total if total else 0
         if tenths_shown.get(stage, 0) != tenths:
             tenths_shown[stage] = tenths
             remark(f"{stage}: {done}/{total}")

@@ -157,6 +157,10 @@ def _publish(model: "StoredModel", out: Path, json: bool, measure: str, use: lis
     if json:
         output.print_json({"path": str(folder), **manifest.model_dump(mode="json")})
     else:
-        rows = [(name.replace("_", " "), f"{score:.4f}") for name, score in manifest.scores.items()]
+        rows = [
+            (name.replace("_", " "), f"{score:.4f}")
+            for name, score in manifest.scores.items()
+            if not name.startswith(("assign_", "dispatch_"))  # Those of a part that was only kept.
+        ]
         output.print_table(("score", measure), rows)
         print(f"Use it with: raise-scheduler {shlex.join([*use, '--model', str(folder)])}")

@@ -13,6 +13,7 @@ from service.core.reports import Report
 from service.core.resources import SLOTS
 from service.core.task import Task
 from service.models.records import Progress
+from service.models.served import Served
 from service.policies.base import Decision
 from service.runtime.scheduler import Scheduler
 from service.scheduling.cycle import Placed, Step
@@ -148,6 +149,18 @@ def settings(name: str, pool: Pool) -> answers.PoolOut:
     return answers.PoolOut(pool=name, clock=pool.clock, shares=pool.owners.weights)
 
 
+def _parts(served: Served) -> dict[str, answers.PartStatus]:
+    return {
+        name: answers.PartStatus(
+            features=part.profile.architecture.features,
+            actors=part.profile.architecture.members,
+            learned=part.is_own and served.model.manifest.learned_from is not None,
+            falling_back=name in served.overruled,
+        )
+        for name, part in served.model.parts.items()
+    }
+
+
 def status(
     scheduler: Scheduler,
     name: str,
@@ -165,6 +178,7 @@ def status(
             version=served.model.version,
             features=served.model.profile.architecture.features,
             actors=served.model.profile.architecture.members,
+            parts=_parts(served),
             pinned=served.pinned,
             falling_back=bool(served.overruled),
         )

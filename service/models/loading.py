@@ -138,6 +138,10 @@ def _changed(part: StoredPart, changes: Sequence[str], may_reshape: bool) -> Pro
     stored = Profile.model_validate(part.settings)
     changed = with_changes(stored, changes)
     if may_reshape:
+        if changed.part != stored.part:
+            raise ValueError("only train can choose the features of the part dispatch")
+        if changed.architecture.members > stored.architecture.members:
+            raise ValueError(f"it has only {stored.architecture.members} members")
         return changed
     kept = {
         "members": min(changed.architecture.members, stored.architecture.members),

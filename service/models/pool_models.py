@@ -120,7 +120,8 @@ class PoolModels:
         parts[name] = Part(profile, StoredPart(settings, weights))
         version, whole = joined({each: part.stored for each, part in parts.items() if part.is_own})
         fields = {"feature_version": version, "settings": whole.settings, "scores": dict(scores)}
-        draft = parent.manifest.model_copy(update=fields | {"learned_from": parent.version})
+        lineage = {"learned_from": parent.version, "learned_part": name}
+        draft = parent.manifest.model_copy(update=fields | lineage)
         repository = self.store(pool)
         manifest = repository.publish(draft, whole.weights, parent.version)
         repository.prune(VERSIONS_KEPT, sparing=self.read(pool, Orders).pinned)

@@ -1,13 +1,14 @@
 """The kinds of scheduling model that this release can run, and the feature versions of each."""
 
 from contextlib import AbstractContextManager
+from typing import get_args
 
 from pydantic import BaseModel
 
 from model_store import Manifest, StoredModel, checking
 from service.models.parts import StoredPart, joined, parts_of
 from service.models.profiles import Profile
-from service.policies.architecture import ENSEMBLE_NAME
+from service.policies.architecture import ENSEMBLE_NAME, PartName
 from service.policies.arrays import Weights
 from service.policies.baselines.erl_dws import ErlDws
 from service.policies.baselines.gphh import Gphh
@@ -62,4 +63,14 @@ def with_other_part(model: StoredModel, earlier: StoredModel) -> StoredModel:
     version, whole = joined(theirs | own)
     command = f"{earlier.manifest.command} && {model.manifest.command}"
     fields = {"feature_version": version, "settings": whole.settings, "command": command}
+    [kept] = theirs.keys() - own.keys()
+    fields["scores"] = model.manifest.scores | _scores_of(kept, earlier)
     return StoredModel(model.manifest.model_copy(update=fields), whole.weights)
+
+
+def _scores_of(part: PartName, model: StoredModel) -> dict[str, float]:
+    """Return a part's scores, named after it. Plain names belong to the part trained last."""
+    scores, prefix = model.manifest.scores, f"{part}_"
+    named = {name: score for name, score in scores.items() if name.startswith(prefix)}
+    others = tuple(f"{each}_" for each in get_args(PartName))
+    return named or {prefix + n: score for n, score in scores.items() if not n.startswith(others)}

@@ -123,11 +123,13 @@ class ServedModels:
         # The learner publishes first, so that a lifted fallback never shows with the old version.
         progress, orders = self.models.read(pool, Progress), self.models.read(pool, Orders)
         model = self.models.incumbent(pool, before.model)
-        is_gated = model.profile.gate.enabled and orders.pinned != model.version
         overruled = frozenset(
             name
             for name, part in model.parts.items()
-            if is_gated and (lost := progress.overruled(name)) and lost == part.checksum
+            if part.profile.gate.enabled
+            and orders.pinned != model.version
+            and (lost := progress.overruled(name))
+            and lost == part.checksum
         )
         if model is before.model and overruled == before.overruled:
             return before._replace(progress=progress, orders=orders)

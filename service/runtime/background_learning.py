@@ -54,7 +54,8 @@ class BackgroundLearning:
         self._thread = threading.Thread(target=self._watch, name="model-swapper", daemon=True)
 
     def start(self) -> None:
-        if self._settings.learner != "off" and not self.served.models.base.profile.gate.enabled:
+        is_gated = all(part.profile.gate.enabled for part in self.served.models.base.parts.values())
+        if self._settings.learner != "off" and not is_gated:
             logger.warning("this model's gate is off: whatever is learned will be served")
         self._thread.start()
 

@@ -107,8 +107,9 @@ def aging_limits(
 def aged_key(key: float, rules_key: float, aging: float) -> float:
     """Return a policy's sort key after that many seconds of aging.
 
-    Each second takes one off the key. A key far above the rule's falls faster, since a model could
-    otherwise switch aging off by scaling all of its keys up.
+    Each second takes one off the key. A key far above the rule's falls faster, since training
+    would otherwise learn to escape aging by scaling all keys up. Other tasks' keys may still be
+    lower, so only the override bounds the wait under any weights.
     """
     limit = max(rules_key, _SLOWEST_AGING * rules_key)
     if key <= limit or aging >= limit:

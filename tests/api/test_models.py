@@ -48,6 +48,19 @@ def test_the_command_pins_and_rolls_back_and_a_restart_keeps_that(start_server, 
     assert start_server().status()["model"]["version"] == 2
 
 
+def test_an_operator_sees_which_part_has_learned(open_client, tmp_path):
+    models = with_versions(tmp_path, 1)
+    models.publish("default", models.base, models.base.parts["dispatch"].weights, {}, "dispatch")
+    client = open_client()
+    versions = client.get("/models").json()["versions"]
+    assert [each["learned_part"] for each in versions] == [None, "assign", "dispatch"]
+    shown = {"actors": 5, "falling_back": False}
+    assert client.get("/status").json()["model"]["parts"] == {
+        "assign": {**shown, "features": "default", "learned": False},
+        "dispatch": {**shown, "features": "dispatch", "learned": True},
+    }
+
+
 def test_a_repeated_rollback_withdraws_nothing_more(open_client, tmp_path):
     models, client = with_versions(tmp_path, 2), open_client()
     assert post(client, "/models/rollback", version=2)["version"] == 1

@@ -54,10 +54,13 @@ def test_the_page_follows_a_pool(page, start_server, store_flags, pool_models, r
         incumbent_loses_to_eft=False,
         streams=1,
         decisions=1,
+        part="dispatch",
+        candidate_over_rule=1.125,
         **ratios,
     )
     pool_models.write(HOSTILE, Progress(verdicts=[verdict]))
-    expect(page.locator("#verdicts")).to_contain_text("1.250")
+    for text in ("1.250", "dispatch", "1.125"):
+        expect(page.locator("#verdicts")).to_contain_text(text)
     expect(page.locator("#model")).to_contain_text("Version 1")
 
     redis_server.kill()

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from service.learning import ppo
+from service.learning.online.replay_update import _correction
 from service.learning.online.window_update import WindowUpdater, aligned_steps
 from service.models.profiles import UpdateSettings
 from service.policies.architecture import Architecture
@@ -161,3 +162,8 @@ def test_waiting_counts_in_the_reward_and_time_sets_the_discount():
     settings = UpdateSettings(discount=0.9)
     assert ppo.rewards(steps, settings) == pytest.approx([-0.1, 0, -0.35])
     assert ppo.discounts(steps, settings) == pytest.approx([1, 0.81, 0.9])
+
+
+@pytest.mark.parametrize(("kl", "factor"), [(-1e-9, 1.5), (0, 1.5), (0.01, 1), (math.nan, 1)])
+def test_the_step_size_is_steered_by_any_divergence_that_can_be_measured(kl, factor):
+    assert _correction(0.01, kl) == factor

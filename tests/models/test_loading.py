@@ -8,7 +8,7 @@ from service.core.errors import InvalidInputError
 from service.models.loading import Model, load_policy
 from service.models.parts import parts_of
 from service.models.profiles import EVOLUTION_PROFILES, PROFILES
-from service.models.registry import FEATURE_VERSIONS
+from service.models.registry import FEATURE_VERSIONS, with_other_part
 from service.policies.architecture import Architecture
 from support.builders import decisions_of, publish, stream, untrained_networks
 
@@ -73,6 +73,24 @@ def test_each_shipped_model_was_trained_with_its_profile(policy, profile):
 def test_an_architecture_that_the_weights_do_not_have_is_refused(change):
     with pytest.raises(ModelError, match="does not fit"):
         load_policy("raise", changes=[f"architecture.{change}"])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [("members=9", "only 5 members"), ("features=dispatch", "only train")]
+)
+def test_such_a_refusal_says_what_is_allowed(change, cause):
+    with pytest.raises(ModelError, match=cause):
+        load_policy("raise", changes=[f"architecture.{change}"])
+
+
+def test_each_part_keeps_its_scores_when_the_other_is_trained():
+    assign, dispatch = (read_model(SHIPPED_MODELS / name) for name in ("raise", "raise-dispatch"))
+    own, other = (each.manifest.scores["test_ensemble"] for each in (dispatch, assign))
+    once = with_other_part(dispatch, assign)
+    for scores in (once.manifest.scores, with_other_part(dispatch, once).manifest.scores):
+        assert (scores["test_ensemble"], scores["assign_test_ensemble"]) == (own, other)
+    scores = with_other_part(assign, once).manifest.scores
+    assert (scores["test_ensemble"], scores["dispatch_test_ensemble"]) == (other, own)
 
 
 def test_the_ensembles_size_is_a_setting():

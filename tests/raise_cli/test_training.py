@@ -5,6 +5,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from raise_cli import output
 from service.models.loading import Model, load_policy
 from service.policies.architecture import Architecture
 from support.builders import decisions_of, publish, stream, untrained_networks
@@ -112,3 +113,10 @@ def test_a_dispatcher_trains_on_a_users_pool_and_joins_the_model_that_is_there(t
     first, second = (weights[f"actors.{n}.machine.second.weight"] for n in (0, 1))
     assert first.any()
     assert (first != second).any()
+
+
+def test_a_stage_with_nothing_to_do_shows_no_progress(capsys):
+    with output.progress() as show:
+        show("teacher", 0, 0)
+        show("actors", 1, 1)
+    assert capsys.readouterr().err == "actors: 1/1\n"

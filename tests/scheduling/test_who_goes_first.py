@@ -199,7 +199,9 @@ def test_an_endless_stream_starves_no_workflow(stream):
         (4000, -2, 1, -3),
     ],
 )
-def test_a_model_cannot_switch_aging_off_by_its_keys(key, rules_key, aging, expected):
+def test_aging_takes_any_key_to_zero_within_four_times_the_rules_time(
+    key, rules_key, aging, expected
+):
     assert aged_key(key, rules_key, aging) == expected
 
 

@@ -58,7 +58,8 @@ class Checkout:
         for name in ("pyproject.toml", "constraints.txt"):
             shutil.copy(ROOT / name, self.root)
         self.bin.mkdir()
-        for program in ("bash", "cat", "cksum", "dirname"):
+        (self.root / "service" / "__pycache__").mkdir(parents=True)
+        for program in ("bash", "cat", "cksum", "dirname", "find", "mkdir"):
             (self.bin / program).symlink_to(shutil.which(program))
 
     def add_python(self, name="python3", **changes):
@@ -129,6 +130,18 @@ def test_a_supported_python_is_chosen_among_several_unless_one_is_named(checkout
     (checkout.root / ".venv/bin").mkdir(parents=True)
     shutil.copy(checkout.bin / "python3", checkout.root / ".venv/bin/python")
     assert "venv from python3.12" in checkout.run("demo").stderr
+
+
+def test_compiled_kernels_are_kept_until_the_source_changes(checkout):
+    checkout.add_python()
+    checkout.run("demo")
+    cached = checkout.root / "service/__pycache__/caller.nbi"
+    cached.touch()
+    checkout.run("demo")
+    assert cached.exists()
+    (checkout.root / "service/callee.py").write_text("LIMIT = 2")
+    checkout.run("demo")
+    assert not cached.exists()
 
 
 def test_torch_is_installed_once_and_only_when_a_command_needs_it(checkout):

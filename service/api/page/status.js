@@ -167,10 +167,11 @@ function tables(view) {
   );
   table(
     "verdicts",
-    ["verdict", "time", "against version", "over that", "over eft"],
+    ["verdict", "part", "time", "against version", "over that", "over eft", "over the rule"],
     view.verdicts.slice(-12).reverse().map((v) => [
-      v.outcome, new Date(v.time).toLocaleString(), v.incumbent,
+      v.outcome, v.part, new Date(v.time).toLocaleString(), v.incumbent,
       v.candidate_over_incumbent.toFixed(3), v.candidate_over_eft.toFixed(3),
+      v.candidate_over_rule?.toFixed(3) ?? "-",
     ]),
     "The gate has judged no candidate yet.",
   );

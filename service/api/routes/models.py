@@ -26,6 +26,7 @@ class ModelVersionOut(BaseModel):
     state: Literal["in_use", "kept", "withdrawn", "damaged"]
     created: datetime | None = None
     learned_from: int | None = Field(None, description="None for the model that the pool began on.")
+    learned_part: str | None = Field(None, description="Which part it changed, if it was learned.")
     scores: dict[str, float] = Field({}, description="Of its training, or of its promotion.")
 
 
@@ -91,6 +92,9 @@ def _describe(all_served: ServedModels, pool: str, version: int) -> ModelVersion
         return ModelVersionOut(version=version, state="damaged")
     served = all_served[pool]
     facts = manifest.model_dump(include={"version", "created", "learned_from", "scores"})
+    if manifest.learned_from is not None:
+        # The first release learned only this part, and did not say so.
+        facts["learned_part"] = manifest.learned_part or "assign"
     if version == served.model.version:
         return ModelVersionOut(state="in_use", **facts)
     is_withdrawn = version in served.orders.withdrawn

@@ -282,10 +282,18 @@ class PredictionOut(BaseModel):
     worst_types: list[TypeErrorOut] = Field(description="The 10 with the largest errors.")
 
 
-class ModelStatus(BaseModel):
-    version: int
+class PartStatus(BaseModel):
     features: str
     actors: int
+    learned: bool = Field(description="False while it is as the server's starting model has it.")
+    falling_back: bool
+
+
+class ModelStatus(BaseModel):
+    version: int
+    features: str = Field(description="Of the part `assign`.")
+    actors: int = Field(description="Of the part `assign`.")
+    parts: dict[str, PartStatus] = Field(description="`assign`, and `dispatch` if it has that.")
     pinned: bool
     falling_back: bool = Field(description="Whether a rule answers, because the model loses to it.")
 

@@ -72,4 +72,7 @@ class ReplayUpdater:
 
 def _correction(target: float, measured: float) -> float:
     """Return a factor that moves the measured value part of the way to the target."""
-    return min(max(sqrt(target / (measured + 1e-12)), 0.5), 1.5) if isfinite(measured) else 1.0
+    if not isfinite(measured):
+        return 1.0
+    # A divergence of zero can round to just below it.
+    return min(max(sqrt(target / max(measured, 1e-12)), 0.5), 1.5)

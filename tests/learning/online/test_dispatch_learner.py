@@ -124,6 +124,16 @@ def test_a_fallback_follows_the_parts_own_weights(tmp_path):
     assert served["p"].overruled == {"assign", "dispatch"}
 
 
+def test_each_part_falls_back_by_its_own_gate(tmp_path):
+    model, ungated = Model.load(), Model.load(changes=["gate.enabled=false"])
+    model = replace(model, parts={**model.parts, "assign": ungated.parts["assign"]})
+    models, lost = PoolModels(tmp_path, model), {n: p.checksum for n, p in model.parts.items()}
+    models.write(
+        "p", Progress(overruled_weights=lost["assign"], overruled_dispatch_weights=lost["dispatch"])
+    )
+    assert ServedModels(models, is_learning=True)["p"].overruled == {"dispatch"}
+
+
 def test_the_widths_that_suit_assign_do_not_spoil_a_learned_dispatcher(tmp_path):
     changes = ["architecture.actor_hidden=64", "architecture.features=default"]
     models = PoolModels(tmp_path, Model.load(changes=changes))
