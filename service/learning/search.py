@@ -17,8 +17,9 @@ from service.policies.arrays import Floats, Weights
 from service.policies.ensemble.dispatch_actors import MACHINE_INPUTS, ORDER_INPUTS, DispatchActors
 
 _PERTURBATION = 0.2
-# The graph layers have few inputs, so each of their weights can move further.
-_GRAPH_SCALE, _SECOND_LAYER_SCALE = 1.5, 1.5
+# At 1.5 the search switches all of the graph layers' ReLU units off. The structure suite checks it.
+_GRAPH_SCALE = 0.25
+_SECOND_LAYER_SCALE = 1.5
 # A stream's differences in flowtime are measured against each other, down to about this share. So
 # a quiet pool's small and sure ones count, and an overloaded pool's large ones do not dominate.
 _SLIGHT_DIFFERENCE = 0.005
