@@ -27,7 +27,8 @@ def bench(
             metavar="SUITE",
             help="dispatch, shared, structure, recorded, paper, loaded, held-out, baselines, "
             "ablations, learning, "
-            "models, clusters, reference, dask-plugin, planning, planning-latency, speed, scaling, "
+            "models, clusters, reference, dask-plugin, snakemake, airflow, "
+            "planning, planning-latency, speed, scaling, "
             "release, readers, soak, takeover, failover or backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),

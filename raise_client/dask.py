@@ -10,9 +10,9 @@ from typing import Any
 from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin
 
-from raise_client._adapters.connection import Settings, checked_speeds
-from raise_client._adapters.dask_engine import DaskEngine
-from raise_client._adapters.dask_holds import require_supported_dask
+from raise_client._engines.connection import Settings, checked_speeds
+from raise_client._engines.dask_engine import DaskEngine
+from raise_client._engines.dask_holds import require_supported_dask
 
 __all__ = ["RaisePlugin"]
 

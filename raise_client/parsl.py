@@ -18,9 +18,9 @@ from parsl.jobs.job_status_poller import JobStatusPoller
 from parsl.monitoring.radios.base import RadioConfig
 
 from raise_client import ConfigurationError, bodies
-from raise_client._adapters.connection import Settings, checked_speeds
-from raise_client._adapters.engine_state import MAX_SLOTS, as_id
-from raise_client._adapters.parsl_engine import AppCall, ParslEngine
+from raise_client._engines.connection import Settings, checked_speeds
+from raise_client._engines.engine_state import MAX_SLOTS, as_id
+from raise_client._engines.parsl_engine import AppCall, ParslEngine
 
 __all__ = ["RaiseExecutor"]
 

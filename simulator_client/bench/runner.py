@@ -28,6 +28,8 @@ MEASUREMENTS = {
     "clusters": ("flowtime.clusters", "--files -n --seed"),
     "reference": ("flowtime.reference", "--files"),
     "dask-plugin": ("flowtime.dask_plugin", "--seed"),
+    "snakemake": ("flowtime.snakemake_runs", "--seed"),
+    "airflow": ("flowtime.airflow_runs", "--seed"),
     "planning": ("planning.methods", "--files --seed"),
     "planning-latency": ("planning.latency", ""),
     "speed": ("speed.suite", ""),

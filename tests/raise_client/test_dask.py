@@ -19,7 +19,7 @@ import pytest
 from distributed import Client, Event, LocalCluster, Reschedule, get_worker, wait, worker_client
 
 import raise_client
-from raise_client._adapters import dask_engine, dask_holds
+from raise_client._engines import dask_engine, dask_holds
 from raise_client.dask import RaisePlugin
 from support.processes import wait_for
 

@@ -41,6 +41,7 @@ BASES_OF_ERRORS = {
     "ConflictError": "RefusedError",
     "InvalidRequestError": "RefusedError",
 }
+MODULES = "adapters bodies dask parsl"
 BODIES = """Clock SyncedStatus EventType Machine Input TaskDescription Task Offer Event MachineState
     TaskState WorkflowState MachineView Machines TaskView Workflow AddedTasks TaskRef Assignment
     Deferred Unplaceable Batch AppliedEvent IgnoredEvent Receipt Synced Deleted Gain Status
@@ -57,7 +58,7 @@ def parameters(function):
 
 def test_the_public_modules_keep_their_names():
     modules = {module.name for module in pkgutil.iter_modules(raise_client.__path__)}
-    assert {name for name in modules if not name.startswith("_")} == {"bodies", "dask", "parsl"}
+    assert {name for name in modules if not name.startswith("_")} == {*MODULES.split()}
     assert {*raise_client.__all__} == {"Client", "AsyncClient", *BASES_OF_ERRORS}
     assert (dask.__all__, parsl.__all__) == (["RaisePlugin"], ["RaiseExecutor"])
     types = {n for n, t in vars(bodies).items() if is_typeddict(t) or get_origin(t) is Literal}
@@ -70,7 +71,7 @@ def test_both_clients_keep_their_methods_and_parameters(kind):
     assert {n: parameters(m) for n, m in vars(kind).items() if not n.startswith("_")} == METHODS
 
 
-def test_the_adapters_keep_their_parameters():
+def test_the_engines_keep_their_parameters():
     shared = "pool api_key timeout shadow defer lookahead"
     assert parameters(dask.RaisePlugin.__init__) == f"url * {shared} speeds"
     assert parameters(parsl.RaiseExecutor.__init__) == (

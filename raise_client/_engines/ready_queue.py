@@ -6,7 +6,7 @@ from itertools import count, islice
 from typing import Generic
 
 from raise_client import bodies
-from raise_client._adapters.engine_state import Key, Task
+from raise_client._engines.engine_state import Key, Task
 
 # Tasks offered beyond the free slots: of one graph, and as a multiple of that in all.
 _NARROWEST, _WIDEST, _GRAPHS = 16, 512, 3

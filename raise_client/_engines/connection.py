@@ -17,8 +17,8 @@ from raise_client import (
     RaiseError,
     bodies,
 )
-from raise_client._adapters.engine_state import EngineState, Key, Request, Task, as_hint, as_id
-from raise_client._adapters.ready_queue import ReadyQueue
+from raise_client._engines.engine_state import EngineState, Key, Request, Task, as_hint, as_id
+from raise_client._engines.ready_queue import ReadyQueue
 
 logger = logging.getLogger("raise_client")
 

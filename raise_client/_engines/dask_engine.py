@@ -9,10 +9,10 @@ from dask.typing import Key
 from distributed.scheduler import Scheduler, TaskState
 
 from raise_client import ConfigurationError, bodies
-from raise_client._adapters.connection import Connection, Settings
-from raise_client._adapters.dask_holds import NOWHERE, Holds, may_be_held
-from raise_client._adapters.dask_workers import Workers
-from raise_client._adapters.engine_state import Task, Workflow, as_hint
+from raise_client._engines.connection import Connection, Settings
+from raise_client._engines.dask_holds import NOWHERE, Holds, may_be_held
+from raise_client._engines.dask_workers import Workers
+from raise_client._engines.engine_state import Task, Workflow, as_hint
 
 # A larger graph is sent in pieces, so that no request takes long.
 _LARGEST_WORKFLOW = 5000

@@ -6,7 +6,7 @@ from math import log2
 from distributed.scheduler import Scheduler, TaskState, WorkerState
 
 from raise_client import bodies
-from raise_client._adapters.engine_state import MAX_SLOTS, EngineState, Key, as_id
+from raise_client._engines.engine_state import MAX_SLOTS, EngineState, Key, as_id
 
 # Smaller inputs move in about the time that a message takes.
 _SMALL_INPUTS = 2**16

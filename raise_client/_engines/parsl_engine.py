@@ -11,8 +11,8 @@ from parsl.app.errors import RemoteExceptionWrapper
 from parsl.executors.base import ParslExecutor
 
 from raise_client import bodies
-from raise_client._adapters.connection import Connection, Settings
-from raise_client._adapters.engine_state import Task, Workflow
+from raise_client._engines.connection import Connection, Settings
+from raise_client._engines.engine_state import Task, Workflow
 
 _HINTS = ("raise_type", "raise_workload")
 # Parsl sends a retry straight after the failure.

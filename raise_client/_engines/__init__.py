@@ -1,0 +1,1 @@
+"""The parts of each engine's adapter that are not public."""
