@@ -1,6 +1,6 @@
 """Prints requirements for pip, derived from the pyproject.toml files.
 
-requirements.py floors                  every dependency, pinned to its lowest version
+requirements.py floors                  every dependency of .venv, pinned to its lowest version
 requirements.py without-torch EXTRAS    what `.[EXTRAS]` needs, less PyTorch and what needs it
 """
 
@@ -11,16 +11,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SERVICE, CLIENT = ROOT / "pyproject.toml", ROOT / "raise_client" / "pyproject.toml"
+# These extras' engines have environments of their own, with their pins in examples/EXTRA.
+SEPARATE_EXTRAS = ("airflow", "snakemake")
 
 _FLOOR = re.compile(r"(?P<name>[\w.-]+)(\[.*\])?>=(?P<version>[\d.]+)(,.*)?")
 
 
 def declared(project_file: Path, extras: list[str] | None = None) -> list[str]:
-    """Return a project's dependencies with those of its extras: by default, all but `dev`."""
+    """Return a project's dependencies and its extras': by default, those in .venv but `dev`."""
     project = tomllib.loads(project_file.read_text())["project"]
     optional = project["optional-dependencies"]
     if extras is None:
-        extras = [extra for extra in optional if extra != "dev"]
+        extras = [extra for extra in optional if extra not in ("dev", *SEPARATE_EXTRAS)]
     return [*project["dependencies"], *(each for extra in extras for each in optional[extra])]
 
 
