@@ -1,222 +1,259 @@
-"""Reports Dask's transitions to the service, and applies the service's assignments."""
+"""Dask's adapter: routes the scheduler's hooks to a session, and carries out its orders."""
 
+import asyncio
+import logging
+import re
 import time
-from collections.abc import Callable, Mapping
-from itertools import count
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from dask.typing import Key
 from distributed.scheduler import Scheduler, TaskState
 
-from raise_client import ConfigurationError, bodies
-from raise_client._engines.connection import Connection, Settings
-from raise_client._engines.dask_holds import NOWHERE, Holds, may_be_held
+from raise_client._engines.dask_graphs import Graph, Graphs, tasks_to_run
+from raise_client._engines.dask_holds import Holds, may_be_held, unsupported_dask
+from raise_client._engines.dask_tasks import TaskReports, timing_of
 from raise_client._engines.dask_workers import Workers
-from raise_client._engines.engine_state import Task, Workflow, as_hint
+from raise_client.adapters import Cancel, Session, Settings, Start
 
-# A larger graph is sent in pieces, so that no request takes long.
-_LARGEST_WORKFLOW = 5000
-# A task that frees this much memory goes ahead of those that would only fill more.
-_LARGE_INPUTS = 2**20
-_MEMORY_PRIORITY = 0.5
-_HOUSEKEEPING_SECONDS = 0.2
+logger = logging.getLogger("raise_client")
+
+_TICK_SECONDS = 0.2
 # A pinned task may be stolen once it has waited for twice as long as was expected, and this.
 _GRACE_SECONDS = 1.0
-# For a worker to hear of a cancellation before its heartbeat counts.
-_MESSAGE_SECONDS = 0.1
+_UNFINISHED = ("waiting", "queued", "no-worker", "processing")
+_NAMED_CLIENT = re.compile(r"Client-(.+)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class DaskEngine:
-    """Dask's adapter. One stimulus's tasks are a workflow: a graph, or a lost worker's tasks."""
+    """Runs on the scheduler's event loop. A graph is a workflow, and its client is the owner.
 
-    name = "Dask"
+    A hook runs in the middle of Dask's transitions, and must cause none. So it only takes notes,
+    and `_settle` acts on them at the loop's next turn.
+    """
 
     def __init__(
         self,
         scheduler: Scheduler,
         settings: Settings,
         speeds: Mapping[str, float],
+        min_task_seconds: float,
         is_registered: Callable[[], bool],
     ) -> None:
         self._scheduler = scheduler
         self._is_registered = is_registered
-        self.connection = Connection[Key](settings, self)
-        self._state = self.connection.state
-        self.workers = Workers(scheduler, self._state, speeds)
+        self._loop = asyncio.get_running_loop()
+        self._session = Session[Key](settings, self._wake_from_thread)
+        self._workers = Workers(scheduler, self._session, speeds)
         self._holds = Holds(scheduler)
-        self._numbers = count()
-        self._stimulus, self._workflow = "", Workflow[Key](0.0, 0)
-        # Each placed task's retries, which go down when it fails.
-        self._retries: dict[Key, int] = {}
+        self._graphs = Graphs(scheduler, min_task_seconds)
+        self._reports = TaskReports(scheduler, self._session, self._workers, self._holds)
         # Released tasks, which are cancelled unless Dask takes them up again at once.
-        self._released: dict[Task[Key], None] = {}
-        # Cancelled tasks that may still be running, and since when.
-        self._still_running: dict[Task[Key], float] = {}
-        self._next_housekeeping = 0.0
+        self._released: dict[TaskState, None] = {}
+        # Tasks that run outside any graph that we have seen, such as to replace a lost result.
+        self._strays = dict.fromkeys(scheduler.tasks.values())
+        self._batch: ExitStack | None = None
+        self._had_control = self._session.has_control
+        self._next_tick = 0.0
+        self._closing: asyncio.Task[None] | None = None
+        self._workers.update()
+        self._session.start()
+        self._timer = self._loop.call_later(0, self._tick)
 
-    def follow(self, key: Key, state: str, stimulus: str, details: Mapping[str, Any]) -> None:
-        ts, task = self._scheduler.tasks[key], self._state.tasks.get(key)
+    def run_hook(self, hook: Callable[..., None], *arguments: Any) -> None:
+        """Run one of the methods below. After a fault, Dask gets all of its tasks back."""
+        if self._closing is None:
+            try:
+                hook(*arguments)
+            except Exception:
+                # Dask would swallow the error, and leave the held tasks waiting for ever.
+                logger.exception("raise_client has failed; Dask places its tasks")
+                self.close()
+
+    def add_graph(self, client: str, keys: Iterable[Key]) -> None:
+        tasks = tasks_to_run(self._scheduler.tasks[key] for key in keys)
+        for ts in tasks:
+            self._end_released(ts)
+        named = _NAMED_CLIENT.fullmatch(client)
+        if graph := self._graphs.add(tasks, named[1] if named else client):
+            self._review(graph)
+
+    def follow(self, key: Key, stimulus: str, details: Mapping[str, Any]) -> None:
+        ts, graph = self._scheduler.tasks[key], self._graphs.of_key.get(key)
+        state = ts.state
         if state == "waiting":
-            self._wait(ts, task, stimulus)
-        elif state == "no-worker":
-            if task and self._holds.is_held(ts):
-                self._offer(ts, task)
-        elif state == "processing":
-            self._start(ts, task)
-        elif state != "queued":
-            self._holds.release(ts)
-            if task:
-                self._end(ts, task, state, details)
-        self.connection.wake()
-
-    def poll(self) -> int:
-        if not self._is_registered():
-            # Dask does not tell a plugin that it has been unregistered.
-            self.connection.stop()
-        for task in self._released:
-            self._cancel(task)
-        self._released.clear()
-        for worker in self._scheduler.workers.values():
-            for ts in worker.long_running:
-                # It has seceded, and its thread is free for the tasks that it waits for.
-                if (seceded := self._state.tasks.get(ts.key)) and not seceded.is_settled:
-                    self._state.cancel(seceded)
-                    self.connection.wake()
-        if time.monotonic() > self._next_housekeeping:
-            self._next_housekeeping = time.monotonic() + _HOUSEKEEPING_SECONDS
-            self._holds.unpin_overdue()
-            self._holds.postpone_timeouts()
-            self._free_stopped_tasks()
-        return self.workers.update()
-
-    def run(self, task: Task[Key], assignment: bodies.Assignment) -> bool:
-        ts, worker = self._scheduler.tasks.get(task.key), self.workers.get(assignment["machine_id"])
-        if ts is None or ts.state != "no-worker":
-            self.connection.ready.discard(task)
-            return False
-        allowed = self._holds.allowed_workers(ts)
-        allowed = self._scheduler.running if allowed is None else allowed
-        if worker is None or worker not in allowed:
-            self._offer(ts, task)
-            return False
-        now = time.time()
-        self._state.assigned(task, assignment["machine_id"])
-        self._holds.pin(ts, worker, 2 * assignment["expected_start"] - now + _GRACE_SECONDS)
-        if ts.state == "no-worker":
-            raise _unsupported_dask(f"did not send {ts.key!r} to its only allowed worker")
-        return True
-
-    def place_locally(self, task: Task[Key]) -> None:
-        self.connection.ready.discard(task)
-        if ts := self._scheduler.tasks.get(task.key):
-            self._holds.hand_back(ts)
-
-    def control_changed(self) -> None:
-        if not self.connection.has_control:
-            for task in self.connection.ready:
-                self.connection.ready.discard(task)
-            self._holds.release_all()
+            self._released.pop(ts, None)
+        if graph is None:
+            if state == "waiting":
+                self._strays[ts] = None
+                self._settle_soon()
             return
-        known = [ts for key in self._state.tasks if (ts := self._scheduler.tasks.get(key))]
-        for ts in known:
-            if ts.state == "waiting" and may_be_held(ts):
-                self._holds.hold(ts)
-        self._holds.requeue(ts for ts in known if ts.state == "queued")
+        if state not in _UNFINISHED:
+            self._holds.release(ts)
+        if graph.workflow:
+            self._settle_soon()
+            self._reports.follow(ts, graph.workflow.tasks[key], details)
+        if state == "waiting":
+            # After a Reschedule it wants another worker, and the service would name the same.
+            if graph.is_held and self._had_control and not stimulus.startswith("reschedule"):
+                self._hold(ts)
+        elif state in ("memory", "erred"):
+            self._released.pop(ts, None)
+            self._graphs.remove_task(key)
+            if state == "memory" and (timing := timing_of(details)):
+                self._graphs.note_finish(ts, timing[1])
+        elif state not in _UNFINISHED:
+            self._released[ts] = None
+            self._settle_soon()
 
-    def _wait(self, ts: TaskState, task: Task[Key] | None, stimulus: str) -> None:
-        if task is None or (task.status == "cancelled" and task.machine_id):
-            hints = ts.annotations or {}
-            self._state.add_task(
-                self._workflow_of(stimulus),
-                ts.key,
-                hints.get("raise_type", ts.prefix.name),
-                hints.get("raise_workload"),
-                (parent.key for parent in ts.dependencies),
-            )
+    def change_workers(self, removed: str | None = None) -> None:
+        self._next_tick = 0.0
+        self._settle_soon()
+        if removed:
+            self._workers.remove(removed)
+
+    def close(self) -> asyncio.Task[None]:
+        """Give every task back to Dask, at the loop's next turn, and end the session."""
+
+        async def close() -> None:
+            self._timer.cancel()
+            self._holds.release_all()
+            await asyncio.to_thread(self._session.close)
+
+        self._closing = self._closing or asyncio.create_task(close())
+        return self._closing
+
+    def _wake_from_thread(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.run_hook, self._carry_out_orders)
+
+    def _tick(self) -> None:
+        self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
+        self._next_tick = 0.0
+        if self._is_registered():
+            self._settle_soon()
         else:
-            self._released.pop(task, None)
-            retries = self._retries.pop(ts.key, ts.retries)
-            if task.machine_id and retries > ts.retries:
-                self._state.fail(task, task.machine_id)
-            elif task.status != "pending":
-                self._state.reset(task)
-        # A task that raised Reschedule wants another worker, and the service would name the same.
-        is_rescheduled = stimulus.startswith("reschedule")
-        if self.connection.has_control and may_be_held(ts) and not is_rescheduled:
+            self.close()  # Dask does not tell a plugin that it has been unregistered.
+
+    def _settle_soon(self) -> None:
+        """Keep all that one turn of the loop reports for one call to the service."""
+
+        def settle() -> None:
+            batch, self._batch = self._batch, None
+            with batch or ExitStack():
+                self.run_hook(self._settle)
+
+        if self._batch is None:
+            self._batch = ExitStack()
+            self._batch.enter_context(self._session.batch())
+            self._loop.call_soon(settle)
+
+    def _settle(self) -> None:
+        for ts in list(self._released):
+            self._end_released(ts)
+        strays, self._strays, known = self._strays, {}, self._graphs.of_key
+        unfinished = (ts for ts in strays if ts.state in _UNFINISHED and ts.key not in known)
+        if graph := self._graphs.add(unfinished, None):
+            self._review(graph)
+        if time.monotonic() >= self._next_tick:
+            self._next_tick = time.monotonic() + _TICK_SECONDS
+            self._keep_house()
+        self._reports.flush()
+        self._carry_out_orders()
+
+    def _keep_house(self) -> None:
+        if self._workers.update():
+            for ts in self._holds.restricted():
+                self._reports.offer_again(ts)
+        for graph in self._graphs.take_changed():
+            self._review(graph)
+        self._holds.unpin_overdue()
+        self._holds.postpone_timeouts()
+        self._reports.free_threads()
+
+    def _end_released(self, ts: TaskState) -> None:
+        self._released.pop(ts, None)
+        if graph := self._graphs.of_key.get(ts.key):
+            if graph.workflow:
+                self._reports.cancel(graph.workflow.tasks[ts.key])
+            self._graphs.remove_task(ts.key)
+
+    def _review(self, graph: Graph) -> None:
+        """Decide whether the service hears of a graph, and whether it places its tasks."""
+        if not self._graphs.can_send(graph):
+            return
+        # Dask would use a worker that an operator has closed.
+        must_hold = bool(self._session.closed_machines) or self._graphs.is_worth_holding(graph)
+        if graph.workflow is None and (must_hold or graph.has_resources):
+            self._settle_soon()
+            graph.workflow = self._session.add_workflow(owner=graph.owner, time=graph.time)
+            self._reports.add(graph.workflow, graph.unfinished)
+        if must_hold != graph.is_held:
+            graph.is_held = must_hold
+            self._take_or_give_back(graph.unfinished.values(), must_hold and self._had_control)
+
+    def _take_or_give_back(self, tasks: Iterable[TaskState], take: bool) -> None:
+        if not take:
+            self._holds.give_back(tasks)
+            return
+        tasks = list(tasks)
+        for ts in tasks:
+            if ts.state == "waiting":
+                self._hold(ts)
+        self._holds.requeue(ts for ts in tasks if ts.state == "queued")
+
+    def _hold(self, ts: TaskState) -> None:
+        if may_be_held(ts):
             self._holds.hold(ts)
 
-    def _workflow_of(self, stimulus: str) -> Workflow[Key]:
-        current = self._workflow
-        if stimulus != self._stimulus:
-            self._workflow = Workflow(self._state.now(), next(self._numbers))
-        elif current.sealed or len(current.tasks) >= _LARGEST_WORKFLOW:
-            self._workflow = Workflow(current.time, current.number)
-        self._stimulus = stimulus
-        return self._workflow
+    def _carry_out_orders(self) -> None:
+        with self._session.batch():
+            if self._session.has_control != self._had_control:
+                self._had_control = self._session.has_control
+                of_key = self._graphs.of_key
+                held = [each.unfinished[key] for key, each in of_key.items() if each.is_held]
+                self._take_or_give_back(held, self._had_control)
+            cancelled = []
+            for order in self._session.take_orders():
+                ts = self._scheduler.tasks.get(order.task.key)
+                if isinstance(order, Cancel):
+                    cancelled += [ts] if ts else []
+                elif ts and ts.state == "no-worker" and self._holds.is_held(ts):
+                    self._start(ts, order)
+            if cancelled:
+                cancel_futures(self._scheduler, cancelled)
 
-    def _offer(self, ts: TaskState, task: Task[Key]) -> None:
-        negated_priority, *_, order = ts.priority or (0, 0)
-        priority = (-1 if negated_priority > 0 else 1) * (as_hint(abs(negated_priority)) or 0.0)
-        frees_memory = sum(parent.nbytes for parent in ts.dependencies) >= _LARGE_INPUTS
-        offer: bodies.Offer = {"task_id": task.id}
-        if priority or frees_memory:
-            offer["priority"] = priority + _MEMORY_PRIORITY * frees_memory
-        if inputs := self.workers.inputs_of(ts):
-            offer["inputs"] = inputs
-        allowed = self._holds.allowed_workers(ts)
-        if allowed is not None:
-            # With none, the service refuses it, and Dask keeps it until a worker fits.
-            offer["candidates"] = sorted(map(self.workers.id_of, allowed)) or [NOWHERE]
-        self.connection.ready.add(task, offer, priority, order)
-
-    def _start(self, ts: TaskState, task: Task[Key] | None) -> None:
-        if self._holds.is_held(ts):
-            raise _unsupported_dask(f"ran {ts.key!r} in spite of its restrictions")
-        if task and ts.processing_on:
-            if ts.retries:
-                self._retries[ts.key] = ts.retries
-            if not self._holds.is_pinned(ts):
-                self._state.queue(task, self.workers.id_of(ts.processing_on))
-
-    def _end(self, ts: TaskState, task: Task[Key], state: str, details: Mapping[str, Any]) -> None:
-        self.connection.ready.discard(task)
-        if task.status in ("finished", "cancelled"):
+    def _start(self, ts: TaskState, order: Start[Key]) -> None:
+        if order.machine_id is None:
+            self._holds.hand_back(ts)
             return
-        if state in ("released", "forgotten"):
-            self._released[task] = None
+        worker, allowed = self._workers.get(order.machine_id), self._holds.allowed_workers(ts)
+        if worker is None or worker not in (
+            self._scheduler.running if allowed is None else allowed
+        ):
+            # The worker has changed since we asked.
+            self._reports.offer_again(ts)
+            self.change_workers()
             return
-        self._released.pop(task, None)
-        self._retries.pop(ts.key, None)
-        worker = self._scheduler.workers.get(details.get("worker", ""))
-        if state == "memory" and worker:
-            steps = details.get("startstops") or ()
-            ran = next(((s["start"], s["stop"]) for s in steps if s["action"] == "compute"), None)
-            self._state.finish(task, self.workers.id_of(worker), ran)
-        else:
-            # An error with no retry is most often the task's own, and no mark against a worker.
-            self._state.cancel(task)
-
-    def _cancel(self, task: Task[Key]) -> None:
-        self._retries.pop(task.key, None)
-        self._state.cancel(task, still_running=task.machine_id is not None)
-        if task.machine_id:
-            self._still_running[task] = time.time()
-
-    def _free_stopped_tasks(self) -> None:
-        """Free the machine of each cancelled task that a heartbeat shows to have stopped."""
-        for task, since in list(self._still_running.items()):
-            worker = self.workers.get(task.machine_id)
-            if worker is None or (
-                worker.last_seen > since + _MESSAGE_SECONDS
-                and not worker.metrics.get("task_counts", {}).get("cancelled")
-            ):
-                del self._still_running[task]
-                if task.machine_id:
-                    self._state.cancel(task)
-                    self.connection.wake()
+        wait = max(0.0, (order.expected_start or 0.0) - time.time())
+        self._holds.pin(ts, worker, time.time() + 2 * wait + _GRACE_SECONDS)
+        if ts.state == "no-worker":
+            raise unsupported_dask(f"did not send {ts.key!r} to its only allowed worker")
 
 
-def _unsupported_dask(what: str) -> ConfigurationError:
-    return ConfigurationError(
-        "unsupported_dask", f"this version of Dask {what}; use one that RaisePlugin is tested with"
-    )
+def cancel_futures(scheduler: Scheduler, tasks: Iterable[TaskState]) -> None:
+    """Cancel every client's futures that need these tasks, so that Dask releases the tasks."""
+    needing, stack = set(), [ts for ts in tasks if ts.state in _UNFINISHED]
+    while stack:
+        if (ts := stack.pop()) not in needing:
+            needing.add(ts)
+            stack += (each for each in ts.dependents if each.state in _UNFINISHED)
+    wanted: dict[str, list[Key]] = {}
+    for ts in needing:
+        for client in ts.who_wants or ():
+            wanted.setdefault(client.client_key, []).append(ts.key)
+    why = {"reason": "cancelled by an operator", "msg": "It was cancelled in raise-scheduler."}
+    for client_key, keys in wanted.items():
+        scheduler.client_releases_keys(keys, client_key)
+        scheduler.report({"op": "cancelled-keys", "keys": keys, **why}, client=client_key)

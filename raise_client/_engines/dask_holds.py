@@ -45,17 +45,26 @@ def require_supported_dask(scheduler: Scheduler) -> None:
         logger.warning("RaisePlugin is tested with distributed %s, not %s", tested, version)
 
 
+def unsupported_dask(what: str) -> ConfigurationError:
+    return ConfigurationError(
+        "unsupported_dask", f"this version of Dask {what}; use one that RaisePlugin is tested with"
+    )
+
+
 def may_be_held(ts: TaskState) -> bool:
     """Return whether the service may place this task.
 
-    Only Dask knows about resources, actors and loose restrictions, and a shuffle sets its own.
+    Only Dask knows about actors and loose restrictions, and a shuffle sets its own.
     """
     return not (
         ts.actor
-        or ts.resource_restrictions
         or (ts.loose_restrictions and (ts.worker_restrictions or ts.host_restrictions))
         or any(str(each.key).startswith(_BARRIER) for each in (ts, *ts.dependencies))
     )
+
+
+def _has_large_inputs(ts: TaskState) -> bool:
+    return sum(parent.nbytes for parent in ts.dependencies) >= _SMALLEST_MEMORY
 
 
 class _Restrictions(NamedTuple):
@@ -84,8 +93,14 @@ class Holds:
     def is_held(self, ts: TaskState) -> bool:
         return ts in self._own and ts not in self._pinned_until
 
-    def is_pinned(self, ts: TaskState) -> bool:
-        return ts in self._pinned_until
+    def restricted(self) -> list[TaskState]:
+        """Return the held tasks that are ready, and that only some workers may have."""
+        return [
+            ts
+            for ts, own in self._own.items()
+            if ts.state == "no-worker"
+            if own.workers or own.hosts or ts.resource_restrictions or _has_large_inputs(ts)
+        ]
 
     def hold(self, ts: TaskState) -> None:
         self.release(ts)
@@ -97,17 +112,19 @@ class Holds:
         if own := self._own.pop(ts, None):
             own.apply_to(ts)
 
-    def allowed_workers(self, ts: TaskState) -> set[WorkerState] | None:
+    def allowed_workers(self, ts: TaskState, by_resources: bool = True) -> set[WorkerState] | None:
         """Return the workers that a held task's restrictions and inputs allow, or None for any."""
-        ours = _Restrictions.of(ts)
+        ours, resources = _Restrictions.of(ts), ts.resource_restrictions
         self._own[ts].apply_to(ts)
+        ts.resource_restrictions = resources if by_resources else None
         try:
             valid = self._scheduler.valid_workers(ts)
         finally:
             ours.apply_to(ts)
-        size = sum(parent.nbytes for parent in ts.dependencies)
-        if size < _SMALLEST_MEMORY:
+            ts.resource_restrictions = resources
+        if not _has_large_inputs(ts):
             return valid
+        size = sum(parent.nbytes for parent in ts.dependencies)
         # Dask fails a task at once on a worker that cannot hold its inputs.
         workers = self._scheduler.running if valid is None else valid
         roomy = {worker for worker in workers if not 0 < (worker.memory_limit or 0) < size}
@@ -135,11 +152,15 @@ class Holds:
             if now > until or ts.processing_on not in running:
                 self.release(ts)
 
-    def release_all(self) -> None:
-        ready = [ts for ts in self._own if ts.state == "no-worker"]
-        for ts in list(self._own):
+    def give_back(self, tasks: Iterable[TaskState]) -> None:
+        """Let Dask queue and place those of the tasks that are held or pinned."""
+        ours = [ts for ts in tasks if ts in self._own]
+        for ts in ours:
             self.release(ts)
-        self.requeue(ready)
+        self.requeue(ts for ts in ours if ts.state == "no-worker")
+
+    def release_all(self) -> None:
+        self.give_back(self._own)
 
     def requeue(self, ready: Iterable[TaskState]) -> None:
         """Move ready tasks back to `waiting`, the only state in which Dask decides to queue."""
@@ -156,4 +177,5 @@ class Holds:
                 unrunnable[ts] = now
 
     def _move(self, steps: dict[Key, TaskStateState]) -> None:
-        self._scheduler.transitions(steps, f"raise-{time.time()}")
+        if steps:
+            self._scheduler.transitions(steps, f"raise-{time.time()}")

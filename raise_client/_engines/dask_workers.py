@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from math import log2
 
+from dask.typing import Key
 from distributed.scheduler import Scheduler, TaskState, WorkerState
 
 from raise_client import bodies
-from raise_client._engines.engine_state import MAX_SLOTS, EngineState, Key, as_id
+from raise_client.adapters import Session
+from raise_client.adapters._values import as_id
 
 # Smaller inputs move in about the time that a message takes.
 _SMALL_INPUTS = 2**16
@@ -16,14 +18,17 @@ class Workers:
     """Declares each worker under its name, so that its learned speed outlives a restart."""
 
     def __init__(
-        self, scheduler: Scheduler, state: EngineState[Key], speeds: Mapping[str, float]
+        self, scheduler: Scheduler, session: Session[Key], speeds: Mapping[str, float]
     ) -> None:
         self._scheduler = scheduler
-        self._state = state
+        self._session = session
         self._speeds = speeds
         self._ids: dict[str, str] = {}
         self._by_id: dict[str, WorkerState] = {}
+        # What each worker's last declaration was made from.
+        self._declared: dict[str, object] = {}
         self._bandwidth = float(max(1, scheduler.bandwidth))
+        self._have_changed = False
 
     def id_of(self, worker: WorkerState) -> str:
         if worker.address not in self._ids:
@@ -38,23 +43,19 @@ class Workers:
 
     def remove(self, address: str) -> None:
         if name := self._ids.pop(address, None):
-            del self._by_id[name]
-            self._state.lose_machine(name)
+            del self._by_id[name], self._declared[name]
+            self._session.lose_machine(name)
+            self._have_changed = True
 
-    def update(self) -> int:
-        """Declare the workers that have changed, and return the number of free threads."""
+    def update(self) -> bool:
+        """Declare the workers that have changed, and return whether any has since the last time."""
         measured = max(1, self._scheduler.bandwidth)
-        is_faster_or_slower = abs(log2(measured / self._bandwidth)) > 1
-        if is_faster_or_slower:
+        if abs(log2(measured / self._bandwidth)) > 1:
             self._bandwidth = float(measured)
-        free, running = 0, self._scheduler.running
         for worker in self._scheduler.workers.values():
-            was_running = self.id_of(worker) not in self._state.draining
-            if is_faster_or_slower or was_running != (worker in running):
-                self._declare(worker)
-            if worker in running:
-                free += max(0, worker.nthreads + len(worker.long_running) - len(worker.processing))
-        return free
+            self._declare(worker)
+        have_changed, self._have_changed = self._have_changed, False
+        return have_changed
 
     def inputs_of(self, ts: TaskState) -> list[bodies.Input]:
         """Return the bytes of a task's inputs that each machine holds."""
@@ -71,11 +72,16 @@ class Workers:
         return [{"machine_id": holder, "size": size} for holder, size in sizes.items()]
 
     def _declare(self, worker: WorkerState) -> None:
-        name = self._ids[worker.address]
-        machine: bodies.Machine = {
-            "id": name,
-            "slots": min(max(1, worker.nthreads), MAX_SLOTS),
-            "speed": self._speeds.get(name),
-            "bandwidth": self._bandwidth,
-        }
-        self._state.set_machine(machine, is_draining=worker not in self._scheduler.running)
+        name, is_draining = self.id_of(worker), worker not in self._scheduler.running
+        facts = worker.nthreads, dict(worker.resources or {}), self._bandwidth, is_draining
+        if self._declared.get(name) != facts:
+            self._declared[name], self._have_changed = facts, True
+            machine: bodies.Machine = {"id": name, "speed": self._speeds.get(name)}
+            machine |= {"slots": facts[0], "resources": facts[1], "bandwidth": self._bandwidth}
+            self._session.set_machine(machine, draining=is_draining)
+
+
+def resources_of(ts: TaskState) -> dict[str, float]:
+    """Return a task's resources, but for a part of a `gpu`: the service counts whole ones."""
+    asked = ts.resource_restrictions or {}
+    return {name: amount for name, amount in asked.items() if name != "gpu" or amount % 1 == 0}

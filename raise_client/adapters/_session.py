@@ -17,7 +17,7 @@ from raise_client import (
 )
 from raise_client.adapters._answers import AnsweredMirror, logger
 from raise_client.adapters._outbox import Outbox, count_items, state_of
-from raise_client.adapters._settings import Settings
+from raise_client.adapters._settings import LONGEST_LOOKAHEAD, Settings
 from raise_client.adapters._work import Cancel, Key, Start
 
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
@@ -28,7 +28,6 @@ _POLL_SECONDS = 20.0
 _SHORTEST_WAIT = 0.002
 # A call's deadline grows with what it sends.
 _SECONDS_PER_ITEM = 0.0003
-_LONGEST_LOOKAHEAD = 1e15
 
 
 class Session(AnsweredMirror[Key]):
@@ -43,7 +42,7 @@ class Session(AnsweredMirror[Key]):
         super().__init__(settings)
         self._on_orders = on_orders
         self._client = settings.client()
-        self._lookahead = min(settings.lookahead, _LONGEST_LOOKAHEAD)
+        self._lookahead = min(settings.lookahead, LONGEST_LOOKAHEAD)
         self._cursor: int | None = None
         self._polled_cursor = -1
         self._is_down = self._is_stopped = self._is_closing = self._is_polling = False

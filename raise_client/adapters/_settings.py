@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from raise_client import Client, ConfigurationError
 from raise_client.adapters._values import as_hint
 
+LONGEST_LOOKAHEAD = 1e9
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -39,3 +41,8 @@ class Settings:
         return Client(
             self.url, pool=self.pool, api_key=self.api_key, timeout=self.timeout, retries=1
         )
+
+
+def lookahead_for(defer: bool, lookahead: float) -> float:
+    """Return the lookahead for an adapter's `defer`. Without it, a task may come however early."""
+    return lookahead if defer or as_hint(lookahead) is None else LONGEST_LOOKAHEAD

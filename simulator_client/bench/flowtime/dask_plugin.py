@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+import urllib.request
 import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,15 +11,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import dask.array.random
-from distributed import Client, Scheduler, SchedulerPlugin
+from distributed import Client, wait
 from msgspec import structs
+from prometheus_client.parser import text_string_to_metric_families
 
 import raise_client
 from raise_client.dask import RaisePlugin
 from service.core.dag import Dag
 from service.core.errors import UnavailableError
 from simulator_client.bench.figures import Figure
+from simulator_client.bench.flowtime.dask_ordinary import WORKLOADS, seconds_and_peak
 from simulator_client.bench.frame import Cases, Options, Result
 from simulator_client.replay.local_service import temporary_service
 from simulator_client.workloads.sources import DEFAULT_SHAPES
@@ -33,6 +35,7 @@ from examples.dask_pegasus import SPEEDS, Stream, cluster, flowtimes  # noqa: E4
 _EQUAL = (1.0, 1.0, 1.0, 1.0)
 _MEAN_TASK_SECONDS = 0.2
 _WARM_UP_WORKFLOWS = 8
+_SETTLING_SECONDS = 0.3
 
 
 def _flowtime(
@@ -43,7 +46,7 @@ def _flowtime(
     url: str,
     seed: int,
     is_shadowed: bool = False,
-    defer: bool = True,
+    **plugin: Any,
 ) -> Result:
     """Run a stream without the plugin and then with it, each after a warm-up on another stream.
 
@@ -71,54 +74,86 @@ def _flowtime(
         figures["dask"] = fmean(flowtimes(client, stream))
         if is_shadowed:
             with raise_client.Client(url, pool=f"{pool}-shadow") as shadow:
-                figures["predicted"] = shadow.gain()["predicted"]
-        client.register_plugin(RaisePlugin(url, pool=pool, defer=defer))
+                figures["predicted ratio"] = shadow.gain()["predicted"] / figures["dask"]
+        client.register_plugin(RaisePlugin(url, pool=pool, **plugin))
         flowtimes(client, warm_up)
         before = service.status()["assignments"]
         figures["plugin"] = fmean(flowtimes(client, stream))
         tasks = sum(len(arrival.dag) for arrival in stream.arrivals)
         figures["placed"] = (service.status()["assignments"] - before) / tasks
+        figures["by the ensemble"] = _share_by_ensemble(url)
+        figures["windows learned"] = service.status()["learner"]["windows"]
     return figures
 
 
-class _PeakBytes(SchedulerPlugin):
-    """Tracks the peak size of the results that all workers hold."""
-
-    name, peak = "peak", 0
-
-    async def start(self, scheduler: Scheduler) -> None:
-        self._workers = scheduler.workers
-
-    def transition(self, *args: Any, **kwargs: Any) -> None:
-        self.peak = max(self.peak, sum(worker.nbytes for worker in self._workers.values()))
-
-
-def _peak_mib(client: Client, reduction: Callable[[Any], Any], seed: int) -> tuple[float, float]:
-    rng = dask.array.random.default_rng(seed)
-    reduction(rng.random((16, 2**18), chunks=(1, 2**18))).compute()
-    client.register_plugin(_PeakBytes())
-    started = time.perf_counter()
-    reduction(rng.random((256, 2**18), chunks=(1, 2**18))).compute()
-    seconds = time.perf_counter() - started
-    peak = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.plugins["peak"].peak)
-    client.unregister_scheduler_plugin("peak")
-    return peak / 2**20, seconds
+def _share_by_ensemble(url: str) -> float:
+    """Return the share of all the service's assignments whose `policy` was `raise`."""
+    with urllib.request.urlopen(f"{url}/metrics") as page:
+        families = text_string_to_metric_families(page.read().decode())
+    counts = {
+        sample.labels["policy"]: sample.value
+        for family in families
+        for sample in family.samples
+        if sample.name == "raise_assignments_total"
+    }
+    return counts.get("raise", 0.0) / max(1.0, sum(counts.values()))
 
 
-def _memory(reduction: Callable[[Any], Any], url: str, seed: int) -> Result:
-    with cluster(_EQUAL) as client:
-        alone, alone_seconds = _peak_mib(client, reduction, seed)
-        client.register_plugin(RaisePlugin(url, pool=uuid.uuid4().hex))
-        ours, our_seconds = _peak_mib(client, reduction, seed)
-    return {"dask": alone, "plugin": ours, "time": our_seconds / alone_seconds}
+def _register(client: Client, url: str) -> None:
+    """Register the plugin with a new pool, and wait until the pool has the workers."""
+    pool = uuid.uuid4().hex
+    client.register_plugin(RaisePlugin(url, pool=pool))
+    with raise_client.Client(url) as service:
+        while pool not in service.status()["pools"]:
+            time.sleep(0.05)
+    time.sleep(_SETTLING_SECONDS)
 
 
-def _column_sums(array: Any) -> Any:
-    return array.sum(axis=0)
+def _ordinary(url: str, seed: int) -> Result:
+    """Run each workload four times on each side, in the order A, B, B, A of blocks of two.
+
+    A block with the plugin begins with a new one, so half of its runs know nothing of the tasks.
+    """
+    figures: Result = {}
+    with cluster((1.0, 1.0)) as client:
+        for name, workload in WORKLOADS.items():
+            seconds_and_peak(client, workload(seed))
+            runs: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
+            for block in range(4):
+                if has_plugin := (block in (0, 3)) == bool(seed % 2):
+                    _register(client, url)
+                runs[has_plugin] += [seconds_and_peak(client, workload(seed)) for _ in range(2)]
+                if has_plugin:
+                    client.unregister_scheduler_plugin("raise")
+                    time.sleep(_SETTLING_SECONDS)
+            for index, what in enumerate(("time", "memory")):
+                figures[f"{name}, {what}"] = [
+                    fmean(run[index] for run in runs[side]) for side in (False, True)
+                ]
+    return figures
 
 
-def _mean_product(array: Any) -> Any:
-    return (array[::2] * array[1::2]).mean()
+def _nap(number: int) -> None:
+    time.sleep(0.1)
+
+
+def _second_client(url: str, seed: int) -> Result:
+    """Time one task of a second client, behind the first one's 150 on two workers."""
+
+    def seconds_behind_backlog(first: Client, second: Client) -> float:
+        backlog = [first.submit(_nap, number, pure=False) for number in range(150)]
+        time.sleep(0.4 + 0.02 * (seed % 5))
+        started = time.perf_counter()
+        second.submit(_nap, -1, pure=False).result()
+        seconds = time.perf_counter() - started
+        wait(backlog)
+        return seconds
+
+    with cluster((1.0, 1.0)) as first, Client(first.cluster, set_as_default=False) as second:
+        first.run(_nap, 0)  # The workers import this module.
+        alone = seconds_behind_backlog(first, second)
+        _register(first, url)
+        return {"dask": alone, "plugin": seconds_behind_backlog(first, second)}
 
 
 class _Case(NamedTuple):
@@ -127,21 +162,25 @@ class _Case(NamedTuple):
     seeds: int = 5
     # Seeds that run side by side. More would saturate two cores, and measure that.
     at_once: int = 1
-    unit: str = "s"
+    # The service's.
+    flags: tuple[str, ...] = ()
+    target: float | None = None
 
 
 _BUSY = partial(_flowtime, SPEEDS, None, 24, 0.8)
 _CASES = {
-    "unequal, load 0.3": _Case(partial(_flowtime, SPEEDS, None, 10, 0.3), at_once=3),
-    "unequal, load 0.8": _Case(_BUSY, at_once=2),
+    "unequal, load 0.3": _Case(partial(_flowtime, SPEEDS, None, 10, 0.3), at_once=3, target=0.6),
+    "unequal, load 0.8": _Case(_BUSY, at_once=2, target=0.6),
+    "by the rule, load 0.8": _Case(_BUSY, at_once=2, flags=("--policy", "eft")),
     "equal, 100 ms, load 0.3": _Case(partial(_flowtime, _EQUAL, 0.1, 8, 0.3), at_once=2),
     "equal, 100 ms, load 0.8": _Case(partial(_flowtime, _EQUAL, 0.1, 16, 0.8)),
-    "memory, column sums": _Case(partial(_memory, _column_sums), unit="MiB"),
-    "memory, mean product": _Case(partial(_memory, _mean_product), unit="MiB"),
+    "second client": _Case(_second_client, at_once=2, target=0.2),
     "no deferring, load 0.8": _Case(partial(_BUSY, defer=False), 2, 2),
     "shadow, load 0.8": _Case(partial(_BUSY, is_shadowed=True), 2, 2),
     **{
-        f"short, {name}, {ms} ms": _Case(partial(_flowtime, speeds, ms / 1000, 12, 0.3), seeds=1)
+        f"short, {name}, {ms} ms": _Case(
+            partial(_flowtime, speeds, ms / 1000, 12, 0.3, min_task_seconds=0.0), seeds=2
+        )
         for name, speeds in (("unequal", SPEEDS), ("alike", _EQUAL))
         for ms in (10, 25, 50)
     },
@@ -149,19 +188,37 @@ _CASES = {
 
 
 def cases(options: Options) -> Cases:
-    return {name: _figure(name, case, options) for name, case in _CASES.items()}
+    figures: Cases = {name: _figure(name, case, options) for name, case in _CASES.items()}
+    return {"ordinary work": _ordinary_figures(options), **figures}
+
+
+def _runs(name: str, case: _Case, options: Options) -> list[Result]:
+    with temporary_service(flags=case.flags) as (url, _, _):
+        seeds = options.seeds(range(1, case.seeds + 1))
+        jobs = {(name, seed): partial(_run_quietly, case, url, seed) for seed in seeds}
+        return list(options.run_all(name, jobs, case.at_once).values())
+
+
+def _beside_dask(
+    name: str, unit: str, pairs: list[list[float]], target: float | None, rest: str = ""
+) -> Figure:
+    alone, ours = (fmean(side) for side in zip(*pairs, strict=True))
+    by_seed = " ".join(f"{with_plugin / without:.2f}" for without, with_plugin in pairs)
+    return Figure(name, ours, unit, alone, target, note=f"beside Dask; by seed {by_seed}{rest}")
 
 
 def _figure(name: str, case: _Case, options: Options) -> Iterator[Figure]:
-    with temporary_service() as (url, _, _):
-        seeds = options.seeds(range(1, case.seeds + 1))
-        jobs = {(name, seed): partial(_run_quietly, case, url, seed) for seed in seeds}
-        runs = list(options.run_all(name, jobs, case.at_once).values())
-    means = {what: fmean(run[what] for run in runs) for what in runs[0]}
-    alone, ours = means.pop("dask"), means.pop("plugin")
-    by_seed = " ".join(f"{run['plugin'] / run['dask']:.2f}" for run in runs)
-    rest = ", ".join(f"{what} {value:.3f}" for what, value in means.items())
-    yield Figure(name, ours, case.unit, alone, note=f"beside Dask; by seed {by_seed}; {rest}")
+    runs = _runs(name, case, options)
+    pairs = [[run.pop("dask"), run.pop("plugin")] for run in runs]
+    rest = "".join(f"; {what} {fmean(run[what] for run in runs):.3f}" for what in runs[0])
+    yield _beside_dask(name, "s", pairs, case.target, rest)
+
+
+def _ordinary_figures(options: Options) -> Iterator[Figure]:
+    runs = _runs("ordinary work", _Case(_ordinary), options)
+    for name in runs[0]:
+        unit, target = ("s", 1.1) if name.endswith("time") else ("MiB", 1.2)
+        yield _beside_dask(name, unit, [run[name] for run in runs], target)
 
 
 def _run_quietly(case: _Case, url: str, seed: int) -> Result:

@@ -1,0 +1,136 @@
+"""Decides which of Dask's graphs are worth a round trip to the service for each task."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from dask.typing import Key
+from distributed.scheduler import Scheduler, TaskState
+
+from raise_client._engines.dask_hints import has_hints
+from raise_client.adapters import Workflow
+
+# A larger graph is left to Dask, since sending it would hold up the pool for seconds.
+_LARGEST_GRAPH = 100_000
+# In a graph of functions up to this size, a task of a new kind counts as this many thresholds.
+_LARGEST_TRUSTED_GRAPH, _TRUST = 1000, 10
+# A graph goes back to Dask only well under the threshold, so that it does not go to and fro.
+_HAND_BACK_SHARE = 0.5
+_WEIGHT_OF_LATEST = 0.1
+
+
+@dataclass(eq=False)
+class Graph:
+    """The tasks that one submission, or one loss of results, has made Dask run."""
+
+    owner: str | None
+    unfinished: dict[Key, TaskState]
+    prefixes: Counter[str]
+    has_hints: bool
+    has_resources: bool
+    is_trusted: bool
+    time: float = field(default_factory=time.time)
+    # The service hears of a graph that has a workflow, and places the tasks of one that is held.
+    workflow: Workflow[Key] | None = None
+    is_held: bool = False
+
+
+@dataclass(slots=True)
+class _Timing:
+    mean: float
+    count: int = 0
+    # The mean when the graphs were last reviewed.
+    reviewed: float | None = None
+
+
+class Graphs:
+    """Dask's unfinished graphs, and how long the tasks of each key prefix take.
+
+    A task's time here is its run time less the time to move its result. Where moving data is most
+    of the work, Dask's own order and placement keep memory and transfers lowest.
+    """
+
+    def __init__(self, scheduler: Scheduler, threshold: float) -> None:
+        self._scheduler = scheduler
+        self._threshold = threshold
+        self.of_key: dict[Key, Graph] = {}
+        self._of_prefix: defaultdict[str, dict[Graph, None]] = defaultdict(dict)
+        self._timings: dict[str, _Timing] = {}
+        self._changed: set[str] = set()
+
+    def add(self, tasks: Iterable[TaskState], owner: str | None) -> Graph | None:
+        if not (by_key := {ts.key: ts for ts in tasks}):
+            return None
+        states = by_key.values()
+        # The chunks of arrays and frames have tuples for keys.
+        is_of_functions = not any(isinstance(key, tuple) for key in by_key)
+        graph = Graph(
+            owner,
+            by_key,
+            Counter(ts.prefix.name for ts in states),
+            any(has_hints(ts.annotations) for ts in states),
+            any(ts.resource_restrictions for ts in states),
+            is_of_functions and len(by_key) <= _LARGEST_TRUSTED_GRAPH,
+        )
+        self.of_key.update(dict.fromkeys(by_key, graph))
+        for prefix in graph.prefixes:
+            self._of_prefix[prefix][graph] = None
+        return graph
+
+    def remove_task(self, key: Key) -> None:
+        if (graph := self.of_key.pop(key, None)) is None:
+            return
+        del graph.unfinished[key]
+        for prefix in () if graph.unfinished else graph.prefixes:
+            del self._of_prefix[prefix][graph]
+            if not self._of_prefix[prefix]:
+                del self._of_prefix[prefix]
+
+    def note_finish(self, ts: TaskState, seconds: float) -> None:
+        seconds = max(0.0, seconds - max(0, ts.nbytes) / max(1, self._scheduler.bandwidth))
+        timing = self._timings.setdefault(ts.prefix.name, _Timing(seconds))
+        timing.count += 1
+        timing.mean += (seconds - timing.mean) * max(1 / timing.count, _WEIGHT_OF_LATEST)
+        self._note_change(ts.prefix.name, timing)
+
+    def take_changed(self) -> Iterator[Graph]:
+        """Yield the graphs that have a prefix whose time has halved or doubled."""
+        for worker in self._scheduler.workers.values():
+            for ts, seconds in worker.executing.items():
+                if ts.prefix.name not in self._timings and seconds > _TRUST * self._threshold:
+                    # The first of its kind may run for hours.
+                    timing = self._timings[ts.prefix.name] = _Timing(seconds)
+                    self._note_change(ts.prefix.name, timing)
+        changed, self._changed = self._changed, set()
+        yield from {graph: None for name in changed for graph in self._of_prefix.get(name, ())}
+
+    def can_send(self, graph: Graph) -> bool:
+        return graph.prefixes.total() <= _LARGEST_GRAPH
+
+    def is_worth_holding(self, graph: Graph) -> bool:
+        """Say whether its tasks have hints, or take the threshold's time on average."""
+        unknown = _TRUST * self._threshold if graph.is_trusted else 0.0
+        seconds = sum(
+            count * (timing.mean if (timing := self._timings.get(name)) else unknown)
+            for name, count in graph.prefixes.items()
+        )
+        least = self._threshold * (_HAND_BACK_SHARE if graph.is_held else 1)
+        return graph.has_hints or seconds >= least * graph.prefixes.total()
+
+    def _note_change(self, prefix: str, timing: _Timing) -> None:
+        mean = max(timing.mean, self._threshold / 4)  # Changes below that decide nothing.
+        if timing.reviewed is None or not timing.reviewed / 2 <= mean <= 2 * timing.reviewed:
+            timing.reviewed = mean
+            self._changed.add(prefix)
+
+
+def tasks_to_run(wanted: Iterable[TaskState]) -> list[TaskState]:
+    """Return the tasks that Dask will begin on for a new graph's wanted keys."""
+    found: dict[TaskState, None] = {}
+    stack = list(wanted)
+    while stack:
+        if (ts := stack.pop()).state == "released" and ts.run_spec and ts not in found:
+            found[ts] = None
+            stack += ts.dependencies
+    return list(found)
