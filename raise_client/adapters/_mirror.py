@@ -180,6 +180,14 @@ class Mirror(Generic[Key]):
         return task
 
     @locked
+    def announce(self, workflow: Workflow[Key]) -> None:
+        """Tell the service of a workflow now, and not only with its first offer or report.
+
+        After a restart, announce each workflow that goes on: the first sync cancels the others.
+        """
+        self._announce(workflow)
+
+    @locked
     def close_workflow(self, workflow: Workflow[Key]) -> None:
         """Say that an open workflow gets no more tasks. It finishes with its last."""
         if workflow.open:
