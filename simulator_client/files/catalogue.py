@@ -3,12 +3,13 @@
 import unicodedata
 from pathlib import Path
 
+from raise_client._files import values
+from raise_client._files.machines import BASIC_COLUMNS, machines_in, read_rows
 from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec
 from service.planning.request import MAX_MACHINES, Rental
-from simulator_client.files import values
 from simulator_client.files.errors import Remark, broken, naming
-from simulator_client.files.machines import BASIC_COLUMNS, check_pool, machines_in, read_rows
+from simulator_client.files.machines import as_spec, check_pool
 from simulator_client.files.traces.trace import REFERENCE_SPEED
 
 DEFAULT_INSTANCES = 4
@@ -48,7 +49,7 @@ def load_rentals(path: Path, instances: int, remark: Remark) -> list[Rental]:
         for number, (place, row) in enumerate(read_rows(path, _COLUMNS, remark), 1):
             machines = machines_in(row, place, number, MAX_MACHINES - len(rentals), instances)
             price = _price(row.get("price_per_hour"), place, signs)
-            rentals += [Rental(machine, price) for machine in machines]
+            rentals += [Rental(as_spec(machine, place), price) for machine in machines]
         check_pool([rental.machine for rental in rentals])
     return rentals
 

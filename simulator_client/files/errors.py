@@ -1,13 +1,12 @@
-"""How a reader reports a problem: an error that names the file, or a remark to the user."""
+"""Turns a reader's problems into the service's input errors, which name the file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from raise_client._files.errors import FileError
+from raise_client._files.errors import Remark as Remark
 from service.core.errors import InvalidInputError
-
-# Tells the user of something that was repaired or left out.
-Remark = Callable[[str], None]
 
 
 def broken(detail: str) -> InvalidInputError:
@@ -15,9 +14,10 @@ def broken(detail: str) -> InvalidInputError:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Prefix the file's name to any input error that the block raises."""
+def naming(path: Path | None) -> Iterator[None]:
+    """Prefix the file's name, if there is a file, to any input error that the block raises."""
     try:
         yield
-    except InvalidInputError as error:
-        raise InvalidInputError(error.code, f"{path}: {error.detail}") from error
+    except (FileError, InvalidInputError) as error:
+        detail = error.detail if path is None else f"{path}: {error.detail}"
+        raise InvalidInputError(error.code, detail) from error

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from raise_client._files import values
+from raise_client._files.amounts import byte_size, whole_number
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.resources import GPU, MEMORY, SLOTS, in_words, resources_from
 from service.core.specs import MachineSpec, TaskSpec
 from service.scheduling.filters import can_run
-from simulator_client.files import values
-from simulator_client.files.amounts import byte_size, whole_number
-from simulator_client.files.errors import Remark, broken
-from simulator_client.files.traces.needs import Needs
+from simulator_client.files.errors import Remark, broken, naming
+from simulator_client.files.traces.trace import Needs
 from simulator_client.workloads.arrivals import NamedDag
 
 _USUAL_NAMES = dict.fromkeys(("cores", "cpus", "slots"), SLOTS) | {"gpus": GPU, "mem": MEMORY}
@@ -40,10 +40,12 @@ class TypeNeed(NamedTuple):
         amounts: Needs = {}
         for given, _, value in (pair for pair in pairs if pair[0] != "label"):
             name, place = _USUAL_NAMES.get(given, given), f"--need {text!r}: {given}"
-            if name == SLOTS:
-                amounts[name] = whole_number(value, place, least=1) or 1
-            else:
-                amounts[name] = (byte_size if name == MEMORY else values.number)(value, place) or 0
+            read = byte_size if name == MEMORY else values.number
+            with naming(None):
+                if name == SLOTS:
+                    amounts[name] = whole_number(value, place, least=1) or 1
+                else:
+                    amounts[name] = read(value, place) or 0
         resources_from({n: a for n, a in amounts.items() if n != SLOTS}, f"--need {text!r}")
         return cls(pattern, amounts, tuple(value for name, _, value in pairs if name == "label"))
 

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from raise_client._files import values
+from raise_client._files.tables import Columns, Table, parse_table
+from raise_client._files.text import read_text
 from service.simulation.scenario import Arrival
-from simulator_client.files import values
 from simulator_client.files.errors import Remark, broken, naming
-from simulator_client.files.tables import Columns, Table, parse_table
-from simulator_client.files.text import read_text
 from simulator_client.files.traces.loading import trace_name
 from simulator_client.workloads.arrivals import NamedDag, pick_workflows
 

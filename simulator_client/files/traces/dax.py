@@ -10,8 +10,8 @@ from xml.sax.saxutils import quoteattr
 import defusedxml.sax
 from defusedxml import DefusedXmlException
 
+from raise_client._files import values
 from service.core.dag import Dag
-from simulator_client.files import values
 from simulator_client.files.errors import broken
 from simulator_client.files.traces.draft import Draft, DraftTask
 from simulator_client.files.traces.needs import PROFILE_FIELDS

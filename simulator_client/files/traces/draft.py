@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from raise_client._files import values
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.specs import TaskSpec
-from simulator_client.files import values
 from simulator_client.files.errors import broken
-from simulator_client.files.traces.needs import Fields, Needs, amount_in
-from simulator_client.files.traces.trace import Trace
+from simulator_client.files.traces.needs import Fields, amount_in
+from simulator_client.files.traces.trace import Needs, Trace
 
 MAX_TASKS = 1_000_000
 MAX_EDGES = 5_000_000

@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from raise_client._files.documents import parse_json, parse_yaml
+from raise_client._files.errors import FileError
+from raise_client._files.text import read_text
 from service.core.errors import InvalidInputError
-from simulator_client.files.documents import parse_json, parse_yaml
 from simulator_client.files.errors import Remark, naming
-from simulator_client.files.text import read_text
 from simulator_client.files.traces.dax import read_dax
 from simulator_client.files.traces.pegasus_yaml import read_pegasus
 from simulator_client.files.traces.trace import Trace
@@ -71,7 +72,7 @@ def _is_something_else(file: Path, error: InvalidInputError) -> bool:
         return bool(endings & _OTHER_ENDINGS)
     try:
         return not _EVIDENCE.search(read_text(file))
-    except InvalidInputError:
+    except FileError:
         return False
 
 

@@ -2,13 +2,11 @@
 
 from math import ceil
 
-from service.core.errors import InvalidInputError
+from raise_client._files import values
+from raise_client._files.amounts import byte_size
+from raise_client._files.errors import FileError
 from service.core.resources import GPU, MAX_AMOUNT, MAX_GPUS, MEMORY, SLOTS
-from simulator_client.files import values
-from simulator_client.files.amounts import byte_size
 
-# Each resource's amount, with the cores under `SLOTS`.
-Needs = dict[str, float]
 # For each field: the resource that it gives, and for memory the unit of a bare number.
 Fields = dict[str, tuple[str, str | None]]
 
@@ -33,7 +31,7 @@ def amount_in(value: object, name: str, unit: str | None) -> float | None:
     """Return a recorded amount, rounded up, or None if it is no amount: it may be an expression."""
     try:
         amount = byte_size(value, name, unit) if name == MEMORY else values.number(value, name)
-    except InvalidInputError:
+    except FileError:
         return None
     is_sound = amount is not None and 0 <= amount <= (MAX_GPUS if name == GPU else MAX_AMOUNT)
     return ceil(amount or 0) if is_sound else None

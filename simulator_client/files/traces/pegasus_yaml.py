@@ -3,12 +3,12 @@
 from collections import defaultdict
 from typing import Any
 
-from simulator_client.files import values
+from raise_client._files import values
 from simulator_client.files.errors import broken
 from simulator_client.files.traces.dax import RUNTIME_KEYS
 from simulator_client.files.traces.draft import Draft, DraftTask
-from simulator_client.files.traces.needs import PROFILE_FIELDS, Needs
-from simulator_client.files.traces.trace import Trace
+from simulator_client.files.traces.needs import PROFILE_FIELDS
+from simulator_client.files.traces.trace import Needs, Trace
 
 
 def read_pegasus(document: dict[str, Any], ending: str) -> Trace:

@@ -6,7 +6,9 @@ from msgspec import structs
 
 from service.core.dag import Dag
 from service.core.specs import Input, TaskSpec
-from simulator_client.files.traces.needs import Needs
+
+# Each resource's amount, with the cores under `SLOTS`.
+Needs = dict[str, float]
 
 # A task that takes one second in a trace takes one second on a machine of this speed.
 REFERENCE_SPEED = 16.0

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from typing import Any
 
-from simulator_client.files import values
+from raise_client._files import values
+from raise_client._files.values import Record
 from simulator_client.files.errors import broken
 from simulator_client.files.traces.draft import Draft, DraftTask
 from simulator_client.files.traces.needs import WFFORMAT_FIELDS
 from simulator_client.files.traces.trace import Trace
-from simulator_client.files.values import Record
 
 # A name without this is the type: `blastall_ID000022`, `TABIX__chr1__ID0000001`, `FASTQC (s1)`.
 _TASK_NUMBER = re.compile(r"(?<=.)((__.{0,200})?__ID\d+|_(ID)?\d+| \(.{0,200}\))$")

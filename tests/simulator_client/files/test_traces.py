@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from raise_client._files.documents import MAX_DEPTH, parse_yaml
+from raise_client._files.errors import FileError
+from raise_client._files.text import MAX_FILE_BYTES
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.core.specs import TaskSpec
 from simulator_client.bench.speed.workflow_files import FILE_BYTES, WRITERS
-from simulator_client.files.documents import MAX_DEPTH, parse_yaml
-from simulator_client.files.text import MAX_FILE_BYTES
 from simulator_client.files.traces.loading import read_trace
 from simulator_client.workloads.sources import Runtimes, load_workflows
 
@@ -221,7 +222,7 @@ again: [&x 4, *x]
 
 def test_yaml_may_nest_to_the_limit_and_no_deeper():
     assert parse_yaml("[" * MAX_DEPTH + "x" + "]" * MAX_DEPTH)
-    with pytest.raises(InvalidInputError, match="nested over"):
+    with pytest.raises(FileError, match="nested over"):
         parse_yaml("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1))
 
 

@@ -3,15 +3,12 @@
 import re
 from typing import Any
 
-from msgspec import structs
+from raise_client import bodies
+from raise_client._files import values
+from raise_client._files.amounts import BYTE_UNITS, byte_size, whole_number
+from raise_client._files.errors import broken
 
-from service.core.errors import InvalidInputError
-from service.core.resources import GPU, MEMORY, resources_from
-from service.core.specs import MachineSpec
-from simulator_client.files import values
-from simulator_client.files.amounts import BYTE_UNITS, byte_size, whole_number
-from simulator_client.files.errors import Remark, broken
-
+MEMORY, GPU = "memory", "gpu"
 _MEMORY_NAMES = ("memory", "mem", "ram")
 # The columns of memory, each with the unit that its heading gives.
 _MEMORY_UNITS = {"memory": None, **{f"memory in {unit}": unit for unit in BYTE_UNITS}}
@@ -34,11 +31,11 @@ EQUIPMENT_COLUMNS = {
 _BETWEEN_ITEMS = re.compile(r"\s*[,;|]\s*")
 
 
-def equipped(machine: MachineSpec, row: dict[str, Any], place: str) -> MachineSpec:
-    """Return the machine with what the row gives it. Its slots are its cores, unless given."""
+def equipped(name: str, row: dict[str, Any], place: str) -> bodies.Machine:
+    """Return a machine with what the row gives it. Its slots are its cores, unless given."""
 
     def where(column: str) -> str:
-        return f"{place}: the {column} of {machine.id!r}"
+        return f"{place}: the {column} of {name!r}"
 
     slots = whole_number(row.get("slots"), where("slots"), least=1)
     slots = slots or whole_number(row.get("cores"), where("cores"), least=1)
@@ -48,32 +45,12 @@ def equipped(machine: MachineSpec, row: dict[str, Any], place: str) -> MachineSp
         *_named_amounts(row.get("resources"), where("resources")),
     ]
     given: dict[str, float] = {}
-    for name, amount in amounts:
-        if amount is not None and given.setdefault(name, amount) != amount:
-            raise broken(f"{where(name)} is given twice, with two values; keep one")
+    for resource, amount in amounts:
+        if amount is not None and given.setdefault(resource, amount) != amount:
+            raise broken(f"{where(resource)} is given twice, with two values; keep one")
     labels = _labels(row.get("labels"), where("labels"))
     kind = values.optional_name(row.get("kind"), where("kind"))
-    try:
-        resources = resources_from(given, f"machine {machine.id!r}")
-        return structs.replace(
-            machine, slots=slots or 1, resources=resources, labels=labels, kind=kind
-        )
-    except InvalidInputError as error:
-        raise InvalidInputError(error.code, f"{place}: {error.detail}") from error
-
-
-def without_unreadable(rows: list[values.Record], remark: Remark) -> list[values.Record]:
-    """Return the rows without each column of equipment, but `slots`, that has a wrong value."""
-    unreadable: set[str] = set()
-    for number, (place, row) in enumerate(rows, 1):
-        machine = MachineSpec(str(row.get("id") or f"m{number}"))
-        for column in sorted((row.keys() & EQUIPMENT_COLUMNS) - unreadable - {"slots"}):
-            try:
-                equipped(machine, {column: row[column]}, place)
-            except InvalidInputError as error:
-                unreadable.add(column)
-                remark(f"{error.detail}. No task needs that column, so it is ignored")
-    return [(place, {c: row[c] for c in row if c not in unreadable}) for place, row in rows]
+    return {"id": name, "slots": slots or 1, "resources": given, "labels": labels, "kind": kind}
 
 
 def _named_amounts(value: object, place: str) -> list[tuple[str, float | None]]:

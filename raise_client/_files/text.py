@@ -8,8 +8,7 @@ from pathlib import Path
 
 from bs4 import UnicodeDammit
 
-from service.core.errors import InvalidInputError
-from simulator_client.files.errors import broken
+from raise_client._files.errors import FileError, broken
 
 MAX_FILE_BYTES = 256 * 2**20
 
@@ -25,7 +24,7 @@ def read_text(path: Path) -> str:
     """Return the file's text, with `\\n` for every line end and no byte-order mark."""
     text = UnicodeDammit(_read_bytes(path), user_encodings=_ENCODINGS).unicode_markup or ""
     if "\0" in text[:1024] and not text.lstrip().startswith(("<", "{")):
-        raise InvalidInputError("not_text", "it is not a text file; unpack it, or save it as UTF-8")
+        raise FileError("not_text", "it is not a text file; unpack it, or save it as UTF-8")
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -47,7 +46,7 @@ def _read_to_limit(file: io.BufferedIOBase) -> bytes:
     while chunk := file.read(2**20):
         data.write(chunk)
         if data.tell() > MAX_FILE_BYTES:
-            raise InvalidInputError(
+            raise FileError(
                 "file_too_large", f"it holds over {MAX_FILE_BYTES // 2**20} MiB, which is the limit"
             )
     return data.getvalue()

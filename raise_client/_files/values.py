@@ -6,7 +6,7 @@ import unicodedata
 from math import isfinite
 from typing import Any
 
-from simulator_client.files.errors import broken
+from raise_client._files.errors import broken
 
 # A mapping or a table's row, after its place in the file.
 Record = tuple[str, dict[str, Any]]

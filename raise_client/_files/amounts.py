@@ -5,8 +5,8 @@ import reprlib
 
 from pydantic import ByteSize, TypeAdapter
 
-from simulator_client.files import values
-from simulator_client.files.errors import broken
+from raise_client._files import values
+from raise_client._files.errors import broken
 
 BYTE_UNITS = ("bytes", "KB", "KiB", "MB", "MiB", "GB", "GiB", "TB", "TiB")
 # No machine has less memory, so a smaller number must be in some other unit.

@@ -9,9 +9,8 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from service.core.errors import InvalidInputError
-from simulator_client.files.errors import Remark, broken
-from simulator_client.files.values import Record, clean, heading
+from raise_client._files.errors import FileError, Remark, broken
+from raise_client._files.values import Record, clean, heading
 
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 50
@@ -82,7 +81,7 @@ def _find_header(text: str, columns: Columns, required: str) -> _Header | None:
     for separator in _SEPARATORS:
         rows: list[tuple[int, list[str]]] = []
         # The wrong separator may well trip over the quotes.
-        with suppress(InvalidInputError):
+        with suppress(FileError):
             rows.extend(islice(_rows(text, separator), _ROWS_SEARCHED_FOR_HEADER))
         for (line, cells), (_, below) in zip_longest(rows, rows[1:], fillvalue=(0, [])):
             named = [column_named(cell, columns) for cell in cells]

@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 from yaml.composer import Composer
 
-from simulator_client.files.errors import broken
-from simulator_client.files.values import clean
+from raise_client._files.errors import broken
+from raise_client._files.values import clean
 
 MAX_DEPTH = 100
 # Aliases share their value and copy nothing, but a reader would still walk each one.
