@@ -16,7 +16,7 @@ PACKAGES = ("examples", "model_store", "raise_cli", "raise_client", "service", "
 CLIENT = "raise_client/pyproject.toml"
 # The extras whose engines have environments of their own, and the modules that come with each.
 SEPARATE_EXTRAS = {
-    "airflow": {"airflow", "celery", "kombu", "sqlalchemy"},
+    "airflow": {"airflow", "celery", "kombu", "pydantic", "sqlalchemy"},
     "snakemake": {
         "snakemake",
         "snakemake_interface_common",

@@ -1,0 +1,1 @@
+"""Snakemake on unequal nodes, through the service. Start it with `examples/snakemake/run URL`."""
