@@ -13,11 +13,12 @@ from raise_client.adapters import Workflow
 
 # A larger graph is left to Dask, since sending it would hold up the pool for seconds.
 _LARGEST_GRAPH = 100_000
-# In a graph of functions up to this size, a task of a new kind counts as this many thresholds.
-_LARGEST_TRUSTED_GRAPH, _TRUST = 1000, 10
+# In a small graph, a task of a new kind counts as this many thresholds.
+_LARGEST_SMALL_GRAPH, _TRUST = 1000, 10
 # A graph goes back to Dask only well under the threshold, so that it does not go to and fro.
 _HAND_BACK_SHARE = 0.5
-_WEIGHT_OF_LATEST = 0.1
+# A mean follows about this many of a prefix's latest tasks, or of the cluster's.
+_PREFIX_MEMORY, _CLUSTER_MEMORY = 20, 200
 
 
 @dataclass(eq=False)
@@ -29,7 +30,8 @@ class Graph:
     prefixes: Counter[str]
     has_hints: bool
     has_resources: bool
-    is_trusted: bool
+    # It is of plain functions, and not of the chunks of a collection, and has few tasks.
+    is_small: bool
     time: float = field(default_factory=time.time)
     # The service hears of a graph that has a workflow, and places the tasks of one that is held.
     workflow: Workflow[Key] | None = None
@@ -42,6 +44,10 @@ class _Timing:
     count: int = 0
     # The mean when the graphs were last reviewed.
     reviewed: float | None = None
+
+    def add(self, seconds: float, memory: int) -> None:
+        self.count += 1
+        self.mean += (seconds - self.mean) / min(self.count, memory)
 
 
 class Graphs:
@@ -58,6 +64,8 @@ class Graphs:
         self._of_prefix: defaultdict[str, dict[Graph, None]] = defaultdict(dict)
         self._timings: dict[str, _Timing] = {}
         self._changed: set[str] = set()
+        self._of_all = _Timing(0.0)
+        self._most_are_long = False
 
     def add(self, tasks: Iterable[TaskState], owner: str | None) -> Graph | None:
         if not (by_key := {ts.key: ts for ts in tasks}):
@@ -71,7 +79,7 @@ class Graphs:
             Counter(ts.prefix.name for ts in states),
             any(has_hints(ts.annotations) for ts in states),
             any(ts.resource_restrictions for ts in states),
-            is_of_functions and len(by_key) <= _LARGEST_TRUSTED_GRAPH,
+            is_of_functions and len(by_key) <= _LARGEST_SMALL_GRAPH,
         )
         self.of_key.update(dict.fromkeys(by_key, graph))
         for prefix in graph.prefixes:
@@ -90,9 +98,12 @@ class Graphs:
     def note_finish(self, ts: TaskState, seconds: float) -> None:
         seconds = max(0.0, seconds - max(0, ts.nbytes) / max(1, self._scheduler.bandwidth))
         timing = self._timings.setdefault(ts.prefix.name, _Timing(seconds))
-        timing.count += 1
-        timing.mean += (seconds - timing.mean) * max(1 / timing.count, _WEIGHT_OF_LATEST)
+        timing.add(seconds, _PREFIX_MEMORY)
         self._note_change(ts.prefix.name, timing)
+        self._of_all.add(seconds, _CLUSTER_MEMORY)
+        if self._most_are_long != self._is_long(self._of_all.mean, self._most_are_long):
+            self._most_are_long = not self._most_are_long
+            self._changed.update(self._of_prefix)
 
     def take_changed(self) -> Iterator[Graph]:
         """Yield the graphs that have a prefix whose time has halved or doubled."""
@@ -109,14 +120,22 @@ class Graphs:
         return graph.prefixes.total() <= _LARGEST_GRAPH
 
     def is_worth_holding(self, graph: Graph) -> bool:
-        """Say whether its tasks have hints, or take the threshold's time on average."""
-        unknown = _TRUST * self._threshold if graph.is_trusted else 0.0
+        """Say whether its tasks have hints, or take the threshold's time on average.
+
+        A small graph also goes with the cluster's recent tasks. Among long ones, it would wait
+        behind them on the workers, and upset what the service expects of those.
+        """
+        if graph.has_hints or (graph.is_small and self._most_are_long):
+            return True
+        unknown = _TRUST * self._threshold if graph.is_small else 0.0
         seconds = sum(
             count * (timing.mean if (timing := self._timings.get(name)) else unknown)
             for name, count in graph.prefixes.items()
         )
-        least = self._threshold * (_HAND_BACK_SHARE if graph.is_held else 1)
-        return graph.has_hints or seconds >= least * graph.prefixes.total()
+        return self._is_long(seconds / graph.prefixes.total(), graph.is_held)
+
+    def _is_long(self, seconds: float, was_long: bool) -> bool:
+        return seconds >= self._threshold * (_HAND_BACK_SHARE if was_long else 1)
 
     def _note_change(self, prefix: str, timing: _Timing) -> None:
         mean = max(timing.mean, self._threshold / 4)  # Changes below that decide nothing.

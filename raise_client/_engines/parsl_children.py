@@ -1,6 +1,7 @@
 """What Parsl does for the executors in its `Config`, done for the children of ours."""
 
 import inspect
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -13,8 +14,11 @@ from parsl.executors.taskvine import TaskVineExecutor
 from parsl.jobs.job_status_poller import JobStatusPoller
 from parsl.monitoring.radios.base import RadioConfig
 from parsl.monitoring.radios.filesystem import FilesystemRadio
+from parsl.providers import LocalProvider
 
 from raise_client import ConfigurationError
+
+logger = logging.getLogger("raise_client")
 
 # Parsl's own defaults.
 _IDLE_SECONDS, _STRATEGY_SECONDS = 120.0, 5.0
@@ -120,7 +124,12 @@ def _slots_of_blocks(child: BlockProviderExecutor) -> int | None:
     nodes = child.provider.nodes_per_block * child.provider.max_blocks
     if isinstance(child, TaskVineExecutor):
         # Its one worker on a node has all of the cores there, and runs several apps.
-        return (child.provider.cores_per_node or 0) * nodes or None
+        is_local = isinstance(child.provider, LocalProvider)
+        cores = os.cpu_count() if is_local else getattr(child.provider, "cores_per_node", None)
+        if not cores:
+            advice = f"give its cores, as in slots={{{child.label!r}: 64}}"
+            logger.warning("%r is taken to run one app on each node; %s", child.label, advice)
+        return (cores or 1) * nodes
     # With nothing to go by, Parsl says 1, and then starts a worker on every core.
     is_a_guess = child.workers_per_node == 1 and getattr(child, "max_workers_per_node", 1) > 1
     return None if is_a_guess else max(1, int(child.workers_per_node * nodes))

@@ -12,14 +12,25 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import dask.bag
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, Event, LocalCluster, Reschedule, get_worker, wait, worker_client
+from distributed import (
+    CancelledError,
+    Client,
+    Event,
+    LocalCluster,
+    Reschedule,
+    get_worker,
+    wait,
+    worker_client,
+)
 
 import raise_client
-from raise_client._engines import dask_engine, dask_holds
+from raise_client._engines import dask_holds, dask_tasks
+from raise_client.adapters import _session
 from raise_client.dask import RaisePlugin
 from support.processes import wait_for
 
@@ -66,11 +77,16 @@ def plug_in(client, service, pool, caplog):
     """For tests in which the service must stay in step throughout."""
 
     def register(**options):
-        client.register_plugin(RaisePlugin(service.url, pool=pool, timeout=PATIENT, **options))
+        client.register_plugin(plugin_for(service.url, pool=pool, **options))
         wait_for(lambda: pool in service.status()["pools"], "the first sync")
 
     yield register
     assert not logged(caplog, "call")
+
+
+def plugin_for(url, **options):
+    """One that takes even the tests' short tasks."""
+    return RaisePlugin(url, **{"timeout": PATIENT, "min_task_seconds": 0, **options})
 
 
 def logged(caplog, phase=None):
@@ -85,6 +101,10 @@ def at_rest(api):
         return not is_busy and status
 
     return wait_for(is_idle, "the service to hear that all is done")
+
+
+def statuses(api):
+    return [each["status"] for each in reversed(api.workflows()["workflows"])]
 
 
 def where(*_, seconds=0.0):
@@ -255,7 +275,8 @@ def test_a_cancelled_task_holds_its_worker_until_it_really_stops(client, plug_in
     assert client.submit(where, "meanwhile").result(timeout=60)
     wait_for(lambda: queued() == 1, "the other task's report")
     Event("cancelled").set()
-    assert at_rest(api)["workflows"]["finished"] == 1
+    at_rest(api)
+    assert statuses(api) == ["cancelled", "finished"]
 
 
 def test_tasks_that_submit_tasks_do_not_block_them(client, plug_in, api):
@@ -270,8 +291,7 @@ def test_tasks_that_submit_tasks_do_not_block_them(client, plug_in, api):
     at_rest(api)
 
 
-def test_a_large_graph_goes_in_pieces_with_few_results_in_memory(client, plug_in, api, monkeypatch):
-    monkeypatch.setattr(dask_engine, "_LARGEST_WORKFLOW", 100)
+def test_a_large_graph_keeps_few_results_in_memory(client, plug_in, api):
     plug_in()
     peak, tasks = 0, client.cluster.scheduler.tasks
     total = client.compute(da.ones((200, 2**17), chunks=(1, -1)).sum(axis=0).max())
@@ -280,7 +300,7 @@ def test_a_large_graph_goes_in_pieces_with_few_results_in_memory(client, plug_in
         time.sleep(0.005)
     assert total.result() == 200
     assert 0 < peak < 60
-    assert at_rest(api)["workflows"]["finished"] == 3
+    assert at_rest(api)["assignments"] > 200
 
 
 def test_shadow_mode_only_reports(client, plug_in, api):
@@ -305,7 +325,7 @@ def test_a_worker_is_killed_and_joins_again(client, plug_in, api):
 
 def test_the_service_is_killed_and_comes_back_empty_and_then_hangs(client, start_server, caplog):
     server = start_server("--policy", "eft")
-    client.register_plugin(RaisePlugin(server.url, timeout=3))
+    client.register_plugin(plugin_for(server.url, timeout=3))
     run_all(client, midway=server.kill)
     assert len(logged(caplog)) == 1
 
@@ -326,18 +346,119 @@ def test_the_service_is_killed_and_comes_back_empty_and_then_hangs(client, start
         at_rest(api)
 
 
-def test_a_workflow_that_someone_cancels_in_the_service_still_runs(client, service, api, pool):
-    client.register_plugin(RaisePlugin(service.url, pool=pool, timeout=PATIENT))
+def test_an_operators_cancel_stops_the_graph_and_no_other(client, plug_in, api):
+    plug_in()
     graph = client.compute(dask.delayed(where)(dask.delayed(until)("meddled")))
-    wait_for(lambda: pool in service.status()["pools"] and api.status()["assignments"], "a start")
-    api.sync([{"id": "another cluster's"}], [])
+    wait_for(lambda: api.status()["assignments"], "a start")
+    [workflow] = api.workflows()["workflows"]
+    other = client.submit(until, "meddled", key="another")
+    api.report([{"type": "workflow_cancelled", "workflow_id": workflow["id"]}])
+    with pytest.raises(CancelledError, match="by an operator"):
+        graph.result(timeout=120)
     Event("meddled").set()
-    assert graph.result(timeout=120)
+    assert other.result(timeout=120)
+    at_rest(api)
+    assert statuses(api) == ["cancelled", "finished"]
+
+
+@pytest.mark.parametrize("order", ["machine_draining", "machine_cordoned"])
+def test_an_operators_order_outlasts_declarations_and_syncs(
+    client, plug_in, api, order, monkeypatch
+):
+    monkeypatch.setattr(_session, "_SECONDS_BETWEEN_READS", 0.05)
+    plug_in(min_task_seconds=100)
+    api.report([{"type": order, "machine_id": "0"}])
+    monkeypatch.setattr(client.cluster.scheduler, "bandwidth", 1e14)
+    wait_for(lambda: api.status()["machines"][0]["bandwidth"] > 1e10, "a new declaration")
+    api.report([{"type": "machine_lost", "machine_id": "1"}])
     wait_for(lambda: len(api.status()["machines"]) == WORKERS, "a new sync")
+    places = da.ones(12, chunks=1).map_blocks(lambda _: np.array([where()]), dtype=str).compute()
+    assert {*places} <= {"1", "2"}
+    [closed] = [each for each in api.status()["machines"] if each["id"] == "0"]
+    assert closed["state"] == "draining" or closed["cordoned"]
+
+
+def test_a_second_client_is_an_owner_and_passes_the_firsts_backlog(client, plug_in, api):
+    def started(*_):
+        at = time.time()
+        time.sleep(0.05)
+        return at
+
+    plug_in()
+    blocker = client.submit(until, "backlog")
+    backlog = client.map(started, range(40), [blocker] * 40)
+    with Client(client.cluster, name="second", set_as_default=False) as second:
+        late = second.submit(started, second.submit(until, "backlog", key="as well"))
+        wait_for(lambda: api.status()["assignments"] == 2, "both blockers")
+        Event("backlog").set()
+        start = late.result(timeout=120)
+    assert sum(start < each for each in client.gather(backlog)) > 20
+    assert {each["owner"] for each in api.workflows()["workflows"]} == {client.id, "second"}
+
+
+def test_resources_are_declared_and_held(client, plug_in, api):
+    plug_in()
+    holders = client.map(until, ["gpus"] * (WORKERS + 1), resources={"GPU": 1}, pure=False)
+    wait_for(lambda: api.status()["tasks_waiting"] == 1, "all but one to start")
+    machines = api.status()["machines"]
+    assert [(m["resources"], m["free_resources"]["GPU"]) for m in machines] == [({"GPU": 1}, 0)] * 3
+    Event("gpus").set()
+    assert len({*client.gather(holders)}) == WORKERS
+    assert at_rest(api)["assignments"] == WORKERS + 1
+
+
+def test_short_tasks_are_left_to_dask(client, plug_in, api):
+    plug_in(min_task_seconds=100)
+    assert da.ones(100, chunks=2).sum().compute() == 100
+    assert statuses(api) == []
+    # Nothing is known of this function, so the service has its graph until the first has run.
+    assert client.gather(client.map(slowly, range(150))) == [*range(150)]
+    assert 0 < at_rest(api)["assignments"] < 150
+    assert client.gather(client.map(slowly, range(-9, 0))) == [*range(-9, 0)]
+    assert statuses(api) == ["finished"]
+
+
+def test_a_collection_is_taken_over_once_its_tasks_prove_long(client, plug_in, api):
+    plug_in(min_task_seconds=0.005)
+    ones = da.ones(150, chunks=1)
+    assert ones.map_blocks(slowly, meta=np.ones(0)).sum(split_every=150).compute() == 150
+    assert 0 < at_rest(api)["assignments"] < 150
+    assert statuses(api) == ["finished"]
+
+
+def hinted_array():
+    ones = da.ones(4, chunks=1)
+    with dask.annotate(raise_workload=7, raise_type="probe"):
+        hinted = ones.map_blocks(slowly, meta=np.ones(0))
+    return (hinted + 0).sum().compute()
+
+
+def hinted_bag():
+    ones = dask.bag.from_sequence([1] * 4, npartitions=4)
+    with dask.annotate(raise_workload=7, raise_type="probe"):
+        hinted = ones.map(slowly)
+    return hinted.sum().compute()
+
+
+def hinted_frame():
+    frame = pd.DataFrame({"one": [1] * 4})
+    total = dd.from_pandas(frame, npartitions=4).map_partitions(slowly, meta=frame).one.sum()
+    with dask.annotate(raise_workload=7, raise_type="probe"):
+        return total.compute()
+
+
+@pytest.mark.filterwarnings("ignore:Dask annotations")
+@pytest.mark.parametrize("compute", [hinted_array, hinted_bag, hinted_frame])
+def test_hints_on_collections_reach_the_service(client, plug_in, api, compute):
+    plug_in(min_task_seconds=100)
+    assert compute() == 4
+    wait_for(lambda: statuses(api) == ["finished"], "the reports")
+    tasks = api.workflow(api.workflows()["workflows"][0]["id"])["tasks"]
+    assert Counter((each["type"], each["workload"]) for each in tasks)["probe", 7] >= 4
 
 
 def test_an_idle_cluster_whose_pool_is_taken_gets_it_back(client, service, api, pool, caplog):
-    client.register_plugin(RaisePlugin(service.url, pool=pool, timeout=PATIENT))
+    client.register_plugin(plugin_for(service.url, pool=pool))
     wait_for(lambda: pool in service.status()["pools"], "the first sync")
     api.sync([{"id": "another cluster's"}], [])
     assert client.submit(where, "taken").result(timeout=60)
@@ -352,11 +473,11 @@ def test_an_idle_cluster_whose_pool_is_taken_gets_it_back(client, service, api, 
 def test_no_task_stays_held_when_the_plugin_goes(
     client, service, pool, ending, monkeypatch, caplog
 ):
-    plugin = RaisePlugin(service.url, pool=pool, timeout=PATIENT)
+    plugin = plugin_for(service.url, pool=pool)
     client.register_plugin(plugin)
 
     def fail():
-        monkeypatch.setattr(dask_engine.DaskEngine, "_end", lambda *_: 1 / 0)
+        monkeypatch.setattr(dask_tasks.TaskReports, "follow", lambda *_: 1 / 0)
 
     endings = {
         "unregistered": partial(client.unregister_scheduler_plugin, "raise"),

@@ -1,17 +1,21 @@
 import logging
 import os
+import queue
 import sys
 import threading
 import zipfile
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from pathlib import Path
 
 import parsl
 import pytest
 from parsl import HighThroughputExecutor, ThreadPoolExecutor, bash_app, python_app
-from parsl.providers import LocalProvider
+from parsl.executors.taskvine import TaskVineExecutor, TaskVineFactoryConfig
+from parsl.providers import LocalProvider, SlurmProvider
 
 from raise_client import ConfigurationError
+from raise_client._engines.parsl_children import slots_of
 from raise_client.parsl import RaiseExecutor
 from support.processes import wait_for
 
@@ -24,16 +28,14 @@ pytestmark = pytest.mark.filterwarnings(
 @pytest.fixture
 def kernel(tmp_path):
     @contextmanager
-    def load(url, children=(), retries=0, **options):
+    def load(url, children=(), retries=0, config=(), **options):
         threads = [
             ThreadPoolExecutor(name, 1, thread_name_prefix=name) for name in ("slow", "fast")
         ]
         executor = RaiseExecutor(url, [*threads, *children], **{"timeout": 60, **options})
-        config = parsl.Config(
-            [executor], retries=retries, run_dir=str(tmp_path), initialize_logging=False
-        )
-        with parsl.load(config):
-            yield
+        how = {"retries": retries, "run_dir": str(tmp_path), "initialize_logging": False}
+        with parsl.load(parsl.Config([executor], **how, **dict(config))):
+            yield executor
 
     return load
 
@@ -69,6 +71,65 @@ def test_apps_run_where_they_are_assigned(kernel, service, api, pool, tmp_path):
     status = api.status()
     assert status["assignments"] == status["workflows"]["finished"] == 6
     assert {estimate["type"] for estimate in status["estimates"]} == {"probe", "write"}
+
+
+def test_an_app_that_names_a_child_runs_there_and_no_other_is_bound(kernel, service, api, pool):
+    on_slow = python_app(where.func, executors=["slow"])
+    with kernel(service.url, pool=pool, speeds={"slow": 1, "fast": 1e4}):
+        hints = {"parsl_resource_specification": {"raise_workload": 100}}
+        assert {where(**hints).result() for _ in range(12)} == {"fast"}
+        assert {app.result() for app in [on_slow() for _ in range(3)]} == {"slow"}
+    assert api.status()["assignments"] == 15
+
+
+def test_an_operator_cancels_an_app_that_waits(kernel, service, api, pool):
+    go = threading.Event()
+    blocked = python_app(lambda: go.wait(120), executors=["slow"])
+    with kernel(service.url, pool=pool, retries=2, lookahead=0):
+        running, waiting = blocked(), blocked()
+        wait_for(lambda: service.status(pool).get("assignments"), "a start")
+        wait_for(lambda: api.status()["tasks_waiting"], "the other to wait")
+        latest = api.workflows()["workflows"][0]["id"]
+        api.report([{"type": "workflow_cancelled", "workflow_id": latest}])
+        assert isinstance(waiting.exception(timeout=120), CancelledError)
+        go.set()
+        assert running.result()
+    assert api.status()["assignments"] == 1
+
+
+def test_the_children_get_the_kernels_idle_time_and_monitoring(kernel, service, pool, monkeypatch):
+    messages, start = queue.Queue(), RaiseExecutor.start
+
+    def start_as_monitored(executor):
+        executor.monitoring_messages = messages  # As the kernel does, given a MonitoringHub.
+        start(executor)
+
+    monkeypatch.setattr(RaiseExecutor, "start", start_as_monitored)
+    with kernel(service.url, pool=pool, config={"max_idletime": 7.0}) as executor:
+        assert executor._poller._strategy.max_idletime == 7
+        assert [child.monitoring_messages for child in executor.executors] == [messages] * 2
+        assert executor.remote_monitoring_radio is executor.executors[0].remote_monitoring_radio
+
+
+@pytest.mark.parametrize(
+    ("provider", "factory", "slots"),
+    [
+        (None, {"cores": 4, "max_workers": 3}, 12),
+        (SlurmProvider(cores_per_node=16, nodes_per_block=2, max_blocks=2), {}, 64),
+        (None, {}, None),
+        (LocalProvider(), {}, os.cpu_count()),
+    ],
+)
+def test_taskvines_slots_are_its_cores_or_must_be_given(provider, factory, slots):
+    # Its constructor needs TaskVine's own programs.
+    child = TaskVineExecutor.__new__(TaskVineExecutor)
+    child._provider, child.factory_config = provider, TaskVineFactoryConfig(**factory)
+    child.worker_launch_method = "provider" if provider else "factory"
+    if slots:
+        assert slots_of(child, None) == slots
+    else:
+        with pytest.raises(ConfigurationError, match="how many apps"):
+            slots_of(child, None)
 
 
 def test_files_are_staged(kernel, service, pool, tmp_path):

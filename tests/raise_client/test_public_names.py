@@ -41,7 +41,7 @@ BASES_OF_ERRORS = {
     "ConflictError": "RefusedError",
     "InvalidRequestError": "RefusedError",
 }
-MODULES = "adapters bodies dask parsl"
+MODULES = "adapters airflow bodies dask parsl"
 BODIES = """Clock SyncedStatus EventType Machine Input TaskDescription Task Offer Event MachineState
     TaskState WorkflowState MachineView Machines TaskView Workflow AddedTasks TaskRef Assignment
     Deferred Unplaceable Batch AppliedEvent IgnoredEvent Receipt Synced Deleted Gain Status
@@ -73,7 +73,7 @@ def test_both_clients_keep_their_methods_and_parameters(kind):
 
 def test_the_engines_keep_their_parameters():
     shared = "pool api_key timeout shadow defer lookahead"
-    assert parameters(dask.RaisePlugin.__init__) == f"url * {shared} speeds"
+    assert parameters(dask.RaisePlugin.__init__) == f"url * {shared} speeds min_task_seconds"
     assert parameters(parsl.RaiseExecutor.__init__) == (
         f"url executors * label {shared} slots speeds strategy working_dir storage_access "
         "remote_monitoring_radio"
