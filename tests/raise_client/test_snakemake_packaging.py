@@ -52,6 +52,7 @@ def test_a_machine_file_means_what_it_does_to_the_command_line(tmp_path):
     "text",
     [
         "hostname,cpus\nn01,4\n",
+        "```csv\nid,cores\nn01,4\n```\n",
         "nodes:\n  - {name: n01, cores: 4}\n",
         "n01: {cores: 4}\n",
         '{"id": "n01", "slots": 4}',
