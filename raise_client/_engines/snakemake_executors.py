@@ -55,7 +55,7 @@ class Local(Nodes):
         return name == self._name
 
     def needs(self, job: Job, resources: Mapping[str, Any]) -> Needs | None:
-        if resources.get("_cores") == 0:
+        if resources.get("_cores") == 0 or not self.shapes:
             return None
         return self._within_reach(numbers_in(resources).get("_cores", 1), amounts_in(resources))
 

@@ -4,6 +4,7 @@ Snakemake polls a cluster every 10 s or more. A node would stand idle meanwhile,
 be learned as run time.
 """
 
+import asyncio
 import os
 import shlex
 import shutil
@@ -25,7 +26,7 @@ class Markers:
         # Each watched attempt has a random name, so that no earlier one can be taken for it.
         self._names: dict[int, str] = {}
         self._jobs: dict[str, Job] = {}
-        self._is_closed = threading.Event()
+        self._is_closed, self._has_news = threading.Event(), threading.Event()
 
     def __enter__(self) -> Self:
         if not self._loop.workflow.local_exec:
@@ -33,6 +34,7 @@ class Markers:
             for kind in ("started", "done"):
                 (self._folder / kind).mkdir(parents=True, exist_ok=True)
             self._wrap_commands()
+            self._hurry_free_polls()
             threading.Thread(target=self._look_out, name="raise-markers", daemon=True).start()
         return self
 
@@ -47,7 +49,10 @@ class Markers:
 
     def done(self) -> list[Job]:
         """Return the watched jobs that have succeeded."""
-        return [self._jobs[name] for name in self._done_names()]
+        jobs = [self._jobs[name] for name in self._done_names()]
+        if jobs:
+            self._has_news.set()
+        return jobs
 
     def forget(self, job: Job) -> float | None:
         """Stop watching a job, and return its run time if it left both marks."""
@@ -75,6 +80,25 @@ class Markers:
 
         executor.get_job_exec_prefix = lambda job: with_mark("started", job, prefix(job))
         executor.get_job_exec_suffix = lambda job: with_mark("done", job, suffix(job))
+
+    def _hurry_free_polls(self) -> None:
+        """Have Snakemake poll as soon as a job is done, where a poll only looks for files.
+
+        The job's children then need not wait. A cluster's own commands keep the user's interval.
+        """
+        executor = self._loop.executor
+        if getattr(executor.executor_settings, "status_cmd", True):
+            return
+        sleep = executor.sleep
+
+        async def sleep_until_news() -> None:
+            interval = asyncio.ensure_future(sleep())
+            while executor.wait and not (interval.done() or self._has_news.is_set()):
+                await asyncio.wait([interval], timeout=_SECONDS_BETWEEN_LOOKS / 2)
+            self._has_news.clear()
+            interval.cancel()
+
+        executor.sleep = sleep_until_news
 
     def _done_names(self) -> list[str]:
         with suppress(OSError):

@@ -90,6 +90,8 @@ class Nodes(ABC):
         """Take in the session's machines and an `other`, and return whether offers are outdated."""
         machines, self._closed = self._session.machines, self._session.closed_machines
         shapes = {name: _shape(each) for name, each in machines.items() if self.is_usable(name)}
+        if not (shapes or self._session.has_control):
+            return False  # The service has lost its state, and the nodes are still there.
         others = {*machines.keys() - shapes.keys(), *([other] if other else [])}
         for name in others - self._others:
             if not (self.accepts(name) or name.startswith(RUN_PREFIX) or self._workflow.local_exec):

@@ -1,5 +1,6 @@
 """Sets a Snakemake run up from its settings, and keeps any fault of ours from stopping the run."""
 
+import copy
 import fcntl
 import getpass
 import hashlib
@@ -51,6 +52,7 @@ class Plugin:
             raise WorkflowError(f"--scheduler raise: {error.detail}") from None
         workflow = dag.workflow
         # Jobs run Snakemake again, and must need neither this plugin nor the key.
+        workflow.scheduling_settings = copy.copy(workflow.scheduling_settings)
         workflow.scheduling_settings.scheduler = "greedy"
         if _API_KEY_VARIABLE not in {
             *workflow.envvars,
@@ -92,8 +94,8 @@ class Plugin:
             logger.warning("jobs of the %s executor cannot be placed; Snakemake does it", executor)
             cleanup.close()
             return
-        engine, folder = cleanup.enter_context(_engine_name())
         self._nodes = nodes = EXECUTORS[executor](workflow, self._machines)
+        engine, folder = cleanup.enter_context(_engine_name())
         loop = Loop(workflow)
         session: Session[Any] = Session(self._settings(engine), loop.wake)
         cleanup.callback(session.close)

@@ -214,12 +214,13 @@ class Run:
             )
             return True
 
-        for attempt in (*self._running.values(), *self._cleared):
+        has_control = self._session.has_control
+        for attempt in () if has_control else (*self._running.values(), *self._cleared):
             count(attempt)
         self._to_start.take_while(starts)
         for attempt in self._offered.values() if self._is_limited else ():
             budgets[attempt.rule].spend(attempt)
-        self._to_offer.take_while(offers if self._session.has_control else starts)
+        self._to_offer.take_while(offers if has_control else starts)
 
     def _clear(self, attempt: Attempt, node: str | None, budget: Budget) -> None:
         """Let a job start at Snakemake's next selection."""

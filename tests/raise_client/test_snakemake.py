@@ -231,6 +231,20 @@ def test_two_runs_in_one_folder_are_two_engines_and_sigterm_lets_jobs_end(projec
 
 
 @long
+def test_settings_come_from_a_profile_and_the_key_from_its_variable(project, start_server):
+    server = start_server("--learner", "off", "--api-key", "k" * 32)
+    run = project(RANKED)
+    run.flags = ["--profile", "profile", "--cores", 1]
+    settings = f"scheduler: raise\nscheduler-raise-url: {server.url}\nscheduler-raise-owner: lab\n"
+    run.write("profile/config.yaml", settings)
+    assert "cannot use the scheduling service" in run.run("high")
+    run.run(SNAKEMAKE_SCHEDULER_RAISE_API_KEY="k" * 32)
+    with raise_client.Client(server.url, pool="snakemake", api_key="k" * 32) as api:
+        [workflow] = workflows_in(api)
+    assert (workflow["owner"], workflow["status"], len(workflow["tasks"])) == ("lab", "finished", 5)
+
+
+@long
 def test_touch_and_a_run_with_nothing_to_do_leave_no_trace(project, api):
     run = project(GATED)
     for number in range(6):
