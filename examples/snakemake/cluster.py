@@ -31,11 +31,12 @@ class Ran(NamedTuple):
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
-    """End a process that leads a group of its own, and all in that group."""
-    if process.poll() is None:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    """End a process and its group. Ctrl-C comes first, so that a run gives its nodes back."""
+    for number in (signal.SIGINT, signal.SIGKILL):
+        if process.poll() is None:
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, number)
+                process.wait(15)
 
 
 class Cluster:

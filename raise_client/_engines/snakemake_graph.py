@@ -55,6 +55,8 @@ class Graph:
         for key in self._current.keys() - jobs.keys():
             if self._current[key].task.status == "pending":
                 self._session.skipped(self._current[key].task)
+        if self._current:  # The service refuses a workflow without tasks.
+            self._session.announce(self._workflow)
 
     def task_for(
         self, job: Job, needs: Needs | None, resources: Mapping[str, Any]

@@ -36,7 +36,7 @@ def name_of(key: JobKey) -> str:
 
 def does_nothing(job: Job) -> bool:
     """Say whether the job only names targets, as `rule all` does."""
-    return not job.is_group() and bool(job.is_norun)
+    return not job.is_group() and job.is_norun and not job.output
 
 
 def priority_of(job: Job) -> float:

@@ -105,7 +105,6 @@ class Plugin:
         name = f"{Path.cwd().name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         owner, priority = self._options.owner or _user_name(), self._options.priority
         record = session.add_workflow(name, owner=owner, priority=priority, open=True)
-        session.announce(record)
         self._run = Run(session, record, loop, nodes, markers)
         cleanup.callback(self._run.end)
         loop.attach(self._step, self._end)

@@ -245,6 +245,13 @@ def test_settings_come_from_a_profile_and_the_key_from_its_variable(project, sta
 
 
 @long
+def test_a_run_of_only_a_target_rule_is_no_workflow(project, api):
+    log = project("rule all:\n    input: []").run("--cores", 1, "--forceall")
+    assert "1 of 1 steps" in log
+    assert ("cannot use" in log, workflows_in(api)) == (False, [])
+
+
+@long
 def test_touch_and_a_run_with_nothing_to_do_leave_no_trace(project, api):
     run = project(GATED)
     for number in range(6):

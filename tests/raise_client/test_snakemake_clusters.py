@@ -3,11 +3,13 @@
 # ruff: noqa: F811
 
 import re
+import signal
 import subprocess
 
+import psutil
 import pytest
 
-from support.processes import wait_for
+from support.processes import has_ended, wait_for
 from support.slurm import slurm_cluster
 from support.snakemake_runs import EXAMPLE, VENV, long, project, workflows_in  # noqa: F401
 
@@ -257,3 +259,16 @@ def test_the_example_finishes_every_workflow_though_the_service_is_killed(start_
     jobs = re.findall(r"^(\w+ +(?:trim s\d|align s\d|merge)) ", output, re.MULTILINE)
     assert (example.returncode, len(jobs), len({*jobs})) == (0, 21, 21)
     assert "cannot use the scheduling service" in output
+
+
+@long
+def test_an_interrupted_example_leaves_no_process_and_holds_no_node(start_server):
+    server = start_server("--learner", "off")
+    with subprocess.Popen([EXAMPLE / "run", server.url], stdout=subprocess.DEVNULL) as example:
+        wait_for(lambda: server.status("snakemake").get("assignments", 0) > 4, "some jobs")
+        started = psutil.Process(example.pid).children(recursive=True)
+        example.send_signal(signal.SIGINT)
+    status = server.status("snakemake")
+    assert (example.returncode, status["workflows"]["running"]) == (130, 0)
+    assert not any(machine["queued"] for machine in status["machines"])
+    wait_for(lambda: all(map(has_ended, started)), "its processes to end", 20)
