@@ -26,10 +26,10 @@ class RaisePlugin(SchedulerPlugin):
     """A scheduler plugin that lets the service say when and where each task runs.
 
     Dask places the tasks itself whenever the service does not answer within `timeout` seconds, and
-    those of a graph whose tasks take under `min_task_seconds` on average. The cluster needs a
-    `pool` of its own. With `shadow`, it only reports. With `defer`, a task waits on the scheduler
-    until it can start within `lookahead` seconds. `speeds` are hints, by worker name. A task's
-    hints are the annotations `raise_workload` and `raise_type`.
+    those of a graph of short tasks, by a threshold that starts from `min_task_seconds`. The cluster
+    needs a `pool` of its own. With `shadow`, it only reports. With `defer`, a task waits on the
+    scheduler until it can start within `lookahead` seconds. `speeds` are hints, by worker name. A
+    task's hints are the annotations `raise_workload` and `raise_type`.
     """
 
     name = "raise"
@@ -43,9 +43,9 @@ class RaisePlugin(SchedulerPlugin):
         timeout: float = 0.5,
         shadow: bool = False,
         defer: bool = True,
-        lookahead: float = 0.01,
+        lookahead: float = 0.03,
         speeds: Mapping[Any, float] | None = None,
-        min_task_seconds: float = 0.05,
+        min_task_seconds: float = 0.025,
     ) -> None:
         self._settings = Settings(
             url,

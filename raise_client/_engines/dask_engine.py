@@ -102,7 +102,7 @@ class DaskEngine:
             self._released.pop(ts, None)
             self._graphs.remove_task(key)
             if state == "memory" and (timing := timing_of(details)):
-                self._graphs.note_finish(ts, timing[1])
+                self._graphs.note_finish(graph, ts, timing[1])
         elif state not in _UNFINISHED:
             self._released[ts] = None
             self._settle_soon()
@@ -159,7 +159,7 @@ class DaskEngine:
         if time.monotonic() >= self._next_tick:
             self._next_tick = time.monotonic() + _TICK_SECONDS
             self._keep_house()
-        self._reports.flush()
+        self._reports.flush(self._graphs.of_key)
         self._carry_out_orders()
 
     def _keep_house(self) -> None:

@@ -9,12 +9,20 @@ from dask.typing import Key
 from distributed.scheduler import Scheduler, TaskState
 
 from raise_client._engines.dask_hints import has_hints
+from raise_client._engines.dask_holds import BARRIER
 from raise_client.adapters import Workflow
 
 # A larger graph is left to Dask, since sending it would hold up the pool for seconds.
 _LARGEST_GRAPH = 100_000
 # In a small graph, a task of a new kind counts as this many thresholds.
 _LARGEST_SMALL_GRAPH, _TRUST = 1000, 10
+# The service's pace is limited, so the threshold grows with each this many threads.
+_THREADS = 4
+# Other graphs gain little from the service, so their tasks must be this many times as long.
+_BULK_FACTOR = 4
+# A task counts as a second shorter for this much of a result.
+_BYTES_A_SECOND = 1e7
+LARGE_RESULT = 2**20
 # A graph goes back to Dask only well under the threshold, so that it does not go to and fro.
 _HAND_BACK_SHARE = 0.5
 # A mean follows about this many of a prefix's latest tasks, or of the cluster's.
@@ -30,12 +38,14 @@ class Graph:
     prefixes: Counter[str]
     has_hints: bool
     has_resources: bool
+    has_shuffle: bool
     # It is of plain functions, and not of the chunks of a collection, and has few tasks.
     is_small: bool
     time: float = field(default_factory=time.time)
     # The service hears of a graph that has a workflow, and places the tasks of one that is held.
     workflow: Workflow[Key] | None = None
     is_held: bool = False
+    has_large_results: bool = False
 
 
 @dataclass(slots=True)
@@ -53,19 +63,24 @@ class _Timing:
 class Graphs:
     """Dask's unfinished graphs, and how long the tasks of each key prefix take.
 
-    A task's time here is its run time less the time to move its result. Where moving data is most
-    of the work, Dask's own order and placement keep memory and transfers lowest.
+    A task's time here is its run time less a charge for the size of its result. Where data is
+    most of the work, Dask's own order and placement keep memory and transfers lowest.
     """
 
-    def __init__(self, scheduler: Scheduler, threshold: float) -> None:
+    def __init__(self, scheduler: Scheduler, min_task_seconds: float) -> None:
         self._scheduler = scheduler
-        self._threshold = threshold
+        self._min_task_seconds = min_task_seconds
         self.of_key: dict[Key, Graph] = {}
         self._of_prefix: defaultdict[str, dict[Graph, None]] = defaultdict(dict)
         self._timings: dict[str, _Timing] = {}
         self._changed: set[str] = set()
         self._of_all = _Timing(0.0)
         self._most_are_long = False
+
+    @property
+    def _threshold(self) -> float:
+        threads: int = self._scheduler.total_nthreads
+        return self._min_task_seconds * max(1, threads / _THREADS)
 
     def add(self, tasks: Iterable[TaskState], owner: str | None) -> Graph | None:
         if not (by_key := {ts.key: ts for ts in tasks}):
@@ -79,6 +94,7 @@ class Graphs:
             Counter(ts.prefix.name for ts in states),
             any(has_hints(ts.annotations) for ts in states),
             any(ts.resource_restrictions for ts in states),
+            any(isinstance(key, str) and key.startswith(BARRIER) for key in by_key),
             is_of_functions and len(by_key) <= _LARGEST_SMALL_GRAPH,
         )
         self.of_key.update(dict.fromkeys(by_key, graph))
@@ -95,12 +111,13 @@ class Graphs:
             if not self._of_prefix[prefix]:
                 del self._of_prefix[prefix]
 
-    def note_finish(self, ts: TaskState, seconds: float) -> None:
-        seconds = max(0.0, seconds - max(0, ts.nbytes) / max(1, self._scheduler.bandwidth))
+    def note_finish(self, graph: Graph, ts: TaskState, seconds: float) -> None:
+        graph.has_large_results |= ts.nbytes >= LARGE_RESULT
+        seconds -= max(0, ts.nbytes) / _BYTES_A_SECOND
         timing = self._timings.setdefault(ts.prefix.name, _Timing(seconds))
         timing.add(seconds, _PREFIX_MEMORY)
         self._note_change(ts.prefix.name, timing)
-        self._of_all.add(seconds, _CLUSTER_MEMORY)
+        self._of_all.add(max(0.0, seconds), _CLUSTER_MEMORY)
         if self._most_are_long != self._is_long(self._of_all.mean, self._most_are_long):
             self._most_are_long = not self._most_are_long
             self._changed.update(self._of_prefix)
@@ -125,14 +142,17 @@ class Graphs:
         A small graph also goes with the cluster's recent tasks. Among long ones, it would wait
         behind them on the workers, and upset what the service expects of those.
         """
-        if graph.has_hints or (graph.is_small and self._most_are_long):
+        if graph.has_hints or not self._threshold or (graph.is_small and self._most_are_long):
             return True
+        if graph.has_shuffle:
+            return False  # Its data moves outside the tasks' results, and Dask places its outputs.
         unknown = _TRUST * self._threshold if graph.is_small else 0.0
         seconds = sum(
             count * (timing.mean if (timing := self._timings.get(name)) else unknown)
             for name, count in graph.prefixes.items()
         )
-        return self._is_long(seconds / graph.prefixes.total(), graph.is_held)
+        mean = seconds / graph.prefixes.total()
+        return self._is_long(mean if graph.is_small else mean / _BULK_FACTOR, graph.is_held)
 
     def _is_long(self, seconds: float, was_long: bool) -> bool:
         return seconds >= self._threshold * (_HAND_BACK_SHARE if was_long else 1)

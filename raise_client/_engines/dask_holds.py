@@ -26,7 +26,7 @@ NOWHERE = "raise://nowhere"
 _NEEDED = ("transitions", "valid_workers", "unrunnable", "running", "generation", "bandwidth")
 _NEEDED_STEPS = {("waiting", "no-worker"), ("no-worker", "processing"), ("no-worker", "released")}
 _SMALLEST_MEMORY = 2**24
-_BARRIER = "shuffle-barrier-"
+BARRIER = "shuffle-barrier-"
 
 
 def require_supported_dask(scheduler: Scheduler) -> None:
@@ -59,7 +59,7 @@ def may_be_held(ts: TaskState) -> bool:
     return not (
         ts.actor
         or (ts.loose_restrictions and (ts.worker_restrictions or ts.host_restrictions))
-        or any(str(each.key).startswith(_BARRIER) for each in (ts, *ts.dependencies))
+        or any(str(each.key).startswith(BARRIER) for each in (ts, *ts.dependencies))
     )
 
 

@@ -7,12 +7,12 @@ from typing import Any
 from dask.typing import Key
 from distributed.scheduler import Scheduler, TaskState
 
+from raise_client._engines.dask_graphs import LARGE_RESULT, Graph
 from raise_client._engines.dask_holds import Holds, unsupported_dask
 from raise_client._engines.dask_workers import Workers, resources_of
 from raise_client.adapters import Session, Task, Workflow
 
-# A task that frees this much memory goes ahead of those that would only fill more.
-_LARGE_INPUTS = 2**20
+# Where results are large, a task that uses results goes ahead of those that would only make more.
 _MEMORY_PRIORITY = 0.5
 # For a worker to hear of a cancellation before its heartbeat counts.
 _MESSAGE_SECONDS = 0.1
@@ -82,13 +82,13 @@ class TaskReports:
     def offer_again(self, ts: TaskState) -> None:
         self._ready[ts] = None
 
-    def flush(self) -> None:
+    def flush(self, graphs: Mapping[Key, Graph]) -> None:
         """Offer the tasks that have become ready. The order of offers breaks the service's ties."""
         ready, self._ready = self._ready, {}
         for ts in sorted(ready, key=dask_order):
             task = self._session.tasks.get(ts.key)
             if task and ts.state == "no-worker" and self._holds.is_held(ts):
-                self._offer(ts, task)
+                self._offer(ts, task, graphs[ts.key])
 
     def free_threads(self) -> None:
         """Report the tasks that have given up their threads without a transition."""
@@ -107,7 +107,7 @@ class TaskReports:
                 if task.has_ended:
                     self._session.cancelled(task)
 
-    def _offer(self, ts: TaskState, task: Task[Key]) -> None:
+    def _offer(self, ts: TaskState, task: Task[Key], graph: Graph) -> None:
         # The service knows the workers' resources, so those need no list of candidates.
         is_described = resources_of(ts) == (ts.resource_restrictions or {})
         allowed = self._holds.allowed_workers(ts, by_resources=not is_described)
@@ -116,7 +116,9 @@ class TaskReports:
             self._session.reset(task)
             self._holds.hand_back(ts)
             return
-        frees_memory = sum(parent.nbytes for parent in ts.dependencies) >= _LARGE_INPUTS
+        frees_memory = bool(ts.dependencies) and (
+            graph.has_large_results or sum(each.nbytes for each in ts.dependencies) >= LARGE_RESULT
+        )
         self._session.offer(
             task,
             priority=_MEMORY_PRIORITY * frees_memory - (ts.priority[0] if ts.priority else 0),

@@ -46,11 +46,12 @@ class Session(AnsweredMirror[Key]):
         self._cursor: int | None = None
         self._polled_cursor = -1
         self._is_down = self._is_stopped = self._is_closing = self._is_polling = False
-        self._was_refused = self._has_renamed = False
+        self._has_renamed = False
         self._retry_seconds, self._least_wait = _FIRST_RETRY, _SHORTEST_WAIT
         # These are times of `time.monotonic`.
         self._next_try = self._next_read = self._last_call = 0.0
         self._ask_again_by = self._overdue_at = inf
+        self._last_refusal = -inf
         self._first_try_is_over = threading.Event()
         self._caller = threading.Thread(target=self._run, name="raise-client", daemon=True)
 
@@ -183,7 +184,7 @@ class Session(AnsweredMirror[Key]):
             for workflow in outbox.workflows:
                 workflow.is_accepted = True
             self._cursor, self._last_call = answer["cursor"], time.monotonic()
-            self._was_refused = self._has_renamed = False
+            self._has_renamed = False
             self._retry_seconds = max(0.99 * self._retry_seconds, _FIRST_RETRY)
             self._plan_next_call(answer["ask_again_by"], bool(outbox or answer["assignments"]))
 
@@ -267,9 +268,13 @@ class Session(AnsweredMirror[Key]):
     def _recover_from(self, error: RaiseError, is_sync: bool) -> None:
         """Sync at once after a first refusal, since the states differ. Otherwise fall back."""
         has_renamed = is_sync and isinstance(error, ConflictError) and self._rename_workflows()
-        is_first = isinstance(error, RefusedError) and not (is_sync or self._was_refused)
+        is_first = False
+        if isinstance(error, RefusedError) and not is_sync:
+            # Two owners of one pool would otherwise take it from each other without a pause.
+            is_first = time.monotonic() > self._last_refusal + _SECONDS_BETWEEN_READS
+            self._last_refusal = time.monotonic()
         if has_renamed or (is_first and error.code != "foreign_machine"):
-            self._outbox, self._next_try, self._was_refused = None, 0.0, True
+            self._outbox, self._next_try = None, 0.0
         else:
             self._start_outage(error)
 
@@ -291,7 +296,7 @@ class Session(AnsweredMirror[Key]):
                 error,
             )
         self._is_down, self._outbox = True, None
-        self._was_refused = self._has_renamed = False
+        self._has_renamed = False
         self._next_try = time.monotonic() + self._retry_seconds
         self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY)
         self._hand_back()

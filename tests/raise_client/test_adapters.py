@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -16,7 +17,8 @@ from raise_client import ConfigurationError, UnavailableError
 from raise_client.adapters import Cancel, Session, Settings, Start, _session
 from support.processes import wait_for
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "own_engine.py"
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLE = ROOT / "examples" / "own_engine.py"
 
 
 @pytest.fixture
@@ -228,6 +230,13 @@ def test_the_pool_matches_the_mirror_after_any_reports_and_lost_calls(
     except AssertionError:
         assert in_pool() == mirrored()
     assert all("was lost" in record.getMessage() for record in caplog.records)
+
+
+def test_the_guide_runs_as_written(service, capsys):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "adapters.md").read_text(), re.S)
+    exec(code.replace("http://127.0.0.1:8000", service.url), {})
+    assert capsys.readouterr().out == "running fetch on node1\nrunning fit on node1\n"
+    assert service.status("guide")["workflows"]["finished"] == 1
 
 
 def test_the_example_engine_runs_with_and_without_the_service(service):

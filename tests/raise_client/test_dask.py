@@ -292,14 +292,17 @@ def test_tasks_that_submit_tasks_do_not_block_them(client, plug_in, api):
 
 
 def test_a_large_graph_keeps_few_results_in_memory(client, plug_in, api):
-    plug_in()
+    plug_in(lookahead=0)  # Any would queue many of these very short tasks.
     peak, tasks = 0, client.cluster.scheduler.tasks
-    total = client.compute(da.ones((200, 2**17), chunks=(1, -1)).sum(axis=0).max())
+    rows = da.ones((100, 2**18), chunks=(1, -1)).map_blocks(np.copy)
+    # Each row is needed until its mean has been through a task with a tiny input.
+    total = client.compute((rows + rows.mean(axis=1, keepdims=True)).sum())
     while not total.done():
-        peak = max(peak, sum(ts.state == "memory" for ts in list(tasks.values())))
+        states = list(tasks.values())
+        peak = max(peak, sum(ts.state == "memory" and ts.nbytes > 2**20 for ts in states))
         time.sleep(0.005)
-    assert total.result() == 200
-    assert 0 < peak < 60
+    assert total.result() == 200 * 2**18
+    assert 0 < peak < 30
     assert at_rest(api)["assignments"] > 200
 
 
@@ -419,11 +422,18 @@ def test_short_tasks_are_left_to_dask(client, plug_in, api):
 
 
 def test_a_collection_is_taken_over_once_its_tasks_prove_long(client, plug_in, api):
-    plug_in(min_task_seconds=0.005)
+    plug_in(min_task_seconds=0.002)
     ones = da.ones(150, chunks=1)
     assert ones.map_blocks(slowly, meta=np.ones(0)).sum(split_every=150).compute() == 150
     assert 0 < at_rest(api)["assignments"] < 150
     assert statuses(api) == ["finished"]
+
+
+def test_long_tasks_with_large_results_are_left_to_dask(client, plug_in, api):
+    plug_in(min_task_seconds=0.002)
+    rows = (da.ones((20, 2**20), chunks=(1, -1)) + 1).map_blocks(slowly, meta=np.ones((0, 0)))
+    assert (rows - rows.mean(axis=1, keepdims=True)).max().compute() == 0
+    assert statuses(api) == []
 
 
 def hinted_array():

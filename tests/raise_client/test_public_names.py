@@ -7,7 +7,7 @@ from typing import Literal, get_origin, is_typeddict
 import pytest
 
 import raise_client
-from raise_client import AsyncClient, Client, bodies, dask, parsl
+from raise_client import AsyncClient, Client, adapters, bodies, dask, parsl
 
 # Each is its positional parameters, and after `*` those that go by keyword only.
 METHODS = {
@@ -29,6 +29,29 @@ METHODS = {
     "delete_pool": "* timeout",
     "request": "path body * timeout",
     "close": "",
+}
+SESSION_METHODS = {
+    "start": "wait",
+    "stop": "",
+    "close": "* cancel",
+    "batch": "",
+    "take_orders": "wait",
+    "set_machine": "machine * draining",
+    "lose_machine": "machine_id",
+    "least_busy_machine": "task",
+    "add_workflow": "id * owner priority deadline open time",
+    "add_task": "workflow key * id parents type workload size slots resources labels candidates",
+    "announce": "workflow",
+    "close_workflow": "workflow",
+    "cancel_workflow": "workflow * still_running",
+    "offer": "task * priority size candidates inputs",
+    "placed": "task machine_id",
+    "started": "task",
+    "finished": "task machine_id * started_at run_time",
+    "failed": "task machine_id",
+    "reset": "task",
+    "skipped": "task",
+    "cancelled": "task * still_running",
 }
 BASES_OF_ERRORS = {
     "RaiseError": "Exception",
@@ -77,6 +100,16 @@ def test_the_engines_keep_their_parameters():
     assert parameters(parsl.RaiseExecutor.__init__) == (
         f"url executors * label {shared} slots speeds strategy working_dir storage_access "
         "remote_monitoring_radio"
+    )
+
+
+def test_the_kit_keeps_its_names_and_parameters():
+    assert adapters.__all__ == ["Cancel", "Session", "Settings", "Start", "Task", "Workflow"]
+    methods = inspect.getmembers(adapters.Session, inspect.isfunction)
+    assert {n: parameters(m) for n, m in methods if not n.startswith("_")} == SESSION_METHODS
+    assert parameters(adapters.Session.__init__) == "settings on_orders"
+    assert parameters(adapters.Settings.__init__) == (
+        "url * pool engine api_key timeout lookahead owns_machines shadow"
     )
 
 

@@ -46,11 +46,13 @@ def _flowtime(
     url: str,
     seed: int,
     is_shadowed: bool = False,
+    earlier_workflows: int = 0,
     **plugin: Any,
 ) -> Result:
     """Run a stream without the plugin and then with it, each after a warm-up on another stream.
 
-    With `task_seconds`, all tasks have that length.
+    With `task_seconds`, all tasks have that length. The plugin's warm-up follows that many
+    `earlier_workflows`.
     """
 
     def stream_of(count: int, load: float, seed: int) -> Stream:
@@ -76,6 +78,8 @@ def _flowtime(
             with raise_client.Client(url, pool=f"{pool}-shadow") as shadow:
                 figures["predicted ratio"] = shadow.gain()["predicted"] / figures["dask"]
         client.register_plugin(RaisePlugin(url, pool=pool, **plugin))
+        if earlier_workflows:
+            flowtimes(client, stream_of(earlier_workflows, 0.8, seed + 2000))
         flowtimes(client, warm_up)
         before = service.status()["assignments"]
         figures["plugin"] = fmean(flowtimes(client, stream))
@@ -110,17 +114,17 @@ def _register(client: Client, url: str) -> None:
 
 
 def _ordinary(url: str, seed: int) -> Result:
-    """Run each workload four times on each side, in the order A, B, B, A of blocks of two.
+    """Run each workload twice on each side. The seed says which side goes first.
 
-    A block with the plugin begins with a new one, so half of its runs know nothing of the tasks.
+    The plugin is new for each workload, so its first run knows nothing of the tasks.
     """
     figures: Result = {}
     with cluster((1.0, 1.0)) as client:
         for name, workload in WORKLOADS.items():
             seconds_and_peak(client, workload(seed))
             runs: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
-            for block in range(4):
-                if has_plugin := (block in (0, 3)) == bool(seed % 2):
+            for has_plugin in (True, False) if seed % 2 else (False, True):
+                if has_plugin:
                     _register(client, url)
                 runs[has_plugin] += [seconds_and_peak(client, workload(seed)) for _ in range(2)]
                 if has_plugin:
@@ -171,11 +175,11 @@ _BUSY = partial(_flowtime, SPEEDS, None, 24, 0.8)
 _CASES = {
     "unequal, load 0.3": _Case(partial(_flowtime, SPEEDS, None, 10, 0.3), at_once=3, target=0.6),
     "unequal, load 0.8": _Case(_BUSY, at_once=2, target=0.6),
+    # The learner begins at 2,048 decisions, which the usual warm-up does not reach.
+    "learning, load 0.8": _Case(partial(_BUSY, earlier_workflows=72), at_once=2, target=0.6),
     "by the rule, load 0.8": _Case(_BUSY, at_once=2, flags=("--policy", "eft")),
-    "equal, 100 ms, load 0.3": _Case(partial(_flowtime, _EQUAL, 0.1, 8, 0.3), at_once=2),
-    "equal, 100 ms, load 0.8": _Case(partial(_flowtime, _EQUAL, 0.1, 16, 0.8)),
+    "equal, 100 ms, load 0.8": _Case(partial(_flowtime, _EQUAL, 0.1, 16, 0.8), at_once=2),
     "second client": _Case(_second_client, at_once=2, target=0.2),
-    "no deferring, load 0.8": _Case(partial(_BUSY, defer=False), 2, 2),
     "shadow, load 0.8": _Case(partial(_BUSY, is_shadowed=True), 2, 2),
     **{
         f"short, {name}, {ms} ms": _Case(
@@ -223,4 +227,5 @@ def _ordinary_figures(options: Options) -> Iterator[Figure]:
 
 def _run_quietly(case: _Case, url: str, seed: int) -> Result:
     logging.disable(logging.INFO)
+    logging.getLogger("distributed.shuffle").setLevel(logging.ERROR)
     return case.run(url, seed)
