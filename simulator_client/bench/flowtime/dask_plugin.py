@@ -114,16 +114,17 @@ def _register(client: Client, url: str) -> None:
 
 
 def _ordinary(url: str, seed: int) -> Result:
-    """Run each workload twice on each side. The seed says which side goes first.
+    """Run each workload in four blocks of two runs, whose sides go A, B, B, A.
 
-    The plugin is new for each workload, so its first run knows nothing of the tasks.
+    A block with the plugin begins with a new one, so half of its runs know nothing of the tasks.
     """
     figures: Result = {}
     with cluster((1.0, 1.0)) as client:
         for name, workload in WORKLOADS.items():
             seconds_and_peak(client, workload(seed))
             runs: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
-            for has_plugin in (True, False) if seed % 2 else (False, True):
+            first = bool(seed % 2)
+            for has_plugin in (first, not first, not first, first):
                 if has_plugin:
                     _register(client, url)
                 runs[has_plugin] += [seconds_and_peak(client, workload(seed)) for _ in range(2)]
@@ -183,7 +184,7 @@ _CASES = {
     "shadow, load 0.8": _Case(partial(_BUSY, is_shadowed=True), 2, 2),
     **{
         f"short, {name}, {ms} ms": _Case(
-            partial(_flowtime, speeds, ms / 1000, 12, 0.3, min_task_seconds=0.0), seeds=2
+            partial(_flowtime, speeds, ms / 1000, 12, 0.3, min_task_seconds=0.0), seeds=1
         )
         for name, speeds in (("unequal", SPEEDS), ("alike", _EQUAL))
         for ms in (10, 25, 50)
