@@ -50,7 +50,7 @@ class Engine:
     def run(self) -> None:
         """Carry out the session's orders until every workflow is over."""
         with self.session:
-            while self.session.tasks:
+            while self.session.workflows:
                 with self.session.batch():
                     for order in self.session.take_orders(wait=0.2):
                         self._carry_out(order)

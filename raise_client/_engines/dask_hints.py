@@ -1,12 +1,13 @@
 """The annotations `raise_workload` and `raise_type`, and keeping them through optimisation."""
 
-from collections.abc import Mapping
-from importlib import import_module
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
-import dask.config
-
-_OPTIMIZERS = {"array_optimize": "dask.array.optimization", "bag_optimize": "dask.bag.core"}
+from dask.base import dont_optimize
+from dask.context import globalmethod
+from dask.core import flatten
 
 
 def has_hints(annotations: Mapping[str, Any] | None) -> bool:
@@ -15,22 +16,30 @@ def has_hints(annotations: Mapping[str, Any] | None) -> bool:
     )
 
 
+@cache
 def keep_hints_on_collections() -> None:
-    """Have this process's arrays and bags keep their hints, unless it has its own optimisers."""
-    optimizers = {"array_optimize": _optimize_array, "bag_optimize": _optimize_bag}
-    dask.config.set({k: f for k, f in optimizers.items() if k not in dask.config.config})
+    """Replace the default optimisers of this process's arrays and bags with ones that keep hints.
+
+    Dask's settings could name them too, but cluster managers send those to workers as JSON.
+    """
+    from dask.bag import core as bags
+
+    for collection in (bags.Bag, bags.Item):
+        _replace_default(collection, "bag_optimize", bags.optimize)
+    with suppress(ImportError):  # Arrays need NumPy.
+        from dask.array import core as arrays
+        from dask.array.optimization import optimize
+
+        _replace_default(arrays.Array, "array_optimize", optimize)
 
 
-def _optimize_array(graph: Any, keys: Any, **options: Any) -> Any:
-    return _optimize("array_optimize", graph, keys, **options)
+def _replace_default(collection: Any, setting: str, optimize: Callable[..., Any]) -> None:
+    ours = partial(_optimize, optimize)
+    collection.__dask_optimize__ = globalmethod(ours, key=setting, falsey=dont_optimize)
 
 
-def _optimize_bag(graph: Any, keys: Any, **options: Any) -> Any:
-    return _optimize("bag_optimize", graph, keys, **options)
-
-
-def _optimize(setting: str, graph: Any, keys: Any, **options: Any) -> Any:
+def _optimize(optimize: Callable[..., Any], graph: Any, keys: Any, **options: Any) -> Any:
     """Optimise as Dask does, but only cull a graph that has hints: fusing tasks drops them."""
     if any(has_hints(layer.annotations) for layer in getattr(graph, "layers", {}).values()):
-        return graph.cull({*dask.core.flatten([keys])})
-    return import_module(_OPTIMIZERS[setting]).optimize(graph, keys, **options)
+        return graph.cull({*flatten([keys])})
+    return optimize(graph, keys, **options)

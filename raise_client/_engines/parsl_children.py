@@ -97,7 +97,8 @@ class ExecutorsByLabel(dict[str, ParslExecutor]):
         self, listed: dict[str, ParslExecutor], children: Mapping[str, ParslExecutor]
     ) -> None:
         super().__init__(listed)
-        self._children = children
+        earlier = listed._children if isinstance(listed, ExecutorsByLabel) else {}
+        self._children: dict[str, ParslExecutor] = {**earlier, **children}
 
     def __missing__(self, label: str) -> ParslExecutor:
         return self._children[label]

@@ -19,6 +19,8 @@ from raise_client.adapters._values import (
 )
 from raise_client.adapters._work import Cancel, Key, Start, Task, Workflow
 
+_EARLIEST_DEADLINE, _LATEST_DEADLINE = 1e9, 1e10
+
 _Self = TypeVar("_Self", bound="Mirror[Any]")
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
@@ -44,6 +46,12 @@ class Mirror(EngineState[Key]):
         Report a task's end and offer its children in one, so that they compete for its machine.
         """
         return self._lock
+
+    @property
+    def workflows(self) -> list[Workflow[Key]]:
+        """The workflows that are not over."""
+        with self._lock:
+            return list(self._workflows.values())
 
     @property
     def machines(self) -> dict[str, bodies.Machine]:
@@ -84,8 +92,7 @@ class Mirror(EngineState[Key]):
         def rank(machine: bodies.Machine) -> tuple[bool, int, float]:
             name = machine["id"]
             is_closed = name in machines.draining or name in machines.closed_by_operator
-            tasks = {task, *self._on_machine.get(name, ())}
-            slots = sum(each.description["slots"] for each in tasks)
+            slots = self._used_slots[name] + task.description["slots"] * (task.machine_id != name)
             return is_closed, task.failed_on.count(name), slots / machine["slots"]
 
         fitting = [each for each in machines.known.values() if fits(task.description, each)]
@@ -106,12 +113,16 @@ class Mirror(EngineState[Key]):
 
         Add all of its tasks before you offer or report one, unless it is `open`.
         """
+        if deadline is not None and not _EARLIEST_DEADLINE < deadline < _LATEST_DEADLINE:
+            raise ValueError(f"the deadline {deadline!r} is not a Unix time in seconds")
+        is_named = id is not None
         id, now = uuid.uuid4().hex[:16] if id is None else as_id(id), self._now()
         if id in self._workflows:
             raise ValueError(f"the workflow {id!r} is still running; give the new one another id")
         arrival = now if time is None else min(time, now)
         owner = None if owner is None else as_id(owner)
         workflow = Workflow[Key](id, arrival, owner, as_priority(priority), deadline, open)
+        workflow.is_named = is_named
         self._workflows[id] = workflow
         return workflow
 
@@ -143,7 +154,7 @@ class Mirror(EngineState[Key]):
         while task_id in workflow.by_id:
             task_id += f"#{len(workflow.tasks)}"
         given = bodies.TaskDescription(type=type, workload=workload, size=size, slots=slots)
-        given |= {"resources": resources or {}, "labels": [*labels], "candidates": candidates}
+        given |= {"resources": resources or {}, "labels": labels, "candidates": candidates}
         task = Task(workflow, key, task_id, as_description(given), tuple(parents))
         self.tasks[key] = workflow.tasks[key] = workflow.by_id[task_id] = task
         workflow.unfinished += 1
@@ -211,7 +222,7 @@ class Mirror(EngineState[Key]):
         if (size := as_hint(size)) is not None:
             offer["size"] = size
         if candidates:
-            offer["candidates"] = candidates
+            offer["candidates"] = [*map(as_id, candidates)]
         if inputs:
             offer["inputs"] = inputs
         if self._offers.get(task) != offer:
@@ -237,7 +248,6 @@ class Mirror(EngineState[Key]):
             if task.machine_id in self._machines.known:
                 self._report(task, {"type": "task_started", **self._place(task.machine_id)})
             task.status, task.started_at = "running", self._now()
-            self._orders.pop(task, None)
 
     @locked
     def finished(

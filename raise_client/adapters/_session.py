@@ -2,7 +2,6 @@
 
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from math import inf
@@ -18,7 +17,7 @@ from raise_client import (
 from raise_client.adapters._answers import AnsweredMirror, logger
 from raise_client.adapters._outbox import Outbox, count_items, state_of
 from raise_client.adapters._settings import LONGEST_LOOKAHEAD, Settings
-from raise_client.adapters._work import Cancel, Key, Start
+from raise_client.adapters._work import Cancel, Key, Start, Workflow
 
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
 _SECONDS_BETWEEN_READS = 10.0
@@ -46,7 +45,7 @@ class Session(AnsweredMirror[Key]):
         self._cursor: int | None = None
         self._polled_cursor = -1
         self._is_down = self._is_stopped = self._is_closing = self._is_polling = False
-        self._has_renamed = False
+        self._has_renamed = self._has_synced = False
         self._retry_seconds, self._least_wait = _FIRST_RETRY, _SHORTEST_WAIT
         # These are times of `time.monotonic`.
         self._next_try = self._next_read = self._last_call = 0.0
@@ -113,6 +112,7 @@ class Session(AnsweredMirror[Key]):
                 if self._outbox is None or self._outbox:
                     self._call()
                 if self._is_down:
+                    self._warn_of_leftovers()
                     break
         except Exception:
             logger.exception("raise_client has failed; %s places its tasks", self.settings.engine)
@@ -122,6 +122,15 @@ class Session(AnsweredMirror[Key]):
             self._tell_engine()
         finally:
             self._client.close()
+
+    def _warn_of_leftovers(self) -> None:
+        if self._has_synced:
+            logger.warning(
+                "the scheduling service did not hear how %s ended; if the pool %r still has its "
+                'workflows running, cancel them there with "still_running": false to free the room',
+                self.settings.engine,
+                self.settings.pool,
+            )
 
     def _wait_for_a_reason_to_call(self) -> bool:
         with self._lock:
@@ -174,6 +183,11 @@ class Session(AnsweredMirror[Key]):
                 body["machines"], events = self._machines.take_news(now, is_sync=False)
                 body["events"] += events
             body |= {"engine": self.settings.engine, "lookahead": self._lookahead, "time": now}
+        if taken := [each for each in outbox.workflows if each.is_named and self._is_taken(each)]:
+            with self._lock:
+                self._rename(taken)
+                self._outbox, self._next_try = None, 0.0
+            return
         with self._deadline(count_items(body)) as seconds:
             answer = self._client.dispatch(after=self._cursor, timeout=seconds, **body)
         with self._lock:
@@ -187,6 +201,12 @@ class Session(AnsweredMirror[Key]):
             self._has_renamed = False
             self._retry_seconds = max(0.99 * self._retry_seconds, _FIRST_RETRY)
             self._plan_next_call(answer["ask_again_by"], bool(outbox or answer["assignments"]))
+
+    def _is_taken(self, workflow: Workflow[Key]) -> bool:
+        """Say whether the pool has the id. It would take a like workflow for a repeat of that."""
+        with self._deadline(len(workflow.tasks)) as seconds, suppress(NotFoundError):
+            return bool(self._client.workflow(workflow.id, timeout=seconds))
+        return False
 
     def _plan_next_call(self, ask_again_by: float | None, had_news: bool) -> None:
         # The wait grows while calls bring nothing, or a skewed clock would keep them coming.
@@ -252,7 +272,7 @@ class Session(AnsweredMirror[Key]):
                 workflow.is_accepted = True
             if self._is_down:
                 logger.info("the scheduling service is back, and has the state of %s", engine)
-            self._is_down, self._ask_again_by = False, 0.0
+            self._is_down, self._has_synced, self._ask_again_by = False, True, 0.0
             self.has_control = not (self.settings.shadow or self._is_stopped)
 
     @contextmanager
@@ -282,9 +302,7 @@ class Session(AnsweredMirror[Key]):
         """Give new ids to the workflows whose own may be taken. Return whether to sync at once."""
         workflows = [*self._finished, *self._workflows.values()]
         new = [each for each in workflows if each.is_sent and not each.is_accepted]
-        for workflow in new or workflows:
-            workflow.id = f"{workflow.id.rpartition('~')[0] or workflow.id}~{uuid.uuid4().hex[:6]}"
-        self._workflows = {each.id: each for each in self._workflows.values()}
+        self._rename(new or workflows)
         is_due, self._has_renamed = not self._has_renamed, True
         return is_due
 

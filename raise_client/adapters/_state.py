@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections import defaultdict
+import uuid
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Generic, cast
 
@@ -21,7 +22,7 @@ class EngineState(Generic[Key]):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        # The tasks of the workflows that are not over, by the engine's keys.
+        # The tasks of the workflows that are not over, by the engine's keys. The latest has a key.
         self.tasks: dict[Key, Task[Key]] = {}
         # Whether an offered task waits for the service. If not, it comes straight back.
         self.has_control = not settings.shadow
@@ -34,6 +35,7 @@ class EngineState(Generic[Key]):
         self._finished: dict[Workflow[Key], None] = {}
         self._finished_tasks = 0
         self._on_machine: defaultdict[str, set[Task[Key]]] = defaultdict(set)
+        self._used_slots = Counter[str]()
         self._offers: dict[Task[Key], bodies.Offer] = {}
         self._orders: dict[Task[Key], Start[Key] | Cancel[Key]] = {}
         # None until the service is synced, since a sync sends everything.
@@ -46,14 +48,17 @@ class EngineState(Generic[Key]):
         workflow.on_machines += (machine_id is not None) - (task.machine_id is not None)
         if task.machine_id is not None:
             self._on_machine[task.machine_id].discard(task)
+            self._used_slots[task.machine_id] -= task.description["slots"]
             if not self._on_machine[task.machine_id]:
-                del self._on_machine[task.machine_id]
+                del self._on_machine[task.machine_id], self._used_slots[task.machine_id]
         if machine_id is not None:
             self._on_machine[machine_id].add(task)
+            self._used_slots[machine_id] += task.description["slots"]
         if machine_id != task.machine_id or machine_id is None:
             task.assignment_id, task.gpus, task.started_at = None, (), None
         task.status, task.machine_id = status, machine_id
-        self._orders.pop(task, None)
+        if task.has_ended or isinstance(self._orders.get(task), Start):
+            self._orders.pop(task, None)
         if self._offers.pop(task, None) and self._outbox is not None:
             self._outbox.offers.pop(task, None)
         if was_over and not workflow.is_over:
@@ -80,8 +85,14 @@ class EngineState(Generic[Key]):
                 del self._finished[workflow]
                 self._finished_tasks -= len(workflow.tasks)
 
+    def _rename(self, workflows: Iterable[Workflow[Key]]) -> None:
+        for workflow in workflows:
+            workflow.id = f"{workflow.id.rpartition('~')[0] or workflow.id}~{uuid.uuid4().hex[:6]}"
+        self._workflows = {each.id: each for each in self._workflows.values()}
+
     def _order(self, order: Start[Key] | Cancel[Key]) -> None:
-        self._orders[order.task] = order
+        if not isinstance(self._orders.get(order.task), Cancel):
+            self._orders[order.task] = order
         self._has_orders.notify_all()
 
     def _place(self, machine_id: str | None) -> bodies.Event:

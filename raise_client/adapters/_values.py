@@ -5,13 +5,14 @@ The service refuses a whole call for one wrong value, so one odd hint must never
 
 import hashlib
 from collections.abc import Mapping
-from math import ceil
+from math import ceil, isnan
 from numbers import Real
 from typing import Any
 
 from raise_client import ConfigurationError, bodies
 
 MAX_SLOTS = 4096
+_MOST_GPUS = 4096
 _LONGEST_NAME, _DIGEST_LENGTH = 200, 12
 _LARGEST_HINT = 1e18
 _SMALLEST_AMOUNT, _LARGEST_AMOUNT = 1e-6, 1e15
@@ -35,7 +36,7 @@ def as_hint(value: object) -> float | None:
 
 
 def as_priority(value: float) -> float:
-    return max(-_LARGEST_HINT, min(_LARGEST_HINT, float(value)))
+    return 0.0 if isnan(value) else max(-_LARGEST_HINT, min(_LARGEST_HINT, float(value)))
 
 
 def as_slots(count: float) -> int:
@@ -46,9 +47,9 @@ def as_resources(amounts: Mapping[Any, object]) -> dict[str, float]:
     """Return the amounts that are numbers above 0. Engines also keep text among their resources."""
     numbers = {as_id(name): as_hint(amount) or 0.0 for name, amount in amounts.items()}
     return {
-        name: ceil(amount) if name == "gpu" else min(amount, _LARGEST_AMOUNT)
+        name: min(ceil(amount), _MOST_GPUS) if name == "gpu" else min(amount, _LARGEST_AMOUNT)
         for name, amount in numbers.items()
-        if amount >= _SMALLEST_AMOUNT and name != "slots"
+        if amount >= _SMALLEST_AMOUNT and name != "slots" and name.isprintable()
     }
 
 
@@ -60,6 +61,8 @@ def as_description(given: bodies.TaskDescription) -> bodies.TaskDescription:
     description["size"] = as_hint(given.get("size"))
     description["slots"] = as_slots(given.get("slots", 1))
     description["resources"] = as_resources(given.get("resources", {}))
+    description["labels"] = [*map(as_id, given.get("labels", ()))]
+    description["candidates"] = [*map(as_id, given.get("candidates") or ())] or None
     return description
 
 

@@ -23,6 +23,8 @@ class Workflow(Generic[Key]):
     deadline: float | None
     open: bool
     is_cancelled: bool = False
+    # The engine chose its id, which the pool may have from an earlier workflow.
+    is_named: bool = False
     tasks: dict[Key, "Task[Key]"] = field(default_factory=dict, repr=False)
     by_id: dict[str, "Task[Key]"] = field(default_factory=dict, repr=False)
     # Its tasks that have neither finished nor been cancelled, and those that hold a machine.

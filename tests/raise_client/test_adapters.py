@@ -112,6 +112,10 @@ def test_odd_values_are_left_out_and_refuse_nothing(begin, api, caplog):
     submit(session, "x" * 5000, "x" * 5001, "\udc80", workflow="w", type=("a", 1), **odd)
     assert orders(session)[0].machine_id == "m"
     assert len(api.workflow("w")["tasks"]) == 3
+    submit(session, "y", labels=[7, ""], resources={"gpu": 1e9, "\n": 1})
+    assert orders(session)[0].refusal
+    with pytest.raises(ValueError, match="not a Unix time"):
+        session.add_workflow(deadline=3600)
     assert not caplog.records
 
 
@@ -124,6 +128,27 @@ def test_an_id_that_is_taken_is_replaced(begin, api, caplog):
     assert orders(session)[0].machine_id == "m"
     assert task.workflow.id.startswith("w~")
     assert not caplog.records
+
+
+def test_a_finished_workflows_id_can_be_used_again(begin, api):
+    session = begin()
+    for count in (1, 2):
+        [task] = submit(session, "a", workflow="nightly")
+        assert orders(session)[0].machine_id == "m"
+        session.finished(task)
+        wait_for(lambda n=count: [*statuses(api).values()] == ["finished"] * n, "the report")
+
+
+def test_no_report_but_an_end_takes_back_a_cancel_that_waits(begin, api):
+    session = begin()
+    [task] = submit(session, "a", workflow="w")
+    orders(session)
+    api.report([{"type": "workflow_cancelled", "workflow_id": "w"}])
+    wait_for(lambda: session._orders, "the cancel to arrive")
+    session.stop()
+    for report in (session.started, session.failed, session.offer):
+        report(task)
+    assert session.take_orders() == [Cancel(task)]
 
 
 def test_an_owner_takes_its_machines_from_an_engine_that_was_killed(begin, api):
@@ -159,6 +184,9 @@ def test_an_outage_hands_tasks_back_and_the_sync_loses_nothing(begin, start_serv
     session.finished(running)
     assert [(order.task, order.machine_id) for order in orders(session)] == [(later, "m")]
     assert caplog.text.count("cannot use the scheduling service") == 1
+    server.kill()
+    session.close()
+    assert "did not hear how engine ended" in caplog.text
 
 
 def test_a_hung_name_lookup_is_an_outage(begin, monkeypatch):

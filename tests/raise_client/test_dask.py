@@ -462,6 +462,7 @@ def hinted_frame():
 def test_hints_on_collections_reach_the_service(client, plug_in, api, compute):
     plug_in(min_task_seconds=100)
     assert compute() == 4
+    assert dask.config.serialize(dask.config.global_config)  # As SSHCluster does.
     wait_for(lambda: statuses(api) == ["finished"], "the reports")
     tasks = api.workflow(api.workflows()["workflows"][0]["id"])["tasks"]
     assert Counter((each["type"], each["workload"]) for each in tasks)["probe", 7] >= 4

@@ -82,6 +82,20 @@ def test_an_app_that_names_a_child_runs_there_and_no_other_is_bound(kernel, serv
     assert api.status()["assignments"] == 15
 
 
+def test_the_children_of_two_executors_can_be_named(service, pool, tmp_path):
+    executors = [
+        RaiseExecutor(
+            service.url,
+            [ThreadPoolExecutor(name, 1, thread_name_prefix=name)],
+            label=f"over {name}",
+            pool=pool + name,
+        )
+        for name in "ab"
+    ]
+    with parsl.load(parsl.Config(executors, run_dir=str(tmp_path), initialize_logging=False)):
+        assert [python_app(where.func, executors=[name])().result() for name in "ab"] == ["a", "b"]
+
+
 def test_an_operator_cancels_an_app_that_waits(kernel, service, api, pool):
     go = threading.Event()
     blocked = python_app(lambda: go.wait(120), executors=["slow"])
