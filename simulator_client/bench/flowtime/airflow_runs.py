@@ -5,14 +5,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
 
 import raise_client
 from service.core.errors import UnavailableError
@@ -33,39 +32,25 @@ _WORK = {"report": 28, "ingest": 74, "train": 68}
 _RUNS_OF_EACH = 3
 # The sleep's share of the workers' time. Airflow's own overhead comes on top.
 _LOAD = 0.7
-
-
-class _Case(NamedTuple):
-    # Airflow's, on both sides.
-    settings: Mapping[str, str]
-    seeds: int
-    target: float | None = None
-
-
-_CASES = {
-    "default timers": _Case({}, 5, 0.75),
-    # These two leave a worker idle between tasks. At a fifth, they matter as with longer tasks.
-    "short timers": _Case(
-        {"scheduler.scheduler_idle_sleep_time": "0.2", "workers.min_heartbeat_interval": "1"}, 2
-    ),
-}
+_TARGET = 0.75
+_CASE = "unequal workers"
 
 
 def cases(options: Options) -> Cases:
-    return {name: _figure(name, case, options) for name, case in _CASES.items()}
+    return {_CASE: _figure(options)}
 
 
-def _figure(name: str, case: _Case, options: Options) -> Iterator[Figure]:
+def _figure(options: Options) -> Iterator[Figure]:
     if subprocess.run([HERE / "install"], check=False).returncode:
         raise UnavailableError("no_airflow", "could not install Airflow; see the lines above")
-    key = repr(("airflow", _WORKERS, _WORK, _RUNS_OF_EACH, _LOAD, case.settings))
-    seeds = options.seeds(range(1, case.seeds + 1))
-    jobs = {(key, seed): partial(_run, case.settings, seed) for seed in seeds}
-    runs = list(options.run_all(name, jobs, processes=1).values())
+    key = repr(("airflow", _WORKERS, _WORK, _RUNS_OF_EACH, _LOAD))
+    seeds = options.seeds(range(1, 6))
+    jobs = {(key, seed): partial(_run, seed) for seed in seeds}
+    runs = list(options.run_all(_CASE, jobs, processes=1).values())
     ours, alone, placed = (fmean(run[what] for run in runs) for what in ("ours", "alone", "placed"))
     by_seed = " ".join(f"{run['ours'] / run['alone']:.2f}" for run in runs)
     note = f"beside CeleryExecutor; by seed {by_seed}; placed {placed:.2f}"
-    yield Figure(name, ours, "s", alone, case.target, note=note)
+    yield Figure(_CASE, ours, "s", alone, _TARGET, note=note)
 
 
 def _arrivals(seed: int) -> list[tuple[float, str]]:
@@ -76,7 +61,7 @@ def _arrivals(seed: int) -> list[tuple[float, str]]:
     return [(at - arrivals[0][0], dag) for at, dag in arrivals]
 
 
-def _run(settings: Mapping[str, str], seed: int) -> Result:
+def _run(seed: int) -> Result:
     """Run one stream on two Airflows at once, which differ only in their executors."""
     with ExitStack() as stack:
         url, _, _ = stack.enter_context(temporary_service(flags=("--learner", "off")))
@@ -84,7 +69,7 @@ def _run(settings: Mapping[str, str], seed: int) -> Result:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raise-airflow-")))
         threads = stack.enter_context(ThreadPoolExecutor())
         clusters = [
-            stack.enter_context(Cluster(folder / name, HERE / "dags.py", its_url, settings))
+            stack.enter_context(Cluster(folder / name, HERE / "dags.py", its_url))
             for name, its_url in (("ours", url), ("alone", None))
         ]
         list(threads.map(lambda cluster: cluster.start(_WORKERS), clusters))
