@@ -1,6 +1,7 @@
 """How a job gets to its node, for each of Snakemake's executors."""
 
 import itertools
+import os
 import re
 import shlex
 import socket
@@ -16,10 +17,12 @@ from raise_client._engines.snakemake_jobs import (
     numbers_in,
     set_resource,
 )
-from raise_client._engines.snakemake_nodes import Needs, Nodes
+from raise_client._engines.snakemake_nodes import Needs, Nodes, Shape
+from raise_client._engines.snakemake_sinfo import Partitions
 from raise_client.adapters import Session
 
 NODE_RESOURCE = "raise_node"
+_PARTITIONS_VARIABLE = "SNAKEMAKE_SLURM_PARTITIONS"
 # A shell takes such a name as text wherever it stands, and no program takes it for an option.
 _PLAIN_NAME = re.compile(r"\w[\w.:@-]*", re.ASCII)
 _SLURM_PLACEMENT = re.compile(r"(^|\s)(-[wxF]|--(nodelist|nodefile|exclude|exclusive)\b)")
@@ -116,6 +119,31 @@ class ClusterGeneric(Nodes):
 class Slurm(Nodes):
     """A job gets `--nodelist`. Slurm refuses a node that cannot have the job, so in doubt, none."""
 
+    def __init__(self, workflow: Any, listed: Sequence[bodies.Machine]) -> None:
+        super().__init__(workflow, listed)
+        self._partitions = Partitions()
+        # For each partition that a job has named: its nodes that take jobs, and their shapes.
+        self._reach: dict[str | None, tuple[list[str] | None, set[Shape]]] = {}
+
+    def refresh(self, other: str | None = None) -> bool:
+        has_changed = super().refresh(other) | self._partitions.refresh()
+        if has_changed:
+            self._reach.clear()
+        return has_changed
+
+    def candidates_for(self, resources: Mapping[str, Any]) -> list[str] | None:
+        return self._reach_of(resources)[0]
+
+    def _reach_of(self, resources: Mapping[str, Any]) -> tuple[list[str] | None, set[Shape]]:
+        partition = str(resources.get("slurm_partition") or "") or os.getenv("SBATCH_PARTITION")
+        if partition not in self._reach:
+            nodes = self._partitions.nodes_of(partition)
+            names = self.shapes.keys() if nodes is None else self.shapes.keys() & nodes
+            # An offer without candidates keeps those of the last, so all nodes are named too.
+            candidates = self.candidates if nodes is None else sorted(names)
+            self._reach[partition] = candidates, {self.shapes[name] for name in names}
+        return self._reach[partition]
+
     def accepts(self, name: str) -> bool:
         return _PLAIN_NAME.fullmatch(name) is not None
 
@@ -132,19 +160,21 @@ class Slurm(Nodes):
         # Every node has memory, declared or not, but only some have GPUs.
         required = {"gpu", str(resources.get("gres", "")).partition(":")[0], *self._declared}
         labels = {*str(resources.get("constraint") or "").split("&"), gpu_model_in(resources)}
-        partition = resources.get("slurm_partition")
-        if any(partition in shape.labels for shape in self._distinct_shapes):
-            labels.add(partition)
         needs = Needs(
             {name: n for name, n in amounts.items() if name in required and n} | {"slots": slots},
             frozenset(str(label) for label in labels if label),
         )
-        return needs if any(each.coverage(needs) >= 1 for each in self._distinct_shapes) else None
+        _, shapes = self._reach_of(resources)
+        return needs if any(each.coverage(needs) >= 1 for each in shapes) else None
 
     def _is_for_slurm_to_place(self, job: Job, resources: Mapping[str, Any]) -> bool:
-        arrays = getattr(self._workflow.executor_settings, "array_jobs", None) or ""
+        settings = self._workflow.executor_settings
+        arrays = getattr(settings, "array_jobs", None) or ""
+        # With a file of partitions, the executor chooses one only as it submits.
+        chooses = getattr(settings, "partition_config", None) or os.getenv(_PARTITIONS_VARIABLE)
         return bool(
             any(resources.get(name) for name in ("mpi", "cluster", "clusters", "slurm_cluster"))
+            or (chooses and not resources.get("slurm_partition"))
             or numbers_in(resources).get("nodes", 1) > 1
             or _SLURM_PLACEMENT.search(str(resources.get("slurm_extra", "")))
             or {"all", job.name} & {*re.split(r"[,;\s]+", arrays)}

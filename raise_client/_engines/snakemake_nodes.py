@@ -67,6 +67,10 @@ class Nodes(ABC):
     def bind_in_turn(self, jobs: Iterable[Job]) -> None:  # noqa: B027
         """Give jobs any node, if they cannot do without one, once the plugin has failed."""
 
+    def candidates_for(self, resources: Mapping[str, Any]) -> list[str] | None:
+        """Return the names to offer a job with, or None if every machine of the pool will do."""
+        return self.candidates
+
     def choose(self, needs: Needs, loads: Mapping[str, Counter[str]]) -> tuple[bool, str | None]:
         """Return whether a job can start without the service's word, and on which node."""
         return True, None

@@ -206,11 +206,12 @@ class Run:
             budgets[attempt.rule].spend(attempt)
             assert attempt.task
             self._offered[attempt.task] = attempt
+            is_bound = attempt.needs and attempt.needs.node
             self._session.offer(
                 attempt.task,
                 priority=attempt.priority,
                 size=attempt.size,
-                candidates=None if attempt.needs and attempt.needs.node else self._nodes.candidates,
+                candidates=None if is_bound else self._nodes.candidates_for(attempt.resources),
             )
             return True
 

@@ -199,6 +199,12 @@ SLURM = [
     *("--scheduler-raise-machines", "nodes.csv", "--slurm-no-account"),
     *("--default-resources", "mem_mb=100", "slurm_partition=main"),
 ]
+UNUSABLE_NODES = "elsewhere,2,ssd\ndrained,2,ssd\nsilent,2,ssd\n"
+SINFO = """#!/bin/sh
+case "$*" in *--Node*) ;; *) echo 'main*'; exit 0 ;; esac
+printf '%s\\n' 'elsewhere|gpu|idle' 'drained|main*|drained' 'silent|main*|idle*' \\
+    'big-J1|main*|mixed' 'small|main*|idle~'
+"""
 # It logs its arguments and makes the rule's output, without the cost of another Snakemake.
 SBATCH = """#!/bin/sh
 case "$*" in *--wrap*) ;; *) exit 0 ;; esac
@@ -212,10 +218,11 @@ echo $$
 
 def test_slurm_gets_a_nodelist_unless_only_slurm_can_place_the_job(project, api, monkeypatch):
     run = project(SLURM_RULES)
-    run.write("nodes.csv", SLURM_NODES)
+    run.write("nodes.csv", SLURM_NODES.replace("\n", f"\n{UNUSABLE_NODES}", 1))
+    run.write("bin/sinfo", SINFO)
     run.write("bin/sbatch", SBATCH)
     run.write("bin/squeue", "#!/bin/sh\ncat states 2>/dev/null\ntrue\n")
-    for name in ("sacct", "sacctmgr", "sinfo", "srun", "scancel"):
+    for name in ("sacct", "sacctmgr", "srun", "scancel"):
         run.write(f"bin/{name}", "#!/bin/sh\n")
     run.write("bin/scontrol", "#!/bin/sh\necho 'MinJobAge = 300 sec'\n")
     monkeypatch.setenv("PATH", str(run.folder / "bin"), prepend=":")
@@ -235,11 +242,15 @@ def test_a_real_slurm_runs_each_job_on_its_node(project, api):
         shell: note("many[n={wildcards.n}]")
     """
     run = project(SLURM_RULES + plain)
-    run.write("nodes.csv", SLURM_NODES)
+    run.write("nodes.csv", SLURM_NODES + "elsewhere,2,ssd\ndrained,2,ssd\n")
     targets = ["all", *(f"many/{n}" for n in range(4))]
     nodes = {"big-J1": "CPUs=2 Features=big", "small": "CPUs=1 Features=ssd"}
-    with slurm_cluster(nodes) as variables:
-        run.run(*targets, *SLURM, PYTHONPATH=VENV / "slurm", **variables)
+    nodes |= dict.fromkeys(("elsewhere", "drained"), "CPUs=2 Features=ssd")
+    with slurm_cluster(nodes, outside_main="elsewhere") as variables:
+        drain = ["scontrol", "update", "NodeName=drained", "State=DRAIN", "Reason=test"]
+        subprocess.run(drain, env={**variables}, check=True)
+        # No job names a partition.
+        run.run(*targets, *SLURM[:-1], PYTHONPATH=VENV / "slurm", **variables)
     [workflow] = workflows_in(api)
     placed = {
         id: task["machine_id"] for id, task in workflow["tasks"].items() if task["machine_id"]

@@ -28,7 +28,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 {nodes}
-PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=main Nodes={main} Default=YES State=UP
+PartitionName=other Nodes={other} State=UP
 """
 
 
@@ -38,7 +39,7 @@ def free_port():
 
 
 @contextmanager
-def slurm_cluster(nodes):
+def slurm_cluster(nodes, outside_main):
     """Start a slurmd for each name and its settings, and yield its clients' variables."""
     if os.geteuid() or not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "sbatch"))):
         pytest.skip("it needs root, and Debian's munge, slurmctld, slurmd and slurm-client")
@@ -62,8 +63,11 @@ def slurm_cluster(nodes):
             f"RealMemory=1000 {settings}"
             for name, settings in nodes.items()
         )
+        partitions = {"main": ",".join(nodes.keys() - {outside_main}), "other": outside_main}
         conf.write_text(
-            CONF.format(host=host, port=free_port(), folder=folder, nodes="\n".join(lines))
+            CONF.format(
+                host=host, port=free_port(), folder=folder, nodes="\n".join(lines), **partitions
+            )
         )
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
