@@ -9,6 +9,7 @@
 See docs/airflow.md.
 """
 
+import hashlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,14 @@ __all__ = ["RaiseExecutor"]
 
 _SECONDS_BETWEEN_ELECTIONS = 2.0
 _SECONDS_AFTER_A_FAULT = 30.0
+
+
+def _default_name() -> str:
+    """Name this Airflow by its database. Two with one name would cancel each other's runs."""
+    with create_session() as session:
+        url = session.get_bind().url
+    place = f"{url.host}:{url.port}/{url.database}"
+    return f"airflow-{hashlib.sha256(place.encode()).hexdigest()[:10]}"
 
 
 class RaiseExecutor(CeleryExecutor):
@@ -62,7 +71,8 @@ class RaiseExecutor(CeleryExecutor):
             return
         names = {*Options.model_fields, *(self.conf.getsection("raise") or ())}
         try:
-            self._options = Options.of({n: self.conf.get("raise", n, fallback="") for n in names})
+            section = {name: self.conf.get("raise", name, fallback="") for name in names}
+            self._options = Options.of(section | {"engine": section["engine"] or _default_name()})
         except ConfigurationError as error:
             raise AirflowConfigException(error.detail) from None
         with self._falling_back():
