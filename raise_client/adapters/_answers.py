@@ -78,6 +78,8 @@ class AnsweredMirror(Mirror[Key]):
             if task.status == "offered":
                 # It is out of the line, and must not be handed back if an outage comes first.
                 self._set(task, "pending")
+            elif isinstance(self._orders.get(task), Start):
+                self.reset(task)  # The engine will never hear of its start.
             self._order(Cancel(task))
         elif not (task and task.machine_id):
             event: bodies.Event = {"type": "task_cancelled", "time": self._now()}

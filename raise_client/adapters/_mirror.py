@@ -190,7 +190,9 @@ class Mirror(EngineState[Key]):
         event: bodies.Event = {"type": "workflow_cancelled", "still_running": still_running}
         self._report_workflow(workflow, event)
         for task in workflow.tasks.values():
-            if task.status != "finished":
+            if still_running and self._may_be_assigned_unseen(task):
+                self._cancel_task(task, still_running=False)
+            elif task.status != "finished":
                 self._set(task, "cancelled", task.machine_id if still_running else None)
         self._retire_if_over(workflow)
 
@@ -315,7 +317,13 @@ class Mirror(EngineState[Key]):
             self.cancel_workflow(workflow, still_running=True)
         self._cancel_task(task, still_running)
 
+    def _may_be_assigned_unseen(self, task: Task[Key]) -> bool:
+        """Say whether the service may keep room for a task that the engine has not started."""
+        is_untaken = task.status == "assigned" and isinstance(self._orders.get(task), Start)
+        return is_untaken or task.status == "offered"
+
     def _cancel_task(self, task: Task[Key], still_running: bool) -> None:
+        still_running = still_running and not self._may_be_assigned_unseen(task)
         self._orders.pop(task, None)
         if task.has_ended and (still_running or not task.machine_id):
             return

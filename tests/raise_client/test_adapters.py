@@ -151,6 +151,29 @@ def test_no_report_but_an_end_takes_back_a_cancel_that_waits(begin, api):
     assert session.take_orders() == [Cancel(task)]
 
 
+@pytest.mark.parametrize("has_arrived", [False, True])
+@pytest.mark.parametrize("whole_workflow", [False, True])
+def test_a_cancel_frees_the_room_of_an_order_that_was_never_taken(
+    begin, api, has_arrived, whole_workflow
+):
+    session = begin()
+    may_arrive, dispatch = threading.Event(), session._client.dispatch
+    session._client.dispatch = lambda **call: (dispatch(**call), may_arrive.wait(120))[0]
+    [task] = submit(session, "a")
+    wait_for(lambda: api.status()["assignments"], "the assignment")
+    if has_arrived:
+        may_arrive.set()
+        wait_for(lambda: task.machine_id, "its answer")
+    if whole_workflow:
+        session.cancel_workflow(task.workflow, still_running=True)
+    else:
+        session.cancelled(task, still_running=True)
+    may_arrive.set()
+    [later] = submit(session, "b")
+    assert [(order.task, order.machine_id) for order in orders(session)] == [(later, "m")]
+    assert session.workflows == [later.workflow]
+
+
 def test_an_owner_takes_its_machines_from_an_engine_that_was_killed(begin, api):
     left = {"workflows": [{"id": "w", "tasks": [{"id": "a", "candidates": ["m"]}]}]}
     machines, ready = [{"id": "m"}, {"id": "gone"}], [{"workflow_id": "w", "task_id": "a"}]
