@@ -1,6 +1,7 @@
 """Dask's adapter: routes the scheduler's hooks to a session, and carries out its orders."""
 
 import asyncio
+import inspect
 import logging
 import re
 import time
@@ -254,6 +255,8 @@ def cancel_futures(scheduler: Scheduler, tasks: Iterable[TaskState]) -> None:
         for client in ts.who_wants or ():
             wanted.setdefault(client.client_key, []).append(ts.key)
     why = {"reason": "cancelled by an operator", "msg": "It was cancelled in raise-scheduler."}
+    if "reason" not in inspect.signature(scheduler.stimulus_cancel).parameters:
+        why = {}  # An older client would fail on these fields.
     for client_key, keys in wanted.items():
         scheduler.client_releases_keys(keys, client_key)
         scheduler.report({"op": "cancelled-keys", "keys": keys, **why}, client=client_key)
