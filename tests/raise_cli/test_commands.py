@@ -228,9 +228,12 @@ def test_a_killed_demo_takes_its_service_along(tmp_path):
 
 def test_the_image_is_built_from_every_package_of_the_wheel():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    packages = settings["tool"]["setuptools"]["packages"]["find"]["include"]
+    find = settings["tool"]["setuptools"]["packages"]["find"]
+    paths = [Path(where, name.rstrip("*")) for where in find["where"] for name in find["include"]]
+    found = [path for path in paths if (ROOT / path).is_dir()]
+    assert len(found) == len(find["include"])
     let_in = (ROOT / ".dockerignore").read_text().splitlines()
-    assert {f"!{name.rstrip('*')}" for name in packages} <= {*let_in}
+    assert {f"!{path.parts[0]}" for path in found} <= {*let_in}
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
