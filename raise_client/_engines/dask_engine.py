@@ -56,7 +56,7 @@ class DaskEngine:
         self._strays = dict.fromkeys(scheduler.tasks.values())
         self._batch: ExitStack | None = None
         self._had_control = self._session.has_control
-        self._next_tick = 0.0
+        self._is_housekeeping_due = True
         self._closing: asyncio.Task[None] | None = None
         self._workers.update()
         self._session.start()
@@ -109,7 +109,7 @@ class DaskEngine:
             self._settle_soon()
 
     def change_workers(self, removed: str | None = None) -> None:
-        self._next_tick = 0.0
+        self._is_housekeeping_due = True
         self._settle_soon()
         if removed:
             self._workers.remove(removed)
@@ -131,7 +131,7 @@ class DaskEngine:
 
     def _tick(self) -> None:
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
-        self._next_tick = 0.0
+        self._is_housekeeping_due = True
         if self._is_registered():
             self._settle_soon()
         else:
@@ -157,8 +157,8 @@ class DaskEngine:
         unfinished = (ts for ts in strays if ts.state in _UNFINISHED and ts.key not in known)
         if graph := self._graphs.add(unfinished, None):
             self._review(graph)
-        if time.monotonic() >= self._next_tick:
-            self._next_tick = time.monotonic() + _TICK_SECONDS
+        if self._is_housekeeping_due:
+            self._is_housekeeping_due = False
             self._keep_house()
         self._reports.flush(self._graphs.of_key)
         self._carry_out_orders()

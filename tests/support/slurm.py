@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from simulator_client.bench.harness.redis_servers import free_port
 from support.processes import wait_for
 
 CONF = """ClusterName=test
@@ -31,11 +32,6 @@ SlurmdParameters=config_overrides
 PartitionName=main Nodes={main} Default=YES State=UP
 PartitionName=other Nodes={other} State=UP
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager
