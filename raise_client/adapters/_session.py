@@ -17,7 +17,8 @@ from raise_client import (
 from raise_client.adapters._answers import AnsweredMirror, logger
 from raise_client.adapters._outbox import Outbox, count_items, state_of
 from raise_client.adapters._settings import LONGEST_LOOKAHEAD, Settings
-from raise_client.adapters._work import Cancel, Key, Start, Workflow
+from raise_client.adapters._stalls import StallWarner
+from raise_client.adapters._work import Cancel, Key, Start, Task, Workflow
 
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
 _SECONDS_BETWEEN_READS = 10.0
@@ -41,6 +42,7 @@ class Session(AnsweredMirror[Key]):
         super().__init__(settings)
         self._on_orders = on_orders
         self._client = settings.client()
+        self._stalls = StallWarner(self._client)
         self._lookahead = min(settings.lookahead, LONGEST_LOOKAHEAD)
         self._cursor: int | None = None
         self._polled_cursor = -1
@@ -107,6 +109,7 @@ class Session(AnsweredMirror[Key]):
         try:
             while self._wait_for_a_reason_to_call():
                 self._call()
+                self._stalls.check(self._stalled_task())
             # Even in an outage, one last try may save the pool from holding room for ever.
             for _ in range(2):
                 if self._outbox is None or self._outbox:
@@ -122,6 +125,10 @@ class Session(AnsweredMirror[Key]):
             self._tell_engine()
         finally:
             self._client.close()
+
+    def _stalled_task(self) -> Task[Key] | None:
+        with self._lock:
+            return None if self._on_machine else next(iter(self._offers), None)
 
     def _warn_of_leftovers(self) -> None:
         if self._has_synced:

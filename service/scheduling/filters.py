@@ -39,6 +39,10 @@ Reason = Literal[
 Requirement = Callable[[FleetTable, Need], Mask | None]
 Preference = Callable[[PlacementContext], Mask | None]
 
+# A retry waits in the line for another machine for this many seconds at most. The tasks on the
+# others may be waiting for it, as Airflow's sensors do.
+RETRY_PATIENCE = 3600.0
+
 
 def _not_a_candidate(table: FleetTable, need: Need) -> Mask | None:
     return None if need.candidates is None else table.not_among(need.candidates)
@@ -66,7 +70,8 @@ def _too_little(name: str | None) -> Requirement:
 
 def _failed_this_task(context: PlacementContext) -> Mask | None:
     """Rule out the machines that have failed the task more often than another has."""
-    if not context.task.failed_on:
+    offer = context.task.offer
+    if not context.task.failed_on or (offer and context.now >= offer.time + RETRY_PATIENCE):
         return None
     failures, rows = np.zeros(len(context.table.machines)), context.table.rows
     for machine_id, count in Counter(context.task.failed_on).items():

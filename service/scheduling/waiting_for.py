@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from service.core.machines import Machine
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.resources import SLOTS, in_words
@@ -107,11 +108,22 @@ class Explainer:
         rows = np.flatnonzero(suitable_machines(table, need))
         row = int(rows[np.sum([mask[rows] for mask in lacks.values()], axis=0).argmin()])
         lacking = " and ".join(in_words(*each) for each, mask in lacks.items() if mask[row])
-        return (
-            f"it needs {lacking} to come free, as on {table.machines[row].id!r}"
-            if lacking
-            else None
-        )
+        if not lacking:
+            return None
+        machine = table.machines[row]
+        return f"it needs {lacking} to come free, as on {machine.id!r}{self._silent_on(machine)}"
+
+    def _silent_on(self, machine: Machine) -> str:
+        """Name a workflow on the machine whose engine is silent, and so may never free its room."""
+        for task in machine.running:
+            workflow = self._pool.find(task.workflow_id)
+            engine = workflow.engine if workflow else None
+            if engine is not None and not self._presence.is_live(engine, self._now):
+                return (
+                    f", where workflow {task.workflow_id!r} holds room and its engine {engine!r} "
+                    'is silent. If that has ended, cancel it with "still_running": false'
+                )
+        return ""
 
     def _reservation_in_the_way(self, task: Task) -> Deferred | None:
         """Return the first reservation ahead of the task on a machine that has room for it."""

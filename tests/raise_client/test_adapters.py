@@ -14,7 +14,7 @@ import pytest
 
 import raise_client
 from raise_client import ConfigurationError, UnavailableError
-from raise_client.adapters import Cancel, Session, Settings, Start, _session
+from raise_client.adapters import Cancel, Session, Settings, Start, _session, _stalls
 from support.processes import wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -66,6 +66,19 @@ def test_a_long_poll_brings_the_room_that_another_engine_frees(begin, api):
     first.finished(held)
     [start] = orders(second)
     assert (start.task, start.machine_id, [*second.machines]) == (waiting, "m", ["m"])
+
+
+def test_an_engine_that_can_start_nothing_says_why(begin, api, monkeypatch, caplog):
+    monkeypatch.setattr(_stalls, "_SECONDS_TO_FIRST_WARNING", 0.05)
+    monkeypatch.setattr(_session, "_SECONDS_BETWEEN_READS", 0.02)
+    first, second = begin("first"), begin("second", machines=())
+    submit(first, "a")
+    orders(first)
+    submit(first, "beside a running task")
+    submit(second, "b")
+    wait_for(lambda: len(caplog.messages) > 1, "two warnings")
+    for message in caplog.messages:
+        assert message.endswith("'b' waits: it needs 1 slot to come free, as on 'm'")
 
 
 def test_an_operators_cancel_reaches_a_quiet_engine_and_keeps_the_room(begin, api):

@@ -91,6 +91,26 @@ def test_a_silent_engine_loses_its_turn_until_it_calls_again():
     assert placed(site.call("two")) == {"c": "m"}
 
 
+def test_a_task_that_waits_for_a_silent_engines_room_names_the_workflow():
+    site = Site(machine("m"))
+    site.submit("gone", [task("a", 10)], "one")
+    site.submit("w", [task("b", 5)], "two")
+    assert "gone" not in site.waiting_for("w", "b").detail
+    site.call("two", 30)
+    assert "'gone' holds room and its engine 'one' is silent" in site.waiting_for("w", "b").detail
+
+
+def test_a_retry_waits_an_hour_for_another_machine_and_no_longer():
+    site = Site(machine("m"), machine("n"))
+    machines = placed(site.submit("w", [task("sensor", 10), task("a", 10)]))
+    failure = [Report("task_failed", None, "w", "a")]
+    answer = site.call(time=5, events=failure, ready=[Ask("w", "a")])
+    for _ in range(100):
+        if not placed(answer):
+            answer = site.call(time=min(answer.ask_again_by, 3605))
+    assert (placed(answer), site.now) == ({"a": machines["a"]}, 3605)
+
+
 def test_an_engine_whose_call_is_open_is_not_silent():
     site = contended()
     with site.presence.waiting("two"):

@@ -33,6 +33,7 @@ from service.policies.ensemble.dispatch_actors import (
     machine_costs,
     sort_keys,
 )
+from service.scheduling.filters import RETRY_PATIENCE
 from service.scheduling.permit.backfill import (
     INSTANT,
     MOST_RESERVATIONS,
@@ -254,7 +255,8 @@ def _fill_columns(
     slots, just_after = world.needs[need]["slots"], now + max(INSTANT, np.spacing(now))
     changes.fill_transfers(world, state, task, columns[costs.TRANSFER])
     failed_on = state.tasks[task]["failed_on"]
-    if failed_on != NONE and world.suitable[need].sum() == 1:
+    has_waited = now >= state.tasks[task]["offered"] + RETRY_PATIENCE
+    if failed_on != NONE and (has_waited or world.suitable[need].sum() == 1):
         failed_on = NONE
     for row in range(len(state.machines)):
         speed, transfer = columns[costs.SPEED, row], columns[costs.TRANSFER, row]
