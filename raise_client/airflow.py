@@ -13,7 +13,7 @@ import hashlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from airflow.exceptions import AirflowConfigException
@@ -22,12 +22,14 @@ from airflow.executors.workloads import ExecuteTask
 from airflow.models.taskinstancekey import TaskInstanceKey
 from airflow.providers.celery.executors.celery_executor import CeleryExecutor
 from airflow.utils.session import create_session
+from celery.states import READY_STATES
 from sqlalchemy.orm import object_session
 
 from raise_client import ConfigurationError
 from raise_client._engines import airflow_database as database
 from raise_client._engines.airflow_dispatcher import Dispatcher
 from raise_client._engines.airflow_settings import Options
+from raise_client._engines.airflow_sleep import IdleSleep
 
 __all__ = ["RaiseExecutor"]
 
@@ -64,6 +66,7 @@ class RaiseExecutor(CeleryExecutor):
         self._worker_queues: dict[Any, str] = {}
         self._queued_timeout = float(self.conf.get("scheduler", "task_queued_timeout"))
         self._next_election = self._next_renewal = 0.0
+        self._idle_sleep = IdleSleep(self._has_a_task_ended)
 
     def start(self) -> None:
         super().start()
@@ -75,6 +78,7 @@ class RaiseExecutor(CeleryExecutor):
             self._options = Options.of(section | {"engine": section["engine"] or _default_name()})
         except ConfigurationError as error:
             raise AirflowConfigException(error.detail) from None
+        self._idle_sleep.install()
         with self._falling_back():
             self._elect(self._options)
 
@@ -181,6 +185,14 @@ class RaiseExecutor(CeleryExecutor):
                 self.release(key)
             self._close_dispatcher()
 
+    def _has_a_task_ended(self) -> bool:
+        """Ask Celery, and leave the result, or the error, for the next heartbeat to find."""
+        with suppress(Exception):
+            if self._dispatcher and self.workloads:
+                states = self.bulk_state_fetcher.get_many(self.workloads.values())
+                return any(state in READY_STATES for state, _ in states.values())
+        return False
+
     def _elect(self, options: Options) -> None:
         """Lead or stand by. A session needs all of the tasks, and its engine name for itself."""
         self._next_election = time.monotonic() + _SECONDS_BETWEEN_ELECTIONS
@@ -193,7 +205,7 @@ class RaiseExecutor(CeleryExecutor):
         elif not (self._is_standby or self._dispatcher):
             self.log.info("Queueing tasks through the pool %r at %s", options.pool, options.url)
             self._take_over()
-            self._dispatcher = Dispatcher(self, options, self.celery_app)
+            self._dispatcher = Dispatcher(self, options, self.celery_app, self._idle_sleep.wake)
             keys = (*self.running, *self.queued_tasks)
             self._dispatcher.start([key for key in keys if isinstance(key, TaskInstanceKey)])
 

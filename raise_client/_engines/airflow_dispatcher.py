@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -26,9 +26,11 @@ _SECONDS_FOR_FIRST_SURVEY = 20.0
 class Dispatcher:
     """The executor's side of one session. Only the scheduler's thread calls it."""
 
-    def __init__(self, executor: Executor, options: Options, celery_app: Any) -> None:
+    def __init__(
+        self, executor: Executor, options: Options, celery_app: Any, wake: Callable[[], None]
+    ) -> None:
         self._executor, self._options = executor, options
-        self._session = Session[TaskKey](options.session_settings())
+        self._session = Session[TaskKey](options.session_settings(), wake)
         self._mirror = DatabaseMirror(self._session, executor, options)
         self._watch = WorkerWatch(celery_app, options.worker_check_interval)
         self._arrivals: dict[InstanceKey, Any] = {}

@@ -70,7 +70,7 @@ class DatabaseMirror:
         self._follow_runs({(name.dag_id, name.run_id) for name in arrivals})
         ready = [self._take_in(each, rows.get(name)) for name, each in arrivals.items()]
         attempts = [each for each in ready if each]
-        # Airflow can be ahead of Celery, and some parents never come to the executor.
+        # Some parents never come to the executor.
         parents = {name: a.run for a in attempts for name in a.run.unfinished_parents(a.name)}
         rows = database.read_instances(parents)
         for name, run in parents.items():
@@ -96,11 +96,15 @@ class DatabaseMirror:
 
     def untrack(self, run: Run, has_succeeded: bool = False) -> None:
         """End a run's workflow, and leave to Celery what it still holds."""
-        self._read_whole(run)
-        for name, task in run.tasks.items():
-            attempt = self.attempts.get(name)
-            if attempt and attempt.task is task and attempt.released_at is None:
+        rows = self._read_whole(run)
+        for name, task in list(run.tasks.items()):
+            attempt, row = self.attempts.get(name), rows.get(name)
+            if attempt is None or attempt.task is not task:
+                continue
+            if attempt.released_at is None:
                 self.release(attempt)
+            elif row and row.state == "success":
+                self.end(attempt, row)
         run.end(has_succeeded)
         del self._runs[run.row.dag_id, run.row.run_id], self._next_read[run]
 
@@ -138,21 +142,21 @@ class DatabaseMirror:
         self.attempts[attempt.name] = self.by_task[attempt.task] = attempt
         return attempt
 
-    def _read_whole(self, run: Run) -> None:
+    def _read_whole(self, run: Run) -> Mapping[InstanceKey, Instance]:
         self._next_read[run] = time.monotonic() + _SECONDS_BETWEEN_FULL_READS
         rows = database.instances_of(run.row)
         run.declare(rows)
         for name in list(run.tasks):
             self._compare(run, name, rows.get(name))
+        return rows
 
     def _compare(self, run: Run, name: InstanceKey, row: Instance | None) -> None:
+        """Follow a row. An attempt's success waits for Celery, as its worker can stay busy."""
         attempt = self.attempts.get(name)
         if attempt is None or attempt.run is not run:
             run.follow(name, row)
         elif attempt.released_at is None:
             if not attempt.may_start(row):
                 self.drop(attempt, row)
-        elif row and row.state == "success":
-            self.end(attempt, row)
         elif attempt.is_abandoned(row):
             self.drop(attempt, row)

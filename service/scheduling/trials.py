@@ -22,6 +22,8 @@ _MOST_DOUBLINGS = 4
 _PATIENCE = 4
 # A trial of a type may delay its workflow by this share of the type's time in all workflows so far.
 _TYPE_BUDGET = 0.02
+# Its one trial on a second machine may cost this share of its own time so far.
+_SECOND_MACHINE_BUDGET = 0.25
 # Avoiding a machine is costly if the task would take this many times as long to finish elsewhere.
 _COSTLY = 2.0
 # One decision looks at this many kinds, which take turns.
@@ -32,8 +34,10 @@ def narrow_to_a_trial(context: PlacementContext) -> None:
     """If a machine that has room is due a trial, rule out all the others."""
     if context.task.failed_on:
         return
-    if option := _of_a_machine(context) or _where_it_failed(context) or _of_a_kind(context):
-        context.allow_only(option, "trial_elsewhere")
+    for trial in (_of_a_machine, _where_it_failed, _of_a_kind, _on_a_second_machine):
+        if option := trial(context):
+            context.allow_only(option, "trial_elsewhere")
+            return
 
 
 def _of_a_machine(context: PlacementContext) -> Option | None:
@@ -88,6 +92,22 @@ def _of_a_kind(context: PlacementContext) -> Option | None:
             if option.finish <= soonest + budget or _delays_nothing(context, late):
                 return option
     return None
+
+
+def _on_a_second_machine(context: PlacementContext) -> Option | None:
+    """Try a type that has kept to one machine, which may be fast only for other types."""
+    estimates, spec, table = context.pool.estimates, context.task.spec, context.table
+    rows = table.rows_by_kind.get(kind, []) if (kind := estimates.only_kind_tried(spec)) else []
+    if not (rows and estimates.speeds.is_undeclared(table.machines[rows[0]].id)):
+        return None
+    finishes = context.finishes.copy()
+    finishes[rows] = finishes[context.starts > context.now] = inf
+    row = int(finishes.argmin())
+    if finishes[row] == inf or not estimates.speeds.is_undeclared(table.machines[row].id):
+        return None
+    seconds_so_far = estimates.type_terms[key_of(spec)].count * float(context.seconds.min())
+    delay = finishes[row] - context.finishes.min()
+    return context.option(row) if 0 < delay <= _SECOND_MACHINE_BUDGET * seconds_so_far else None
 
 
 def _affordable_delay(context: PlacementContext, term: TypeTerm, kind: str) -> float:

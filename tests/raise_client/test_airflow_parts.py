@@ -13,6 +13,7 @@ from raise_client._engines.airflow_attempts import Attempt
 from raise_client._engines.airflow_dags import Dag, DagRun, Instance, InstanceKey, Operator
 from raise_client._engines.airflow_runs import Run, workflow_id
 from raise_client._engines.airflow_settings import Needs, Options
+from raise_client._engines.airflow_sleep import IdleSleep
 from raise_client._engines.airflow_workers import WorkerWatch
 from raise_client.adapters import Session, Settings
 from support.processes import wait_for
@@ -224,3 +225,22 @@ def test_a_run_keeps_its_id_until_it_starts_again():
     row = dag_run()
     assert workflow_id(row) == workflow_id(row._replace(state="failed"))
     assert workflow_id(row) != workflow_id(row._replace(start_date=datetime.now(UTC)))
+
+
+def test_the_idle_sleep_ends_at_a_tasks_end_or_when_it_is_woken():
+    ends = [False, False, True]
+    idle = IdleSleep(lambda: ends.pop(0))
+    idle.sleep(3600)
+    assert not ends
+    idle.wake()
+    idle.sleep(3600)
+
+
+def test_a_slow_result_backend_is_asked_less_often_and_the_sleep_still_ends():
+    looks = []
+    idle = IdleSleep(lambda: looks.append(time.sleep(0.3)))
+    idle.wake()
+    idle.sleep(3600)
+    for _ in range(2):
+        idle.sleep(0.5)
+    assert len(looks) == 1

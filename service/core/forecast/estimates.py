@@ -12,6 +12,7 @@ from statistics import NormalDist
 
 from service.core.events import WorkloadEstimates
 from service.core.forecast.run_times.accuracy import Accuracy
+from service.core.forecast.run_times.cold_start import ColdStart
 from service.core.forecast.run_times.completions import Completion, learn_from
 from service.core.forecast.run_times.runs import (
     Run,
@@ -67,6 +68,7 @@ class Estimates:
         self.accuracy = Accuracy()
         self.observation_count = 0
         self.mean_squared_surprise = 0.0
+        self.cold_start = ColdStart()
 
     @property
     def scatter(self) -> float:
@@ -142,10 +144,19 @@ class Estimates:
         # So trials become an ever smaller share of the type's tasks.
         return term if term.count >= 2 + term.trials**2 / 4 else None
 
+    def only_kind_tried(self, spec: TaskSpec) -> str | None:
+        """Return the kind on which a type without hints has run, if it has been on no other."""
+        kinds = self.speedups.latest_kinds.get(spec.type or "", ())
+        is_one = len(kinds) == 1 and spec.workload is None
+        term = self.type_terms.get(key_of(spec)) if is_one else None
+        return kinds[0] if term and not term.trials else None
+
     def note_placed(self, spec: TaskSpec, machine: MachineSpec) -> None:
         if not (self.learning and spec.type):
             return
-        if machine.is_set_apart or self.speedups.factor(spec.type, machine) < 1:
+        is_second = self.only_kind_tried(spec) not in (None, machine.kind_key)
+        is_second = is_second and self.speeds.is_undeclared(machine.id)
+        if machine.is_set_apart or is_second or self.speedups.factor(spec.type, machine) < 1:
             term = self.type_terms.get(key_of(spec))
             kind, finished = machine.kind_key, term.count if term else 0
             if term and self.speedups.is_due_a_trial(spec.type, kind, finished):
@@ -185,9 +196,10 @@ class Estimates:
         surprise = learn_from(completion, self.speeds, self.speedups)
         squared = min(abs(surprise), _LARGEST_SCATTER) ** 2
         self.mean_squared_surprise += (squared - self.mean_squared_surprise) / _SCATTER_MEMORY
+        changed = self._fit_cold_start(task, machine.id, seconds)
         self.observation_count += 1
         self._publish_type(term, term.size_of(task), hint)
-        return self._keep_level() + self.speeds.note_observed(machine.id)
+        return changed + self._keep_level() + self.speeds.note_observed(machine.id)
 
     def update_run(
         self, runs: WorkflowRuns, key: TypeKey, count: int, running: Sequence[tuple[Task, float]]
@@ -218,6 +230,18 @@ class Estimates:
         if run.publish(clipped(offset), variance, hinted):
             runs.by_type[key] = run
             runs.revision += 1
+
+    def _fit_cold_start(self, task: Task, machine_id: str, seconds: float) -> list[str]:
+        """Fit all terms anew, during a cold start. Return the machines whose speeds changed."""
+        has_all_so_far = len(self.cold_start.timings) == self.observation_count
+        if not (has_all_so_far and self.cold_start.add(task, machine_id, seconds, self.speeds)):
+            return []
+        fit = self.cold_start.fit(self.speeds, self.type_terms)
+        for name, shift in fit.type_shifts.items():
+            term = self.type_terms[name, False]
+            term.shift(shift)
+            self.revision += term.publish_all(self.speeds.level, None, exact=True)
+        return self.speeds.set_terms(fit.machine_terms)
 
     def _type_term(self, key: TypeKey, first_value: float) -> TypeTerm:
         term = self.type_terms.pop(key, None)

@@ -8,6 +8,7 @@ from msgspec import structs
 from service.core.events import CurveFields
 from service.core.forecast.estimates import Estimates
 from service.core.forecast.run_times.accuracy import Accuracy
+from service.core.forecast.run_times.cold_start import ColdStart, Timing
 from service.core.forecast.run_times.sizes import Bin, Curve, SizeBins
 from service.core.forecast.run_times.speeds import Kind, SpeedTerm
 from service.core.forecast.run_times.speedups import Pair, Speedups
@@ -102,6 +103,8 @@ class EstimatesRecord(SnapshotRecord):
     speedups: SpeedupsRecord | None = None
     accuracy: _AccuracyRow = _NO_PREDICTIONS
     net_move: float = 0.0
+    # The fields of `Timing`.
+    first_timings: tuple[tuple[str | None, str, float, float | None], ...] = ()
 
 
 def estimates_record(estimates: Estimates) -> EstimatesRecord:
@@ -129,6 +132,7 @@ def estimates_record(estimates: Estimates) -> EstimatesRecord:
             speedups.latest_types,
         ),
         accuracy=structs.astuple(estimates.accuracy),
+        first_timings=tuple(estimates.cold_start.timings),
     )
 
 
@@ -139,6 +143,7 @@ def restore_estimates(estimates: Estimates, record: EstimatesRecord) -> None:
     estimates.observation_count = record.observations
     estimates.mean_squared_surprise = record.mean_squared_surprise
     estimates.accuracy = Accuracy(*record.accuracy)
+    estimates.cold_start = ColdStart(map(Timing._make, record.first_timings))
     speeds.in_doubt = {*record.in_doubt}
     speeds.terms = {name: _speed_term(row) for name, row in record.speeds.items()}
     for name, examples, untried, followed in record.kinds:

@@ -1,6 +1,6 @@
 """The machines' speeds: each one's term, and what a new machine takes from its kind."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import exp, log
 from statistics import median, median_high
@@ -9,7 +9,7 @@ from service.core.forecast.run_times.terms import LEAST_MOVE, Term, clipped
 from service.core.specs import MAX_SPEED, MIN_SPEED, MachineSpec
 
 # Variances before any evidence: of a declared speed, of one that is not, and within a kind.
-_DECLARED_VARIANCE, _UNKNOWN_VARIANCE, _KIND_VARIANCE = 0.3**2, 1.0, 0.3**2
+_DECLARED_VARIANCE, UNKNOWN_VARIANCE, _KIND_VARIANCE = 0.3**2, 1.0, 0.3**2
 # A machine this far below its best is in doubt.
 _SLOWDOWN = log(1.3)
 # A kind's speed is the median of this many of its machines, the latest to finish a task.
@@ -86,7 +86,7 @@ class Speeds:
                     fastest = max(map(self.of, self.terms), default=1.0)
                 base = spec.speed or self._declared_in(spec.kind) or fastest or 1.0
                 is_known = spec.speed is not None
-                variance = _DECLARED_VARIANCE if is_known else _UNKNOWN_VARIANCE
+                variance = _DECLARED_VARIANCE if is_known else UNKNOWN_VARIANCE
                 term = SpeedTerm(self.level, variance, is_known, declared=spec.speed, base=base)
             self.terms[spec.id], term.kind = term, spec.kind
             if spec.kind is not None:
@@ -157,6 +157,16 @@ class Speeds:
                 changed += kind.untried
         return changed
 
+    def is_undeclared(self, machine_id: str) -> bool:
+        term = self.terms.get(machine_id)
+        return term is not None and term.declared is None and term.kind is None
+
+    def set_terms(self, means: Mapping[str, float]) -> list[str]:
+        """Replace the terms' means. Return the machines whose speeds changed."""
+        for machine_id, mean in means.items():
+            self.terms[machine_id].mean = mean
+        return [machine_id for machine_id in means if self._publish(machine_id, exact=True)]
+
     def follow_the_median(self) -> list[str] | None:
         """Move `level`. Return the machines whose speeds changed, or None if it stays."""
         declared = [m.mean if m.count else self.level for m in self.terms.values() if m.has_hint]
@@ -203,9 +213,9 @@ class Speeds:
                 machine.needs_check = True
                 self.in_doubt.add(machine_id)
 
-    def _publish(self, machine_id: str) -> bool:
+    def _publish(self, machine_id: str, exact: bool = False) -> bool:
         machine = self.terms[machine_id]
-        changed = machine.count > 0 and machine.publish(self.level)
+        changed = machine.count > 0 and machine.publish(self.level, exact)
         machine.best_published = max(machine.best_published, machine.published)
         # What it has from its kind may not hold for it.
         is_untested = not machine.count and (not machine.has_hint or machine.published < 0)

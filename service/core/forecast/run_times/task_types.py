@@ -21,7 +21,7 @@ _MOST_DOUBT_IN_A_MEAN = 0.5
 # A type with fewer observations has too little history to keep any of it through a change.
 _YOUNG = 8
 # More input seldom takes less time. A hint can still overrate the large tasks.
-_OF_A_SIZE = SlopePrior(0.7, 0.5**2, 0.0)
+OF_A_SIZE = SlopePrior(0.7, 0.5**2, 0.0)
 _OF_A_STAND_IN = SlopePrior(0.6, 0.5**2, 0.0)
 _OF_A_HINT = SlopePrior(0.0, 0.3**2, -1.0)
 
@@ -143,14 +143,18 @@ class TypeTerm(Term):
 
     def start_again(self, shift: float, variance: float) -> None:
         """Move the whole type, and forget the scatter that a speed-up turns out to explain."""
-        self.mean += shift
+        self.shift(shift)
         self.noise = min(self.noise, max(variance, _LEAST_NOISE))
         self.between, self.skew = min(self.between, self.noise), min(self.skew, self.noise / 2)
         self.streak = 0
         if self.sizes and self.curve:
-            self.sizes.shift(shift)
             self.sizes.fade(0.3)
-            self.curve = self.curve._replace(values=tuple([v + shift for v in self.curve.values]))
+
+    def shift(self, amount: float) -> None:
+        self.mean += amount
+        if self.sizes and self.curve:
+            self.sizes.shift(amount)
+            self.curve = self.curve._replace(values=tuple([v + amount for v in self.curve.values]))
 
     def publish_all(self, level: float, size: float | None, exact: bool = False) -> bool:
         """Publish whatever has moved enough, going by this size. Say whether anything changed."""
@@ -187,7 +191,7 @@ class TypeTerm(Term):
     def _slope_prior(self) -> SlopePrior:
         if self.has_hint:
             return _OF_A_HINT
-        return _OF_A_STAND_IN if self.sizes_are_inherited else _OF_A_SIZE
+        return _OF_A_STAND_IN if self.sizes_are_inherited else OF_A_SIZE
 
     def _mean_prior(self, run: Run) -> float:
         if not (run.sized and self.curve):
