@@ -22,6 +22,8 @@ from airflow.executors.workloads import ExecuteTask
 from airflow.models.taskinstancekey import TaskInstanceKey
 from airflow.providers.celery.executors.celery_executor import CeleryExecutor
 from airflow.utils.session import create_session
+from celery.backends.base import BaseKeyValueStoreBackend
+from celery.backends.database import DatabaseBackend
 from celery.states import READY_STATES
 from sqlalchemy.orm import object_session
 
@@ -35,6 +37,8 @@ __all__ = ["RaiseExecutor"]
 
 _SECONDS_BETWEEN_ELECTIONS = 2.0
 _SECONDS_AFTER_A_FAULT = 30.0
+# Airflow asks any other result backend task by task, from forked processes.
+_BULK_BACKENDS = (BaseKeyValueStoreBackend, DatabaseBackend)
 
 
 def _default_name() -> str:
@@ -188,7 +192,8 @@ class RaiseExecutor(CeleryExecutor):
     def _has_a_task_ended(self) -> bool:
         """Ask Celery, and leave the result, or the error, for the next heartbeat to find."""
         with suppress(Exception):
-            if self._dispatcher and self.workloads:
+            is_cheap = isinstance(self.celery_app.backend, _BULK_BACKENDS)
+            if is_cheap and self._dispatcher and self.workloads:
                 states = self.bulk_state_fetcher.get_many(self.workloads.values())
                 return any(state in READY_STATES for state, _ in states.values())
         return False

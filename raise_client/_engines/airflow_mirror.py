@@ -14,6 +14,9 @@ from raise_client.adapters import Session, Task
 
 # The executor hears nothing of a task that is skipped, cleared or marked by a user.
 _SECONDS_BETWEEN_FULL_READS = 10.0
+# A worker can stay busy for seconds after a success, so a short task's waits for Celery's word.
+# A long one's does not, or its children would be placed by an estimate that may be far off.
+_SHORT_TASK_SECONDS = 60.0
 
 
 def name_of(key: Any) -> InstanceKey:
@@ -70,7 +73,7 @@ class DatabaseMirror:
         self._follow_runs({(name.dag_id, name.run_id) for name in arrivals})
         ready = [self._take_in(each, rows.get(name)) for name, each in arrivals.items()]
         attempts = [each for each in ready if each]
-        # Some parents never come to the executor.
+        # Airflow can be ahead of Celery, and some parents never come to the executor.
         parents = {name: a.run for a in attempts for name in a.run.unfinished_parents(a.name)}
         rows = database.read_instances(parents)
         for name, run in parents.items():
@@ -151,12 +154,13 @@ class DatabaseMirror:
         return rows
 
     def _compare(self, run: Run, name: InstanceKey, row: Instance | None) -> None:
-        """Follow a row. An attempt's success waits for Celery, as its worker can stay busy."""
         attempt = self.attempts.get(name)
         if attempt is None or attempt.run is not run:
             run.follow(name, row)
         elif attempt.released_at is None:
             if not attempt.may_start(row):
                 self.drop(attempt, row)
+        elif row and row.state == "success" and (row.duration or 0.0) > _SHORT_TASK_SECONDS:
+            self.end(attempt, row)
         elif attempt.is_abandoned(row):
             self.drop(attempt, row)

@@ -201,9 +201,7 @@ class Session(AnsweredMirror[Key]):
             if self._outbox is None:
                 return
             self._take_in(answer)
-            self._forget_finished(each for each in finished if each.is_over)
-            for workflow in outbox.workflows:
-                workflow.is_accepted = True
+            self._note_received(outbox.workflows, finished)
             self._cursor, self._last_call = answer["cursor"], time.monotonic()
             self._has_renamed = False
             self._retry_seconds = max(0.99 * self._retry_seconds, _FIRST_RETRY)
@@ -274,9 +272,7 @@ class Session(AnsweredMirror[Key]):
         with self._lock:
             if self._outbox is None:
                 return
-            self._forget_finished(each for each in finished if each.is_over)
-            for workflow in listed.values():
-                workflow.is_accepted = True
+            self._note_received(listed.values(), finished)
             if self._is_down:
                 logger.info("the scheduling service is back, and has the state of %s", engine)
             self._is_down, self._has_synced, self._ask_again_by = False, True, 0.0

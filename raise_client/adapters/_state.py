@@ -79,6 +79,14 @@ class EngineState(Generic[Key]):
             self._finished[workflow] = None
             self._finished_tasks += len(workflow.tasks)
 
+    def _note_received(
+        self, sent: Iterable[Workflow[Key]], finished: Iterable[Workflow[Key]]
+    ) -> None:
+        """Record that the service has these workflows, and knows that those have finished."""
+        self._forget_finished(each for each in finished if each.is_over)
+        for workflow in sent:
+            workflow.is_accepted = True
+
     def _forget_finished(self, workflows: Iterable[Workflow[Key]]) -> None:
         for workflow in workflows:
             if workflow in self._finished:

@@ -12,8 +12,9 @@ FAILURES_TO_AVOID = 2
 # It is tried there again after this many have finished elsewhere. Each failure past `_SURE`
 # doubles the number. Earlier ones can come in quick succession, during one short outage.
 _FIRST_WAIT, _MOST_DOUBLINGS = 16, 5
-# It is also tried there by a task that has waited this many seconds, at most that often.
-_PATIENCE = 3600.0
+# A task that has waited this many seconds may go where tasks have failed, at most that often. The
+# tasks on the other machines may be waiting for it, as Airflow's sensors do.
+FAILURE_PATIENCE = 3600.0
 # Until this many have failed, a task that would lose much by avoiding the place may try it at once.
 _SURE = 5
 # The oldest are forgotten first.
@@ -60,7 +61,7 @@ class TypeFailures:
         doublings = min(max(failures.count - _SURE, 0), _MOST_DOUBLINGS)
         if record.finished - failures.tried_after >= _FIRST_WAIT << doublings:
             return True
-        return now - max(waiting_since, failures.tried_at) >= _PATIENCE
+        return now - max(waiting_since, failures.tried_at) >= FAILURE_PATIENCE
 
     def is_in_doubt(self, task_type: str, place: Place) -> bool:
         """Say whether the failures are so few that they may be chance, and none is being tested."""

@@ -7,11 +7,13 @@ reason in `Reason`. A requirement on what tasks and machines declare also belong
 from collections import Counter
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
+from math import inf
 from typing import Literal
 
 import numpy as np
 
 from service.core.errors import ConflictError
+from service.core.failures import FAILURE_PATIENCE
 from service.core.forecast.table import FleetTable, Mask, Suitability
 from service.core.machines import Machine
 from service.core.placement import PlacementContext
@@ -39,10 +41,6 @@ Reason = Literal[
 Requirement = Callable[[FleetTable, Need], Mask | None]
 Preference = Callable[[PlacementContext], Mask | None]
 
-# A retry waits in the line for another machine for this many seconds at most. The tasks on the
-# others may be waiting for it, as Airflow's sensors do.
-RETRY_PATIENCE = 3600.0
-
 
 def _not_a_candidate(table: FleetTable, need: Need) -> Mask | None:
     return None if need.candidates is None else table.not_among(need.candidates)
@@ -68,10 +66,23 @@ def _too_little(name: str | None) -> Requirement:
     return requirement
 
 
+def has_waited_long(context: PlacementContext) -> bool:
+    """Say whether the task has been in the line for so long that it may go where tasks failed."""
+    offer = context.task.offer
+    return offer is not None and context.now >= offer.time + FAILURE_PATIENCE
+
+
+def preferences_lapse_at(context: PlacementContext) -> float:
+    """Return when waiting could next open a machine that failures have ruled out for the task."""
+    offer, masks = context.task.offer, context.exclusions
+    if offer is None or not any(masks[each].any() for each in masks if each in _PREFERENCES):
+        return inf
+    return offer.time + FAILURE_PATIENCE * (1 + (context.now - offer.time) // FAILURE_PATIENCE)
+
+
 def _failed_this_task(context: PlacementContext) -> Mask | None:
     """Rule out the machines that have failed the task more often than another has."""
-    offer = context.task.offer
-    if not context.task.failed_on or (offer and context.now >= offer.time + RETRY_PATIENCE):
+    if not context.task.failed_on or has_waited_long(context):
         return None
     failures, rows = np.zeros(len(context.table.machines)), context.table.rows
     for machine_id, count in Counter(context.task.failed_on).items():

@@ -7,12 +7,13 @@ and whether a type runs faster on some kind of machine.
 from math import inf
 from operator import attrgetter
 
+from service.core.failures import FAILURE_PATIENCE
 from service.core.fleet import FAILURES_TO_AVOID
 from service.core.forecast.run_times.runs import key_of
 from service.core.forecast.run_times.task_types import TypeTerm
 from service.core.machines import Machine
 from service.core.placement import Option, PlacementContext
-from service.core.pool import Pool
+from service.scheduling.filters import has_waited_long
 
 # Counted in the pool's assignments since the machine's last one.
 _WAIT_IF_SLOW = 200
@@ -32,12 +33,14 @@ _KINDS_AT_ONCE = 8
 
 def narrow_to_a_trial(context: PlacementContext) -> None:
     """If a machine that has room is due a trial, rule out all the others."""
-    if context.task.failed_on:
+    is_retry = bool(context.task.failed_on)
+    if is_retry and not has_waited_long(context):
         return
-    for trial in (_of_a_machine, _where_it_failed, _of_a_kind, _on_a_second_machine):
-        if option := trial(context):
-            context.allow_only(option, "trial_elsewhere")
-            return
+    option = _of_a_machine(context) or _where_it_failed(context)
+    if not (option or is_retry):
+        option = _of_a_kind(context) or _on_a_second_machine(context)
+    if option:
+        context.allow_only(option, "trial_elsewhere")
 
 
 def _of_a_machine(context: PlacementContext) -> Option | None:
@@ -46,7 +49,7 @@ def _of_a_machine(context: PlacementContext) -> Option | None:
         return None
     doubted = [*map(pool.fleet.by_id.__getitem__, in_doubt), *pool.fleet.failing]
     for machine in sorted([m for m in doubted if not m.running], key=attrgetter("position")):
-        if _is_due(pool, machine):
+        if _is_due(context, machine):
             option = context.option_on(machine.id, despite="keeps_failing")
             if option and option.start <= context.now and _is_worth_it(context, option):
                 return option
@@ -121,9 +124,12 @@ def _affordable_delay(context: PlacementContext, term: TypeTerm, kind: str) -> f
     return budget / (term.trials + 1) if is_repeated else budget
 
 
-def _is_due(pool: Pool, machine: Machine) -> bool:
+def _is_due(context: PlacementContext, machine: Machine) -> bool:
+    pool = context.pool
     waited = pool.assignment_count - machine.last_tried
     if machine in pool.fleet.failing:
+        if context.now >= machine.last_release + FAILURE_PATIENCE and has_waited_long(context):
+            return True
         doublings = min(machine.failures_in_a_row - FAILURES_TO_AVOID, _MOST_DOUBLINGS)
         return waited >= _WAIT_IF_FAILING << doublings
     # One fast run could be chance, so the next follows at once.

@@ -1,5 +1,6 @@
 """Why a task has not started."""
 
+from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
@@ -27,6 +28,8 @@ from service.scheduling.shares import share_key
 WaitingReason = Literal[
     "parent", "engine", "unplaceable", "owner", "resource", "reservation", "machine"
 ]
+# A silent engine's tasks are looked for on this many machines.
+_MACHINES_SEARCHED = 100
 
 
 class WaitingFor(NamedTuple):
@@ -97,6 +100,9 @@ class Explainer:
             )
         if (own := deferred.get(task)) and own.is_reserved:
             machine_id = own.option.machine.id
+            if task.failed_on and machine_id not in task.failed_on:
+                detail = f"it has failed on {task.failed_on[-1]!r}, and waits for {machine_id!r}"
+                return WaitingFor("machine", detail)
             return WaitingFor("machine", f"machine {machine_id!r} suits it better than a free one")
         return WaitingFor("reservation", "tasks ahead of it in the line take the free room")
 
@@ -106,22 +112,25 @@ class Explainer:
         lacks = {(SLOTS, float(need.slots)): table.free_slots < need.slots}
         lacks |= {each: table.short_of((each,), table.free_resources) for each in need.resources}
         rows = np.flatnonzero(suitable_machines(table, need))
-        row = int(rows[np.sum([mask[rows] for mask in lacks.values()], axis=0).argmin()])
+        counts = np.sum([mask[rows] for mask in lacks.values()], axis=0)
+        closest = rows[counts.argsort(kind="stable")]
+        row = int(closest[0])
         lacking = " and ".join(in_words(*each) for each, mask in lacks.items() if mask[row])
         if not lacking:
             return None
-        machine = table.machines[row]
-        return f"it needs {lacking} to come free, as on {machine.id!r}{self._silent_on(machine)}"
+        silent = self._silent_on(table.machines[each] for each in closest[:_MACHINES_SEARCHED])
+        return f"it needs {lacking} to come free, as on {table.machines[row].id!r}{silent}"
 
-    def _silent_on(self, machine: Machine) -> str:
-        """Name a workflow on the machine whose engine is silent, and so may never free its room."""
-        for task in machine.running:
+    def _silent_on(self, machines: Iterable[Machine]) -> str:
+        """Name a workflow on these machines whose engine is silent, and may never free its room."""
+        for task in (task for machine in machines for task in machine.running):
             workflow = self._pool.find(task.workflow_id)
             engine = workflow.engine if workflow else None
             if engine is not None and not self._presence.is_live(engine, self._now):
                 return (
-                    f", where workflow {task.workflow_id!r} holds room and its engine {engine!r} "
-                    'is silent. If that has ended, cancel it with "still_running": false'
+                    f"; workflow {task.workflow_id!r} holds room on {task.machine_id!r}, and its "
+                    f"engine {engine!r} is silent; if its tasks no longer run, POST /events a "
+                    '"workflow_cancelled" for it, with "still_running": false'
                 )
         return ""
 

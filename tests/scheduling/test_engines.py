@@ -7,6 +7,7 @@ from service.core.commands import Submission
 from service.core.dag import Dag
 from service.core.errors import SchedulerError
 from service.core.reports import Report
+from service.core.specs import TaskSpec
 from service.scheduling.requests import reporting, syncing
 from service.scheduling.requests.asks import Ask
 from service.scheduling.requests.calls import Addition, Call
@@ -92,23 +93,28 @@ def test_a_silent_engine_loses_its_turn_until_it_calls_again():
 
 
 def test_a_task_that_waits_for_a_silent_engines_room_names_the_workflow():
-    site = Site(machine("m"))
+    site = Site(machine("m"), machine("n"))
+    site.submit("live", [task("a", 10)], "two")
     site.submit("gone", [task("a", 10)], "one")
     site.submit("w", [task("b", 5)], "two")
     assert "gone" not in site.waiting_for("w", "b").detail
     site.call("two", 30)
-    assert "'gone' holds room and its engine 'one' is silent" in site.waiting_for("w", "b").detail
+    detail = site.waiting_for("w", "b").detail
+    assert "'gone' holds room on 'n', and its engine 'one' is silent" in detail
 
 
-def test_a_retry_waits_an_hour_for_another_machine_and_no_longer():
-    site = Site(machine("m"), machine("n"))
-    machines = placed(site.submit("w", [task("sensor", 10), task("a", 10)]))
-    failure = [Report("task_failed", None, "w", "a")]
-    answer = site.call(time=5, events=failure, ready=[Ask("w", "a")])
-    for _ in range(100):
-        if not placed(answer):
-            answer = site.call(time=min(answer.ask_again_by, 3605))
-    assert (placed(answer), site.now) == ({"a": machines["a"]}, 3605)
+@pytest.mark.parametrize("types", ["x", "xx", "xyz", [None] * 3])
+def test_retries_wait_an_hour_for_another_machine_and_then_one_goes_back(types):
+    site = Site(machine("m"), machine("n", 3))
+    site.submit("sensor", [TaskSpec("s", 1e6, candidates=("m",))])
+    tasks = [task(f"t{n}", 10, type=each) for n, each in enumerate(types)]
+    site.submit("w", tasks)
+    failures = [Report("task_failed", None, "w", each.id) for each in tasks]
+    answer = site.call(time=5, events=failures, ready=[Ask("w", each.id) for each in tasks])
+    assert (placed(answer), answer.ask_again_by) == ({}, 3605)
+    assert site.waiting_for("w", "t0").detail == "it has failed on 'n', and waits for 'm'"
+    assert placed(site.call(time=3604)) == {}
+    assert [*placed(site.call(time=3605)).values()] == ["n"]
 
 
 def test_an_engine_whose_call_is_open_is_not_silent():

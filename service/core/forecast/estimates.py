@@ -193,7 +193,9 @@ class Estimates:
         if runs and spec.type is not None and siblings > 1:
             run = runs.by_type.setdefault(key, run)
         completion = Completion(task, machine, value, term, speed, run, siblings)
-        surprise = learn_from(completion, self.speeds, self.speedups)
+        surprise, found_a_change = learn_from(completion, self.speeds, self.speedups)
+        if found_a_change or self.speedups.factors:
+            self.cold_start.end()  # Its fit would average these away.
         squared = min(abs(surprise), _LARGEST_SCATTER) ** 2
         self.mean_squared_surprise += (squared - self.mean_squared_surprise) / _SCATTER_MEMORY
         changed = self._fit_cold_start(task, machine.id, seconds)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.core.failures import FAILURE_PATIENCE
 from service.learning.fast_simulator import state as changes
 from service.learning.fast_simulator.state import State, fits, seconds_to_fill, span_of
 from service.learning.fast_simulator.world import NONE, Records, World, record_type
@@ -33,7 +34,6 @@ from service.policies.ensemble.dispatch_actors import (
     machine_costs,
     sort_keys,
 )
-from service.scheduling.filters import RETRY_PATIENCE
 from service.scheduling.permit.backfill import (
     INSTANT,
     MOST_RESERVATIONS,
@@ -214,10 +214,22 @@ def take_turn(
     columns[costs.RESERVED_SLOTS, row] += slots
     group["latest_start"] = max(start, group["latest_start"])
     workflow["reserved_finish"] = max(workflow["reserved_finish"], finish + facts.path_after)
-    again = max(start + LATENESS * (finish - start), now + max(SHORTEST_WAIT, np.spacing(now)))
+    late = start + LATENESS * (finish - start)
+    if _avoided_row(world, state, task, need) != NONE:
+        late = min(late, state.tasks[task]["offered"] + FAILURE_PATIENCE)
+    again = max(late, now + max(SHORTEST_WAIT, np.spacing(now)))
     counts["again_by"] = min(counts["again_by"], again)
     finish = max(finish, nextafter(start, inf))
     return RESERVED, with_reservation(reservations, row, start, finish, slots, world.amounts[need])
+
+
+@compiled
+def _avoided_row(world: World, state: State, task: int, need: int) -> int:
+    """Return the machine that has failed the task, for as long as the task keeps off it."""
+    own = state.tasks[task]
+    if own["failed_on"] == NONE or state.totals[0]["now"] >= own["offered"] + FAILURE_PATIENCE:
+        return NONE
+    return NONE if world.suitable[need].sum() == 1 else int(own["failed_on"])
 
 
 @compiled
@@ -254,10 +266,7 @@ def _fill_columns(
     )
     slots, just_after = world.needs[need]["slots"], now + max(INSTANT, np.spacing(now))
     changes.fill_transfers(world, state, task, columns[costs.TRANSFER])
-    failed_on = state.tasks[task]["failed_on"]
-    has_waited = now >= state.tasks[task]["offered"] + RETRY_PATIENCE
-    if failed_on != NONE and (has_waited or world.suitable[need].sum() == 1):
-        failed_on = NONE
+    failed_on = _avoided_row(world, state, task, need)
     for row in range(len(state.machines)):
         speed, transfer = columns[costs.SPEED, row], columns[costs.TRANSFER, row]
         free, latest = state.machines[row]["free_slots"], cycle.machines[row]

@@ -4,6 +4,7 @@ from math import inf
 
 from service.core.placement import Option, PlacementContext
 from service.core.pool import Pool
+from service.scheduling.filters import preferences_lapse_at
 from service.scheduling.permit.backfill import BackfillPermit
 from service.scheduling.permit.base import Deferred
 from service.scheduling.presence import Presence
@@ -67,6 +68,7 @@ class LinePermit(BackfillPermit):
         self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> float:
         late = option.start + LATENESS * (option.finish - option.start)
+        late = min(late, preferences_lapse_at(context))
         if self._kept_for_others:  # It may be behind a task that has yet to be handed over.
             late = max(late, self.now + _WAIT_FOR_OTHERS)
         engine = context.workflow.engine or ""

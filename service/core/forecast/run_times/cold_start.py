@@ -13,12 +13,14 @@ from typing import NamedTuple
 from service.core.forecast.run_times.runs import TypeKey
 from service.core.forecast.run_times.speeds import UNKNOWN_VARIANCE, Speeds
 from service.core.forecast.run_times.task_types import OF_A_SIZE, TypeTerm
-from service.core.forecast.run_times.terms import CLIP
+from service.core.forecast.run_times.terms import CLIP, clipped
 from service.core.task import Task
 
 MAX_TIMINGS = 100
 # Each fit starts from the one before, so a few sweeps are enough.
 _SWEEPS = 20
+# A machine's only task may have hung.
+_LARGEST_TERM = CLIP * sqrt(UNKNOWN_VARIANCE)
 
 
 class Timing(NamedTuple):
@@ -73,23 +75,27 @@ class _TypeLine:
 
 
 class ColdStart:
-    """A pool's first timings, for as long as none has a hint, a declared speed or a kind."""
+    """A pool's first timings, for as long as each has a type, and no hint, speed or kind."""
 
     def __init__(self, timings: Iterable[Timing] = ()) -> None:
         self.timings = list(timings)
 
     def add(self, task: Task, machine_id: str, seconds: float, speeds: Speeds) -> bool:
-        """Take in a finished task. Return False, and forget all, if that ends the cold start."""
+        """Take in a finished task. Return False if that ends the cold start."""
         size = None if task.size_is_inherited else task.log_size
         value = log(seconds) + log(speeds.terms[machine_id].base)
         self.timings.append(Timing(task.spec.type, machine_id, value, size))
         if (
             len(self.timings) > MAX_TIMINGS
             or task.spec.workload is not None
+            or task.spec.type is None
             or not all(speeds.is_undeclared(each.machine_id) for each in self.timings)
         ):
-            self.timings.clear()
+            self.end()
         return bool(self.timings)
+
+    def end(self) -> None:
+        self.timings.clear()
 
     def fit(self, speeds: Speeds, types: Mapping[TypeKey, TypeTerm]) -> Fit:
         """Return the most probable terms, by least squares on types and on machines in turn."""
@@ -106,5 +112,5 @@ class ColdStart:
                 for each, weight, at in zip(line.timings, line.weights, line.expected, strict=True):
                     sums[each.machine_id] += weight * (at - each.value)
                     weights[each.machine_id] += weight
-            terms = {name: sums[name] / weights[name] for name in terms}
+            terms = {name: clipped(sums[name] / weights[name], _LARGEST_TERM) for name in terms}
         return Fit(terms, {name: line.shift() for name, line in lines.items()})

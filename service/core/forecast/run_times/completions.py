@@ -41,8 +41,15 @@ class Completion(NamedTuple):
     siblings: int
 
 
-def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> float:
-    """Take one Kalman step. Return the surprise, which is above zero if the task was slow."""
+class Update(NamedTuple):
+    # It is above zero if the task was slow.
+    surprise: float
+    # Whether the type or the machine is now taken to have changed.
+    found_a_change: bool
+
+
+def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> Update:
+    """Take one Kalman step."""
     task, _, value, term, speed, run, siblings = completion
     size = term.size_of(task)
     effect = _learn_speedup(completion, size, speeds, speedups)
@@ -83,7 +90,7 @@ def learn_from(completion: Completion, speeds: Speeds, speedups: Speedups) -> fl
         _move_machine(completion, speeds, value + effect - placed, placed_doubt)
     term.learn(expected + surprise, size, run, siblings, machine_variance)
     term.learn_scatter(surprise, total)
-    return whole
+    return Update(whole, changed is not None)
 
 
 def _learn_speedup(

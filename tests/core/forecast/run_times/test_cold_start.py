@@ -1,4 +1,5 @@
 import random
+from itertools import product
 
 import pytest
 
@@ -108,3 +109,23 @@ def test_a_type_that_keeps_to_one_machine_gets_one_trial_elsewhere_once_that_is_
     assert trial()
     learner.start(learner.task("light"), "cpu1")
     assert not trial()
+
+
+@pytest.mark.parametrize("changed", [{("x", "a"), ("x", "b")}, {("x", "b"), ("y", "b")}])
+def test_a_type_or_a_machine_that_changes_is_not_averaged_with_its_past(changed):
+    learner, pairs = undeclared("a", "b"), list(product("xy", "ab"))
+    for factor in [1] * 10 + [8] * 5:
+        for pair in pairs:
+            learner.run(pair[0], 10 * (factor if pair in changed else 1), pair[1])
+    for type, machine in pairs:
+        expected = 80 if (type, machine) in changed else 10
+        assert learner.seconds(type)[machine] == pytest.approx(expected, rel=0.3)
+
+
+def test_a_speedup_is_not_counted_twice():
+    learner = undeclared("a", "b")
+    truth = {"x": {"a": 10, "b": 10}, "y": {"a": 100, "b": 10}}
+    for _, type, machine in product(range(15), "xy", "ab"):
+        learner.run(type, truth[type][machine], machine)
+    for type, seconds in truth.items():
+        assert learner.seconds(type) == pytest.approx(seconds, rel=0.3)
