@@ -1,6 +1,7 @@
 """What an engine imports to use raise-scheduler. See also `raise_client.dask` and `.parsl`."""
 
-from raise_client._async_client import AsyncClient
+from typing import TYPE_CHECKING
+
 from raise_client._client import Client
 from raise_client._errors import (
     ConfigurationError,
@@ -13,6 +14,9 @@ from raise_client._errors import (
     UnauthorizedError,
     UnavailableError,
 )
+
+if TYPE_CHECKING:
+    from raise_client._async_client import AsyncClient
 
 __all__ = [
     "AsyncClient",
@@ -27,3 +31,14 @@ __all__ = [
     "UnauthorizedError",
     "UnavailableError",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Importing aiohttp takes a tenth of a second, which every Snakemake run would wait for.
+        if name != "AsyncClient":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from raise_client._async_client import AsyncClient
+
+        return AsyncClient

@@ -9,6 +9,7 @@ import os
 import shlex
 import shutil
 import threading
+import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,10 @@ from typing import Self
 from raise_client._engines.snakemake_jobs import Job
 from raise_client._engines.snakemake_loop import Loop
 
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_LOOKS = 0.05
+# Where Snakemake polls at once, a node waits this long for it, so that the job's children can
+# compete for that node.
+_SECONDS_FOR_A_POLL = 0.5
 
 
 class Markers:
@@ -26,6 +30,8 @@ class Markers:
         # Each watched attempt has a random name, so that no earlier one can be taken for it.
         self._names: dict[int, str] = {}
         self._jobs: dict[str, Job] = {}
+        self._seen_done_at: dict[str, float] = {}
+        self._grace_seconds = 0.0
         self._is_closed, self._has_news = threading.Event(), threading.Event()
 
     def __enter__(self) -> Self:
@@ -48,11 +54,10 @@ class Markers:
         self._jobs[name] = job
 
     def done(self) -> list[Job]:
-        """Return the watched jobs that have succeeded."""
-        jobs = [self._jobs[name] for name in self._done_names()]
-        if jobs:
-            self._has_news.set()
-        return jobs
+        """Return the watched jobs that have succeeded, unless Snakemake is about to say so."""
+        now, seen = time.monotonic(), self._seen_done_at
+        ages = {name: now - seen.setdefault(name, now) for name in self._done_names()}
+        return [self._jobs[name] for name, age in ages.items() if age >= self._grace_seconds]
 
     def forget(self, job: Job) -> float | None:
         """Stop watching a job, and return its run time if it left both marks."""
@@ -60,6 +65,7 @@ class Markers:
         if name is None:
             return None
         del self._jobs[name]
+        self._seen_done_at.pop(name, None)
         times = []
         for kind in ("started", "done"):
             with suppress(OSError):
@@ -89,12 +95,15 @@ class Markers:
         executor = self._loop.executor
         if getattr(executor.executor_settings, "status_cmd", True):
             return
-        sleep = executor.sleep
+        sleep, self._grace_seconds = executor.sleep, _SECONDS_FOR_A_POLL
 
         async def sleep_until_news() -> None:
             interval = asyncio.ensure_future(sleep())
-            while executor.wait and not (interval.done() or self._has_news.is_set()):
-                await asyncio.wait([interval], timeout=_SECONDS_BETWEEN_LOOKS / 2)
+            # It may block, since the executor polls on a thread of its own.
+            while executor.wait and not (
+                interval.done() or self._has_news.wait(_SECONDS_BETWEEN_LOOKS)
+            ):
+                await asyncio.sleep(0)
             self._has_news.clear()
             interval.cancel()
 
@@ -109,4 +118,5 @@ class Markers:
     def _look_out(self) -> None:
         while not self._is_closed.wait(_SECONDS_BETWEEN_LOOKS):
             if self._done_names():
+                self._has_news.set()
                 self._loop.wake()
