@@ -14,8 +14,8 @@ from raise_client.adapters import Session, Task
 
 # The executor hears nothing of a task that is skipped, cleared or marked by a user.
 _SECONDS_BETWEEN_FULL_READS = 10.0
-# A worker can stay busy for seconds after a success, so a short task's waits for Celery's word.
-# A long one's does not, or its children would be placed by an estimate that may be far off.
+# A worker can stay busy for seconds after a success, so a short task ends only when Celery says so.
+# A long task ends at once, or its children would be placed by an estimate that may be far off.
 _SHORT_TASK_SECONDS = 60.0
 
 

@@ -23,7 +23,7 @@ _MOST_DOUBLINGS = 4
 _PATIENCE = 4
 # A trial of a type may delay its workflow by this share of the type's time in all workflows so far.
 _TYPE_BUDGET = 0.02
-# Its one trial on a second machine may cost this share of its own time so far.
+# A type's one trial on a second machine may cost this share of the type's time so far.
 _SECOND_MACHINE_BUDGET = 0.25
 # Avoiding a machine is costly if the task would take this many times as long to finish elsewhere.
 _COSTLY = 2.0
