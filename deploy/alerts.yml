@@ -52,6 +52,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A task has waited for an hour, and nothing runs
+      - alert: RaiseDeadlineAtRisk
+        expr: raise_deadlines_at_risk > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A running workflow may miss its deadline
+      - alert: RaiseMachinesInTrouble
+        expr: raise_machine_problems{kind=~"failing|expired|overdue"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A machine keeps failing, has expired, or has a task that is far overdue
+      - alert: RaiseForecastsFailing
+        expr: increase(raise_forecasts_total{outcome="failed"}[1h]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: Forecasts keep failing, so expected finishes are old or rough
       - alert: RaiseDeadlinesMissed
         expr: increase(raise_deadlines_missed_total[1h]) > 0
         labels: {severity: info}

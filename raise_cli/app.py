@@ -5,32 +5,38 @@ from typing import Annotated
 
 import typer
 
-from raise_cli import backups, bench, files, models, planning, scenarios, serving, training
-
-app: typer.Typer = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+from raise_cli import (
+    backups,
+    bench,
+    files,
+    models,
+    operators,
+    planning,
+    scenarios,
+    serving,
+    training,
 )
-for command in (
-    scenarios.demo,
-    serving.serve,
-    scenarios.replay,
-    scenarios.simulate,
-    files.inspect,
-    files.submit,
-    files.generate,
-    planning.plan,
-    training.train,
-    bench.bench,
-    serving.learn,
-    models.models,
-    backups.backup,
-    backups.restore,
-):
-    # Without it, the list of commands cuts each summary short.
-    app.command(short_help=command.__doc__)(command)
+from raise_cli.building import app_of
+
+app: typer.Typer = app_of(
+    [
+        scenarios.demo,
+        serving.serve,
+        *operators.COMMANDS,
+        scenarios.replay,
+        scenarios.simulate,
+        files.inspect,
+        files.submit,
+        files.generate,
+        planning.plan,
+        training.train,
+        bench.bench,
+        serving.learn,
+        models.models,
+        backups.backup,
+        backups.restore,
+    ]
+)
 
 
 def _print_version(asked: bool) -> None:

@@ -20,7 +20,7 @@ def backup(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier backup, once the new is whole.")
     ] = False,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Copy a store and its models into one file. The service may keep running."""
     from service.storage.backup import back_up
@@ -39,7 +39,7 @@ def restore(
     path: Annotated[Path, typer.Argument(help="A file that `backup` wrote, from either store.")],
     data_dir: options.DataDir = DEFAULT_DATA_DIR,
     redis_url: options.RedisUrl = None,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Fill an empty store from a backup. No server may be using that store."""
     from service.storage.restore import restore

@@ -27,9 +27,9 @@ def bench(
             metavar="SUITE",
             help="dispatch, shared, structure, recorded, paper, loaded, held-out, baselines, "
             "ablations, learning, "
-            "models, clusters, reference, dask-plugin, snakemake, airflow, "
+            "forecast, models, clusters, reference, dask-plugin, snakemake, airflow, "
             "planning, planning-latency, speed, scaling, "
-            "release, readers, soak, takeover, failover or backups. "
+            "release, console, readers, soak, takeover, failover or backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),
     ] = None,
@@ -65,7 +65,7 @@ def bench(
     ] = Path("raise-bench"),
     local_workers: options.Workers = None,
     dask: options.Dask = None,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Compare policies with eft, on the suites or on your own workflows and machines."""
     workers.require_extra()

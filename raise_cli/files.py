@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from raise_cli import options, output
+from raise_cli import options, output, remote
 from service.core.errors import InvalidInputError
 from simulator_client.files.traces.trace import REFERENCE_SPEED, Trace
 
@@ -26,7 +26,7 @@ def inspect(
     draw: Annotated[
         Path | None, typer.Option(metavar="IMAGE", help="Draw it to a .png, .svg, .pdf or .dot.")
     ] = None,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Summarise a workflow file, or each one in a folder."""
     from simulator_client.pictures import drawing
@@ -56,15 +56,15 @@ def inspect(
 
 def submit(
     source: Source,
-    url: options.Url = options.DEFAULT_URL,
+    url: remote.Url = remote.DEFAULT_URL,
     pool: Annotated[str, typer.Option(help="The pool to submit to.")] = "default",
     workflow_id: Annotated[
         str | None, typer.Option("--id", help="The workflow's id.  [default: the file's name]")
     ] = None,
-    api_key: options.ApiKey = None,
+    api_key: remote.ApiKey = None,
     default_runtime: options.DefaultRuntime = None,
     reference_speed: options.ReferenceSpeed = REFERENCE_SPEED,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Send a workflow file to a running service, for an engine to ask about its tasks."""
     from simulator_client.files.traces.loading import trace_name

@@ -4,8 +4,10 @@ import io
 import os
 import sys
 
-from raise_cli.app import app
-from raise_cli.torch_check import require_torch_if_needed
+import typer
+
+from raise_cli import operators
+from raise_cli.building import app_of
 from service.core.errors import InvalidInputError, SchedulerError
 
 
@@ -15,12 +17,23 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Ids can hold any letter.
     try:
-        require_torch_if_needed(sys.argv[1:])
-        app(prog_name="raise-scheduler")
+        _app_for(sys.argv[1:])(prog_name="raise-scheduler")
     except Exception as error:
-        from model_store import ModelError  # It loads NumPy, which would slow down --help.
+        if not isinstance(error, SchedulerError | OSError):
+            from model_store import ModelError  # It loads NumPy, which is slow.
 
-        if not isinstance(error, SchedulerError | ModelError | OSError):
-            raise
+            if not isinstance(error, ModelError):
+                raise
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+
+
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """Return an app that has the command. The operators' own starts in a fraction of the time."""
+    if arguments and arguments[0] in (command.__name__ for command in operators.COMMANDS):
+        return app_of(operators.COMMANDS)
+    from raise_cli.app import app
+    from raise_cli.torch_check import require_torch_if_needed
+
+    require_torch_if_needed(arguments)
+    return app

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from raise_cli import options, output
+from raise_cli import output, remote
 from service.core.errors import InvalidInputError
 
 _VERDICTS_SHOWN = 10
@@ -22,10 +22,10 @@ def models(
     version: Annotated[
         int | None, typer.Argument(help="For pin and rollback.  [default: the one in use]")
     ] = None,
-    url: options.Url = options.DEFAULT_URL,
+    url: remote.Url = remote.DEFAULT_URL,
     pool: Annotated[str, typer.Option(help="Each pool has its own models.")] = "default",
-    api_key: options.ApiKey = None,
-    json: options.Json = False,
+    api_key: remote.ApiKey = None,
+    json: output.Json = False,
 ) -> None:
     """List, pin or roll back the models of a running service."""
     from simulator_client.replay.pool_client import PoolClient

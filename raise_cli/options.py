@@ -10,8 +10,6 @@ import typer
 from raise_cli.setting_flags import flag_for
 from service.settings import PolicyName
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-
 
 def command_line() -> str:
     return shlex.join(["raise-scheduler", *sys.argv[1:]])
@@ -23,8 +21,6 @@ def in_a_folder(path: Path | None) -> Path | None:
         raise typer.BadParameter(f"{path} is not a file in a folder that exists")
     return path
 
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 Sources = Annotated[
     list[str] | None,
@@ -60,11 +56,6 @@ DataDir = Annotated[Path, flag_for("data_dir")]
 RedisUrl = Annotated[str | None, flag_for("redis_url")]
 Changes = Annotated[list[str] | None, flag_for("changes", env=False)]
 
-Url = Annotated[str, typer.Option(envvar="RAISE_URL", help="The service.")]
-ApiKey = Annotated[
-    str | None,
-    typer.Option(envvar="RAISE_API_KEY", help="The bearer key of every route but the health ones."),
-]
 Workers = Annotated[
     int | None,
     typer.Option("--workers", min=1, help="Local Dask workers to start.  [default: one a core]"),

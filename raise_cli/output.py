@@ -4,8 +4,9 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TaskID
@@ -13,6 +14,7 @@ from rich.table import Table
 
 # Takes a stage's name, the steps done and the steps in all.
 ShowProgress = Callable[[str, int, int], None]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 _WIDTH_WITHOUT_TERMINAL = 240
 
@@ -25,11 +27,14 @@ def print_json(result: dict[str, Any] | list[dict[str, Any]]) -> None:
     print(json.dumps(result, indent=2), flush=True)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print a table with names in the first column and numbers in the others."""
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1
+) -> None:
+    """Print a table with text in the first columns, where it is never cut, and then numbers."""
     table = Table(*headings, box=SIMPLE_HEAD)
-    table.columns[0].overflow = "fold"
-    for column in table.columns[1:]:
+    for column in table.columns[:text_columns]:
+        column.overflow = "fold"
+    for column in table.columns[text_columns:]:
         column.justify = "right"
     for row in rows:
         table.add_row(*row)

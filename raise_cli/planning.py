@@ -89,7 +89,7 @@ def plan(
     default_runtime: options.DefaultRuntime = None,
     reference_speed: options.ReferenceSpeed = REFERENCE_SPEED,
     seed: Annotated[int, typer.Option(min=0, help="Decides all that is random.")] = 0,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Find the trade-offs between makespan and cost for a workflow on rented machines."""
     from simulator_client.files import catalogue

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from raise_cli import options, output
+from raise_cli import options, output, remote
 from raise_cli.run_report import print_report
 from raise_cli.scenario_flags import ScenarioFlags, takes_scenario_flags
 from service.core.errors import InvalidInputError
@@ -31,7 +31,7 @@ def simulate(
     changes: options.Changes = None,
     compare: options.Compare = None,
     flowtimes: options.FlowtimesFile = None,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Run a stream of workflows in process, beside eft and the lower bound."""
     from service.models.loading import load_policy
@@ -48,18 +48,18 @@ def simulate(
 @takes_scenario_flags
 def replay(
     flags: ScenarioFlags,
-    url: options.Url = options.DEFAULT_URL,
+    url: remote.Url = remote.DEFAULT_URL,
     pool: Annotated[
         str | None, typer.Option(help="An unused pool to replay in.  [default: a new name]")
     ] = None,
-    api_key: options.ApiKey = None,
+    api_key: remote.ApiKey = None,
     speedup: Annotated[
         float | None,
         typer.Option(help="Pace it at this multiple of real time.  [default: no waiting]"),
     ] = None,
     compare: options.Compare = None,
     flowtimes: options.FlowtimesFile = None,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Drive a running service over HTTP, and report flowtime and latency."""
     from simulator_client.replay.pool_client import PoolClient
@@ -91,7 +91,7 @@ def demo(
     ] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
     keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Start a service, replay a shared cluster's workflows against it, and print the result."""
     from service.policies.rules import RULES

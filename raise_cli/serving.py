@@ -31,7 +31,7 @@ def serve(
     with _bind(host, settings.port) as listener:
         bound, port = listener.getsockname()[:2]
         address = ipaddress.ip_address(bound)
-        if not (address.is_loopback or settings.api_key or settings.allow_no_key):
+        if not (address.is_loopback or settings.has_keys or settings.allow_no_key):
             raise InvalidInputError(
                 "no_api_key",
                 f"anyone who reaches {host or bound} could use the service; set --api-key, or "

@@ -60,7 +60,7 @@ def train(
         typer.Option("--workers", min=1, help="Worker processes to start.  [default: one a core]"),
     ] = None,
     dask: options.Dask = None,
-    json: options.Json = False,
+    json: output.Json = False,
 ) -> None:
     """Train an ensemble, one of its baselines, or a planning network. Resumable."""
     from simulator_client.files.machines import load_machines

@@ -41,6 +41,7 @@ class AsyncClient(BaseClient):
     sync = _awaitable(_calls.sync)
     workflow = _awaitable(_calls.workflow)
     workflows = _awaitable(_calls.workflows)
+    attention = _awaitable(_calls.attention)
     set_shares = _awaitable(_calls.set_shares)
     pool_settings = _awaitable(_calls.pool_settings)
     status = _awaitable(_calls.status)

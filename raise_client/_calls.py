@@ -176,11 +176,35 @@ def sync(
     return post("/sync", {**fields, "engine": engine}, timeout)
 
 
-def workflow(workflow_id: str, *, timeout: float | None = None) -> Call[bodies.Workflow]:
-    """Get a running or recently ended workflow."""
+def _get(path: str, timeout: float | None, **query: object) -> Call[Any]:
+    given = {name: value for name, value in query.items() if value is not None}
+    # The service refuses any other `wait`, and says why.
+    wait = float(seconds) if isinstance(seconds := given.get("wait"), Real) else 0.0
+    return Call("GET", path, timeout=timeout, wait=max(0.0, wait), query=given)
+
+
+def _escaped(id: str) -> str:
     # Dots too, or the id ".." would be read as a step in the path.
-    escaped = quote(workflow_id, safe="", errors="replace").replace(".", "%2E")
-    return Call("GET", f"/workflows/{escaped}", timeout=timeout)
+    return quote(id, safe="", errors="replace").replace(".", "%2E")
+
+
+def workflow(
+    workflow_id: str,
+    *,
+    task: str | None = None,
+    status: str | None = None,
+    q: str | None = None,
+    limit: int | None = None,
+    offset: int | None = None,
+    wait: float | None = None,
+    timeout: float | None = None,
+) -> Call[bodies.Workflow]:
+    """Get a running or recently ended workflow, with all of its tasks or those that match.
+
+    `wait` is the seconds to wait for a new forecast of its finish. By default that is up to 5.
+    """
+    tasks = {"task": task, "status": status, "q": q, "limit": limit, "offset": offset}
+    return _get(f"/workflows/{_escaped(workflow_id)}", timeout, wait=wait, **tasks)
 
 
 def workflows(
@@ -188,14 +212,21 @@ def workflows(
     status: bodies.WorkflowStatus | None = None,
     owner: str | None = None,
     q: str | None = None,
+    deadline: bodies.DeadlineStatus | None = None,
+    sort: bodies.WorkflowOrder | None = None,
     limit: int | None = None,
     next: str | None = None,
+    wait: float | None = None,
     timeout: float | None = None,
 ) -> Call[bodies.Workflows]:
     """List a page of workflows, newest first. `q` is in their ids, and `next` the page before's."""
-    query = {"status": status, "owner": owner, "q": q, "limit": limit, "next": next}
-    given = {name: value for name, value in query.items() if value is not None}
-    return Call("GET", "/workflows", timeout=timeout, query=given)
+    filters = {"status": status, "owner": owner, "q": q, "deadline": deadline}
+    return _get("/workflows", timeout, sort=sort, limit=limit, next=next, wait=wait, **filters)
+
+
+def attention(*, wait: float | None = None, timeout: float | None = None) -> Call[bodies.Attention]:
+    """Get the deadlines at risk, the work that cannot go on, and the machines in trouble."""
+    return _get("/attention", timeout, wait=wait)
 
 
 def set_shares(

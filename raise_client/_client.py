@@ -43,6 +43,7 @@ class Client(BaseClient):
     sync = _blocking(_calls.sync)
     workflow = _blocking(_calls.workflow)
     workflows = _blocking(_calls.workflows)
+    attention = _blocking(_calls.attention)
     set_shares = _blocking(_calls.set_shares)
     pool_settings = _blocking(_calls.pool_settings)
     status = _blocking(_calls.status)

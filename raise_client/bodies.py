@@ -22,6 +22,8 @@ EventType = Literal[
     "machine_uncordoned",
 ]
 WorkflowStatus = Literal["running", "finished", "cancelled", "abandoned"]
+WorkflowOrder = Literal["newest", "oldest", "id", "priority", "deadline", "finish", "flowtime"]
+DeadlineStatus = Literal["on_track", "at_risk", "missed", "met"]
 
 
 class Machine(TypedDict, total=False):
@@ -169,8 +171,10 @@ class TaskView(TypedDict):
     machine_id: str | None
     gpus: list[int]
     expected_finish: float | None
+    forecast: dict[str, Any] | None
     finished_at: float | None
     failures: int
+    history: list[dict[str, Any]]
 
 
 class ListedWorkflow(TypedDict):
@@ -182,16 +186,26 @@ class ListedWorkflow(TypedDict):
     engine: str | None
     submitted_at: float
     flowtime: float | None
+    task_count: int
+    tasks_left: int
+    expected_finish: float | None
+    finish_range: list[float] | None
+    deadline_status: DeadlineStatus | None
+    forecast: dict[str, Any] | None
 
 
 class Workflows(TypedDict):
     workflows: list[ListedWorkflow]
     next: str | None
+    now: float
 
 
 class Workflow(ListedWorkflow):
+    now: float
     open: bool
     lower_bound: float | None
+    progress: dict[str, int]
+    matching_tasks: int
     tasks: list[TaskView]
 
 
@@ -285,6 +299,12 @@ class Gain(TypedDict):
     ratio: float | None
 
 
+class Attention(TypedDict):
+    now: float
+    counts: dict[str, int]
+    problems: list[dict[str, Any]]
+
+
 class Status(TypedDict):
     pool: str
     pools: list[str]
@@ -292,6 +312,7 @@ class Status(TypedDict):
     policy: str
     clock: Clock | None
     time: float
+    now: float
     machines: list[MachineView]
     resources: dict[str, dict[str, float]]
     owners: list[dict[str, Any]]

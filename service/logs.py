@@ -8,7 +8,7 @@ from service.settings import LogFormat
 
 _TEXT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 # What a call may add with `extra`.
-_FIELDS = ("event", "pool")
+_FIELDS = ("event", "pool", "who", "action")
 
 
 class _JsonFormatter(logging.Formatter):

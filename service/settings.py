@@ -118,15 +118,26 @@ class Settings(CommonSettings):
         description="Refuse new tasks while a pool has this many. "
         "Each takes about 1.6 kB of memory.",
     )
+    no_forecasts: bool = Field(
+        False,
+        description="Never simulate a pool forward. Expected finishes then go by critical paths.",
+    )
     advertise_url: str | None = Field(
         None, description="Where engines reach this replica.  [default: from --host and --port]"
     )
     api_key: Words = Field([], repr=False, description="A bearer key for every route. Repeatable.")
     read_key: Words = Field([], repr=False, description="A key that may only read. Repeatable.")
+    keys_file: Path | None = Field(
+        None, description="A TOML file of named keys, which can be limited to pools and an owner."
+    )
     allow_no_key: bool = Field(
         False,
         description="Bind beyond loopback without a key, so that anyone there can use the service.",
     )
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_key or self.keys_file)
 
     @property
     def public_url(self) -> str:
@@ -152,7 +163,7 @@ class Settings(CommonSettings):
                     "invalid_api_key",
                     f"{flag} is empty, or has a space or a line break; mend or remove it",
                 )
-        if self.read_key and not self.api_key:
+        if self.read_key and not self.has_keys:
             raise InvalidInputError(
                 "no_api_key", "--read-key guards nothing alone; add an --api-key"
             )

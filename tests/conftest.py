@@ -24,6 +24,9 @@ settings.load_profile("seeded")
 # A developer's own settings must not point a test at a real service or store.
 for name in [name for name in os.environ if name.upper().startswith("RAISE_")]:
     del os.environ[name]
+# Each server that is asked about a running workflow would start a process. Tests of forecasts,
+# and of the console and commands that show them, turn them on again.
+os.environ["RAISE_NO_FORECASTS"] = "1"
 
 
 def require(program):
@@ -45,6 +48,11 @@ def shared():
     if not (folder / "workflows").is_dir():
         pytest.skip("the public workflow files and reference figures are not in ../shared")
     return folder
+
+
+@pytest.fixture
+def forecasts(monkeypatch):
+    monkeypatch.delenv("RAISE_NO_FORECASTS")
 
 
 @pytest.fixture

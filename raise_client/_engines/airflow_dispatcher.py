@@ -151,7 +151,7 @@ class Dispatcher:
     def _statuses_of(self, run: Run) -> dict[str, str]:
         """Ask for the workflows of a run. It is the only call that the scheduler waits for."""
         with suppress(RaiseError), self._session.settings.client() as client:
-            listed = client.workflows(q=run.workflow.id)["workflows"]
+            listed = client.workflows(q=run.workflow.id, wait=0)["workflows"]
             return {each["id"]: each["status"] for each in listed}
         return {}
 

@@ -210,7 +210,7 @@ class Session(AnsweredMirror[Key]):
     def _is_taken(self, workflow: Workflow[Key]) -> bool:
         """Say whether the pool has the id. It would take a like workflow for a repeat of that."""
         with self._deadline(len(workflow.tasks)) as seconds, suppress(NotFoundError):
-            return bool(self._client.workflow(workflow.id, timeout=seconds))
+            return bool(self._client.workflow(workflow.id, limit=0, wait=0, timeout=seconds))
         return False
 
     def _plan_next_call(self, ask_again_by: float | None, had_news: bool) -> None:

@@ -36,7 +36,7 @@ class StallWarner:
 
     def _reason(self, task: Task[Any]) -> str | None:
         with suppress(RaiseError):
-            for each in self._client.workflow(task.workflow.id)["tasks"]:
-                if each["id"] == task.id and each["waiting_for"]:
+            for each in self._client.workflow(task.workflow.id, task=task.id, wait=0)["tasks"]:
+                if each["waiting_for"]:
                     return each["waiting_for"]["detail"]
         return None

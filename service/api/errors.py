@@ -3,7 +3,11 @@
 import json
 import logging
 from collections.abc import Mapping
+from html import escape
+from importlib.resources import files
+from string import Template
 from typing import Any
+from urllib.parse import urlencode
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -12,6 +16,7 @@ from starlette.exceptions import HTTPException
 from model_store import ModelError
 from service.core.errors import (
     ConflictError,
+    ForbiddenError,
     InvalidInputError,
     NotFoundError,
     SchedulerError,
@@ -24,7 +29,13 @@ from service.scheduling.filters import NoMachineFitsError
 
 logger = logging.getLogger(__name__)
 
-_STATUS_OF = {InvalidInputError: 422, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
+_STATUS_OF = {
+    InvalidInputError: 422,
+    ForbiddenError: 403,
+    NotFoundError: 404,
+    ConflictError: 409,
+    UnavailableError: 503,
+}
 _STATUS_OF_CODE = {"body_too_large": 413, "request_timeout": 408}
 _CODE_OF_STATUS = {404: "not_found", 405: "method_not_allowed"}
 _HEADERS_OF_STATUS = {408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
@@ -48,9 +59,29 @@ def error_response(
 ) -> Response:
     """Count an error, and return its answer."""
     request.app.state.scheduler.metrics.errors.labels(code).inc()
+    if is_from_a_browser(request):
+        page = _error_page(request, status, shortened(detail))
+        return Response(page, status, headers or _HEADERS_OF_STATUS.get(status), "text/html")
     # ASCII escapes, since the detail may quote text that is not valid Unicode.
     body = json.dumps({"code": code, "detail": shortened(detail), **more})
     return Response(body, status, headers or _HEADERS_OF_STATUS.get(status), "application/json")
+
+
+def is_from_a_browser(request: Request) -> bool:
+    """Say whether a person has opened the address. Some HTTP libraries accept text/html too."""
+    return request.method == "GET" and "application/xhtml+xml" in request.headers.get("accept", "")
+
+
+def _error_page(request: Request, status: int, detail: str) -> bytes:
+    # A relative link also works behind a proxy that adds a prefix to the path.
+    root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
+    pool = request.query_params.get("pool")
+    if status == 401:
+        detail = "reload the page, and give a key as the password, with any user name"
+    template = Template((files("service.api") / "console" / "error.html").read_text("utf-8"))
+    home = f"{root}?{urlencode({'pool': pool})}" if pool else root
+    page = template.substitute(status=status, detail=escape(detail), home=escape(home), root=root)
+    return page.encode(errors="replace")
 
 
 async def answer_error(request: Request, error: Exception) -> Response:

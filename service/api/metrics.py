@@ -3,6 +3,7 @@
 A scrape matters most when the store is down, so it reads only what is in memory.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
@@ -10,6 +11,10 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from service.api import predictions, usage
+from service.api.expected_finishes import ExpectedFinishes
+from service.api.keys import ANYONE
+from service.api.machine_views import MachineViews
+from service.api.schemas.operators import MachineProblem
 from service.models.records import Outcome, Progress
 from service.runtime.garbage import count_full_collections
 from service.runtime.scheduler import Scheduler
@@ -29,6 +34,9 @@ _DESCRIPTIONS = {
     "raise_long_polls_open": "Calls of /dispatch that wait for something to return.",
     "raise_machines": "Machines in the pool.",
     "raise_machines_cordoned": "Machines that an operator has closed to new work.",
+    "raise_machine_problems": "Machines that have each kind of problem.",
+    "raise_deadlines_at_risk": "Running workflows that may finish, or are, past their deadlines.",
+    "raise_forecasts_total": "Simulations of a pool's finishes, by outcome.",
     "raise_resource_capacity": "What the machines declare of each resource, and of slots.",
     "raise_resource_used": "What running tasks hold of each resource, and of slots.",
     "raise_owner_share": "An owner's largest share of any resource, for the largest owners.",
@@ -83,6 +91,7 @@ class SchedulerCollector(Collector):
         for journal in scheduler.pools.idle():
             add(_pool_samples(journal), pool=journal.name)
             add(_usage_samples(journal), pool=journal.name)
+            add(_trouble_samples(scheduler, journal), pool=journal.name)
             add(_prediction_samples(journal), pool=journal.name)
         # Until the default pool exists, its series show the model that a new pool would get.
         for pool in sorted({DEFAULT_POOL} - scheduler.leases.all_pools | {*scheduler.pools.names}):
@@ -102,6 +111,8 @@ def _server_samples(scheduler: Scheduler) -> _Samples:
     yield "raise_learner_restarts_total", learning.restarts if learning else 0, {}
     for outcome, count in scheduler.compaction.outcomes.items():
         yield "raise_snapshots_total", count, {"outcome": outcome}
+    for outcome, count in scheduler.forecaster.outcomes.items():
+        yield "raise_forecasts_total", count, {"outcome": outcome}
 
 
 def _pool_samples(journal: JournaledPool) -> _Samples:
@@ -126,6 +137,15 @@ def _usage_samples(journal: JournaledPool) -> _Samples:
     for each in usage.owners(pool, resources, _OWNERS_SHOWN):
         yield "raise_owner_share", each.share, {"owner": each.owner or ""}
         yield "raise_owner_weight", each.weight, {"owner": each.owner or ""}
+
+
+def _trouble_samples(scheduler: Scheduler, journal: JournaledPool) -> _Samples:
+    statuses = ExpectedFinishes(scheduler, journal.name).deadlines().values()
+    yield "raise_deadlines_at_risk", sum(status != "on_track" for status in statuses), {}
+    views, machines = MachineViews(scheduler, journal.name, ANYONE), journal.current().fleet.by_id
+    counts = Counter(each.kind for machine in machines.values() for each in views.problems(machine))
+    for kind in get_args(MachineProblem):
+        yield "raise_machine_problems", counts[kind], {"kind": kind}
 
 
 def _prediction_samples(journal: JournaledPool) -> _Samples:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from msgspec import structs
 
 from service.api import predictions, usage
+from service.api.keys import Caller
 from service.api.schemas import answers
 from service.core.errors import ConflictError
+from service.core.machines import Machine
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
 from service.core.reports import Report
@@ -120,29 +122,34 @@ def receipt(reports: Sequence[Report], result: Receipt) -> answers.EventsOut:
     return answer
 
 
+def machine(pool: Pool, machine: Machine, now: float) -> answers.MachineOut:
+    return answers.MachineOut(
+        id=machine.id,
+        state=machine.state,
+        cordoned=machine.cordoned,
+        kind=machine.spec.kind,
+        speed=machine.spec.speed,
+        estimated_speed=machine.speed,
+        observations=pool.estimates.speeds.observations(machine.id),
+        slots=machine.spec.slots,
+        busy_slots=machine.busy_slots,
+        resources=dict(machine.spec.resources),
+        free_resources=usage.free_amounts(machine),
+        labels=list(machine.spec.labels),
+        bandwidth=machine.spec.bandwidth,
+        available_until=machine.spec.available_until,
+        queued=machine.queue_length,
+        free_at=pool.forecast.timeline(machine, now).free_at[-1] if machine.running else None,
+        failures_in_a_row=machine.failures_in_a_row,
+    )
+
+
 def machines(pool: Pool, now: float, most: int | None = None) -> list[answers.MachineOut]:
-    return [
-        answers.MachineOut(
-            id=machine.id,
-            state=machine.state,
-            cordoned=machine.cordoned,
-            kind=machine.spec.kind,
-            speed=machine.spec.speed,
-            estimated_speed=machine.speed,
-            observations=pool.estimates.speeds.observations(machine.id),
-            slots=machine.spec.slots,
-            busy_slots=machine.busy_slots,
-            resources=dict(machine.spec.resources),
-            free_resources=usage.free_amounts(machine),
-            labels=list(machine.spec.labels),
-            bandwidth=machine.spec.bandwidth,
-            available_until=machine.spec.available_until,
-            queued=machine.queue_length,
-            free_at=pool.forecast.timeline(machine, now).free_at[-1] if machine.running else None,
-            failures_in_a_row=machine.failures_in_a_row,
-        )
-        for machine in pool.fleet.machines[:most]
-    ]
+    return [machine(pool, each, now) for each in pool.fleet.machines[:most]]
+
+
+def pool_names(scheduler: Scheduler, caller: Caller) -> list[str]:
+    return sorted(filter(caller.may_use, scheduler.leases.all_pools | {*scheduler.pools.names}))
 
 
 def settings(name: str, pool: Pool) -> answers.PoolOut:
@@ -164,6 +171,7 @@ def _parts(served: Served) -> dict[str, answers.PartStatus]:
 def status(
     scheduler: Scheduler,
     name: str,
+    caller: Caller,
     most_machines: int | None = None,
     most_types: int = _TYPES_SHOWN,
 ) -> answers.StatusOut:
@@ -191,15 +199,19 @@ def status(
         last_window=progress.last_window,
         last_verdict=progress.verdicts[-1] if progress.verdicts else None,
     )
-    resources = usage.resource_use(pool)
+    resources, now = usage.resource_use(pool), scheduler.time_to_show(name)
+    prediction = predictions.accuracy(pool.estimates)
+    if caller.owner is not None:  # The types' names tell of other teams' work.
+        most_types, prediction.worst_types = 0, []
     return answers.StatusOut(
         pool=name,
-        pools=sorted(scheduler.leases.all_pools | {*scheduler.pools.names}),
+        pools=pool_names(scheduler, caller),
         store=scheduler.store.kind,
         policy=scheduler.settings.policy,
         clock=pool.clock,
         time=pool.now,
-        machines=machines(pool, scheduler.time_to_show(name), most_machines),
+        now=now,
+        machines=machines(pool, now, most_machines),
         resources=resources,
         owners=usage.owners(pool, resources, _OWNERS_SHOWN),
         tasks_waiting=len(pool.line),
@@ -211,7 +223,7 @@ def status(
             mean_lower_bound=pool.total_lower_bound / finished if finished else None,
         ),
         estimates=predictions.types(pool, most_types),
-        prediction=predictions.accuracy(pool.estimates),
+        prediction=prediction,
         model=model_status,
         learner=learner_status,
     )

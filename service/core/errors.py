@@ -35,5 +35,9 @@ class ConflictError(SchedulerError):
     """The input is well formed, but the present state rules it out."""
 
 
+class ForbiddenError(SchedulerError):
+    """The caller's key does not allow the request."""
+
+
 class UnavailableError(SchedulerError):
     """Something that we depend on is not answering. The same request may succeed later."""

@@ -208,6 +208,7 @@ class Pool(PoolState):
         for task in map(workflow.by_id.__getitem__, event.task_ids):
             since = task.offer.time if task.offer else event.time
             self.line.join(workflow, task, Offer(since, event.priority))
+            task.offered_at = since
             self.notices.drop(task.key)
 
     def _change_workflow(self, workflow: Workflow, event: events.WorkflowChanged) -> None:
@@ -222,6 +223,8 @@ class Pool(PoolState):
                 still_running = event.still_running and task in running
                 task_changes.cancel(self, workflow, task, event, still_running)
             else:
+                if task.machine_id or task.offer:
+                    task_changes.note_ending(self, task, event.time, "withdrawn")
                 task_changes.take_off(self, task, event.time)
                 if task.offer:
                     task_changes.ask_for_again(self, workflow, task)

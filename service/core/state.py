@@ -4,7 +4,7 @@ from collections import OrderedDict
 from math import inf, isclose
 
 from service.core import events
-from service.core.archive import Archive, Packer
+from service.core.archive import Archive, Packer, Summary, summary_of
 from service.core.clocks import ClockOffsets
 from service.core.errors import NotFoundError
 from service.core.failures import TypeFailures
@@ -64,6 +64,11 @@ class PoolState:
 
     def find(self, workflow_id: str) -> Workflow | None:
         return self.running.get(workflow_id) or self.finished.get(workflow_id)
+
+    def summary_of(self, workflow_id: str) -> Summary | None:
+        """Describe a workflow without unpacking it, or return None if there is none."""
+        entry = self.running.get(workflow_id) or self.finished.entries.get(workflow_id)
+        return summary_of(entry) if entry else None
 
     def workflow(self, workflow_id: str) -> Workflow:
         workflow = self.find(workflow_id)

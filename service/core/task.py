@@ -17,6 +17,17 @@ from service.core.specs import TaskSpec
 
 TaskStatus = Literal["waiting", "ready", "assigned", "running", "finished", "cancelled"]
 TaskOutcome = Literal["finished", "cancelled"]
+HistoryEvent = Literal[
+    "offered",
+    "assigned",
+    "queued",
+    "started",
+    "finished",
+    "failed",
+    "cancelled",
+    "reset",
+    "withdrawn",
+]
 # The workflow's id and the task's.
 TaskKey = tuple[str, str]
 
@@ -26,6 +37,12 @@ class Offer(NamedTuple):
 
     time: float
     priority: float = 0.0
+
+
+class HistoryEntry(NamedTuple):
+    time: float
+    event: HistoryEvent
+    machine_id: str | None
 
 
 class Prediction(NamedTuple):
@@ -97,6 +114,9 @@ class Task(Struct, eq=False, gc=False):
     defer_deadline: float | None = None
     # While it is in the waiting line. `WaitingLine` writes it.
     offer: Offer | None = None
+    # For `task_history`: when this attempt joined the line, and the entries of earlier attempts.
+    offered_at: float | None = None
+    past: tuple[HistoryEntry, ...] = ()
 
     # `Workflow.update_counts` writes these. A task is placed once it has a machine or an outcome.
     placed: bool = False

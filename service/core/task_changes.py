@@ -10,7 +10,8 @@ from service.core.history import Run
 from service.core.machines import Machine
 from service.core.notices import notice_stands
 from service.core.state import PoolState
-from service.core.task import Task
+from service.core.task import HistoryEntry, Task
+from service.core.task_history import end_attempt
 from service.core.workflow import Workflow
 
 
@@ -99,6 +100,18 @@ def take_off(pool: PoolState, task: Task, time: float) -> None:
         task.predicted = None
 
 
+def note_ending(
+    pool: PoolState,
+    task: Task,
+    time: float,
+    reason: events.StopReason,
+    machine_id: str | None = None,
+) -> None:
+    """Add to the task's history that its attempt ends without a result."""
+    ending = HistoryEntry(time, reason, machine_id or task.machine_id)
+    end_attempt(task, ending, pool.fleet.is_running(task))
+
+
 def _predict(pool: PoolState, workflow: Workflow, task: Task, machine: Machine) -> None:
     """Work out how long the task should take on the machine, before it joins it."""
     spec, estimates = task.spec, pool.estimates
@@ -164,6 +177,7 @@ def _stop(pool: PoolState, workflow: Workflow, task: Task, event: events.TaskSto
             enqueue(pool, workflow, task, machine)
         cancel(pool, workflow, task, event, event.still_running)
         return
+    note_ending(pool, task, event.time, event.reason, event.machine_id)
     take_off(pool, task, event.time)
     if event.reason == "withdrawn":
         task.withdrawn_at = max(task.withdrawn_at, event.time)
@@ -185,6 +199,7 @@ def cancel(
     still_running: bool,
 ) -> None:
     time = event.time
+    note_ending(pool, task, time, "cancelled")
     if workflow.engine is not None:
         kind = pool.notices.kind_of(task.key)
         if not event.by_operator:

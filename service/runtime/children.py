@@ -102,6 +102,10 @@ class Parent:
     def receive(self) -> bytes:
         return self._lines.get()
 
+    def has_more(self) -> bool:
+        """Return whether `receive` would answer at once."""
+        return not self._lines.empty()
+
     def send(self, line: bytes) -> None:
         self._output.write(line + b"\n")
         self._output.flush()

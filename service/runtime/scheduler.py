@@ -22,6 +22,7 @@ from service.models.loading import load_policy, warm_up
 from service.policies.base import Policy
 from service.runtime.background_learning import BackgroundLearning
 from service.runtime.compaction import Compaction
+from service.runtime.forecaster import Forecaster
 from service.runtime.leases import Leases, SharedLeases
 from service.runtime.metrics import Metrics
 from service.runtime.open_pools import OpenPools
@@ -73,6 +74,8 @@ class Scheduler:
                 self.store, self.leases, self.monitor, models, self.metrics, settings
             )
             stack.callback(self.compaction.stop)
+            self.forecaster = Forecaster(settings, models)
+            stack.callback(self.forecaster.stop)
             if self.learning:
                 self.learning.start()
                 stack.callback(self.learning.stop)
@@ -162,7 +165,7 @@ class Scheduler:
                 )
 
     async def run_background_jobs(self) -> None:
-        """Keep doing what no request asks for: takeovers, snapshots and ending abandoned work."""
+        """Keep doing what no request asks for: takeovers, snapshots, forecasts and clean-ups."""
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_JOBS)
             try:
@@ -172,6 +175,8 @@ class Scheduler:
 
     async def _run_jobs_once(self) -> None:
         await self.pools.follow_leases()
+        if self.monitor.is_up:
+            self.forecaster.poll(self.pools.idle())
         self.compaction.poll(self.pools.idle() if self.monitor.is_up else ())
         for journal in self.pools.idle():
             with suppress(StoreError), self._writing(journal.name):

@@ -40,7 +40,11 @@ class WaitingFor(NamedTuple):
 class Explainer:
     """Explains the tasks of a pool as it is at one moment. It changes nothing."""
 
-    def __init__(self, pool: Pool, policy: Policy, presence: Presence, now: float) -> None:
+    def __init__(
+        self, pool: Pool, policy: Policy, presence: Presence, now: float, reader: str | None = None
+    ) -> None:
+        """`reader` is an owner that must not learn the ids of other owners' work."""
+        self._reader = reader
         self._pool = pool
         self._policy = policy
         self._presence = presence
@@ -93,11 +97,11 @@ class Explainer:
             machine_id = deferred[task].option.machine.id
             return WaitingFor("engine", f"it gets machine {machine_id!r} at its engine's next call")
         if blocker := self._reservation_in_the_way(task):
-            return WaitingFor(
-                "reservation",
-                f"the free room on machine {blocker.option.machine.id!r} is reserved for task "
-                f"{blocker.task.id!r} of workflow {blocker.task.workflow_id!r}",
-            )
+            holder, machine_id = blocker.task, blocker.option.machine.id
+            name = f"task {holder.id!r} of workflow {holder.workflow_id!r}"
+            name = name if self._may_name(holder) else "another owner's task"
+            detail = f"the free room on machine {machine_id!r} is reserved for {name}"
+            return WaitingFor("reservation", detail)
         if (own := deferred.get(task)) and own.is_reserved:
             machine_id = own.option.machine.id
             if task.failed_on and machine_id not in task.failed_on:
@@ -127,12 +131,17 @@ class Explainer:
             workflow = self._pool.find(task.workflow_id)
             engine = workflow.engine if workflow else None
             if engine is not None and not self._presence.is_live(engine, self._now):
+                if not self._may_name(task):
+                    return f"; another owner's silent engine holds room on {task.machine_id!r}"
                 return (
                     f"; workflow {task.workflow_id!r} holds room on {task.machine_id!r}, and its "
-                    f"engine {engine!r} is silent; if its tasks no longer run, POST /events a "
-                    '"workflow_cancelled" for it, with "still_running": false'
+                    f"engine {engine!r} is silent; if its tasks no longer run, cancel it with "
+                    "`raise-scheduler cancel --stopped`"
                 )
         return ""
+
+    def _may_name(self, task: Task) -> bool:
+        return self._reader in (None, self._pool.running[task.workflow_id].owner)
 
     def _reservation_in_the_way(self, task: Task) -> Deferred | None:
         """Return the first reservation ahead of the task on a machine that has room for it."""

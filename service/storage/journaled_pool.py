@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from service.core.events import Event
 from service.core.pool import Pool
-from service.core.skew import LARGEST_SKEW, SkewMonitor
+from service.core.skew import SkewMonitor
 from service.core.workflow import Workflow
 from service.logs import about
 from service.scheduling.presence import Presence
@@ -25,6 +25,8 @@ from service.storage.formats.versions import format_needed
 from service.storage.recovery import Recovery
 
 logger = logging.getLogger(__name__)
+
+_LONGEST_IDLE = 365 * 86_400.0
 
 # Told once of each event that lands from now on, with the workflow that it finished.
 EventListener = Callable[[Event, Workflow | None], None]
@@ -98,7 +100,9 @@ class JournaledPool:
         """Return the time that reads are as of. Unlike `time_now`, a restart keeps it."""
         pool = self.current()
         now = time.time() + pool.clock_offsets.service
-        if pool.clock == "virtual" or now > pool.now + LARGEST_SKEW:
+        # An engine may count seconds from a start of its own, even in a pool with a wall clock.
+        has_own_epoch = pool.first_arrival is not None and now > pool.now + _LONGEST_IDLE
+        if pool.clock == "virtual" or has_own_epoch:
             return self.time_now()
         return max(now, pool.now)
 

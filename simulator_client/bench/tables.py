@@ -13,13 +13,21 @@ def suite_table(suite: Result) -> Table:
     cases = suite["cases"]
     has_published = any(case["best_published"] for case in cases)
     bounds = ["lower_bound", *["best_published"] * has_published]
-    headings = [suite["name"], "load", "eft (s)", *labels, *(b.replace("_", " ") for b in bounds)]
+    headings = [
+        suite["name"],
+        "an hour",
+        "load",
+        "eft (s)",
+        *labels,
+        *(b.replace("_", " ") for b in bounds),
+    ]
     rows = []
     for case in cases:
         eft = case["policies"]["eft"]["mean_flowtime"]
         rows.append(
             [
                 case["name"],
+                _number(case["workflows_an_hour"]) or "-",
                 "-" if case["load"] is None else f"{case['load']:.2f}",
                 f"{eft:,.2f}",
                 *(_ratio(case["policies"][label]) for label in labels),
@@ -27,7 +35,7 @@ def suite_table(suite: Result) -> Table:
             ]
         )
     means = [f"{suite['geometric_means'][label]:.4f}" for label in labels]
-    return Table(headings, [*rows, ["geometric mean", "", "", *means, *[""] * len(bounds)]])
+    return Table(headings, [*rows, ["geometric mean", "", "", "", *means, *[""] * len(bounds)]])
 
 
 def tail_table(suite: Result) -> Table:

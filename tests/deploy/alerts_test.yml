@@ -263,3 +263,41 @@ tests:
           - exp_labels: {severity: info, pool: p}
             exp_annotations:
               summary: A workflow has finished after its deadline
+  - interval: 1m
+    input_series:
+      - series: raise_deadlines_at_risk{pool="p"}
+        values: 0 1x3 0 1x10
+    alert_rule_test:
+      - {alertname: RaiseDeadlineAtRisk, eval_time: 8m}
+      - alertname: RaiseDeadlineAtRisk
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: p}
+            exp_annotations:
+              summary: A running workflow may miss its deadline
+  - interval: 1m
+    input_series:
+      - series: raise_machine_problems{pool="p", kind="cordoned"}
+        values: 1x40
+      - series: raise_machine_problems{pool="p", kind="overdue"}
+        values: 0x19 1x20
+    alert_rule_test:
+      - {alertname: RaiseMachinesInTrouble, eval_time: 30m}
+      - alertname: RaiseMachinesInTrouble
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: p, kind: overdue}
+            exp_annotations:
+              summary: A machine keeps failing, has expired, or has a task that is far overdue
+  - interval: 1m
+    input_series:
+      - series: raise_forecasts_total{outcome="failed"}
+        values: 0x5 1x20 2+1x10
+    alert_rule_test:
+      - {alertname: RaiseForecastsFailing, eval_time: 20m}
+      - alertname: RaiseForecastsFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, outcome: failed}
+            exp_annotations:
+              summary: Forecasts keep failing, so expected finishes are old or rough

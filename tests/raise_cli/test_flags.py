@@ -12,6 +12,7 @@ SCENARIO = f"""--machines --workflows -n --rate --arrivals --seed --ask --noise 
     --failure-rate --site --load --recorded --need --owner --urgent --deadlines --deadline-factor
     {RUNTIMES}"""
 SERVICE = "--url=RAISE_URL --api-key=RAISE_API_KEY --pool"
+OPERATOR = f"{SERVICE} --json"
 LEARNING = """--data-dir=RAISE_DATA_DIR --redis-url=RAISE_REDIS_URL --policy=RAISE_POLICY
     --model=RAISE_MODEL --learner-cpu=RAISE_LEARNER_CPU --window=RAISE_WINDOW --set=RAISE_SET
     --log-format=RAISE_LOG_FORMAT"""
@@ -22,10 +23,16 @@ FLAGS = {
     "demo": "--workflows -n --paper --port --keep --json",
     "serve": f"""{LEARNING} --host=RAISE_HOST --port=RAISE_PORT --learner=RAISE_LEARNER
         --abandon-after=RAISE_ABANDON_AFTER --learner-timeout=RAISE_LEARNER_TIMEOUT
-        --engine-timeout=RAISE_ENGINE_TIMEOUT
+        --engine-timeout=RAISE_ENGINE_TIMEOUT --no-forecasts=RAISE_NO_FORECASTS
+        --keys-file=RAISE_KEYS_FILE
         --snapshot-every=RAISE_SNAPSHOT_EVERY --advertise-url=RAISE_ADVERTISE_URL
         --max-unfinished-tasks=RAISE_MAX_UNFINISHED_TASKS
         --api-key=RAISE_API_KEY --read-key=RAISE_READ_KEY --allow-no-key=RAISE_ALLOW_NO_KEY""",
+    **dict.fromkeys(["status", "why", "cordon", "uncordon"], OPERATOR),
+    "workflows": f"{OPERATOR} --status --owner --deadline --sort --limit",
+    "cancel": f"{OPERATOR} --stopped --yes -y",
+    "prioritize": f"{OPERATOR} --deadline",
+    "shares": f"{OPERATOR} --replace",
     "replay": f"{SCENARIO} {SERVICE} --speedup --compare --flowtimes --json",
     "simulate": f"""{SCENARIO} --policy=RAISE_POLICY --model=RAISE_MODEL --set --compare
         --flowtimes --json""",
@@ -71,9 +78,10 @@ def settings_of(*flags):
     return given[0]
 
 
-def test_the_released_defaults_stay():
+def test_the_released_defaults_stay(monkeypatch):
+    monkeypatch.delenv("RAISE_NO_FORECASTS")
     assert settings_of().model_dump(mode="json") == {
-        **dict.fromkeys(["redis_url", "model", "window", "advertise_url"]),
+        **dict.fromkeys(["redis_url", "model", "window", "advertise_url", "keys_file"]),
         **{name: [] for name in ("changes", "api_key", "read_key")},
         "host": "127.0.0.1",
         "port": 8000,
@@ -86,6 +94,7 @@ def test_the_released_defaults_stay():
         "engine_timeout": 30,
         "snapshot_every": 4096,
         "max_unfinished_tasks": 1_000_000,
+        "no_forecasts": False,
         "allow_no_key": False,
         "log_format": "text",
     }

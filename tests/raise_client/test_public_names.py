@@ -20,10 +20,11 @@ METHODS = {
     "sync": "machines workflows * engine clock time timeout",
     "dispatch": "* engine after clock machines workflows tasks events ready lookahead wait explain "
     "time timeout",
-    "workflows": "* status owner q limit next timeout",
+    "workflows": "* status owner q deadline sort limit next wait timeout",
+    "attention": "* wait timeout",
     "set_shares": "shares * timeout",
     "pool_settings": "* timeout",
-    "workflow": "workflow_id * timeout",
+    "workflow": "workflow_id * task status q limit offset wait timeout",
     "status": "* timeout",
     "gain": "* timeout",
     "delete_pool": "* timeout",
@@ -69,7 +70,7 @@ BODIES = """Clock SyncedStatus EventType Machine Input TaskDescription Task Offe
     TaskState WorkflowState MachineView Machines TaskView Workflow AddedTasks TaskRef Assignment
     Deferred Unplaceable Batch AppliedEvent IgnoredEvent Receipt Synced Deleted Gain Status
     WorkflowStatus Submission Addition WaitingFor ListedWorkflow Workflows Dispatched
-    PoolSettings"""
+    PoolSettings WorkflowOrder DeadlineStatus Attention"""
 
 
 def parameters(function):

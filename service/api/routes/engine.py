@@ -9,12 +9,13 @@ import time
 
 from fastapi import APIRouter, Response
 
-from service.api import views
+from service.api import audit, views
 from service.api.routes import submitting, task_lists
-from service.api.routes.dependencies import AppScheduler, OpenPool
+from service.api.routes.dependencies import AppScheduler, OpenPool, RequestCaller
 from service.api.routes.long_poll import LongPoll
 from service.api.routes.pool_route import PoolRoute
 from service.api.schemas import answers, requests
+from service.api.team_limits import require_own
 from service.core import commands
 from service.core.clocks import RequestClock
 from service.core.events import Clock, SharesSet
@@ -28,12 +29,13 @@ router = APIRouter(route_class=PoolRoute, responses=answers.ERRORS)
 
 @router.post("/dispatch", response_model=answers.DispatchOut)
 def dispatch(
-    body: requests.DispatchIn, pool: OpenPool, scheduler: AppScheduler
+    body: requests.DispatchIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.DispatchOut | Response:
     """Say all that has happened, and get all that should start now."""
-    call = body.call()
+    call = body.call(caller.owner)
     with scheduler.transaction(pool) as transaction:
         result = dispatching.dispatch(transaction, scheduler.policy(pool), call, time.time())
+    audit.log_events(caller, pool, transaction.events)
     scheduler.record_decisions(pool, result.assignments)
     scheduler.metrics.count_reports(result.ignored)
     answer = views.dispatched(result, call.events)
@@ -44,23 +46,23 @@ def dispatch(
 
 @router.post("/assign")
 def assign(
-    body: requests.AssignIn, pool: OpenPool, scheduler: AppScheduler
+    body: requests.AssignIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.AssignmentOut:
     """Get a machine for a ready task. Asking again gives the same assignment."""
     with scheduler.transaction(pool) as transaction:
         now = _clock(transaction, body.time, "ask").decision_time(body.time)
         policy = scheduler.policy(pool)
-        placed = assigning.assign(transaction, policy, body.ask(), now, body.explain)
+        placed = assigning.assign(transaction, policy, body.ask(caller.owner), now, body.explain)
     scheduler.record_decisions(pool, [placed])
     return views.assignment(placed)
 
 
 @router.post("/assign/batch")
 def assign_batch(
-    body: requests.BatchIn, pool: OpenPool, scheduler: AppScheduler
+    body: requests.BatchIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.BatchOut:
     """Place tasks that became ready together, in the best order."""
-    asks = [task.ask() for task in body.tasks]
+    asks = [task.ask(caller.owner) for task in body.tasks]
     with scheduler.transaction(pool) as transaction:
         now = _clock(transaction, body.time, "ask").decision_time(body.time)
         step = assigning.assign_batch(
@@ -72,26 +74,29 @@ def assign_batch(
 
 @router.post("/events")
 def report_events(
-    body: requests.EventsIn, pool: OpenPool, scheduler: AppScheduler
+    body: requests.EventsIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.EventsOut:
     """Report what happened. A repeated or stale event changes nothing."""
     reports = [event.report() for event in body.events]
     with scheduler.transaction(pool) as transaction:
         receipt = reporting.apply_reports(transaction, reports, time.time(), body.time)
+    audit.log_events(caller, pool, transaction.events)
     scheduler.metrics.count_reports(receipt.ignored)
     return views.receipt(reports, receipt)
 
 
 @router.post("/machines")
 def declare_machines(
-    body: requests.MachinesIn, pool: OpenPool, scheduler: AppScheduler
+    body: requests.MachinesIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.MachinesOut:
     """Add machines or describe them anew, which makes them active. The others stay."""
     machines = [machine.spec() for machine in body.machines]
     with scheduler.transaction(pool) as transaction:
         state, is_dated = transaction.pool, body.time is not None
         now = _clock(transaction, body.time, kind=body.clock or "wall").time_of(body.time)
-        if event := commands.declare_machines(state, machines, body.clock, now, is_dated):
+        event = commands.declare_machines(state, machines, body.clock, now, is_dated)
+        # A team's key lists only what the pool has, and must not end a drain.
+        if event and caller.owner is None:
             transaction.stage(event)
     assert state.clock
     return answers.MachinesOut(clock=state.clock, machines=views.machines(state, state.now))
@@ -99,16 +104,16 @@ def declare_machines(
 
 @router.post("/workflows", response_model=answers.WorkflowOut)
 async def submit_workflow(
-    body: requests.WorkflowIn, pool: OpenPool, scheduler: AppScheduler
+    body: requests.WorkflowIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.WorkflowOut | Response:
     """Submit a workflow. Sending the same one again changes nothing."""
     workflow = await submitting.submit(scheduler, pool, body)
-    return task_lists.of_workflow(scheduler, pool, workflow)
+    return task_lists.of_workflow(scheduler, pool, caller, workflow)
 
 
 @router.post("/tasks", response_model=answers.TasksOut)
 def add_tasks(
-    body: requests.TasksIn, pool: OpenPool, scheduler: AppScheduler
+    body: requests.TasksIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.TasksOut | Response:
     """Add tasks to an open workflow. Their parents may be old or new."""
     specs = [task.spec() for task in body.tasks]
@@ -120,18 +125,23 @@ def add_tasks(
             transaction.stage(event)
     answer = answers.TasksOut(workflow_id=workflow.id, tasks=[])
     tasks = [workflow.task(spec.id) for spec in specs]
-    return task_lists.with_tasks(scheduler, pool, answer, workflow, tasks)
+    return task_lists.with_tasks(scheduler, pool, caller, answer, workflow, tasks)
 
 
 @router.post("/sync")
-async def sync(body: requests.SyncIn, pool: OpenPool, scheduler: AppScheduler) -> answers.SyncOut:
+async def sync(
+    body: requests.SyncIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
+) -> answers.SyncOut:
     """Send the engine's whole state. Unlisted machines are lost, and other work cancelled."""
 
     def work() -> answers.SyncOut:
-        state, abandon_after = body.state(), scheduler.settings.abandon_after
+        state, abandon_after = body.state(caller.owner), scheduler.settings.abandon_after
+        # Again, since another owner may have taken an id during the wait for the thread.
+        require_own(caller, scheduler.pool(pool), (each.id for each in body.workflows))
         with scheduler.transaction(pool) as transaction:
             now = syncing.put_on_pool_clock(transaction, state, body.clock, body.time, time.time())
             ready = syncing.sync(transaction, state, body.clock, now, abandon_after)
+        audit.log_events(caller, pool, transaction.events)
         changes = sum(event is not transaction.first_event for event in transaction.events)
         return answers.SyncOut(changes=changes, ready=views.references(ready))
 
@@ -141,11 +151,14 @@ async def sync(body: requests.SyncIn, pool: OpenPool, scheduler: AppScheduler) -
 
 
 @router.post("/pool")
-def set_shares(body: requests.PoolIn, pool: OpenPool, scheduler: AppScheduler) -> answers.PoolOut:
+def set_shares(
+    body: requests.PoolIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
+) -> answers.PoolOut:
     """Replace the owners' weights. It can create the pool."""
     with scheduler.transaction(pool) as transaction:
         if body.shares != transaction.pool.owners.weights or pool not in scheduler.pools:
             transaction.stage(SharesSet(body.shares))
+    audit.log_events(caller, pool, transaction.events)
     return views.settings(pool, transaction.pool)
 
 

@@ -10,7 +10,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from model_store import ModelError
-from service.api.routes.dependencies import AppScheduler, OpenPool
+from service.api.audit import log_action
+from service.api.routes.dependencies import AppScheduler, OpenPool, RequestCaller
 from service.api.schemas.requests import ModelIn
 from service.core.errors import ConflictError
 from service.models.records import Verdict
@@ -57,23 +58,30 @@ def list_models(pool: OpenPool, scheduler: AppScheduler) -> ModelsOut:
 
 
 @router.post("/models/pin")
-def pin_model(body: ModelIn, pool: OpenPool, scheduler: AppScheduler) -> ModelsOut:
+def pin_model(
+    body: ModelIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
+) -> ModelsOut:
     """Serve this version until it is unpinned. Learning and the gate pause meanwhile."""
     _served_models(scheduler, pool).pin(pool, body.version)
+    log_action(caller, pool, "pin", f"pinned model version {body.version}")
     return list_models(pool, scheduler)
 
 
 @router.post("/models/unpin")
-def unpin_model(pool: OpenPool, scheduler: AppScheduler) -> ModelsOut:
+def unpin_model(pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller) -> ModelsOut:
     """Go back to the newest version that is not withdrawn."""
     _served_models(scheduler, pool).pin(pool, None)
+    log_action(caller, pool, "unpin", "unpinned the model")
     return list_models(pool, scheduler)
 
 
 @router.post("/models/rollback")
-def roll_back_model(body: ModelIn, pool: OpenPool, scheduler: AppScheduler) -> ModelsOut:
+def roll_back_model(
+    body: ModelIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
+) -> ModelsOut:
     """Withdraw this version and all later ones. Learning goes on from the one before."""
     _served_models(scheduler, pool).roll_back(pool, body.version)
+    log_action(caller, pool, "rollback", f"rolled back model version {body.version}")
     return list_models(pool, scheduler)
 
 

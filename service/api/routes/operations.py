@@ -6,7 +6,8 @@ import numpy as np
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from service.api.routes.dependencies import AppScheduler
+from service.api.audit import log_action
+from service.api.routes.dependencies import AppScheduler, RequestCaller
 from service.api.schemas import answers
 from service.api.schemas.fields import PoolName
 
@@ -38,8 +39,12 @@ async def prometheus_metrics(scheduler: AppScheduler) -> Response:
 
 
 @router.delete("/pool")
-async def delete_pool(pool: PoolName, scheduler: AppScheduler) -> answers.DeletedOut:
+async def delete_pool(
+    pool: PoolName, scheduler: AppScheduler, caller: RequestCaller
+) -> answers.DeletedOut:
     """Remove a pool for good, with its workflows, estimates and models."""
     # This is tried even while the store takes no writes, since it may be what makes room.
     await scheduler.pools.wait_until_idle(pool)
-    return answers.DeletedOut(deleted=scheduler.delete(pool))
+    if deleted := scheduler.delete(pool):
+        log_action(caller, pool, "delete", "deleted the pool")
+    return answers.DeletedOut(deleted=deleted)

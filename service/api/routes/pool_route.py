@@ -1,7 +1,7 @@
 """The route class of the routes that change a pool.
 
 FastAPI parses a body of any size on the event loop, where a large one would hold up every request.
-This class parses a large body in a thread. It also fills in the route's three arguments itself,
+This class parses a large body in a thread. It also fills in the route's four arguments itself,
 because FastAPI's dependencies would add 15% to the time of `/assign`. FastAPI still reads the
 route's signature for /docs.
 """
@@ -19,10 +19,12 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from service.api.guard import caller_of
 from service.api.json_shape import JsonShape
 from service.api.middleware import query_parameters
 from service.api.schemas.counts import check_counts
 from service.api.schemas.fields import PoolName
+from service.api.team_limits import confine
 from service.core.errors import InvalidInputError
 from service.runtime.scheduler import Scheduler
 from service.settings import DEFAULT_POOL
@@ -37,40 +39,46 @@ _POOL_NAME: TypeAdapter[str] = TypeAdapter(PoolName)
 
 
 class PoolRoute(APIRoute):
-    """Serves an endpoint of `body`, `pool` and `scheduler`.
+    """Serves an endpoint of `body`, `pool`, `scheduler` and `caller`.
 
     An endpoint that is not `async` has the pool to itself. It runs on the event loop if the body
-    is small, and otherwise in a thread, while only that pool's other requests wait.
+    is small, and otherwise in a thread, while only that pool's other requests wait. The body of
+    a team's key is first confined to that team's work.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         endpoint, is_async = self.endpoint, iscoroutinefunction(self.endpoint)
         body_type = TypeAdapter(get_type_hints(endpoint)["body"])
 
-        async def call(body: Any, pool: str, scheduler: Scheduler, is_large: bool) -> Response:
+        async def call(body: Any, pool: str, request: Request, is_large: bool) -> Response:
+            scheduler: Scheduler = request.app.state.scheduler
+            caller = caller_of(request.scope)
+
+            def start() -> Any:
+                if caller.owner is not None:
+                    confine(body, caller, scheduler.pool(pool))
+                return endpoint(body, pool, scheduler, caller)
+
             if is_large and not is_async:
-                return await scheduler.pools.run_in_thread(
-                    pool, lambda: _response(endpoint(body, pool, scheduler))
-                )
+                return await scheduler.pools.run_in_thread(pool, lambda: _response(start()))
             await scheduler.pools.ensure_open(pool)
-            answer = endpoint(body, pool, scheduler)
+            answer = start()
             return _response(await answer if is_async else answer)
 
         async def handle(request: Request) -> Response:
             pool = _pool_in(request.scope["query_string"])
             # `request.body()` would keep the bytes for as long as a long poll is open.
             data = b"".join([part async for part in request.stream() if part])
-            scheduler = request.app.state.scheduler
             content_type = request.headers.get("content-type", "").partition(";")[0]
             if not (data and _JSON_TYPE.fullmatch(content_type.strip().lower())):
                 raise RequestValidationError([{"type": "missing", "loc": ("body",)}])
             if len(data) <= _MAX_BYTES_ON_THE_LOOP:
                 body = _validate(body_type, _parse(data), "body")
-                return await call(body, pool, scheduler, is_large=False)
+                return await call(body, pool, request, is_large=False)
             body = await asyncio.to_thread(_read_large_body, body_type, data)
             # The body is left whole after a cancellation, when a thread may still be reading it.
             try:
-                response = await call(body, pool, scheduler, is_large=True)
+                response = await call(body, pool, request, is_large=True)
             except Exception:
                 await asyncio.to_thread(_free_in_steps, vars(body).values())
                 raise

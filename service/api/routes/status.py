@@ -1,52 +1,39 @@
-"""The routes that read a pool: its status, its workflows, and the status page."""
+"""The routes that read a pool as a whole, and the one that describes the caller's key."""
 
-import base64
-import hashlib
-from contextlib import suppress
-from functools import cache
-from importlib.resources import files
 from itertools import islice
 from statistics import quantiles
+from typing import Annotated
 
-from fastapi import APIRouter, Response
-from fastapi.responses import HTMLResponse
-from starlette.convertors import PathConvertor, register_url_convertor
+from fastapi import APIRouter, Query
 
-from service.api import views
-from service.api.routes import task_lists
-from service.api.routes.dependencies import AppScheduler, OpenPool
-from service.api.schemas.answers import PoolOut, StatusOut, WorkflowOut
-from service.api.schemas.fields import PoolName
-from service.core.forecast.timeline import Timeline
-from service.core.history import Run
-from service.core.machines import Machine
-from service.settings import DEFAULT_POOL
-from service.storage.base import StoreError
+from service.api import usage, views
+from service.api.attention import attention
+from service.api.expected_finishes import refresh_forecast
+from service.api.routes.dependencies import AppScheduler, OpenPool, RequestCaller, existing_pool
+from service.api.schemas.answers import PoolOut, StatusOut
+from service.api.schemas.operators import AccessOut, AttentionOut
+from service.api.schemas.queries import AttentionQuery
 
 router = APIRouter()
 
-_MACHINES_DRAWN, _QUEUED_DRAWN, _TYPES_SHOWN = 64, 64, 5
-
-
-class _AnyText(PathConvertor):
-    """Matches any id. Starlette's own `path` stops at a line break."""
-
-    regex = r"[\s\S]*"
-
-
-register_url_convertor("any_text", _AnyText())
-
-
-@router.get("/workflows/{id:any_text}", response_model=WorkflowOut)
-async def get_workflow(id: str, pool: OpenPool, scheduler: AppScheduler) -> WorkflowOut | Response:
-    """A running or recently ended workflow. Percent-encode the id."""
-    return task_lists.of_workflow(scheduler, pool, scheduler.pool(pool).workflow(id))
+_TYPES_SHOWN, _VERDICTS_SHOWN, _DEADLINES_AWAITED = 10, 10, 1000
 
 
 @router.get("/status")
-async def get_status(pool: OpenPool, scheduler: AppScheduler) -> StatusOut:
+async def get_status(pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller) -> StatusOut:
     """The pool's machines, resources, owners, flowtime, estimates, model and learner."""
-    return views.status(scheduler, pool)
+    return views.status(scheduler, pool, caller)
+
+
+@router.get("/attention")
+async def get_attention(
+    query: Annotated[AttentionQuery, Query()], scheduler: AppScheduler, caller: RequestCaller
+) -> AttentionOut:
+    """Deadlines at risk, work that cannot go on, and machines in trouble."""
+    pool = await existing_pool(scheduler, query.pool)
+    due = (w for w in pool.running.values() if w.deadline is not None and not w.ended)
+    await refresh_forecast(scheduler, query.pool, islice(due, _DEADLINES_AWAITED), query.wait)
+    return attention(scheduler, query.pool, caller)
 
 
 @router.get("/pool")
@@ -56,61 +43,36 @@ async def get_pool(pool: OpenPool, scheduler: AppScheduler) -> PoolOut:
     return views.settings(pool, scheduler.pool(pool))
 
 
-@cache
-def _page() -> tuple[str, dict[str, str]]:
-    """Return the HTML, and headers that let only its own script run, whatever an id holds."""
-    html, style, script = (
-        (files("service.api") / "page" / name).read_text("utf-8")
-        for name in ("status.html", "status.css", "status.js")
+@router.get("/access")
+async def get_access(scheduler: AppScheduler, caller: RequestCaller) -> AccessOut:
+    """What the key of this request may do."""
+    return AccessOut(
+        name=caller.name,
+        needs_key=scheduler.settings.has_keys,
+        may_write=caller.may_write,
+        owner=caller.owner,
+        pools=views.pool_names(scheduler, caller),
     )
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-        "connect-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
-    )
-    html = html.replace("<style></style>", f"<style>{style}</style>")
-    html = html.replace("<script></script>", f"<script>{script}</script>")
-    return html, {"Content-Security-Policy": policy}
-
-
-def _queued_runs(machine: Machine, timeline: Timeline) -> list[dict[str, object]]:
-    queue = zip(timeline.tasks, timeline.starts, timeline.finishes, strict=True)
-    return [
-        {**Run(machine.id, *task.key, start, finish)._asdict(), "running": task in machine.running}
-        for task, start, finish in islice(queue, _QUEUED_DRAWN)
-    ]
-
-
-@router.get("/", include_in_schema=False)
-async def status_page(scheduler: AppScheduler, pool: PoolName = DEFAULT_POOL) -> HTMLResponse:
-    # This redirects to the pool's replica. If the store is down, the page still loads to say so.
-    with suppress(StoreError):
-        await scheduler.pools.ensure_open(pool)
-    html, headers = _page()
-    return HTMLResponse(html, headers=headers)
 
 
 @router.get("/overview", include_in_schema=False)
-async def overview(pool: OpenPool, scheduler: AppScheduler) -> dict[str, object]:
-    """The data that the page draws. Programs should use /status."""
-    status = views.status(scheduler, pool, _MACHINES_DRAWN, _TYPES_SHOWN)
+async def overview(
+    pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
+) -> dict[str, object]:
+    """The data of the console's first page. Programs should use /status."""
+    status = views.status(scheduler, pool, caller, most_machines=0, most_types=_TYPES_SHOWN)
     state = scheduler.pool(pool)
-    machines = state.fleet.machines
-    now = scheduler.time_to_show(pool)
     served = scheduler.learning.served.loaded(pool) if scheduler.learning else None
     seconds = list(scheduler.metrics.recent_durations)
     cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else seconds * 99
     return {
         **status.model_dump(),
-        "machine_count": len(machines),
-        "now": now,
+        "machine_count": len(state.fleet.machines),
+        "tasks_running": sum(len(machine.running) for machine in state.fleet.machines),
+        "tasks_queued": sum(len(machine.waiting) for machine in state.fleet.machines),
+        "tasks_unfinished": state.unfinished_tasks,
+        "oldest_wait": usage.oldest_wait(state, status.now),
         "flowtimes": [each._asdict() for each in state.history.flowtimes],
-        "finished": [run._asdict() for run in state.history.runs],
-        "queued": [
-            run
-            for machine in machines[:_MACHINES_DRAWN]
-            for run in _queued_runs(machine, state.forecast.timeline(machine, now))
-        ],
-        "latency": cuts and {"median": cuts[49], "p99": cuts[98], "recent": seconds[-300:]},
-        "verdicts": served.progress.verdicts if served else [],
+        "latency": {"median": cuts[49], "p99": cuts[98]} if cuts else None,
+        "verdicts": served.progress.verdicts[-_VERDICTS_SHOWN:] if served else [],
     }

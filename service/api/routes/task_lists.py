@@ -7,9 +7,15 @@ from typing import TypeVar
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
+from service.api.expected_finishes import ExpectedFinishes
+from service.api.keys import Caller
+from service.api.routes.workflow_list import listed
+from service.api.schemas import answers
 from service.api.schemas.answers import TaskOut, TasksOut, WaitingForOut, WorkflowOut
+from service.core.finishes import Finish
 from service.core.pool import Pool
 from service.core.task import Task
+from service.core.task_history import history_of
 from service.core.workflow import Workflow
 from service.runtime.scheduler import Scheduler
 from service.scheduling.waiting_for import Explainer
@@ -19,25 +25,41 @@ _Answer = TypeVar("_Answer", WorkflowOut, TasksOut)
 _TASKS_PER_PART = 200
 
 
-def of_workflow(scheduler: Scheduler, name: str, workflow: Workflow) -> WorkflowOut | Response:
+def of_workflow(
+    scheduler: Scheduler,
+    name: str,
+    caller: Caller,
+    workflow: Workflow,
+    matching: list[Task] | None = None,
+    page: slice = slice(None),
+) -> WorkflowOut | Response:
+    """Describe a workflow, with a page of the matching tasks. A submission's answer has them all.
+
+    That answer reads no forecast either, so that a repeat is answered alike.
+    """
+    pool, finishes = scheduler.pool(name), ExpectedFinishes(scheduler, name, matching is not None)
+    tasks = workflow.tasks if matching is None else matching
     answer = WorkflowOut(
-        id=workflow.id,
-        status=workflow.status,
-        owner=workflow.owner,
-        priority=workflow.priority,
-        deadline=workflow.deadline,
-        engine=workflow.engine,
+        **dict(listed(workflow.id, workflow, finishes)),
+        now=finishes.now,
         open=workflow.open,
-        submitted_at=workflow.arrival,
-        flowtime=workflow.flowtime,
-        lower_bound=scheduler.pool(name).lower_bound(workflow),
+        lower_bound=pool.lower_bound(workflow),
+        progress=_progress(pool, workflow),
+        matching_tasks=len(tasks),
         tasks=[],
     )
-    return with_tasks(scheduler, name, answer, workflow, list(workflow.tasks))
+    finish = finishes.simulated(workflow)
+    return with_tasks(scheduler, name, caller, answer, workflow, tasks[page], finish)
 
 
 def with_tasks(
-    scheduler: Scheduler, name: str, answer: _Answer, workflow: Workflow, tasks: list[Task]
+    scheduler: Scheduler,
+    name: str,
+    caller: Caller,
+    answer: _Answer,
+    workflow: Workflow,
+    tasks: list[Task],
+    finish: Finish | None = None,
 ) -> _Answer | Response:
     """Fill in the answer's last field, `tasks`, and stream the answer if the list is long."""
     pool, now = scheduler.pool(name), scheduler.time_to_show(name)
@@ -45,8 +67,8 @@ def with_tasks(
 
     def describe(part: list[Task]) -> list[TaskOut]:
         as_of = max(now, pool.now)
-        explainer = Explainer(pool, scheduler.policy(name), presence, as_of)
-        return [_describe(workflow, t, pool, as_of, explainer) for t in part]
+        explainer = Explainer(pool, scheduler.policy(name), presence, as_of, caller.owner)
+        return [_describe(workflow, t, pool, as_of, explainer, finish) for t in part]
 
     if len(tasks) <= _TASKS_PER_PART:
         answer.tasks = describe(tasks)
@@ -58,18 +80,36 @@ def with_tasks(
             await asyncio.sleep(0)
             await scheduler.pools.wait_until_idle(name)
             part = describe(tasks[first : first + _TASKS_PER_PART])
-            listed = ",".join(task.model_dump_json() for task in part)
-            yield "," + listed if first else listed
+            texts = ",".join(task.model_dump_json() for task in part)
+            yield "," + texts if first else texts
         yield "]}"
 
     return StreamingResponse(parts(), media_type="application/json")
 
 
+def _progress(pool: Pool, workflow: Workflow) -> answers.ProgressOut:
+    running = sum(not t.outcome and pool.fleet.is_running(t) for t in workflow.on_machines)
+    return answers.ProgressOut(
+        finished=workflow.task_count - workflow.unfinished_tasks - workflow.cancelled_tasks,
+        cancelled=workflow.cancelled_tasks,
+        running=running,
+        not_started=workflow.unfinished_tasks - running,
+        stopping=sum(task.outcome == "cancelled" for task in workflow.on_machines),
+    )
+
+
 def _describe(
-    workflow: Workflow, task: Task, pool: Pool, now: float, explainer: Explainer
+    workflow: Workflow,
+    task: Task,
+    pool: Pool,
+    now: float,
+    explainer: Explainer,
+    finish: Finish | None,
 ) -> TaskOut:
     waiting_for, estimates = explainer.waiting_for(workflow, task), pool.estimates
     has_quantiles = not task.outcome and estimates.knows(task.spec)
+    run = finish.run_of(task.position) if finish and not task.outcome else None
+    history = history_of(task, pool.fleet.is_running(task))
     return TaskOut(
         id=task.id,
         workload=task.spec.workload,
@@ -87,6 +127,8 @@ def _describe(
         machine_id=task.machine_id or task.ran_on,
         gpus=task.gpus,
         expected_finish=pool.forecast.finish(task, now) if task.machine_id else None,
+        forecast=answers.ExpectedRunOut(**run._asdict()) if run else None,
         finished_at=task.finish if task.outcome == "finished" else None,
         failures=len(task.failed_on),
+        history=[answers.HistoryEntryOut(**entry._asdict()) for entry in history],
     )

@@ -1,54 +1,57 @@
-"""`GET /workflows`: a pool's workflows, newest first, a page at a time."""
+"""`GET /workflows`: a pool's workflows, filtered and sorted, a page at a time."""
 
 import asyncio
 import base64
-from collections.abc import Iterable
-from heapq import nlargest
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping
+from heapq import nlargest, nsmallest
+from itertools import islice
+from math import inf
+from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Request
-from pydantic import BaseModel, Field, model_validator
 
-from service.api.routes.dependencies import AppScheduler
-from service.api.schemas.answers import ListedWorkflow, WorkflowsOut
+from service.api.access import owner_refusal
+from service.api.expected_finishes import ExpectedFinishes, ended_deadline_status, refresh_forecast
+from service.api.routes.dependencies import AppScheduler, RequestCaller, existing_pool
+from service.api.schemas.answers import DeadlineStatus, ListedWorkflow, WorkflowsOut
+from service.api.schemas.queries import WorkflowsQuery
 from service.core.archive import Packed, Summary, summary_of
 from service.core.errors import InvalidInputError
-from service.core.workflow import Workflow, WorkflowStatus
-from service.settings import DEFAULT_POOL
+from service.core.workflow import Workflow
 
 router = APIRouter()
 
-# A workflow's arrival and id. A page starts below the last key of the page before it.
+# What is sorted by, and the workflow's id. A page starts past the last key of the page before it.
 _SortKey = tuple[float, str]
-
-
-class ListQuery(BaseModel):
-    pool: str = Field(DEFAULT_POOL, min_length=1, max_length=256)
-    status: WorkflowStatus | None = None
-    owner: str | None = None
-    q: str = Field("", max_length=4096, description="Text in the id, in upper or lower case.")
-    limit: int = Field(100, ge=1, le=1000)
-    next: str | None = Field(None, description="The `next` of the page before.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_blanks(cls, query: dict[str, Any]) -> dict[str, Any]:
-        """A form sends `status=` for a filter that is not set."""
-        return {name: value for name, value in query.items() if value != "" or name == "pool"}
+_Entry = Workflow | Packed
+_LARGEST_FIRST = ("newest", "priority", "flowtime")
+# A listing waits for a forecast that has this many of the newest running workflows.
+_WORKFLOWS_AWAITED = 1000
 
 
 @router.get("/workflows")
 async def list_workflows(
-    query: Annotated[ListQuery, Query()], scheduler: AppScheduler, request: Request
+    query: Annotated[WorkflowsQuery, Query()],
+    scheduler: AppScheduler,
+    caller: RequestCaller,
+    request: Request,
 ) -> WorkflowsOut:
-    """The running and recently ended workflows, newest first, without their tasks."""
-    before = _decoded(query.next) if query.next else None
+    """The running and recently ended workflows, without their tasks."""
+    after = _decoded(query.next) if query.next else None
+    if query.owner is not None and not caller.may_see(query.owner):
+        raise owner_refusal(caller, f"list those of {query.owner!r}")
+    query.owner = caller.owner or query.owner
+    pool = await existing_pool(scheduler, query.pool)
+    if query.status in (None, "running"):
+        newest = islice(reversed(pool.running.values()), _WORKFLOWS_AWAITED)
+        wanted = (each for each in newest if not each.ended)
+        await refresh_forecast(scheduler, query.pool, wanted, query.wait)
     # One at a time, because each busy thread slows the event loop.
     async with request.app.state.listing_lock:
-        await scheduler.pools.ensure_open(query.pool)
-        scheduler.require_pool(query.pool)
-        pool = scheduler.pool(query.pool)
+        pool = await existing_pool(scheduler, query.pool)
+        finishes = ExpectedFinishes(scheduler, query.pool)
+        listing = _Listing(query, finishes, finishes.deadlines() if query.deadline else {})
         # The thread gets copies, so the pool's other requests go on. An OrderedDict is far
         # quicker to copy as a plain dict.
         running, ended = pool.running, pool.finished.entries
@@ -56,30 +59,81 @@ async def list_workflows(
         entries = [*dict.values(ended), *running.values()]
         # Backwards, the newest mostly come first, and so few others ever enter the page.
         pairs = zip(reversed(ids), reversed(entries), strict=True)
-        return await asyncio.to_thread(_page, pairs, query, before)
-
-
-def _page(
-    entries: Iterable[tuple[str, Workflow | Packed]], query: ListQuery, before: _SortKey | None
-) -> WorkflowsOut:
-    text = query.q.casefold()
-    summaries = ((id, summary_of(entry)) for id, entry in entries if text in id.casefold())
-    matches = (
-        ((summary.arrival, id), summary)
-        for id, summary in summaries
-        if query.status in (None, summary.status) and query.owner in (None, summary.owner)
-        if before is None or (summary.arrival, id) < before
-    )
-    found = nlargest(query.limit + 1, matches)
-    page = found[: query.limit]
+        found = await asyncio.to_thread(listing.first_after, pairs, after)
+    await scheduler.pools.ensure_open(query.pool)
+    finishes, page = ExpectedFinishes(scheduler, query.pool), found[: query.limit]
     return WorkflowsOut(
-        workflows=[_listed(id, summary) for (_, id), summary in page],
+        workflows=[listed(id, entry, finishes) for (_, id), entry in page],
         next=_encoded(page[-1][0]) if len(found) > len(page) else None,
+        now=finishes.now,
     )
 
 
-def _listed(workflow_id: str, summary: Summary) -> ListedWorkflow:
-    return ListedWorkflow(id=workflow_id, submitted_at=summary.arrival, **summary._asdict())
+def listed(workflow_id: str, entry: _Entry, finishes: ExpectedFinishes) -> ListedWorkflow:
+    summary = summary_of(entry)
+    answer = ListedWorkflow(
+        id=workflow_id,
+        submitted_at=summary.arrival,
+        task_count=entry.task_count,
+        deadline_status=ended_deadline_status(summary),
+        **summary._asdict(),
+    )
+    if isinstance(entry, Workflow) and summary.status == "running":
+        fields = {"tasks_left": entry.unfinished_tasks, **finishes.of(entry)._asdict()}
+        return answer.model_copy(update=fields)
+    return answer
+
+
+class _Listing:
+    """Filters and sorts in a thread. It reads none of the pool's caches."""
+
+    def __init__(
+        self,
+        query: WorkflowsQuery,
+        finishes: ExpectedFinishes,
+        deadlines: Mapping[str, DeadlineStatus | None],
+    ) -> None:
+        self._query, self._finishes, self._deadlines = query, finishes, deadlines
+
+    def first_after(
+        self, entries: Iterable[tuple[str, _Entry]], after: _SortKey | None
+    ) -> list[tuple[_SortKey, _Entry]]:
+        """Return a page of the matches, and one more if there is one."""
+        text, falls = self._query.q.casefold(), self._query.sort in _LARGEST_FIRST
+        described = ((id, e, summary_of(e)) for id, e in entries if text in id.casefold())
+        matches = (
+            ((self._sort_value(entry, summary), id), entry)
+            for id, entry, summary in described
+            if self._matches(id, summary)
+        )
+        later = (m for m in matches if after is None or (m[0] < after if falls else m[0] > after))
+        return (nlargest if falls else nsmallest)(self._query.limit + 1, later)
+
+    def _matches(self, workflow_id: str, summary: Summary) -> bool:
+        query = self._query
+        if query.status not in (None, summary.status) or query.owner not in (None, summary.owner):
+            return False
+        if query.deadline is None:
+            return True
+        return query.deadline == (
+            self._deadlines.get(workflow_id) or ended_deadline_status(summary)
+        )
+
+    def _sort_value(self, entry: _Entry, summary: Summary) -> float:
+        """A workflow that lacks what is sorted by goes last."""
+        match self._query.sort:
+            case "newest" | "oldest":
+                return summary.arrival
+            case "priority":
+                return summary.priority
+            case "deadline":
+                return inf if summary.deadline is None else summary.deadline
+            case "flowtime":
+                return -inf if summary.flowtime is None else summary.flowtime
+            case "finish":
+                finish = self._finishes.simulated(entry) if isinstance(entry, Workflow) else None
+                return inf if finish is None or finish.expected is None else finish.expected
+        return 0.0
 
 
 def _encoded(key: _SortKey) -> str:

@@ -7,12 +7,14 @@ from pydantic import BaseModel, Field
 from service.core.events import Clock
 from service.core.machines import MachineState
 from service.core.reports import IgnoredReason
-from service.core.task import TaskStatus
+from service.core.task import HistoryEvent, TaskStatus
 from service.core.workflow import WorkflowStatus
 from service.models.records import Verdict
 from service.scheduling.filters import Reason
 from service.scheduling.waiting_for import WaitingReason
 from service.settings import LearnerMode
+
+DeadlineStatus = Literal["on_track", "at_risk", "missed", "met"]
 
 
 def _is_none(value: object) -> bool:
@@ -71,6 +73,18 @@ class WaitingForOut(BaseModel):
     detail: str = Field(description="It names the parent, resource, machine or owner.")
 
 
+class ExpectedRunOut(BaseModel):
+    start: float
+    finish: float
+    machine_id: str
+
+
+class HistoryEntryOut(BaseModel):
+    time: float
+    event: HistoryEvent
+    machine_id: str | None
+
+
 class TaskOut(BaseModel):
     id: str
     workload: float | None
@@ -88,8 +102,18 @@ class TaskOut(BaseModel):
     machine_id: str | None = Field(description="Where it is queued, runs or ran.")
     gpus: tuple[int, ...] = Field(description="The devices that it has on that machine now.")
     expected_finish: float | None = Field(description="As now expected, while it has a machine.")
+    forecast: ExpectedRunOut | None = Field(description="Its run in the latest simulation.")
     finished_at: float | None
     failures: int
+    history: list[HistoryEntryOut] = Field(description="Oldest first, earlier attempts included.")
+
+
+class ForecastOut(BaseModel):
+    method: Literal["simulation", "critical_path"] = Field(
+        description="`critical_path` is a rough estimate, until a simulation has the workflow."
+    )
+    as_of: float
+    unknown_run_times: int | None = Field(description="Tasks whose run times are only guessed.")
 
 
 class ListedWorkflow(BaseModel):
@@ -101,16 +125,38 @@ class ListedWorkflow(BaseModel):
     engine: str | None = Field(description='Its engine in `/dispatch`. One without a name is "".')
     submitted_at: float
     flowtime: float | None
+    task_count: int
+    tasks_left: int = Field(0, description="Of a running workflow: those that have not ended.")
+    expected_finish: float | None = Field(
+        None, description="Null once it has ended, and while a task can have no machine."
+    )
+    finish_range: tuple[float, float] | None = Field(None, description="The earliest and latest.")
+    deadline_status: DeadlineStatus | None
+    forecast: ForecastOut | None = Field(None, description="Where `expected_finish` comes from.")
 
 
 class WorkflowsOut(BaseModel):
     workflows: list[ListedWorkflow]
     next: str | None = Field(description="Send it as `?next=` for the next page. Null on the last.")
+    now: float = Field(description="The time on the pool's clock.")
+
+
+class ProgressOut(BaseModel):
+    """Numbers of tasks. One that is presumed to have started counts as running."""
+
+    finished: int
+    cancelled: int
+    running: int
+    not_started: int
+    stopping: int = Field(description="Cancelled tasks that still hold a machine.")
 
 
 class WorkflowOut(ListedWorkflow):
+    now: float = Field(description="The time on the pool's clock.")
     open: bool
     lower_bound: float | None = Field(description="Its longest path at the fastest speed.")
+    progress: ProgressOut
+    matching_tasks: int = Field(description="How many tasks pass the filters, on all pages.")
     tasks: list[TaskOut]
 
 
@@ -315,6 +361,7 @@ class StatusOut(BaseModel):
     policy: str
     clock: Clock | None
     time: float = Field(description="The latest time that the pool has been told of.")
+    now: float = Field(description="The time on the pool's clock.")
     machines: list[MachineOut]
     resources: dict[str, ResourceUse] = Field(description="With `slots`.")
     owners: list[OwnerOut] = Field(description="The 1,000 with the largest shares.")

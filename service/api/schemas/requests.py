@@ -167,8 +167,8 @@ class AskIn(StrictBody):
     def spec(self) -> TaskSpec | None:
         return self.task.spec_for(self.task_id) if self.task else None
 
-    def ask(self) -> Ask:
-        return Ask(self.workflow_id, self.task_id, self.spec())
+    def ask(self, owner: str | None = None) -> Ask:
+        return Ask(self.workflow_id, self.task_id, self.spec(), owner=owner)
 
 
 class AssignIn(AskIn):
@@ -182,13 +182,13 @@ class OfferIn(AskIn):
     inputs: Items[StoredInputIn] | None = Field(None, description="Replaces the declared.")
     size: float | None = Field(None, ge=0, le=1e18, description="Replaces the declared.")
 
-    def ask(self) -> Ask:
+    def ask(self, owner: str | None = None) -> Ask:
         candidates = None if self.candidates is None else tuple(self.candidates)
         inputs = None
         if self.inputs is not None:
             inputs = tuple(Input(i.size, None, i.machine_id, i.id) for i in self.inputs)
         revised = candidates, inputs, self.size
-        return Ask(self.workflow_id, self.task_id, self.spec(), self.priority, *revised)
+        return Ask(self.workflow_id, self.task_id, self.spec(), self.priority, *revised, owner)
 
 
 class BatchIn(StrictBody):
@@ -224,7 +224,7 @@ class DispatchIn(StrictBody):
     explain: bool = False
     time: Time | None = None
 
-    def call(self) -> Call:
+    def call(self, owner: str | None = None) -> Call:
         return Call(
             engine=self.engine or "",
             after=self.after,
@@ -233,7 +233,7 @@ class DispatchIn(StrictBody):
             workflows=[workflow.submission() for workflow in self.workflows or ()],
             tasks=[each.addition() for each in self.tasks or ()],
             events=[event.report() for event in self.events or ()],
-            ready=[offer.ask() for offer in self.ready or ()],
+            ready=[offer.ask(owner) for offer in self.ready or ()],
             lookahead=self.lookahead,
             explain=self.explain,
             time=self.time,
@@ -292,12 +292,13 @@ class SyncIn(StrictBody):
             )
         return self
 
-    def state(self) -> EngineState:
+    def state(self, owner: str | None = None) -> EngineState:
         return EngineState(
             machines=None if self.machines is None else [each.spec() for each in self.machines],
             draining={machine.id for machine in self.machines or () if machine.draining},
             workflows=[workflow.state() for workflow in self.workflows],
             engine=self.engine,
+            owner=owner,
         )
 
 

@@ -1,6 +1,6 @@
 """Sorts the waiting tasks into groups. Like the forecast, it is a cache, and is never stored."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from service.core.fleet import Fleet
 from service.core.line.groups import Bundle, Group, GroupKey, Place, WorkflowRank, rounded_need
@@ -39,6 +39,10 @@ class LineIndex:
 
     def __contains__(self, task: Task) -> bool:
         return task in self._need_of
+
+    def unplaceable(self) -> Iterator[set[Task]]:
+        """Yield the tasks that no machine could have, need by need."""
+        return (same.tasks for same in self._needs.values() if same.machine is None)
 
     def has_groups_of(self, workflow: Workflow) -> bool:
         return workflow in self._bundles

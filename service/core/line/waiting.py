@@ -57,6 +57,11 @@ class WaitingLine:
         self._stale_tasks, self._stale_workflows = set(), set()
         return list(self._index.groups.values())
 
+    def unplaceable(self, find_machine: FindMachine) -> list[Task]:
+        """Return the waiting tasks that no machine could have, in no set order."""
+        self.groups(find_machine)
+        return [task for tasks in self._index.unplaceable() for task in tasks]
+
     def validate(self, find_machine: FindMachine) -> None:
         """Check the groups against ones that are worked out afresh."""
 

@@ -31,6 +31,8 @@ class Ask(NamedTuple):
     candidates: tuple[str, ...] | None = None
     inputs: tuple[Input, ...] | None = None
     size: float | None = None
+    # Of the workflow that the task makes, if there is none. It comes from a team's key.
+    owner: str | None = None
 
 
 def look_up(pool: Pool, ask: Ask) -> ReadyTask:
@@ -72,7 +74,8 @@ def describing_events(
         workflow = pool.find(workflow_id)
         if workflow is None:
             is_open = any(ask.workflow_id for ask in its_asks)
-            events.append(WorkflowSubmitted(now, workflow_id, Dag(specs), is_open))
+            owner = next(iter(its_asks)).owner
+            events.append(WorkflowSubmitted(now, workflow_id, Dag(specs), is_open, owner=owner))
             continue
         # An engine's hint can move between two offers of one task. The first one stands.
         specs = [

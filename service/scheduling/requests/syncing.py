@@ -38,9 +38,11 @@ class EngineState(Struct):
     draining: Collection[str] = ()
     # With a name, other engines' workflows are left as they are.
     engine: str | None = None
+    # The same for other owners' workflows. It comes from a team's key.
+    owner: str | None = None
 
     def covers(self, workflow: Workflow) -> bool:
-        return self.engine in (None, workflow.engine)
+        return self.engine in (None, workflow.engine) and self.owner in (None, workflow.owner)
 
 
 def put_on_pool_clock(

@@ -123,11 +123,12 @@ def empty_pool() -> Pool:
     return Pool(packer=Packer(pack_workflow, unpack_workflow))
 
 
-def encode_snapshot(pool: Pool) -> bytes:
+def encode_snapshot(pool: Pool, with_ended: bool = True) -> bytes:
+    """Encode a pool. Without its ended workflows, the result serves only as a working copy."""
     running = {name: pack_workflow(workflow) for name, workflow in pool.running.items()}
     ended = {
         name: entry if isinstance(entry, Packed) else pack_workflow(entry)
-        for name, entry in pool.finished.entries.items()
+        for name, entry in (pool.finished.entries.items() if with_ended else ())
     }
     header = deflate(_pool_record(pool, running, ended))
     workflows = [*running.values(), *ended.values()]

@@ -16,7 +16,7 @@ from service.core.dag import Dag
 from service.core.events import TaskAssigned
 from service.core.forecast.paths import Sweep
 from service.core.forecast.run_times.runs import Run
-from service.core.task import Offer, Prediction, Task, TaskOutcome
+from service.core.task import HistoryEntry, Offer, Prediction, Task, TaskOutcome
 from service.core.workflow import Workflow, WorkflowStatus
 from service.storage.formats.records import (
     Record,
@@ -71,6 +71,8 @@ class TaskRecord(SnapshotRecord):
     speedup: float = 1.0
     predicted: Prediction | None = None
     blames_machine: bool = False
+    offered_at: float | None = None
+    past: tuple[HistoryEntry, ...] = ()
 
 
 class RunRecord(SnapshotRecord):
@@ -291,6 +293,8 @@ def _task_record(task: Task, arrival: float, lags: bool) -> TaskRecord:
         speedup=task.speedup,
         predicted=task.predicted,
         blames_machine=task.blames_machine,
+        offered_at=task.offered_at,
+        past=task.past,
     )
 
 
@@ -319,5 +323,5 @@ def _restore_task(task: Task, row: TaskRecord) -> None:
     task.defer_deadline, task.gpus, task.offer = row.defer_deadline, row.gpus, row.offer
     task.log_size = task.spec.log_size if row.log_size is None else row.log_size
     task.speedup, task.predicted = row.speedup, row.predicted
-    task.blames_machine = row.blames_machine
+    task.blames_machine, task.offered_at, task.past = row.blames_machine, row.offered_at, row.past
     task.size_is_inherited, task.residual = row.size_is_inherited, row.residual

@@ -59,6 +59,7 @@ def _case_result(case: Case, runs: dict[str, Result]) -> Result:
     return {
         "name": case.name,
         "workflows": len(scenario.arrivals),
+        "workflows_an_hour": 3600 * (len(scenario.arrivals) - 1) / seconds if seconds else None,
         "load": mean_work * len(scenario.arrivals) / seconds if seconds else None,
         "lower_bound": scenario.lower_bound,
         "best_published": case.best_published,

@@ -1,0 +1,100 @@
+"""Each workflow's expected finish, from the pool's latest forecast or else from its paths."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from service.api.schemas.answers import DeadlineStatus, ForecastOut
+from service.core.archive import Summary
+from service.core.finishes import Finish
+from service.core.workflow import Workflow
+from service.runtime.forecaster import NO_FORECAST
+from service.runtime.scheduler import Scheduler
+
+
+class Expectation(NamedTuple):
+    """The fields that a running workflow has in an answer."""
+
+    expected_finish: float | None
+    finish_range: tuple[float, float] | None
+    deadline_status: DeadlineStatus | None
+    forecast: ForecastOut
+
+
+async def refresh_forecast(
+    scheduler: Scheduler, name: str, wanted: Iterable[Workflow], wait: float | None
+) -> None:
+    """Bring an open pool's forecast up to date if that is quick, and have the pool open again."""
+    await scheduler.forecaster.refresh(scheduler.pools.get(name), wanted, wait)
+    await scheduler.pools.ensure_open(name)
+    scheduler.require_pool(name)
+
+
+def ended_deadline_status(summary: Summary) -> DeadlineStatus | None:
+    if summary.deadline is None or summary.flowtime is None:
+        return None
+    return "met" if summary.flowtime <= summary.deadline - summary.arrival else "missed"
+
+
+class ExpectedFinishes:
+    """The expectations of one pool, as it is now. Use it only while the pool is yours."""
+
+    def __init__(self, scheduler: Scheduler, name: str, is_simulated: bool = True) -> None:
+        journal = scheduler.pools.get(name)
+        self._pool, self.now = journal.current(), journal.time_to_show()
+        self._forecast = scheduler.forecaster.latest(journal) if is_simulated else NO_FORECAST
+        self._is_current = self._forecast.sequence == journal.state.sequence
+
+    def simulated(self, workflow: Workflow) -> Finish | None:
+        """Return the workflow's part of the latest forecast. It reads nothing that can change."""
+        finish = self._forecast.finishes.get(workflow.id)
+        is_of_it = finish is not None and finish.terms.arrival == workflow.arrival
+        return finish if is_of_it and workflow.status == "running" else None
+
+    def of(self, workflow: Workflow) -> Expectation:
+        if finish := self.simulated(workflow):
+            times, unknown = self._adjusted(workflow, finish), finish.unknown_run_times
+            basis = ForecastOut(
+                method="simulation", as_of=self._forecast.as_of, unknown_run_times=unknown
+            )
+        else:
+            times = self._by_paths(workflow)
+            basis = ForecastOut(method="critical_path", as_of=self.now, unknown_run_times=None)
+        if times is None:
+            return Expectation(None, None, self._status(workflow.deadline, None), basis)
+        earliest, expected, latest = times
+        # The other range is too rough to raise an alert by.
+        status = self._status(workflow.deadline, latest if finish else expected)
+        return Expectation(expected, (earliest, latest), status, basis)
+
+    def deadlines(self) -> dict[str, DeadlineStatus | None]:
+        """Return the deadline's status for each running workflow that has one."""
+        return {
+            workflow.id: self.of(workflow).deadline_status
+            for workflow in self._pool.running.values()
+            if workflow.deadline is not None and not workflow.ended
+        }
+
+    def _adjusted(self, workflow: Workflow, finish: Finish) -> tuple[float, float, float] | None:
+        """Return the forecast's times, less those that the pool has since overtaken."""
+        if finish.earliest is None or finish.expected is None or finish.latest is None:
+            return None
+        least = self.now if self._is_current else self._pool.projected_finish(workflow, self.now)
+        expected = max(finish.expected, least, self.now)
+        return max(finish.earliest, self.now), expected, max(finish.latest, expected)
+
+    def _by_paths(self, workflow: Workflow) -> tuple[float, float, float] | None:
+        """Return the finish if nothing else waited, and at the latest if all else went first."""
+        pool, now = self._pool, self.now
+        if workflow.paths.frontier and not pool.fleet.machines:
+            return None
+        by_path = max(now, pool.projected_finish(workflow, now))
+        expected = max(by_path, now + pool.seconds_of_work_left(workflow))
+        backlog = pool.fleet.seconds_for(pool.unplaced_work, pool.unplaced_extras.items())
+        return by_path, expected, max(expected, by_path + backlog * bool(workflow.paths.frontier))
+
+    def _status(self, deadline: float | None, finish: float | None) -> DeadlineStatus | None:
+        if deadline is None:
+            return None
+        if self.now > deadline:
+            return "missed"
+        return "at_risk" if finish is None or finish > deadline else "on_track"
