@@ -134,7 +134,7 @@ class Session(AnsweredMirror[Key]):
         if self._has_synced:
             logger.warning(
                 "the scheduling service did not hear how %s ended; if the pool %r still has its "
-                'workflows running, cancel them there with "still_running": false to free the room',
+                "workflows running, `raise-scheduler cancel --stopped` frees their room",
                 self.settings.engine,
                 self.settings.pool,
             )

@@ -1,4 +1,4 @@
-"""A pool's latest ends of tasks and workflows, for the status page."""
+"""A pool's latest ends of tasks and workflows, for the console."""
 
 from collections import deque
 from typing import NamedTuple

@@ -51,7 +51,7 @@ class Metrics:
         self.dispatch_duration = histogram(
             "raise_dispatch_duration_seconds", "Time to answer POST /dispatch, without its wait."
         )
-        # The latest durations of these routes, for the status page.
+        # The latest durations of these routes, for the console.
         self.recent_durations: deque[float] = deque(maxlen=1000)
         self._flowtime = Histogram(
             "raise_workflow_flowtime_seconds",

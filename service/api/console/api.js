@@ -47,6 +47,13 @@ export async function report(event, key) {
   const headers = { "Content-Type": "application/json" };
   // A header is bytes, and the service compares a key in UTF-8.
   if (key) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
+  // A browser forgets the page's password at any 401, so the key is first tried without it. That
+  // also leaves out the cookies that a proxy may need, so any other failure is passed over.
+  if (key) {
+    await call("access", {}, { headers, credentials: "omit" }).catch((error) => {
+      if (error.code === "unauthorized") throw error;
+    });
+  }
   const body = JSON.stringify({ events: [event] });
   return (await call("events", {}, { method: "POST", headers, body })).ignored[0]?.reason;
 }

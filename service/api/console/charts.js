@@ -32,7 +32,7 @@ export function timeline(rows, now, label) {
       finish > now && bar(Math.max(start, now), finish, `${tone} expected`),
       hasNow && h("span", { class: "now", style: `left: ${at(now)}%` }));
   };
-  const ticks = [first, (first + last) / 2, last].map((time) => h("span", relative(time, now)));
+  const ticks = [first, last].map((time) => h("span", relative(time, now)));
   return h("div", { class: "timeline", role: "group", tabindex: 0, "aria-label": label },
     h("div", { class: "axis quiet" }, h("span"), h("div", ticks)),
     rows.map((row) => h("div", { "data-key": row.key }, h("div", row.label), track(row))));

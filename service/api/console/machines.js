@@ -76,14 +76,14 @@ const taskTable = (tasks, now, ifEmpty) =>
   }, ifEmpty);
 
 function chart({ finished, running, queue, reserved, now }) {
-  const kinds = { finished: finished.slice(-BARS_OF_A_KIND), running, queue, reserved };
+  const kinds = { running, queue, reserved, finished: [...finished].reverse() };
   const rows = Object.entries(kinds).flatMap(([kind, tasks]) =>
     tasks.slice(0, BARS_OF_A_KIND).map((task, place) => ({
       ...task, key: kind + keyOf(task, place), label: taskName(task), tone: task.overdue ? "overdue" : "",
     })));
   if (!rows.length) return h("p", { class: "quiet" }, "It has run nothing lately.");
   return [
-    legend({ bar: "past", "bar expected": "expected", "bar overdue": "overdue" }),
+    legend({ bar: "past", "bar expected": "expected", "bar overdue": "overdue", present: "now" }),
     timeline(rows, now, "The machine's tasks in time"),
   ];
 }

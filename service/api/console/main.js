@@ -81,6 +81,7 @@ async function refresh() {
   } catch (error) {
     if (turn !== latest) return;
     problem = error instanceof Refusal ? error.message : `No answer from the service (${error.message}).`;
+    if (error.status === 401) problem = "Reload the page, and give a key as the password.";
     // This page's own route leads to the replica that has the pool now.
     if (error.code === "pool_elsewhere") setTimeout(() => location.reload(), REFRESH_MS);
   }

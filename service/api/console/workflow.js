@@ -86,7 +86,7 @@ function chart(workflow, { tasks, total, now }) {
     ...bar, key: bar.task_id, label: taskLink(workflow, bar.task_id), tone: bar.critical ? "critical" : "",
   }));
   return [
-    legend({ bar: "past", "bar expected": "expected", "bar critical": "on the critical path" }),
+    legend({ bar: "past", "bar expected": "expected", "bar critical": "on the critical path", present: "now" }),
     timeline(rows, now, "The tasks in time"),
     total > tasks.length && below(`It shows the critical path and an even sample: ${count(tasks.length)} of ${count(total)} tasks.`),
   ];

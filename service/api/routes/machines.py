@@ -13,10 +13,7 @@ from service.core.machines import Machine
 
 router = APIRouter()
 
-# A lost machine goes last of those with problems, since a pool can have a thousand.
-_RANKS = {
-    kind: rank for rank, kind in enumerate(sorted(get_args(MachineProblem), key="lost".__eq__))
-}
+_RANKS = {kind: rank for rank, kind in enumerate(get_args(MachineProblem))}
 
 
 @router.get("/machines")

@@ -7,8 +7,9 @@ from pydantic import BaseModel, Field
 from service.api.schemas.answers import MachineOut
 from service.core.task import TaskStatus
 
+# The gravest first. Lost machines come late, since a pool that scales can have a thousand.
 MachineProblem = Literal[
-    "lost", "failing", "expired", "overdue", "fails_type", "slow", "cordoned", "draining"
+    "failing", "expired", "overdue", "fails_type", "slow", "lost", "cordoned", "draining"
 ]
 ProblemKind = Literal[
     "deadline_missed", "deadline_at_risk", "unplaceable", "silent_engine", "model", MachineProblem

@@ -1,0 +1,130 @@
+"""Forecasts through the routes, with a real forecast process."""
+
+import random
+
+import psutil
+import pytest
+
+from support.operating import get, offer, report
+from support.processes import has_ended, metric, post, wait_for
+
+CHAIN = [{"id": "a", "workload": 10}, {"id": "b", "workload": 20, "parents": ["a"]}]
+
+
+def forecast_process(server):
+    children = psutil.Process(server.process.pid).children()
+    return next((c for c in children if "forecast_process" in " ".join(c.cmdline())), None)
+
+
+def finishes(client, **query):
+    listed = get(client, "/workflows", status="running", wait=60, **query)["workflows"]
+    return {each["id"]: each["expected_finish"] for each in listed}
+
+
+def test_the_forecast_follows_the_pool_and_outlives_its_process(
+    forecasts, start_server, store_flags
+):
+    server = start_server("--learner", "off", "--snapshot-every", 1, *store_flags)
+    client = server.client
+    server.post("/machines", machines=[{"id": "m", "speed": 1}], clock="virtual")
+    offer(client, "first", [{"id": "a", "workload": 100}])
+    offer(client, "short", CHAIN)
+    assert forecast_process(server) is None
+
+    # Nobody reads, and on an idle pool this one would be in time.
+    offer(client, "long", [{"id": "a", "workload": 500}], deadline=550)
+    wait_for(lambda: metric(client, "raise_deadlines_at_risk", pool="default"), "the metric")
+    assert finishes(client) == {"first": 100, "long": 600, "short": 630}
+    assert list(finishes(client, sort="finish")) == ["first", "long", "short"]
+    assert list(finishes(client, deadline="at_risk")) == ["long"]
+    [problem] = get(client, "/attention")["problems"]
+    assert (problem["kind"], problem["workflow_id"]) == ("deadline_at_risk", "long")
+    assert "50 s late" in problem["detail"]
+
+    report(client, "workflow_changed", workflow_id="long", deadline=50_000)
+    assert finishes(client) == {"first": 100, "short": 130, "long": 630}
+    assert metric(client, "raise_deadlines_at_risk", pool="default") == 0
+    short = get(client, "/workflows/short")
+    assert short["finish_range"][0] < short["expected_finish"] == 130 < short["finish_range"][1]
+    assert short["forecast"] == {"method": "simulation", "as_of": 0, "unknown_run_times": 0}
+    assert short["tasks"][1]["forecast"] == {"start": 110, "finish": 130, "machine_id": "m"}
+    path = get(client, "/timeline", workflow_id="short")["critical_path"]
+    assert [(bar["task_id"], bar["start"]) for bar in path] == [("a", 100), ("b", 110)]
+
+    # A process that has stopped holds up no decision, and a read gets the rough estimate.
+    child = forecast_process(server)
+    child.suspend()
+    post(client, "/machines", machines=[{"id": "m2", "speed": 1}])
+    for number in range(30):
+        offer(client, f"more{number}", CHAIN)
+        rough = get(client, f"/workflows/more{number}", wait=0)
+        assert (rough["forecast"]["method"], rough["expected_finish"]) == ("critical_path", 30)
+    assert get(client, "/machines/m2")["running_count"] == 1
+    child.kill()
+    wait_for(lambda: metric(client, "raise_forecasts_total", outcome="failed"), "the failure")
+
+    # A pool that is made again under its name has nothing of the old one's.
+    client.delete("/pool?pool=default")
+    server.post("/machines", machines=[{"id": "m", "speed": 2}], clock="virtual")
+    offer(client, "short", CHAIN)
+    assert finishes(client) == {"short": 15}
+    report(client, "machine_cordoned", machine_id="m")
+    assert finishes(client) == {"short": None}
+    assert get(client, "/attention")["counts"] == {"unplaceable": 1, "cordoned": 1}
+
+    child = forecast_process(server)
+    server.process.kill()
+    wait_for(lambda: has_ended(child), "the forecast process to end")
+
+
+def test_no_read_changes_a_decision(forecasts, open_client):
+    client = open_client()
+
+    def play(pool, reads):
+        rng, decisions, running = random.Random(7), [], []
+        machines = [{"id": f"m{n}", "speed": 1 + n, "slots": 4} for n in range(3)]
+        post(client, f"/machines?pool={pool}", machines=machines, clock="virtual")
+        now = 0
+        for step in range(40):
+            if step % 8 == 0:
+                tasks = [
+                    {"id": f"t{n}", "type": f"k{n % 2}", "slots": rng.choice([1, 2, 4])}
+                    for n in range(10)
+                ]
+                terms = {"owner": f"o{step % 3}", "deadline": now + 60}
+                answer = offer(client, f"w{step}", tasks, time=now, pool=pool, **terms)
+            else:
+                now += rng.uniform(1, 9)
+                ended = running.pop(rng.randrange(len(running)))
+                ids = {name: ended[name] for name in ("workflow_id", "task_id")}
+                events = [{"type": "task_finished", **ids}]
+                answer = post(client, f"/dispatch?pool={pool}", engine="e", events=events, time=now)
+            new = [each for each in answer["assignments"] if each not in decisions]
+            decisions += new
+            running += new
+            for path in ("/workflows/w0", "/machines", "/machines/m0", "/overview") * reads:
+                get(client, path, pool=pool)
+            if reads:
+                get(client, "/attention", pool=pool, wait=0 if step % 8 else 60)
+                get(client, "/timeline", pool=pool, workflow_id="w0", wait=0)
+                client.get("/metrics")
+        return decisions
+
+    assert play("read", reads=True) == play("unread", reads=False)
+    assert metric(client, "raise_forecasts_total", outcome="made") >= 5
+    assert metric(client, "raise_forecasts_total", outcome="failed") == 0
+
+
+@pytest.mark.parametrize(("finished_at", "status"), [(40, "met"), (41, "missed")])
+def test_without_a_simulation_the_critical_path_stands_in(open_client, finished_at, status):
+    client = open_client(policy="eft")
+    post(client, "/machines", machines=[{"id": "m", "speed": 1}], clock="virtual")
+    answer = post(client, "/workflows", id="w", tasks=CHAIN, deadline=40)
+    assert (answer["expected_finish"], answer["deadline_status"]) == (30, "on_track")
+    assert answer["forecast"]["method"] == "critical_path"
+    report(client, "task_finished", workflow_id="w", task_id="a", time=25)
+    answer = get(client, "/workflows/w")
+    assert (answer["expected_finish"], answer["deadline_status"]) == (45, "at_risk")
+    report(client, "task_finished", workflow_id="w", task_id="b", time=finished_at)
+    [answer] = get(client, "/workflows", deadline=status)["workflows"]
+    assert (answer["expected_finish"], answer["forecast"]) == (None, None)
