@@ -53,5 +53,9 @@ def _with_pools(detail: str, client: raise_client.Client, pool: str) -> str:
     pools = client.request("/access")["pools"]
     if pool in pools:
         return detail.partition(";")[0]
+    return no_such_pool(pool, pools)
+
+
+def no_such_pool(pool: str, pools: list[str]) -> str:
     others = f"--pool can be {', '.join(map(repr, pools))}" if pools else "the service has none yet"
     return f"there is no pool {pool!r}; {others}"

@@ -312,7 +312,6 @@ class Status(TypedDict):
     policy: str
     clock: Clock | None
     time: float
-    now: float
     machines: list[MachineView]
     resources: dict[str, dict[str, float]]
     owners: list[dict[str, Any]]

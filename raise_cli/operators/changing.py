@@ -74,6 +74,14 @@ def prioritize(
         event["deadline"] = time = _read_deadline(deadline)
         changes.append("no deadline" if time is None else f"the deadline {text.moment(time)}")
     with remote.connect(url, pool, api_key) as client:
+        if (due := event.get("deadline")) is not None:
+            submitted = client.workflow(workflow, limit=0, wait=0)["submitted_at"]
+            if due < submitted:
+                raise InvalidInputError(
+                    "invalid_time",
+                    f"the deadline {text.moment(due)} is before the workflow was submitted, at "
+                    f"{text.moment(submitted)}; give a time on the pool's clock, not a duration",
+                )
         _show(client.report([event]), f"given {' and '.join(changes)}", json)
 
 
@@ -165,7 +173,7 @@ def _read_deadline(typed: str) -> float | None:
         return datetime.fromisoformat(typed.upper()).timestamp()
     raise InvalidInputError(
         "invalid_time",
-        f"cannot read the deadline {typed!r}; write it as '2027-03-01 18:00', as seconds, or none",
+        f"cannot read the deadline {typed!r}; write '2027-03-01 18:00', Unix time or none",
     )
 
 

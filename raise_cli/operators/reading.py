@@ -9,11 +9,23 @@ from raise_cli import output, remote
 from raise_cli.operators import text
 from raise_client import bodies
 from service.core.durations import duration_in_words
+from service.core.errors import NotFoundError
+
+_Wait = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS",
+        min=0,
+        max=60,
+        help="How long to wait for a new forecast.  [default: up to 5]",
+    ),
+]
 
 _PAGE, _WAITING_SHOWN, _OWNERS_SHOWN = 1000, 20, 20
 
 
 def status(
+    wait: _Wait = None,
     url: remote.Url = remote.DEFAULT_URL,
     pool: remote.Pool = "default",
     api_key: remote.ApiKey = None,
@@ -21,10 +33,12 @@ def status(
 ) -> None:
     """Show what needs attention in a pool, and how it is used."""
     with remote.connect(url, pool, api_key) as client:
-        attention, answer = client.attention(), client.status()
+        attention, answer = client.attention(wait=wait), client.status()
     if json:
         output.print_json({**answer, "attention": attention})
         return
+    if answer["pools"] and pool not in answer["pools"]:
+        raise NotFoundError("unknown_pool", remote.no_such_pool(pool, answer["pools"]))
     counts, mean = answer["workflows"], answer["flowtime"]["mean"]
     print(
         f"Pool {text.name(pool)}: {len(answer['machines']):,} machines, policy {answer['policy']}"
@@ -71,6 +85,7 @@ def workflows(
     ] = None,
     sort: Annotated[bodies.WorkflowOrder, typer.Option(help="What comes first.")] = "newest",
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
+    wait: _Wait = None,
     url: remote.Url = remote.DEFAULT_URL,
     pool: remote.Pool = "default",
     api_key: remote.ApiKey = None,
@@ -89,6 +104,7 @@ def workflows(
                 sort=sort,
                 limit=min(limit - len(found), _PAGE),
                 next=token,
+                wait=wait,
             )
             found, token = found + page["workflows"], page["next"]
             if not token:
@@ -132,6 +148,7 @@ def workflows(
 def why(
     workflow: Annotated[str, typer.Argument(help="The workflow's id.")],
     task: Annotated[str | None, typer.Argument(help="One of its tasks, for its history.")] = None,
+    wait: _Wait = None,
     url: remote.Url = remote.DEFAULT_URL,
     pool: remote.Pool = "default",
     api_key: remote.ApiKey = None,
@@ -141,9 +158,9 @@ def why(
     with remote.connect(url, pool, api_key) as client:
         if task is None:
             limit = None if json else _WAITING_SHOWN
-            answer = client.workflow(workflow, status="not_started", limit=limit)
+            answer = client.workflow(workflow, status="not_started", limit=limit, wait=wait)
         else:
-            answer = client.workflow(workflow, task=task)
+            answer = client.workflow(workflow, task=task, wait=wait)
     if json:
         output.print_json(dict(answer))
         return
@@ -176,9 +193,18 @@ def _print_attention(attention: bodies.Attention) -> None:
 
 
 def _print_summary(workflow: bodies.Workflow) -> None:
-    now, counts = workflow["now"], workflow["progress"]
+    now, counts = workflow["now"], dict(workflow["progress"])
+    stopping = counts.pop("stopping")
     parts = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n)
     print(f"Workflow {text.name(workflow['id'])} is {workflow['status']}. Its tasks: {parts}.")
+    if stopping:
+        print(f"Cancelled tasks that keep their room until its engine stops them: {stopping:,}")
+        if workflow["status"] != "running":
+            print("If they no longer run, `cancel --stopped` frees it.")
+    if workflow["status"] == "abandoned":
+        print(
+            "Its engine was silent for too long. The engine's next request for a task revives it."
+        )
     if workflow["flowtime"] is not None:
         print(f"It {text.finish(workflow, now)}.")
     elif basis := workflow["forecast"]:
@@ -202,7 +228,7 @@ def _print_task(task: bodies.TaskView, now: float) -> None:
     if why and (run := task["forecast"]):
         start = text.relative(max(run["start"], now), now)
         print(f"It should start {start}, on {text.name(run['machine_id'])}.")
-    elif task["expected_finish"] is not None:
+    elif task["expected_finish"] is not None and task["status"] != "cancelled":
         print(f"It should finish {text.relative(task['expected_finish'], now)}.")
     rows = [
         (text.moment(e["time"]), e["event"], text.name(e["machine_id"])) for e in task["history"]

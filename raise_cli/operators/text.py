@@ -7,6 +7,8 @@ from service.core.durations import duration_in_words
 
 # A virtual clock usually counts from 0, and has no dates.
 _DATES = (1e9, 1e11)
+# An older forecast is shown with its age.
+_RECENT_SECONDS = 30.0
 
 
 def name(text: str | None) -> str:
@@ -43,7 +45,12 @@ def finish(workflow: bodies.ListedWorkflow, now: float) -> str:
     if basis["method"] != "simulation":
         return f"{relative(expected, now)} (a rough estimate)"
     earliest, latest = (duration_in_words(time - now) for time in times)
-    return f"{relative(expected, now)} ({earliest} to {latest})"
+    notes = [f"{earliest} to {latest}"]
+    if basis["outdated"]:
+        notes.append("from before the latest change")
+    elif now - basis["as_of"] > _RECENT_SECONDS:
+        notes.append(f"as of {relative(basis['as_of'], now)}")
+    return f"{relative(expected, now)} ({', '.join(notes)})"
 
 
 def deadline(workflow: bodies.ListedWorkflow, now: float) -> str:

@@ -15,6 +15,7 @@ from service.core.workflow import Workflow
 from service.runtime.scheduler import Scheduler
 from service.scheduling.filters import first_suitable
 from service.scheduling.presence import Presence
+from service.scheduling.stalls import stalled_workflows
 from service.scheduling.waiting_for import Explainer
 
 _SHOWN_OF_A_KIND = 10
@@ -51,7 +52,7 @@ def attention(scheduler: Scheduler, name: str, caller: Caller) -> AttentionOut:
 
 
 def _deadlines(workflows: list[Workflow], finishes: ExpectedFinishes) -> Iterator[ProblemOut]:
-    due = [(w.deadline, w) for w in workflows if w.deadline is not None and not w.ended]
+    due = [(w.deadline, w) for w in workflows if w.deadline is not None and w.status == "running"]
     for deadline, workflow in sorted(due, key=lambda pair: pair[0]):
         expected, times, status, _ = finishes.of(workflow)
         if status == "missed":
@@ -79,29 +80,39 @@ def _unplaceable(
     shown = 0
     for workflow in workflows:
         finish, task = finishes.simulated(workflow), examples.get(workflow.id)
-        if not (task or (finish and finish.expected is None)):
+        if task is None and finish and finish.blocked_at is not None:
+            task = workflow.tasks[finish.blocked_at]
+        if task is None:
             continue
-        detail, shown = "it has a task that no machine can have, so it cannot finish", shown + 1
-        if task and shown <= _SHOWN_OF_A_KIND and (why := explainer.waiting_for(workflow, task)):
+        detail, shown = f"its task {task.id!r} is not expected to get a machine", shown + 1
+        if shown <= _SHOWN_OF_A_KIND and (refusal := explainer.refusal(workflow, task)):
             others = counts[workflow.id] - 1
-            detail = why.detail + f" ({others:,} more of its tasks have no machine)" * (others > 0)
+            detail = refusal.detail + f" ({others:,} more tasks have no machine)" * (others > 0)
         yield ProblemOut(kind="unplaceable", detail=detail, workflow_id=workflow.id)
 
 
 def _silent_engines(
     pool: Pool, workflows: list[Workflow], presence: Presence, now: float
 ) -> Iterator[ProblemOut]:
-    """Yield the workflows that need an engine which has stopped calling, to start or stop tasks."""
-    silent = {
-        e for e in {w.engine for w in workflows} if e is not None and not presence.is_live(e, now)
-    }
+    """Yield the workflows that wait for their engines, to start or stop tasks."""
+    engines = {workflow.engine for workflow in workflows}
+    silent = {each for each in engines if each is not None and not presence.is_live(each, now)}
     waiting = {*pool.line.tasks.values()} if silent & pool.line.engines.keys() else set()
+    stalled = {*stalled_workflows(pool, presence, now)}
     for workflow in workflows:
-        if workflow.engine in silent and (workflow.ended or workflow in waiting):
-            effect = "cancelled tasks keep their room" if workflow.ended else "tasks cannot start"
-            engine = f"engine {workflow.engine!r}" if workflow.engine else "engine"
-            detail = f"its {engine} has stopped calling, so its {effect}"
-            yield ProblemOut(kind="silent_engine", detail=detail, workflow_id=workflow.id)
+        if workflow.engine in silent and workflow.status != "running":
+            problem = "has stopped calling, so its cancelled tasks keep their room"
+        elif workflow.engine in silent and workflow in waiting:
+            problem = "has stopped calling, so its tasks cannot start"
+        elif workflow in stalled:
+            quiet = duration_in_words(now - workflow.quiet_until)
+            problem = f"has asked for none of its ready tasks for {quiet}"
+        else:
+            continue
+        engine = f"its engine {workflow.engine!r}" if workflow.engine else "its engine"
+        yield ProblemOut(
+            kind="silent_engine", detail=f"{engine} {problem}", workflow_id=workflow.id
+        )
 
 
 def _model(scheduler: Scheduler, name: str) -> Iterator[ProblemOut]:

@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 from service.api.schemas.answers import DeadlineStatus, ForecastOut
 from service.core.archive import Summary
-from service.core.finishes import Finish
+from service.core.finishes import Finish, terms_of
 from service.core.workflow import Workflow
 from service.runtime.forecaster import NO_FORECAST
 from service.runtime.scheduler import Scheduler
+from service.scheduling.filters import suitable_machines
+
+# The rough estimate checks that a machine could have this many of a workflow's next tasks.
+_NEXT_TASKS_CHECKED = 8
 
 
 class Expectation(NamedTuple):
@@ -43,22 +47,39 @@ class ExpectedFinishes:
         self._pool, self.now = journal.current(), journal.time_to_show()
         self._forecast = scheduler.forecaster.latest(journal) if is_simulated else NO_FORECAST
         self._is_current = self._forecast.sequence == journal.state.sequence
+        self._has_setup = (
+            self._is_current
+            or self._forecast is NO_FORECAST
+            or self._forecast.has_setup_of(self._pool)
+        )
 
     def simulated(self, workflow: Workflow) -> Finish | None:
         """Return the workflow's part of the latest forecast. It reads nothing that can change."""
         finish = self._forecast.finishes.get(workflow.id)
-        is_of_it = finish is not None and finish.terms.arrival == workflow.arrival
-        return finish if is_of_it and workflow.status == "running" else None
+        if (
+            finish is None
+            or finish.terms.arrival != workflow.arrival
+            or workflow.status != "running"
+        ):
+            return None
+        # The machine that it lacked may have come since.
+        return finish if finish.expected is not None or self._has_setup else None
 
     def of(self, workflow: Workflow) -> Expectation:
         if finish := self.simulated(workflow):
             times, unknown = self._adjusted(workflow, finish), finish.unknown_run_times
+            is_outdated = not self._has_setup or finish.terms != terms_of(workflow)
             basis = ForecastOut(
-                method="simulation", as_of=self._forecast.as_of, unknown_run_times=unknown
+                method="simulation",
+                as_of=self._forecast.as_of,
+                outdated=is_outdated,
+                unknown_run_times=unknown,
             )
         else:
             times = self._by_paths(workflow)
-            basis = ForecastOut(method="critical_path", as_of=self.now, unknown_run_times=None)
+            basis = ForecastOut(
+                method="critical_path", as_of=self.now, outdated=False, unknown_run_times=None
+            )
         if times is None:
             return Expectation(None, None, self._status(workflow.deadline, None), basis)
         earliest, expected, latest = times
@@ -71,7 +92,7 @@ class ExpectedFinishes:
         return {
             workflow.id: self.of(workflow).deadline_status
             for workflow in self._pool.running.values()
-            if workflow.deadline is not None and not workflow.ended
+            if workflow.deadline is not None and workflow.status == "running"
         }
 
     def _adjusted(self, workflow: Workflow, finish: Finish) -> tuple[float, float, float] | None:
@@ -85,7 +106,9 @@ class ExpectedFinishes:
     def _by_paths(self, workflow: Workflow) -> tuple[float, float, float] | None:
         """Return the finish if nothing else waited, and at the latest if all else went first."""
         pool, now = self._pool, self.now
-        if workflow.paths.frontier and not pool.fleet.machines:
+        next_tasks = workflow.paths.frontier[:_NEXT_TASKS_CHECKED]
+        needs = {workflow.tasks[position].spec.need for _, position in next_tasks}
+        if not all(suitable_machines(pool.forecast.table(now), need).any() for need in needs):
             return None
         by_path = max(now, pool.projected_finish(workflow, now))
         expected = max(by_path, now + pool.seconds_of_work_left(workflow))

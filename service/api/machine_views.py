@@ -24,6 +24,8 @@ from service.scheduling.requests.dispatching import dry_run
 
 # A task is overdue once it has run for this many times its cautious estimate, and these seconds.
 _OVERDUE_FACTOR, _OVERDUE_SECONDS = 3.0, 10.0
+# The same for a task whose run time nothing told when it was placed.
+_UNKNOWN_OVERDUE_SECONDS = 86_400.0
 # A machine is slow below this share of its declared speed.
 _SLOW_SHARE = 0.5
 _RUNNING_LISTED, _RESERVED_LISTED, _TYPES_NAMED = 3, 20, 3
@@ -102,21 +104,23 @@ class MachineViews:
 
     def _is_overdue(self, task: Task) -> bool:
         if task.predicted is None:
-            return False
+            return self.now - task.start > _UNKNOWN_OVERDUE_SECONDS
         allowed = _OVERDUE_FACTOR * (task.predicted.cautious + task.transfer_seconds)
         return self.now - task.start > max(allowed, _OVERDUE_SECONDS)
 
     def _about_overdue(self, tasks: list[Task]) -> str:
         task = min(tasks, key=lambda each: each.start)
-        assert task.predicted
         name = f"task {task.id!r} of workflow {task.workflow_id!r}"
-        return (
+        parts = [
             f"{name if self._may_see(task.workflow_id) else 'a task'} has run for "
-            f"{duration_in_words(self.now - task.start)}, where "
-            f"{duration_in_words(task.predicted.mean + task.transfer_seconds)} was expected"
-            + f", and {len(tasks) - 1} more are overdue"
-            * (len(tasks) > 1)
-        )
+            f"{duration_in_words(self.now - task.start)}"
+        ]
+        if task.predicted:
+            expected = duration_in_words(task.predicted.mean + task.transfer_seconds)
+            parts.append(f"where {expected} was expected")
+        if len(tasks) > 1:
+            parts.append(f"and {len(tasks) - 1:,} more are overdue")
+        return ", ".join(parts)
 
     def _held(self, task: Task, start: float, finish: float, runs: bool = False) -> HeldTaskOut:
         return HeldTaskOut(

@@ -210,7 +210,6 @@ def status(
         policy=scheduler.settings.policy,
         clock=pool.clock,
         time=pool.now,
-        now=now,
         machines=machines(pool, now, most_machines),
         resources=resources,
         owners=usage.owners(pool, resources, _OWNERS_SHOWN),

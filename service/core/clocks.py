@@ -1,5 +1,6 @@
 """A pool's clock, and the times that requests count as having happened at."""
 
+from math import inf
 from typing import NamedTuple
 
 from service.core.errors import InvalidInputError
@@ -29,6 +30,8 @@ class RequestClock(NamedTuple):
     # The service's own clock, or None in a pool with a virtual one.
     wall_time: float | None = None
     offsets: ClockOffsets = ClockOffsets()
+    # No given time counts as later than this.
+    ceiling: float = inf
 
     def time_of(self, given: float | None) -> float:
         """Convert a time that the engine gave to the pool's clock. None stands for now."""
@@ -37,7 +40,18 @@ class RequestClock(NamedTuple):
         if given is None:
             return max(self.wall_time + self.offsets.service, self.latest)
         refuse_future(given, self.wall_time)
-        return given + self.offsets.engine
+        return min(given + self.offsets.engine, self.ceiling)
+
+    def without_lead(self, latest_given: float | None) -> "RequestClock":
+        """Return the clock for a caller who may not move a wall clock ahead.
+
+        A request from the future is moved back as a whole, so that its run times stay right.
+        """
+        if self.wall_time is None:
+            return self
+        now = self.time_of(None)
+        engine = min(self.offsets.engine, now - (latest_given or -inf))
+        return self._replace(offsets=self.offsets._replace(engine=engine), ceiling=now)
 
     def converted(self, given: float | None) -> float | None:
         """Convert as `time_of` does, but keep None as None."""

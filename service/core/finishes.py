@@ -37,6 +37,8 @@ class Finish(Struct, gc=False):
     latest: float | None
     # The unfinished tasks of which neither a hint nor an earlier run tells the run time.
     unknown_run_times: int = 0
+    # The position of a task that got no machine.
+    blocked_at: int | None = None
     # By the tasks' positions: a start and a finish as doubles, and a place in `machine_ids`, or -1.
     times: bytes = b""
     places: bytes = b""

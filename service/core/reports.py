@@ -145,6 +145,19 @@ def interpret(pool: Pool, report: Report, time: float, engine: str | None = None
     return verdict
 
 
+def stops_in_a_finished_workflow(pool: Pool, report: Report, time: float) -> list[events.Event]:
+    """Return the events that free the room which a finished workflow's cancelled tasks hold."""
+    if report.type != "workflow_cancelled" or report.still_running is not False:
+        return []
+    workflow = pool.running.get(report.workflow_id or "")
+    keys = (
+        [task.key for task in workflow.on_machines]
+        if workflow and workflow.status == "finished"
+        else []
+    )
+    return [events.TaskStopped(time, *key, "cancelled") for key in sorted(keys)]
+
+
 def _is_an_order(workflow: Workflow, report: Report) -> bool:
     """Say whether it asks for a cancel, and is not an engine's word that a task has stopped."""
     if report.type == "task_cancelled":

@@ -9,6 +9,8 @@ from service.policies.architecture import PartName
 class ForecastRequest(Struct):
     pool: str
     now: float
+    # The workflows whose engines ask for nothing. Only the server knows which engines call.
+    stalled: frozenset[str]
     # The version that answers for the pool, and its parts in whose place a rule does.
     model_version: int | None
     overruled: frozenset[PartName]

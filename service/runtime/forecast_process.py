@@ -55,7 +55,8 @@ class _Pools:
         name, policy, state = request.pool, self._policy(request), self._read(request.pool)
         sequence, now = state.sequence, max(request.now, state.pool.now)
         new_copy = partial(decode_snapshot, encode_snapshot(state.pool, with_ended=False))
-        for result in forecast_finishes(new_copy, policy, now, recent_submissions(state.pool)):
+        recent = recent_submissions(state.pool)
+        for result in forecast_finishes(new_copy, policy, now, recent, request.stalled):
             if result is None:
                 yield None
                 continue

@@ -117,7 +117,7 @@ class Scheduler:
         return load_policy(self.settings.policy, self.settings.model)
 
     @contextmanager
-    def transaction(self, name: str) -> Iterator[Transaction]:
+    def transaction(self, name: str, trusts_clock: bool = True) -> Iterator[Transaction]:
         """Collect a request's events, and journal them as one entry when the block ends."""
         if name not in self.pools:
             count = len(self.leases.all_pools) + 1
@@ -126,6 +126,7 @@ class Scheduler:
             journal = self.pools.get(name)
             with journal.transaction(partial(self._droppable, name)) as transaction:
                 transaction.max_unfinished_tasks = self.settings.max_unfinished_tasks
+                transaction.trusts_clock = trusts_clock
                 yield transaction
         self.pools.add_if_created(journal)
         self._wake_long_polls(name, transaction)

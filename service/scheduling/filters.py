@@ -148,6 +148,7 @@ class NoMachineFitsError(ConflictError):
             f"no machine fits task {task.id!r} of workflow {task.workflow_id!r}: "
             f"{counted or 'this pool has no machines'}. "
             f"{''.join(_absence(name, table) for name in absent)}"
+            f"{'Uncordon one, or ' * ('cordoned' in reasons)}"
             "POST /machines to add one, and ask again",
         )
         self.reasons = dict(reasons)

@@ -34,6 +34,8 @@ class Transaction:
         self.skew_monitor = skew_monitor
         # `/dispatch` needs one that outlasts the request, if the pool has several engines.
         self.presence = presence or Presence()
+        # False for a team's key, whose clock must not move the pool's.
+        self.trusts_clock = True
         self.max_unfinished_tasks: int | None = None
         self.events: list[Event] = []
         # It goes before the request's own events, and is dropped if there are none.

@@ -62,7 +62,7 @@ class Explainer:
             parent = next(each for each in workflow.parents_of(task) if not each.done)
             more = f", and {task.unfinished_parents - 1} more" * (task.unfinished_parents > 1)
             return WaitingFor("parent", f"its parent {parent.id!r} has not finished{more}")
-        if refusal := self._refusal(workflow, task):
+        if refusal := self.refusal(workflow, task):
             return WaitingFor("unplaceable", refusal.detail)
         if not is_offered:
             return WaitingFor("engine", "it is ready, and its engine has not asked for a machine")
@@ -71,7 +71,8 @@ class Explainer:
             return WaitingFor("engine", f"its engine {engine!r} is silent, and has lost its turn")
         return self._in_line(workflow, task)
 
-    def _refusal(self, workflow: Workflow, task: Task) -> NoMachineFitsError | None:
+    def refusal(self, workflow: Workflow, task: Task) -> NoMachineFitsError | None:
+        """Say why no machine could have the task, if none could."""
         table = self._pool.forecast.table(self._now)
         if table.available_until is None and suitable_machines(table, task.spec.need).any():
             return None

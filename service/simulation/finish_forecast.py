@@ -4,7 +4,7 @@ The first run gives each task its mean run time, and is the expected finish. The
 range: one with short run times, and one with long ones, in which new workflows keep arriving.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import cycle
 from math import exp
@@ -18,7 +18,7 @@ from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
 from service.policies.base import Policy
-from service.simulation.forward import ForwardRun
+from service.simulation.forward import ForwardRun, RunTimes
 from service.simulation.scenario import Arrival
 
 # A pool with more unfinished tasks gets only the first run.
@@ -61,18 +61,22 @@ def recent_submissions(pool: Pool) -> list[Arrival]:
 
 
 def forecast_finishes(
-    new_copy: Callable[[], Pool], policy: Policy, now: float, recent: list[Arrival]
+    new_copy: Callable[[], Pool],
+    policy: Policy,
+    now: float,
+    recent: list[Arrival],
+    stalled: Collection[str] = (),
 ) -> Iterator[Result | None]:
     """Yield the forecast as it improves, and None at each point where other work can go between.
 
     `new_copy` gives the pool's running work as of one moment, and `recent` its latest arrivals.
     """
     pool = new_copy()
-    run = ForwardRun(pool, policy, now, _mean_workload)
+    run = ForwardRun(pool, policy, now, RunTimes(_mean_workload))
     now, is_large = run.now, pool.unfinished_tasks > MOST_TASKS_FOR_THREE_RUNS
     doubts = [_doubt_about(pool, workflow) for workflow in run.workflows]
     arrivals = _arriving_again(pool, recent, now)
-    yield from run.steps()
+    yield from run.steps([], stalled)
     finishes = {
         workflow.id: _finish_of(workflow, doubt, now)
         for workflow, doubt in zip(run.workflows, doubts, strict=True)
@@ -81,9 +85,9 @@ def forecast_finishes(
     if is_large:
         return
     ends = {id: [each.expected] for id, each in finishes.items() if each.expected is not None}
-    for share, coming in ((_SHORT, []), (_LONG, arrivals)):
-        run = ForwardRun(new_copy(), policy, now, partial(_workload_at, share))
-        yield from run.steps(coming)
+    for share, overrun, coming in ((_SHORT, 0.0, []), (_LONG, 1.0, arrivals)):
+        run = ForwardRun(new_copy(), policy, now, RunTimes(partial(_workload_at, share), overrun))
+        yield from run.steps(coming, stalled)
         for workflow in run.workflows:
             if workflow.id in ends and (end := _end_of(workflow, now)) is not None:
                 ends[workflow.id].append(end)
@@ -122,6 +126,9 @@ def _finish_of(workflow: Workflow, doubt: _Doubt, now: float) -> Finish:
     if end is not None:
         finish.earliest = min(end, now + (end - now) * doubt.short)
         finish.latest = max(end, now + (end - now) * doubt.long)
+    else:
+        stuck = (t for t in workflow.tasks if not (t.outcome or t.unfinished_parents))
+        finish.blocked_at = next(stuck).position
     finish.set_runs(
         [ExpectedRun(t.start, t.finish, t.ran_on) if t.ran_on else None for t in workflow.tasks]
     )

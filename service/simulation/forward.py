@@ -1,16 +1,17 @@
 """Runs a copy of a pool forward in time, with the service's own request handling."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
+from typing import NamedTuple
 
 from service.core.events import TaskStopped
 from service.core.forecast.timeline import running_finish
 from service.core.machines import Machine
 from service.core.pool import Pool
 from service.core.reports import Report
-from service.core.task import Task
+from service.core.task import Offer, Task
 from service.core.workflow import Workflow
 from service.policies.base import Policy
 from service.scheduling.presence import Presence
@@ -21,11 +22,17 @@ from service.scheduling.requests.dispatching import dispatch
 from service.scheduling.transaction import Transaction
 from service.simulation.scenario import Arrival
 
-# The workload that a task is taken to really have.
-TrueWorkload = Callable[[Pool, Workflow, Task], float]
-
 # One engine stands in for all of the pool's, and answers without delay.
 _ENGINE = "forecast"
+
+
+class RunTimes(NamedTuple):
+    """How long tasks really take in one run."""
+
+    workload: Callable[[Pool, Workflow, Task], float]
+    # A task that has outrun that goes on for this many times as long again. With None, it goes on
+    # for as long as the scheduler expects.
+    overrun: float | None = None
 
 
 class ForwardRun:
@@ -34,20 +41,20 @@ class ForwardRun:
     It changes the pool, which must be a copy. The result is in the tasks of `workflows`.
     """
 
-    def __init__(self, pool: Pool, policy: Policy, now: float, workload: TrueWorkload) -> None:
+    def __init__(self, pool: Pool, policy: Policy, now: float, times: RunTimes) -> None:
         self.workflows = [each for each in pool.running.values() if not each.ended]
         self.now = max(now, pool.now)
         self._pool, self._policy, self._presence = pool, policy, Presence(inf)
-        self._workload = workload
+        self._times = times
         # The model goes on learning in the copy, so what is really so is fixed first.
         self._workloads = {
-            task: workload(pool, workflow, task)
+            task: times.workload(pool, workflow, task)
             for workflow in pool.running.values()
             for task in workflow.tasks
             if task.machine_id or not task.outcome
         }
         self._speeds = {machine.id: machine.speed for machine in pool.fleet.machines}
-        self._unfinished = {t for each in self.workflows for t in each.tasks if not t.outcome}
+        self._unfinished: set[Task] = set()
         self._dispatches = pool.notices.count > 0 or len(pool.line) > 0
         self._queueing = {each.id for each in self.workflows if self._uses_assign(each)}
         self._ends: list[tuple[float, int, int, Task]] = []
@@ -55,25 +62,34 @@ class ForwardRun:
         self._start_numbers = count()
         self._wake_at = inf
 
-    def steps(self, arrivals: Sequence[Arrival] = ()) -> Iterator[None]:
+    def steps(self, arrivals: Sequence[Arrival], stalled: Collection[str]) -> Iterator[None]:
         """Run one instant at each step.
 
-        The `arrivals` are new workflows, in order of time, which only compete for the machines.
+        The `arrivals` are new workflows, in order of time, which only compete for the machines. The
+        `stalled` workflows go on only after all the others, so that a dead engine delays nobody.
         """
-        self._hand_over()
+        offers, coming = self._hand_over(), list(reversed(arrivals))
         for machine in self._pool.fleet.machines:
             self._note_starts(machine)
-        ready = [t for each in self.workflows for t in each.tasks if _is_ready(t)]
-        self._call([], ready)
-        coming = list(reversed(arrivals))
-        while self._unfinished and (self._ends or self._wake_at < inf):
-            next_end = self._ends[0][0] if self._ends else inf
-            self.now = min(next_end, self._wake_at, coming[-1].time if coming else inf)
-            if coming and coming[-1].time == self.now:
-                self._submit(coming.pop())
-            else:
-                self._end_due_tasks()
-            yield
+        last = {each for each in self.workflows if each.id in stalled and not each.on_machines}
+        for goes_last in (False, True):
+            self._take_up([each for each in self.workflows if (each in last) == goes_last], offers)
+            while self._unfinished and (self._ends or self._wake_at < inf):
+                next_end = self._ends[0][0] if self._ends else inf
+                self.now = min(next_end, self._wake_at, coming[-1].time if coming else inf)
+                if coming and coming[-1].time == self.now:
+                    self._submit(coming.pop())
+                else:
+                    self._end_due_tasks()
+                yield
+
+    def _take_up(self, workflows: list[Workflow], offers: dict[Task, Offer]) -> None:
+        """Put the workflows' tasks back in the line, and ask for those that are newly ready."""
+        tasks = [task for each in workflows for task in each.tasks if not task.outcome]
+        self._unfinished.update(tasks)
+        for task in (each for each in tasks if each in offers):
+            self._pool.line.join(self._pool.running[task.workflow_id], task, offers[task])
+        self._call([], list(filter(_is_ready, tasks)))
 
     def _uses_assign(self, workflow: Workflow) -> bool:
         """Say whether the workflow's tasks queue on machines. Deferring counts as dispatching."""
@@ -81,27 +97,28 @@ class ForwardRun:
             return False
         return not self._dispatches or any(task.assignment for task in workflow.tasks)
 
-    def _hand_over(self) -> None:
-        """Give all the work to one engine, which first stops what an operator has cancelled."""
+    def _hand_over(self) -> dict[Task, Offer]:
+        """Give all work to one engine, which stops what is cancelled. Empty and return the line."""
         pool = self._pool
         pool.clock = "virtual"
         for (workflow_id, task_id), notice in list(pool.notices):
             workflow = pool.running.get(workflow_id)
             if notice.kind == "cancel" and workflow and workflow.by_id[task_id].machine_id:
                 pool.apply(TaskStopped(self.now, workflow_id, task_id, "cancelled"))
-        waiting = [(workflow, t, t.offer) for t, workflow in pool.line.tasks.items() if t.offer]
-        for _, task, _ in waiting:
+        offers = {task: task.offer for task in pool.line.tasks if task.offer}
+        for task in offers:
             pool.line.leave(task)
         for workflow in pool.running.values():
             workflow.engine = None if workflow.id in self._queueing else _ENGINE
-        for workflow, task, offer in waiting:
-            pool.line.join(workflow, task, offer)
+        return offers
 
     def _submit(self, arrival: Arrival) -> None:
         workflow_id = arrival.workflow_id
         self._pool.apply(arrival.submission.event(self.now, _ENGINE if self._dispatches else None))
         workflow = self._pool.running[workflow_id]
-        self._workloads |= {t: self._workload(self._pool, workflow, t) for t in workflow.tasks}
+        self._workloads |= {
+            t: self._times.workload(self._pool, workflow, t) for t in workflow.tasks
+        }
         if not self._dispatches:
             self._queueing.add(workflow_id)
         self._call([], list(filter(_is_ready, workflow.tasks)))
@@ -146,8 +163,10 @@ class ForwardRun:
             self._started.add(task)
             speed = self._speeds[machine.id] * task.speedup
             end = task.start + (task.transfer_seconds + self._workloads[task] / speed)
-            if end < self.now:
+            if end < self.now and self._times.overrun is None:
                 end = running_finish(task, machine, self.now)[0]
+            elif end < self.now:
+                end = self.now + (self._times.overrun or 0.0) * (self.now - task.start)
             heappush(self._ends, (end, machine.position, next(self._start_numbers), task))
 
 

@@ -226,6 +226,7 @@ def test_the_pages_work_with_a_key_behind_a_prefix(page, start):
         page.locator(".auth-container input").fill("full")
         page.get_by_role("button", name="Apply credentials").click()
         page.get_by_role("button", name="Close").first.click()
+        expect(page.locator(".opblock-summary-method").last).to_have_text("DELETE")
         page.locator(".opblock-summary-control").first.click()
         page.get_by_role("button", name="Try it out").click()
         page.get_by_role("button", name="Execute").click()
@@ -266,7 +267,8 @@ def test_no_other_site_can_make_a_browser_change_anything(page, start_server):
                 for (const mode of ["cors", "no-cors"])
                   for (const type of ["application/json", "text/plain"]) {
                     const headers = { "Content-Type": type };
-                    await fetch(url + path, { method: "POST", mode, headers, body }).catch(() => {});
+                    const request = { method: "POST", mode, headers, body };
+                    await fetch(url + path, request).catch(() => {});
                   }
             }""",
             server.url,

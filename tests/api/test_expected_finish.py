@@ -46,7 +46,12 @@ def test_the_forecast_follows_the_pool_and_outlives_its_process(
     assert metric(client, "raise_deadlines_at_risk", pool="default") == 0
     short = get(client, "/workflows/short")
     assert short["finish_range"][0] < short["expected_finish"] == 130 < short["finish_range"][1]
-    assert short["forecast"] == {"method": "simulation", "as_of": 0, "unknown_run_times": 0}
+    assert short["forecast"] == {
+        "method": "simulation",
+        "as_of": 0,
+        "outdated": False,
+        "unknown_run_times": 0,
+    }
     assert short["tasks"][1]["forecast"] == {"start": 110, "finish": 130, "machine_id": "m"}
     path = get(client, "/timeline", workflow_id="short")["critical_path"]
     assert [(bar["task_id"], bar["start"]) for bar in path] == [("a", 100), ("b", 110)]
@@ -55,6 +60,7 @@ def test_the_forecast_follows_the_pool_and_outlives_its_process(
     child = forecast_process(server)
     child.suspend()
     post(client, "/machines", machines=[{"id": "m2", "speed": 1}])
+    assert get(client, "/workflows/short", wait=0)["forecast"]["outdated"]
     for number in range(30):
         offer(client, f"more{number}", CHAIN)
         rough = get(client, f"/workflows/more{number}", wait=0)
@@ -70,7 +76,17 @@ def test_the_forecast_follows_the_pool_and_outlives_its_process(
     assert finishes(client) == {"short": 15}
     report(client, "machine_cordoned", machine_id="m")
     assert finishes(client) == {"short": None}
-    assert get(client, "/attention")["counts"] == {"unplaceable": 1, "cordoned": 1}
+    blocked, _ = get(client, "/attention")["problems"]
+    assert "task 'b' of workflow 'short': 1 cordoned. Uncordon one" in blocked["detail"]
+    report(client, "machine_uncordoned", machine_id="m")
+    assert get(client, "/workflows/short", wait=0)["expected_finish"] == 15
+
+    # Nobody asks for this one's task, so it is not expected to delay the others.
+    post(client, "/workflows", id="forgotten", tasks=[{"id": "a", "workload": 2000}], priority=1)
+    offer(client, "late", CHAIN, time=1000)
+    done = [{"type": "workflow_cancelled", "workflow_id": "short"}]
+    post(client, "/dispatch", engine="e", events=done)
+    assert finishes(client) == {"late": 1015, "forgotten": 2015}
 
     child = forecast_process(server)
     server.process.kill()
@@ -128,3 +144,11 @@ def test_without_a_simulation_the_critical_path_stands_in(open_client, finished_
     report(client, "task_finished", workflow_id="w", task_id="b", time=finished_at)
     [answer] = get(client, "/workflows", deadline=status)["workflows"]
     assert (answer["expected_finish"], answer["forecast"]) == (None, None)
+
+
+def test_the_rough_estimate_knows_when_the_next_task_can_have_no_machine(open_client):
+    client = open_client(policy="eft")
+    post(client, "/machines", machines=[{"id": "m"}], clock="virtual")
+    tasks = [{"id": "a", "resources": {"gpu": 4}}]
+    answer = post(client, "/workflows", id="w", tasks=tasks, deadline=1000)
+    assert (answer["expected_finish"], answer["deadline_status"]) == (None, "at_risk")

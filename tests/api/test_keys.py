@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -210,6 +211,23 @@ def test_a_teams_key_reads_no_id_of_another_owners_work(client):
         assert (answer.status_code, "secret" in answer.text) == (200, False), path
     for path in ("/workflows/secret?", "/timeline?workflow_id=secret&", "/workflows?owner=audio&"):
         assert client.get(f"{path}pool=lab", headers=bearer("vision-key")).status_code == 403
+
+
+def test_a_teams_fast_clock_does_not_move_the_pools(client):
+    post(client, "/machines?pool=wall", machines=MACHINES)
+    post(client, "/assign?pool=wall", task_id="theirs", task={})
+    client.headers.update(bearer("roaming-key"))
+    ahead, ids = time.time() + 250, {"workflow_id": "w", "task_id": "a"}
+    post(client, "/workflows?pool=wall", id="w", tasks=TASKS, time=ahead)
+    post(client, "/assign?pool=wall", time=ahead, **ids)
+    report(client, "task_finished", "wall", started_at=ahead, time=ahead + 10, **ids)
+    late = [{"id": "w2", "tasks": TASKS, "time": ahead}]
+    post(client, "/dispatch?pool=wall", engine="e", workflows=late)
+    post(client, "/sync?pool=wall", engine="e", workflows=late, time=ahead)
+    post(client, "/assign/batch?pool=wall", tasks=[], time=ahead)
+    assert get(client, "/workflows", pool="wall")["now"] <= time.time()
+    *_, started, finished = get(client, "/workflows/w", pool="wall")["tasks"][0]["history"]
+    assert finished["time"] - started["time"] == pytest.approx(10)
 
 
 def test_an_adapter_works_with_a_teams_key(start_server, keys_file):

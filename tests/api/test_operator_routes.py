@@ -29,6 +29,8 @@ def test_a_machine_in_trouble_stands_out(client):
     )
     assert [m["id"] for m in get(client, "/machines")["machines"]] == [*kinds, "healthy"]
     assert get(client, "/machines", state="problem")["total"] == 6
+    active = get(client, "/machines", state="active")["machines"]
+    assert [machine["id"] for machine in active] == ["failing", "overdue", "healthy"]
     assert [metric(client, "raise_machine_problems", kind=kind) for kind in kinds] == [1] * 6
     # A day later, a lost machine is only in the list.
     report(client, "machine_uncordoned", machine_id="cordoned", time=100_000)
@@ -53,6 +55,37 @@ def test_work_that_cannot_go_on_needs_attention(client):
     ]
     assert "9 slots" in found[1][2]
     assert "keep their room" in found[2][2]
+
+
+def test_an_engine_that_died_shows_whatever_its_tasks_were_doing(client):
+    declare(client, {"id": "m", "slots": 2})
+    offer(client, "blind", [{"id": "a"}], engine="dead")
+    offer(client, "half", [{"id": "a"}, {"id": "b", "parents": ["a"]}], engine="dead")
+    report(client, "task_finished", workflow_id="half", task_id="a", time=10)
+    assert get(client, "/attention")["problems"] == []
+    offer(client, "new", [{"id": "a", "workload": 1}], time=86_405)
+    stalled, overdue = get(client, "/attention")["problems"]
+    assert stalled["detail"] == "its engine 'dead' has asked for none of its ready tasks for 24 h"
+    assert overdue["detail"] == "task 'a' of workflow 'blind' has run for 24 h"
+
+
+def test_a_finished_workflow_whose_cancelled_task_holds_room(client):
+    declare(client, {"id": "m", "slots": 2})
+    offer(client, "w", [{"id": id, "workload": 100} for id in "ab"], deadline=50)
+    report(client, "task_finished", workflow_id="w", task_id="a", time=10)
+    report(client, "task_cancelled", workflow_id="w", task_id="b", time=11)
+    offer(client, "other", [{"id": "a", "workload": 100}], time=100)
+    assert get(client, "/workflows/w")["progress"]["stopping"] == 1
+    assert get(client, "/attention")["problems"] == []
+    assert metric(client, "raise_deadlines_at_risk") == 0
+    assert report(client, "workflow_cancelled", workflow_id="w")["ignored"]
+    assert report(client, "workflow_cancelled", workflow_id="w", still_running=False)["applied"]
+    freed = get(client, "/workflows/w")
+    assert (freed["status"], freed["deadline_status"], freed["progress"]["stopping"]) == (
+        "finished",
+        "met",
+        0,
+    )
 
 
 def test_every_machine_can_be_found(client):
@@ -198,23 +231,18 @@ def test_every_order_of_the_list_has_pages(client, sort, order):
 
 def test_each_example_of_the_docs_is_accepted_in_their_order(open_client):
     client = open_client()
-    statuses = {}
-    for path, operations in get(client, "/openapi.json")["paths"].items():
-        for method, operation in operations.items():
-            if method != "delete":
-                query = {
-                    p["name"]: p["example"]
-                    for p in operation.get("parameters", ())
-                    if "example" in p
-                }
-                content = operation.get("requestBody", {}).get("content", {})
-                body = content.get("application/json", {}).get("example")
-                url = path.replace("{id}", query.pop("id", ""))
-                answer = client.request(method, url, params=query, json=body)
-                statuses[method, path] = answer.status_code
+    statuses, paths = {}, get(client, "/openapi.json")["paths"]
+    operations = [(path, *each) for path in paths for each in paths[path].items()]
+    # The page lists those with a tag after those without.
+    for path, method, operation in sorted(operations, key=lambda each: "tags" in each[2]):
+        query = {p["name"]: p["example"] for p in operation.get("parameters", ()) if "example" in p}
+        content = operation.get("requestBody", {}).get("content", {})
+        body = content.get("application/json", {}).get("example")
+        url = path.replace("{id}", query.pop("id", ""))
+        statuses[method, path] = client.request(method, url, params=query, json=body).status_code
     assert len(statuses) > 20
     assert {route: status for route, status in statuses.items() if status != 200} == {
         # Only a pool that has learned has a version to roll back.
         ("post", "/models/rollback"): 404
     }
-    assert get(client, "/access")["pools"] == ["example"]
+    assert get(client, "/access")["pools"] == []

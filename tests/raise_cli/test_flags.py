@@ -28,8 +28,9 @@ FLAGS = {
         --snapshot-every=RAISE_SNAPSHOT_EVERY --advertise-url=RAISE_ADVERTISE_URL
         --max-unfinished-tasks=RAISE_MAX_UNFINISHED_TASKS
         --api-key=RAISE_API_KEY --read-key=RAISE_READ_KEY --allow-no-key=RAISE_ALLOW_NO_KEY""",
-    **dict.fromkeys(["status", "why", "cordon", "uncordon"], OPERATOR),
-    "workflows": f"{OPERATOR} --status --owner --deadline --sort --limit",
+    **dict.fromkeys(["cordon", "uncordon"], OPERATOR),
+    **dict.fromkeys(["status", "why"], f"{OPERATOR} --wait"),
+    "workflows": f"{OPERATOR} --wait --status --owner --deadline --sort --limit",
     "cancel": f"{OPERATOR} --stopped --yes -y",
     "prioritize": f"{OPERATOR} --deadline",
     "shares": f"{OPERATOR} --replace",

@@ -85,6 +85,10 @@ def test_the_commands_read_and_change_a_pool(forecasts, start_server):
     assert "cannot read the deadline" in run("prioritize", "w/1", "--deadline", "3/4/27", code=2)
 
     make_trouble(client, "sick")
+    offer(client, "new", CHAIN, pool="sick")
+    too_early = run("prioritize", "new", "--pool", "sick", "--deadline", "60", code=2)
+    assert "before the workflow was submitted" in too_early
+    assert "--pool can be 'lab', 'sick'" in run("status", "--pool", "default", code=1)
     answer = run_json("status", *flags, "--pool", "sick")
     assert (len(answer["attention"]["problems"]), answer["pools"]) == (6, ["lab", "sick"])
 

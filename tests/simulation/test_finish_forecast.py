@@ -73,7 +73,8 @@ def test_every_engines_work_takes_its_turn_even_if_the_engine_is_silent():
 def test_a_task_that_has_overrun_is_still_expected_to_take_a_while():
     site = Site(machine("m"))
     site.submit("w", [task("a", 10), task("b", 5, parents=("a",))])
-    assert 105 < expected(site, now=100)["w"] < 200
+    finish = results_of(site.pool, now=100)[-1].finishes["w"]
+    assert 100 < finish.earliest < 105 < finish.expected < 200 < finish.latest
 
 
 def test_a_workflow_with_a_task_that_no_machine_can_have_has_no_finish():

@@ -21,7 +21,7 @@ from service.storage.recovery import compact
 from support.processes import post
 
 # These are about the process, or never change.
-NOT_OF_THE_POOL = {"/", "/docs", "/docs/oauth2-redirect", "/openapi.json", "/healthz", "/readyz"}
+NOT_OF_THE_POOL = {"/", "/docs", "/openapi.json", "/healthz", "/readyz"}
 GAUGES = ("raise_machines", "raise_workflows_running", "raise_tasks_", "raise_clock_correction")
 MACHINES, WORKFLOWS = [f"m{n}" for n in range(5)], [f"w{n}" for n in range(4)]
 # So that small pools forget machines, pack workflows, and measure them late and in parts.
@@ -45,7 +45,9 @@ def everything(client, workflows=WORKFLOWS):
     }
     paths = [path for path in routes - NOT_OF_THE_POOL - {"/metrics"} if "{" not in path]
     paths += [f"/workflows/{name}" for name in workflows]
-    assert sum("{" in path for path in routes) == 1
+    paths += [f"/timeline?workflow_id={name}" for name in workflows]
+    paths += [f"/machines/{name}" for name in MACHINES]
+    assert sum("{" in path for path in routes - {"/static/{name}"}) == 2
     seen = {path: client.get(path).json() for path in paths}
     seen["/overview"].pop("latency")
     lines = client.get("/metrics").text.splitlines()

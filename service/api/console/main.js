@@ -10,14 +10,14 @@ import { id, quiet, section } from "./widgets.js";
 import { workflow } from "./workflow.js";
 import { workflows } from "./workflows.js";
 
-const REFRESH_MS = 2000;
+const REFRESH_MS = 2000, NOTICE_MS = 15000;
 // A slow answer is asked for less often, so that an open console costs the service little.
 const REST_FACTOR = 5;
 const VIEWS = { overview, workflows, workflow, machines, machine };
 const name = Object.hasOwn(VIEWS, query.view) ? query.view : "overview";
 const byId = (key) => document.getElementById(key);
 
-let access, timer, latest = 0;
+let access, timer, noticeTimer, latest = 0;
 
 function header({ pools, owner }) {
   const tab = (view) => {
@@ -91,9 +91,13 @@ async function refresh() {
   timer = setTimeout(refresh, Math.max(REFRESH_MS, REST_FACTOR * took));
 }
 
-function announce(outcome) {
+async function announce(outcome) {
   byId("notice").textContent = outcome;
-  refresh();
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => byId("notice").replaceChildren(), NOTICE_MS);
+  await refresh();
+  // The button that had the focus may be gone.
+  if (document.activeElement === document.body) byId("view").focus({ preventScroll: true });
 }
 
 document.addEventListener("click", ({ target }) => {

@@ -54,11 +54,11 @@ const waiting = (view) =>
     "unfinished tasks": count(view.tasks_unfinished),
   });
 
-function owners(view) {
+function owners(view, access) {
   const busy = view.owners.filter((owner) => owner.running_workflows);
   const weights = busy.reduce((sum, owner) => sum + owner.weight, 0);
   const columns = {
-    owner: (row) => ownerLink(row.owner),
+    owner: (row) => ([null, row.owner].includes(access.owner) ? ownerLink(row.owner) : id(row.owner ?? "no owner")),
     workflows: (row) => count(row.running_workflows),
     weight: (row) => [number(row.weight), row.running_workflows > 0 && quiet(` (${percent(row.weight / weights)})`)],
     "holds now": (row) => share(row.share),
@@ -125,7 +125,7 @@ export async function overview(access) {
     h("div", { class: "columns" },
       section("resources", "Use of each resource", resources(view)),
       section("waiting", "Waiting work", waiting(view)),
-      section("owners", "Owners' shares", owners(view)),
+      section("owners", "Owners' shares", owners(view, access)),
       section("flowtime", "Flowtime", flowtime(view)),
       section("model", "Model", model(view)),
       access.owner == null && section("types", "Latest learned run times", runTimes(view))),

@@ -15,7 +15,7 @@ const STATUSES = {
   not_started: "not started",
   waiting: "waiting for a parent",
   ready: "ready",
-  assigned: "assigned",
+  assigned: "placed, with no start reported",
   running: "reported running",
   finished: "finished",
   cancelled: "cancelled",

@@ -22,7 +22,7 @@ const ORDERS = {
 export function range({ finish_range, forecast }, now) {
   if (forecast.method !== "simulation") return "a rough estimate";
   const [earliest, latest] = finish_range.map((time) => duration(Math.max(0, time - now)));
-  return `${earliest} to ${latest}`;
+  return `${earliest} to ${latest}${forecast.outdated ? ", from before the latest change" : ""}`;
 }
 
 function finish(row, now) {

@@ -31,7 +31,8 @@ async def list_machines(
         if state == "problem":
             return gravity(machine) < len(_RANKS)
         if state == "active":
-            return machine.takes_work
+            until = machine.spec.available_until
+            return machine.takes_work and (until is None or until > views.now)
         return machine.cordoned if state == "cordoned" else state in (None, machine.state)
 
     keys: dict[str, Callable[[Machine], Any]] = {

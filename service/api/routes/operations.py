@@ -38,7 +38,8 @@ async def prometheus_metrics(scheduler: AppScheduler) -> Response:
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@router.delete("/pool")
+# The tag puts it last in /docs, after the examples that need the pool.
+@router.delete("/pool", tags=["deleting"])
 async def delete_pool(
     pool: PoolName, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.DeletedOut:

@@ -31,7 +31,7 @@ async def get_attention(
 ) -> AttentionOut:
     """Deadlines at risk, work that cannot go on, and machines in trouble."""
     pool = await existing_pool(scheduler, query.pool)
-    due = (w for w in pool.running.values() if w.deadline is not None and not w.ended)
+    due = (w for w in pool.running.values() if w.deadline is not None and w.status == "running")
     await refresh_forecast(scheduler, query.pool, islice(due, _DEADLINES_AWAITED), query.wait)
     return attention(scheduler, query.pool, caller)
 
@@ -61,17 +61,18 @@ async def overview(
 ) -> dict[str, object]:
     """The data of the console's first page. Programs should use /status."""
     status = views.status(scheduler, pool, caller, most_machines=0, most_types=_TYPES_SHOWN)
-    state = scheduler.pool(pool)
+    state, now = scheduler.pool(pool), scheduler.time_to_show(pool)
     served = scheduler.learning.served.loaded(pool) if scheduler.learning else None
     seconds = list(scheduler.metrics.recent_durations)
     cuts = quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else seconds * 99
     return {
         **status.model_dump(),
+        "now": now,
         "machine_count": len(state.fleet.machines),
         "tasks_running": sum(len(machine.running) for machine in state.fleet.machines),
         "tasks_queued": sum(len(machine.waiting) for machine in state.fleet.machines),
         "tasks_unfinished": state.unfinished_tasks,
-        "oldest_wait": usage.oldest_wait(state, status.now),
+        "oldest_wait": usage.oldest_wait(state, now),
         "flowtimes": [each._asdict() for each in state.history.flowtimes],
         "latency": {"median": cuts[49], "p99": cuts[98]} if cuts else None,
         "verdicts": served.progress.verdicts[-_VERDICTS_SHOWN:] if served else [],

@@ -22,7 +22,9 @@ _Result = TypeVar("_Result")
 _MOST_TASKS_ON_THE_LOOP, _MOST_EDGES_ON_THE_LOOP = 200, 2000
 
 
-async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
+async def submit(
+    scheduler: Scheduler, pool: str, body: WorkflowIn, trusts_clock: bool = True
+) -> Workflow:
     """Return the pool's workflow of that id, which may be from an earlier request.
 
     The pool can change during each step that runs in a thread, so the loop checks it again.
@@ -44,7 +46,8 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
 
     def clock_and_time() -> tuple[Clock | None, float]:
         state = scheduler.pool(pool)
-        return state.clock, standing_clock(state, received).time_of(body.time)
+        clock = standing_clock(state, received)
+        return state.clock, (clock if trusts_clock else clock.without_lead(None)).time_of(body.time)
 
     clock, now = clock_and_time()
     if not is_small and not scheduler.pool(pool).find(body.id):
@@ -69,7 +72,7 @@ async def submit(scheduler: Scheduler, pool: str, body: WorkflowIn) -> Workflow:
             event.estimates, built_with = built_with, None
             prepared = prepared._replace(entry=await run(partial(encode_entry, [event])))
         else:
-            with scheduler.transaction(pool) as transaction:
+            with scheduler.transaction(pool, trusts_clock) as transaction:
                 transaction.require_room_for([event])
                 reading = Reading(body.time, {"submit": body.time is not None})
                 note_reading(transaction, received, reading)

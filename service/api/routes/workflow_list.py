@@ -45,7 +45,7 @@ async def list_workflows(
     pool = await existing_pool(scheduler, query.pool)
     if query.status in (None, "running"):
         newest = islice(reversed(pool.running.values()), _WORKFLOWS_AWAITED)
-        wanted = (each for each in newest if not each.ended)
+        wanted = (each for each in newest if each.status == "running")
         await refresh_forecast(scheduler, query.pool, wanted, query.wait)
     # One at a time, because each busy thread slows the event loop.
     async with request.app.state.listing_lock:

@@ -113,6 +113,7 @@ class ForecastOut(BaseModel):
         description="`critical_path` is a rough estimate, until a simulation has the workflow."
     )
     as_of: float
+    outdated: bool = Field(description="The machines, shares or its own terms have changed since.")
     unknown_run_times: int | None = Field(description="Tasks whose run times are only guessed.")
 
 
@@ -361,7 +362,6 @@ class StatusOut(BaseModel):
     policy: str
     clock: Clock | None
     time: float = Field(description="The latest time that the pool has been told of.")
-    now: float = Field(description="The time on the pool's clock.")
     machines: list[MachineOut]
     resources: dict[str, ResourceUse] = Field(description="With `slots`.")
     owners: list[OwnerOut] = Field(description="The 1,000 with the largest shares.")

@@ -74,6 +74,10 @@ def apply_report(
 ) -> IgnoredReason | None:
     """Stage the event that a checked report amounts to, or return why it is ignored."""
     transaction.apply_staged()
+    if stops := reports.stops_in_a_finished_workflow(transaction.pool, *dated):
+        for event in stops:
+            transaction.stage(event)
+        return None
     verdict = reports.interpret(transaction.pool, *dated, engine)
     if isinstance(verdict, str):
         return verdict

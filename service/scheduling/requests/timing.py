@@ -16,7 +16,8 @@ def standing_clock(pool: Pool, wall_time: float, kind: Clock | None = None) -> R
 
 def note_reading(transaction: Transaction, wall_time: float, reading: Reading) -> None:
     """Measure the skew for a request whose entry is ready. The next request corrects for it."""
-    if transaction.skew_monitor and transaction.pool.clock != "virtual":
+    is_measured = transaction.trusts_clock and transaction.pool.clock != "virtual"
+    if transaction.skew_monitor and is_measured:
         transaction.skew_monitor.observe(reading, transaction.pool.clock_offsets, wall_time)
 
 
@@ -32,6 +33,8 @@ def read_clock(
     if clock.wall_time is None or transaction.skew_monitor is None:
         return clock
     refuse_future(reading.latest or 0.0, wall_time)
+    if not transaction.trusts_clock:
+        return clock.without_lead(reading.latest)
     adjusted = transaction.skew_monitor.observe(reading, clock.offsets, wall_time)
     # A pool without a clock may yet get a virtual one.
     if adjusted is None or not (pool.clock or kind):

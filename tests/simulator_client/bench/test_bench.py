@@ -10,7 +10,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from raise_cli.main import app
+from raise_cli.app import app
 from service.core.errors import SchedulerError
 from simulator_client.bench import runner
 from simulator_client.bench.figures import Figure
@@ -40,6 +40,10 @@ def test_policies_are_compared_on_a_users_own_workflows_and_machines(tmp_path):
     assert json.loads((tmp_path / "raise-bench" / "results.json").read_text()) == results
     page = (tmp_path / "raise-bench" / "report.html").read_text()
     assert f"{as_given['policies']['raise']['ratio']:.4f}" in page
+    first = re.search(r"<p[^>]*>(.*?)</p>", page, re.DOTALL)[1]
+    assert f"raise is {abs(as_given['policies']['raise']['ratio'] - 1):.1%} " in first
+    assert as_given["workflows_an_hour"] == pytest.approx(3, rel=0.3)
+    assert f"40 workflows at {as_given['workflows_an_hour']:.3g} workflows an hour" in first
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert all(source.startswith("data:") for source in sources)
     assert sum(source.startswith("data:image/svg") for source in sources) == 3
@@ -153,7 +157,18 @@ def test_a_missed_limit_fails_every_suite_but_speed(tmp_path, monkeypatch, suite
     monkeypatch.setattr(f"{module}.cases", lambda _: {"case": iter([figure])})
     result = CliRunner().invoke(app, ["bench", "--suite", suite, "--out", str(tmp_path)])
     assert (result.exit_code, "MISSED" in result.stdout) == (status, seconds > 20)
-    assert "a request" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "a request" in page
+    assert ("met 0 of its 1 targets. It missed: a request." in page) == (seconds > 20)
+
+
+def test_the_forecast_suite_is_exact_for_a_workflow_that_is_alone(tmp_path):
+    options = Options(workflows=1, seed=1000, out=tmp_path, start_workers=ThreadPoolExecutor)
+    figures = runner.run(["forecast"], "", options)["measurements"]["forecast"]["figures"]
+    true_median, _, within, learned_median, *_ = figures
+    assert (true_median["value"], true_median["met"]) == (pytest.approx(0, abs=1e-6), True)
+    assert (within["value"], learned_median["met"]) == (100, None)
+    assert learned_median["value"] > 50
 
 
 def test_the_interval_covers_the_true_ratio_as_often_as_it_says():

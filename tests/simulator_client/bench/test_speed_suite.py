@@ -15,7 +15,7 @@ from service.simulation.in_process import simulate
 from simulator_client.bench import runner, tables
 from simulator_client.bench.figures import Figure
 from simulator_client.bench.frame import Options
-from simulator_client.bench.speed import readers, release, scaling, suite
+from simulator_client.bench.speed import console, readers, release, scaling, suite
 from simulator_client.bench.speed.plain_networks import PlainNetworks
 from simulator_client.bench.speed.workloads import Sizes, Workloads
 from support.builders import Spy, stream
@@ -75,6 +75,14 @@ def test_a_scaling_case_gives_its_figures_with_their_limits(case, targets):
     [figures] = [list(each) for name, each in cases.items() if name.startswith(case)]
     assert [figure.target for figure in figures] == targets
     assert all(0 < figure.ratio < math.inf for figure in figures)
+
+
+def test_the_console_suite_times_each_view_and_a_real_forecast(forecasts, monkeypatch):
+    monkeypatch.setattr(console, "_REPEATS", 1)
+    forecast, *others = console.figures(machines=2, tasks=200, calls=5)
+    assert forecast.note.startswith("made")
+    assert [figure.target for figure in others] == [1000] * 5 + [100, 100, 1000]
+    assert all(0 < figure.value < math.inf for figure in others)
 
 
 def test_the_release_suite_runs_the_other_checkouts_code(tmp_path):
