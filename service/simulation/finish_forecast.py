@@ -21,8 +21,9 @@ from service.policies.base import Policy
 from service.simulation.forward import ForwardRun, RunTimes
 from service.simulation.scenario import Arrival
 
-# A pool with more unfinished tasks gets only the first run.
+# A pool with more unfinished tasks gets only the first run, with fewer cycles: see `RunTimes`.
 MOST_TASKS_FOR_THREE_RUNS = 5000
+_LARGE_POOLS_REPORT_DELAY = 0.02
 # The quantiles of the tasks' workloads at the two ends of the range.
 _SHORT, _LONG = 0.1, 0.9
 # As a deviation of logarithms, the doubt about a run time that nothing tells.
@@ -72,8 +73,10 @@ def forecast_finishes(
     `new_copy` gives the pool's running work as of one moment, and `recent` its latest arrivals.
     """
     pool = new_copy()
-    run = ForwardRun(pool, policy, now, RunTimes(_mean_workload))
-    now, is_large = run.now, pool.unfinished_tasks > MOST_TASKS_FOR_THREE_RUNS
+    is_large = pool.unfinished_tasks > MOST_TASKS_FOR_THREE_RUNS
+    delay = _LARGE_POOLS_REPORT_DELAY if is_large else 0.0
+    run = ForwardRun(pool, policy, now, RunTimes(_mean_workload, report_delay=delay))
+    now = run.now
     doubts = [_doubt_about(pool, workflow) for workflow in run.workflows]
     arrivals = _arriving_again(pool, recent, now)
     yield from run.steps([], stalled)

@@ -33,6 +33,9 @@ class RunTimes(NamedTuple):
     # A task that has outrun that goes on for this many times as long again. With None, it goes on
     # for as long as the scheduler expects.
     overrun: float | None = None
+    # An end may be reported late by this share of its task's run time, so that it shares a cycle
+    # with later ends. Engines batch their reports too.
+    report_delay: float = 0.0
 
 
 class ForwardRun:
@@ -76,11 +79,12 @@ class ForwardRun:
             self._take_up([each for each in self.workflows if (each in last) == goes_last], offers)
             while self._unfinished and (self._ends or self._wake_at < inf):
                 next_end = self._ends[0][0] if self._ends else inf
-                self.now = min(next_end, self._wake_at, coming[-1].time if coming else inf)
-                if coming and coming[-1].time == self.now:
+                next_arrival = coming[-1].time if coming else inf
+                self.now = min(next_end, self._wake_at, next_arrival)
+                if next_arrival == self.now:
                     self._submit(coming.pop())
                 else:
-                    self._end_due_tasks()
+                    self._end_due_tasks(at_latest=min(self._wake_at, next_arrival))
                 yield
 
     def _take_up(self, workflows: list[Workflow], offers: dict[Task, Offer]) -> None:
@@ -123,10 +127,13 @@ class ForwardRun:
             self._queueing.add(workflow_id)
         self._call([], list(filter(_is_ready, workflow.tasks)))
 
-    def _end_due_tasks(self) -> None:
-        ended = []
-        while self._ends and self._ends[0][0] <= self.now:
-            ended.append(heappop(self._ends)[-1])
+    def _end_due_tasks(self, at_latest: float) -> None:
+        ended: dict[Task, float] = {}
+        while self._ends and self._ends[0][0] <= at_latest:
+            self.now, *_, task = heappop(self._ends)
+            ended[task] = self.now
+            delay = self._times.report_delay * (self.now - task.start)
+            at_latest = min(at_latest, self.now + delay)
         machines = [self._pool.fleet.by_id[task.machine_id or ""] for task in ended]
         self._unfinished.difference_update(ended)
         self._started.difference_update(ended)
@@ -136,7 +143,7 @@ class ForwardRun:
             for child in self._pool.running[task.workflow_id].children_of(task):
                 blockers[child] = blockers.get(child, child.unfinished_parents) - 1
         ready = [t for t, left in blockers.items() if not (left or t.placed or t.offer)]
-        self._call([Report("task_finished", self.now, *task.key) for task in ended], ready)
+        self._call([Report("task_finished", end, *task.key) for task, end in ended.items()], ready)
         for machine in dict.fromkeys(machines):
             self._note_starts(machine)
 

@@ -126,3 +126,13 @@ def test_a_large_pool_gets_one_run_and_a_scaled_range(monkeypatch):
     [(finishes, is_final)] = results_of(site.pool)
     assert is_final
     assert finishes["w"].earliest < finishes["w"].expected == 20 < finishes["w"].latest
+
+
+def test_in_a_large_pool_close_ends_share_a_cycle_but_a_short_task_is_hardly_delayed(monkeypatch):
+    monkeypatch.setattr(finish_forecast, "MOST_TASKS_FOR_THREE_RUNS", 1)
+    site = Site(machine("m", 4))
+    site.submit("early", [task("a", 100), task("b", 10, parents=("a",))])
+    site.submit("close", [task("a", 101)])
+    site.submit("far", [task("a", 104)])
+    site.submit("short", [task("a", 1), task("b", 1, parents=("a",))])
+    assert expected(site) == {"early": 111, "close": 101, "far": 104, "short": 2}
