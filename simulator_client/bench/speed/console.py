@@ -1,7 +1,5 @@
 """The console suite: what views, forecasts and commands cost in a large pool."""
 
-import heapq
-import json
 import subprocess
 import sys
 import threading
@@ -15,6 +13,7 @@ import numpy as np
 from simulator_client.bench.figures import LIMIT_MS, Figure, ms
 from simulator_client.bench.frame import Cases, Options
 from simulator_client.bench.harness.connection import Connection, Request
+from simulator_client.bench.harness.dispatching_engine import DispatchingEngine
 from simulator_client.bench.harness.processes import PYTHON_MODULE
 from simulator_client.bench.harness.servers import NOT_LEARNING, Service
 
@@ -45,13 +44,11 @@ class BusyPool:
     """A full pool. Half of its tasks are one workflow's, and the others' have 100 each."""
 
     def __init__(self, connection: Connection, machine_count: int, task_count: int) -> None:
-        self._connection, self._cursor = connection, 0
-        self._running: list[tuple[float, str, str]] = []
         machines = [
             {"id": f"m{n}", "speed": 1 + n % 3, "slots": 8, "resources": {"memory": 32 * _GIB}}
             for n in range(machine_count)
         ]
-        self._note(connection.post("/dispatch", machines=machines, clock="virtual", time=0))
+        self._engine = DispatchingEngine(connection, machines)
         sizes = {f"w{n}": 100 for n in range(task_count // 200)} | {"large": task_count // 2}
         rng = np.random.default_rng(0)
         for number, (name, size) in enumerate(sizes.items()):
@@ -59,27 +56,11 @@ class BusyPool:
                 {"id": f"t{n}", "workload": work, "slots": 2, "resources": {"memory": 4 * _GIB}}
                 for n, work in enumerate(rng.uniform(100, 1000, size - 1).tolist())
             ]
-            ready = [{"workflow_id": name, "task_id": task["id"]} for task in tasks]
             tasks.append({"id": "join", "workload": 10, "parents": [t["id"] for t in tasks]})
-            workflow = {"id": name, "owner": f"team{number % 5}", "tasks": tasks}
-            body = {"workflows": [workflow], "ready": ready, "after": self._cursor, "time": 0}
-            self._note(connection.post("/dispatch", **body))
+            self._engine.submit([{"id": name, "owner": f"team{number % 5}", "tasks": tasks}])
 
     def seconds_for_a_completion(self) -> float:
-        now, workflow_id, task_id = heapq.heappop(self._running)
-        event = {"type": "task_finished", "workflow_id": workflow_id, "task_id": task_id}
-        request = Request.of("/dispatch", events=[event], after=self._cursor, time=now)
-        started = time.perf_counter()
-        body = self._connection.call(request)
-        seconds = time.perf_counter() - started
-        self._note(json.loads(body))
-        return seconds
-
-    def _note(self, answer: dict[str, Any]) -> None:
-        self._cursor = answer["cursor"]
-        for each in answer["assignments"]:
-            entry = each["expected_finish"], each["workflow_id"], each["task_id"]
-            heapq.heappush(self._running, entry)
+        return self._engine.report_a_completion()[0]
 
 
 def figures(machines: int, tasks: int, calls: int = _CALLS) -> Iterator[Figure]:

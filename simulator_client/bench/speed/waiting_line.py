@@ -1,15 +1,13 @@
 """What one `/dispatch` costs, with a completion and its next assignment, as the line grows."""
 
-import heapq
-import json
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from simulator_client.bench.figures import Figure, ms
-from simulator_client.bench.harness.connection import Connection, Request
+from simulator_client.bench.harness.connection import Connection
+from simulator_client.bench.harness.dispatching_engine import DispatchingEngine
 from simulator_client.bench.harness.servers import Service
 
 _LENGTHS = (100, 1000, 10_000, 100_000)
@@ -49,36 +47,18 @@ class _FullPool:
     """A pool with no room left, and about `length` tasks waiting."""
 
     def __init__(self, connection: Connection, line: Line, length: int) -> None:
-        self._connection = connection
-        self._running: list[tuple[float, str, str]] = []
-        self._cursor = 0
-        self._note(connection.post("/dispatch", machines=_MACHINES, clock="virtual", time=0))
+        self._engine = DispatchingEngine(connection, _MACHINES)
         # The line is longer at first, and as much shorter after the last turn.
         workflows = line(length + _MOST_RUNNING + _TURNS // 2)
         for start in range(0, len(workflows), _WORKFLOWS_A_CALL):
-            some = workflows[start : start + _WORKFLOWS_A_CALL]
-            ready = [{"workflow_id": w["id"], "task_id": t["id"]} for w in some for t in w["tasks"]]
-            body = {"workflows": some, "ready": ready, "after": self._cursor, "time": 0}
-            self._note(connection.post("/dispatch", **body))
+            self._engine.submit(workflows[start : start + _WORKFLOWS_A_CALL])
 
     def seconds_to_next_assignment(self) -> float:
         """Report completions, one in each call, and time the first call that starts a task."""
         while True:
-            now, workflow_id, task_id = heapq.heappop(self._running)
-            event = {"type": "task_finished", "workflow_id": workflow_id, "task_id": task_id}
-            request = Request.of("/dispatch", events=[event], after=self._cursor, time=now)
-            started = time.perf_counter()
-            body = self._connection.call(request)
-            seconds = time.perf_counter() - started
-            if self._note(json.loads(body)):
+            seconds, started = self._engine.report_a_completion()
+            if started:
                 return seconds
-
-    def _note(self, answer: dict[str, Any]) -> int:
-        self._cursor = answer["cursor"]
-        for each in answer["assignments"]:
-            entry = each["expected_finish"], each["workflow_id"], each["task_id"]
-            heapq.heappush(self._running, entry)
-        return len(answer["assignments"])
 
 
 def dispatch_cost(name: str, line: Line, flags: Sequence[str], scale: float) -> Iterator[Figure]:
