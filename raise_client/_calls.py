@@ -196,12 +196,12 @@ def workflow(
     q: str | None = None,
     limit: int | None = None,
     offset: int | None = None,
-    wait: float | None = None,
+    wait: bodies.Wait | None = None,
     timeout: float | None = None,
 ) -> Call[bodies.Workflow]:
     """Get a running or recently ended workflow, with all of its tasks or those that match.
 
-    `wait` is the seconds to wait for a new forecast of its finish. By default that is up to 5.
+    `wait` is the seconds to wait for a new forecast of its finish, or "auto" for up to 5.
     """
     tasks = {"task": task, "status": status, "q": q, "limit": limit, "offset": offset}
     return _get(f"/workflows/{_escaped(workflow_id)}", timeout, wait=wait, **tasks)
@@ -216,7 +216,7 @@ def workflows(
     sort: bodies.WorkflowOrder | None = None,
     limit: int | None = None,
     next: str | None = None,
-    wait: float | None = None,
+    wait: bodies.Wait | None = None,
     timeout: float | None = None,
 ) -> Call[bodies.Workflows]:
     """List a page of workflows, newest first. `q` is in their ids, and `next` the page before's."""
@@ -224,7 +224,9 @@ def workflows(
     return _get("/workflows", timeout, sort=sort, limit=limit, next=next, wait=wait, **filters)
 
 
-def attention(*, wait: float | None = None, timeout: float | None = None) -> Call[bodies.Attention]:
+def attention(
+    *, wait: bodies.Wait | None = None, timeout: float | None = None
+) -> Call[bodies.Attention]:
     """Get the deadlines at risk, the work that cannot go on, and the machines in trouble."""
     return _get("/attention", timeout, wait=wait)
 

@@ -23,6 +23,8 @@ EventType = Literal[
 ]
 WorkflowStatus = Literal["running", "finished", "cancelled", "abandoned"]
 WorkflowOrder = Literal["newest", "oldest", "id", "priority", "deadline", "finish", "flowtime"]
+# The seconds for which a read waits for a new forecast.
+Wait = float | Literal["auto"]
 DeadlineStatus = Literal["on_track", "at_risk", "missed", "met"]
 
 

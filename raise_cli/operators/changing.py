@@ -40,7 +40,7 @@ def cancel(
     for event in events if stopped else ():
         event["still_running"] = False
     with remote.connect(url, pool, api_key) as client:
-        _show(client.report(events), "cancelled", json)
+        _show(client.report(events), "stopped" if stopped else "cancelled", json)
 
 
 def prioritize(

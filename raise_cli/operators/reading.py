@@ -155,12 +155,13 @@ def why(
     json: output.Json = False,
 ) -> None:
     """Say why a workflow or a task waits, and when it should finish."""
+    seconds: bodies.Wait = "auto" if wait is None else wait
     with remote.connect(url, pool, api_key) as client:
         if task is None:
             limit = None if json else _WAITING_SHOWN
-            answer = client.workflow(workflow, status="not_started", limit=limit, wait=wait)
+            answer = client.workflow(workflow, status="not_started", limit=limit, wait=seconds)
         else:
-            answer = client.workflow(workflow, task=task, wait=wait)
+            answer = client.workflow(workflow, task=task, wait=seconds)
     if json:
         output.print_json(dict(answer))
         return

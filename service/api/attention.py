@@ -14,8 +14,7 @@ from service.core.pool import Pool
 from service.core.workflow import Workflow
 from service.runtime.scheduler import Scheduler
 from service.scheduling.filters import first_suitable
-from service.scheduling.presence import Presence
-from service.scheduling.stalls import stalled_workflows
+from service.scheduling.stalls import Stalls
 from service.scheduling.waiting_for import Explainer
 
 _SHOWN_OF_A_KIND = 10
@@ -30,10 +29,11 @@ def attention(scheduler: Scheduler, name: str, caller: Caller) -> AttentionOut:
     machines = MachineViews(scheduler, name, caller)
     explainer = Explainer(pool, scheduler.policy(name), presence, now, caller.owner)
     by_kind: defaultdict[ProblemKind, list[ProblemOut]] = defaultdict(list)
+    unplaceable = list(_unplaceable(pool, workflows, finishes, explainer))
     for problem in (
         *_deadlines(workflows, finishes),
-        *_unplaceable(pool, workflows, finishes, explainer),
-        *_silent_engines(pool, workflows, presence, now),
+        *unplaceable,
+        *_silent_engines(workflows, finishes.stalls, {each.workflow_id for each in unplaceable}),
         *_model(scheduler, name),
         *(
             problem
@@ -63,6 +63,8 @@ def _deadlines(workflows: list[Workflow], finishes: ExpectedFinishes) -> Iterato
                 outlook = "it cannot finish on these machines"
             elif expected > deadline:
                 outlook = f"it is expected to finish {duration_in_words(expected - deadline)} late"
+            elif times[1] <= deadline:
+                outlook = "it waits for its engine"
             else:
                 outlook = f"it could finish up to {duration_in_words(times[1] - deadline)} late"
             detail = f"it is due in {duration_in_words(deadline - finishes.now)}, and {outlook}"
@@ -92,21 +94,17 @@ def _unplaceable(
 
 
 def _silent_engines(
-    pool: Pool, workflows: list[Workflow], presence: Presence, now: float
+    workflows: list[Workflow], stalls: Stalls, unplaceable: set[str | None]
 ) -> Iterator[ProblemOut]:
     """Yield the workflows that wait for their engines, to start or stop tasks."""
-    engines = {workflow.engine for workflow in workflows}
-    silent = {each for each in engines if each is not None and not presence.is_live(each, now)}
-    waiting = {*pool.line.tasks.values()} if silent & pool.line.engines.keys() else set()
-    stalled = {*stalled_workflows(pool, presence, now)}
     for workflow in workflows:
-        if workflow.engine in silent and workflow.status != "running":
+        if workflow.status != "running" and stalls.has_silent_engine(workflow):
             problem = "has stopped calling, so its cancelled tasks keep their room"
-        elif workflow.engine in silent and workflow in waiting:
+        elif stalls.has_lost_its_turn(workflow):
             problem = "has stopped calling, so its tasks cannot start"
-        elif workflow in stalled:
-            quiet = duration_in_words(now - workflow.quiet_until)
-            problem = f"has asked for none of its ready tasks for {quiet}"
+        # A refused request leaves no trace, so that engine may well have asked.
+        elif (seconds := stalls.seconds_unasked(workflow)) and workflow.id not in unplaceable:
+            problem = f"has asked for none of its ready tasks for {duration_in_words(seconds)}"
         else:
             continue
         engine = f"its engine {workflow.engine!r}" if workflow.engine else "its engine"

@@ -7,9 +7,10 @@ from service.api.schemas.answers import DeadlineStatus, ForecastOut
 from service.core.archive import Summary
 from service.core.finishes import Finish, terms_of
 from service.core.workflow import Workflow
-from service.runtime.forecaster import NO_FORECAST
+from service.runtime.forecaster import NO_FORECAST, Wait
 from service.runtime.scheduler import Scheduler
 from service.scheduling.filters import suitable_machines
+from service.scheduling.stalls import Stalls
 
 # The rough estimate checks that a machine could have this many of a workflow's next tasks.
 _NEXT_TASKS_CHECKED = 8
@@ -25,7 +26,7 @@ class Expectation(NamedTuple):
 
 
 async def refresh_forecast(
-    scheduler: Scheduler, name: str, wanted: Iterable[Workflow], wait: float | None
+    scheduler: Scheduler, name: str, wanted: Iterable[Workflow], wait: Wait
 ) -> None:
     """Bring an open pool's forecast up to date if that is quick, and have the pool open again."""
     await scheduler.forecaster.refresh(scheduler.pools.get(name), wanted, wait)
@@ -45,6 +46,7 @@ class ExpectedFinishes:
     def __init__(self, scheduler: Scheduler, name: str, is_simulated: bool = True) -> None:
         journal = scheduler.pools.get(name)
         self._pool, self.now = journal.current(), journal.time_to_show()
+        self.stalls = Stalls(self._pool, journal.presence, self.now)
         self._forecast = scheduler.forecaster.latest(journal) if is_simulated else NO_FORECAST
         self._is_current = self._forecast.sequence == journal.state.sequence
         self._has_setup = (
@@ -81,10 +83,10 @@ class ExpectedFinishes:
                 method="critical_path", as_of=self.now, outdated=False, unknown_run_times=None
             )
         if times is None:
-            return Expectation(None, None, self._status(workflow.deadline, None), basis)
+            return Expectation(None, None, self._status(workflow, None), basis)
         earliest, expected, latest = times
         # The other range is too rough to raise an alert by.
-        status = self._status(workflow.deadline, latest if finish else expected)
+        status = self._status(workflow, latest if finish else expected)
         return Expectation(expected, (earliest, latest), status, basis)
 
     def deadlines(self) -> dict[str, DeadlineStatus | None]:
@@ -115,9 +117,13 @@ class ExpectedFinishes:
         backlog = pool.fleet.seconds_for(pool.unplaced_work, pool.unplaced_extras.items())
         return by_path, expected, max(expected, by_path + backlog * bool(workflow.paths.frontier))
 
-    def _status(self, deadline: float | None, finish: float | None) -> DeadlineStatus | None:
-        if deadline is None:
+    def _status(self, workflow: Workflow, finish: float | None) -> DeadlineStatus | None:
+        if (deadline := workflow.deadline) is None:
             return None
         if self.now > deadline:
             return "missed"
-        return "at_risk" if finish is None or finish > deadline else "on_track"
+        if finish is None or self.stalls.has_lost_its_turn(workflow):
+            return "at_risk"
+        # An engine that has asked for nothing may take as long again.
+        is_late = finish + self.stalls.seconds_unasked(workflow) > deadline
+        return "at_risk" if is_late else "on_track"

@@ -25,11 +25,6 @@ class Caller(NamedTuple):
     pools: frozenset[str] | None = None
     owner: str | None = None
 
-    @property
-    def sets_clock(self) -> bool:
-        """Whether its times can move a pool's wall clock, and so every owner's deadlines."""
-        return self.owner is None
-
     def may_use(self, pool: str) -> bool:
         return self.pools is None or pool in self.pools
 

@@ -42,17 +42,6 @@ class RequestClock(NamedTuple):
         refuse_future(given, self.wall_time)
         return min(given + self.offsets.engine, self.ceiling)
 
-    def without_lead(self, latest_given: float | None) -> "RequestClock":
-        """Return the clock for a caller who may not move a wall clock ahead.
-
-        A request from the future is moved back as a whole, so that its run times stay right.
-        """
-        if self.wall_time is None:
-            return self
-        now = self.time_of(None)
-        engine = min(self.offsets.engine, now - (latest_given or -inf))
-        return self._replace(offsets=self.offsets._replace(engine=engine), ceiling=now)
-
     def converted(self, given: float | None) -> float | None:
         """Convert as `time_of` does, but keep None as None."""
         return None if given is None else self.time_of(given)

@@ -100,7 +100,7 @@ def check_gpus(spec: TaskSpec, gpus: tuple[int, ...] | None) -> None:
         )
 
 
-def seconds_before_cause(pool: Pool, report: Report) -> float:
+def seconds_before_cause(pool: Pool, report: Report, engine_offset: float) -> float:
     """Return by how much a task's report, as sent, is dated before its cause. It is usually 0."""
     workflow = pool.running.get(report.workflow_id or "")
     task = workflow.by_id.get(report.task_id or "") if workflow else None
@@ -116,7 +116,7 @@ def seconds_before_cause(pool: Pool, report: Report) -> float:
         or (report.assignment_id is None and is_first_attempt)
     ):
         seconds = max(seconds, answer.time - start)
-    return max(0.0, seconds - pool.clock_offsets.engine)
+    return max(0.0, seconds - engine_offset)
 
 
 def interpret(pool: Pool, report: Report, time: float, engine: str | None = None) -> Verdict:
@@ -145,17 +145,18 @@ def interpret(pool: Pool, report: Report, time: float, engine: str | None = None
     return verdict
 
 
-def stops_in_a_finished_workflow(pool: Pool, report: Report, time: float) -> list[events.Event]:
+def stops_in_a_finished_workflow(
+    pool: Pool, report: Report, time: float, engine: str | None
+) -> list[events.Event]:
     """Return the events that free the room which a finished workflow's cancelled tasks hold."""
     if report.type != "workflow_cancelled" or report.still_running is not False:
         return []
     workflow = pool.running.get(report.workflow_id or "")
-    keys = (
-        [task.key for task in workflow.on_machines]
-        if workflow and workflow.status == "finished"
-        else []
-    )
-    return [events.TaskStopped(time, *key, "cancelled") for key in sorted(keys)]
+    if workflow is None or workflow.status != "finished":
+        return []
+    by_operator = engine is None or engine != workflow.engine
+    keys = sorted(task.key for task in workflow.on_machines)
+    return [events.TaskStopped(time, *key, "cancelled", by_operator=by_operator) for key in keys]
 
 
 def _is_an_order(workflow: Workflow, report: Report) -> bool:

@@ -22,7 +22,7 @@ Activity = Literal["submit", "ask", "report"]
 # A time from longer ago is history, and says nothing about a clock.
 LARGEST_SKEW = 86_400.0
 # Smaller differences are left alone.
-_TOLERANCE = 0.05
+TOLERANCE = 0.05
 # A sample is the largest difference within this many seconds.
 _SECONDS_A_SAMPLE, _SAMPLES_KEPT = 1.0, 32
 # A lag is steady when this many of the largest samples lie this close together.
@@ -52,7 +52,8 @@ class _Sample(NamedTuple):
 class SkewMonitor:
     """Samples the skew, and proposes offsets. Only the offsets are stored, as part of the pool."""
 
-    def __init__(self) -> None:
+    def __init__(self, always_shifts_engine: bool = False) -> None:
+        self._always_shifts_engine = always_shifts_engine
         self._samples: deque[_Sample] = deque(maxlen=_SAMPLES_KEPT)
         self._dated: dict[Activity, bool] = {}
         self._have_clocks_agreed = False
@@ -73,7 +74,7 @@ class SkewMonitor:
 
     def _shifts_engine(self, offsets: ClockOffsets) -> bool:
         """Say whether to correct the engine's times: only if the service has dated some work."""
-        return bool(offsets.engine) or not all(self._dated.values())
+        return self._always_shifts_engine or bool(offsets.engine) or not all(self._dated.values())
 
     def _add_sample(self, reading: Reading, offsets: ClockOffsets, wall_time: float) -> bool:
         """Say whether the request proves that the skew in use is too high."""
@@ -82,15 +83,15 @@ class SkewMonitor:
         difference, highest_skew = reading.latest - wall_time, offsets.skew
         if self._shifts_engine(offsets):
             highest_skew -= reading.too_early_by
-        if abs(difference) <= _TOLERANCE:
+        if abs(difference) <= TOLERANCE:
             # A delay that cancels a skew so exactly is unlikely.
             self._have_clocks_agreed, highest_skew = True, min(highest_skew, 0.0)
         # Times that contradict each other come from several clocks, and prove nothing.
-        is_proven = difference - _TOLERANCE <= highest_skew < offsets.skew - _TOLERANCE
+        is_proven = difference - TOLERANCE <= highest_skew < offsets.skew - TOLERANCE
         samples = self._samples
         if is_proven:
             # The others are from before the engine's clock was set back.
-            kept = [each for each in samples if each.difference <= highest_skew + _TOLERANCE]
+            kept = [each for each in samples if each.difference <= highest_skew + TOLERANCE]
             samples.clear()
             samples.extend(kept)
         if not (samples and 0 <= wall_time - samples[-1].since < _SECONDS_A_SAMPLE):
@@ -104,10 +105,10 @@ class SkewMonitor:
         if (estimate := self.estimate) is None:
             return None
         lags = estimate < skew - _SHORTEST_UNPROVEN_LAG and (is_sending_time or self._is_steady())
-        if not (estimate > skew + _TOLERANCE or is_proven or lags):
+        if not (estimate > skew + TOLERANCE or is_proven or lags):
             return None
-        estimate = estimate if abs(estimate) > _TOLERANCE else 0.0
-        return estimate if abs(estimate - skew) > _TOLERANCE else None
+        estimate = estimate if abs(estimate) > TOLERANCE else 0.0
+        return estimate if abs(estimate - skew) > TOLERANCE else None
 
     def _is_steady(self) -> bool:
         largest = nlargest(_STEADY_SAMPLES, (each.difference for each in self._samples))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from service.core.finishes import Finishes, terms_of
@@ -19,13 +19,16 @@ from service.core.workflow import Workflow
 from service.models.served import ServedModels
 from service.runtime.forecast_child import ForecastChild
 from service.runtime.forecast_messages import Done, Failed, ForecastRequest
-from service.scheduling.stalls import stalled_workflows
+from service.scheduling.stalls import Stalls
 from service.settings import Settings
 from service.storage.journaled_pool import JournaledPool
 
+# The seconds for which a read waits for a new forecast.
+Wait = float | Literal["auto"]
+
 # A pool with more unfinished tasks is not simulated.
 MAX_TASKS = 250_000
-# By default, how long a read waits: if the latest forecast will not do for it, and if it will.
+# With "auto", how long a read waits: if the latest forecast will not do for it, and if it will.
 _LONG_WAIT, _SHORT_WAIT = 5.0, 0.5
 _RECENT_SECONDS = 30.0
 # On a wall clock, a forecast of an unchanged pool holds for this long.
@@ -100,7 +103,7 @@ class _PoolState:
         took = self.ended_at - self.asked_at if self.ended_at > self.asked_at else 0.0
         return time.monotonic() >= self.ended_at + took * (1 / share - 1)
 
-    def default_wait(self, tasks: int, will_do: bool) -> tuple[float, bool]:
+    def automatic_wait(self, tasks: int, will_do: bool) -> tuple[float, bool]:
         """Return how long a read should wait, and whether that is for the final result."""
         limit = _SHORT_WAIT if will_do else _LONG_WAIT
         if tasks * self.final_pace <= limit:
@@ -125,22 +128,20 @@ class Forecaster:
         state = self._states.get(journal)
         return state.latest if state and self._can_forecast(journal) else NO_FORECAST
 
-    async def refresh(
-        self, journal: JournaledPool, wanted: Iterable[Workflow], wait: float | None
-    ) -> None:
+    async def refresh(self, journal: JournaledPool, wanted: Iterable[Workflow], wait: Wait) -> None:
         """Start a forecast if the latest is out of date, and wait up to `wait` seconds for it.
 
-        By default it waits only for one that should come soon, and longer if the latest will not do
-        for the `wanted` workflows. The pool may have changed by the time it returns.
+        With "auto" it waits only for one that should come soon, and longer if the latest will not
+        do for the `wanted` workflows. The pool may have changed by the time it returns.
         """
         if not self._can_forecast(journal) or self.latest(journal).is_current(journal):
             return
         state, pool = self._states.setdefault(journal, _PoolState()), journal.current()
         will_do = state.latest.will_do_for(pool, list(wanted))
         state.takes_first_result |= not will_do
-        seconds, needs_final = wait or 0.0, True
-        if wait is None:
-            seconds, needs_final = state.default_wait(pool.unfinished_tasks, will_do)
+        seconds, needs_final = (
+            state.automatic_wait(pool.unfinished_tasks, will_do) if wait == "auto" else (wait, True)
+        )
         if not (
             seconds or (state.has_rested(_READERS_SHARE) and journal.name not in self._pending)
         ):
@@ -178,8 +179,8 @@ class Forecaster:
         served = self._models.loaded(journal.name) if self._models else None
         model = (served.model.version, served.overruled) if served else (None, frozenset())
         now = journal.time_to_show()
-        stalled = stalled_workflows(journal.current(), journal.presence, now)
-        return ForecastRequest(journal.name, now, frozenset(each.id for each in stalled), *model)
+        stalled = Stalls(journal.current(), journal.presence, now).ids()
+        return ForecastRequest(journal.name, now, stalled, *model)
 
     def _ask(self, state: _PoolState, request: ForecastRequest, tasks: int, setup: object) -> None:
         now = time.monotonic()

@@ -117,8 +117,11 @@ class Scheduler:
         return load_policy(self.settings.policy, self.settings.model)
 
     @contextmanager
-    def transaction(self, name: str, trusts_clock: bool = True) -> Iterator[Transaction]:
-        """Collect a request's events, and journal them as one entry when the block ends."""
+    def transaction(self, name: str, team: str | None = None) -> Iterator[Transaction]:
+        """Collect a request's events, and journal them as one entry when the block ends.
+
+        `team` is the owner that the request's key is limited to.
+        """
         if name not in self.pools:
             count = len(self.leases.all_pools) + 1
             require_at_most(count, MAX_POOLS, "pools", "delete one with DELETE /pool")
@@ -126,7 +129,7 @@ class Scheduler:
             journal = self.pools.get(name)
             with journal.transaction(partial(self._droppable, name)) as transaction:
                 transaction.max_unfinished_tasks = self.settings.max_unfinished_tasks
-                transaction.trusts_clock = trusts_clock
+                transaction.team_clock = None if team is None else journal.team_clocks[team]
                 yield transaction
         self.pools.add_if_created(journal)
         self._wake_long_polls(name, transaction)

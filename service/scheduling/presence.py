@@ -19,6 +19,7 @@ class Presence:
     def __init__(self, timeout: float = DEFAULT_ENGINE_TIMEOUT, abandon_after: float = inf) -> None:
         self._timeout = timeout
         self.abandon_after = abandon_after
+        self.opened_at = inf
         self._first_call = inf
         self._last_calls: dict[str, float] = {}
         self._open_calls: Counter[str] = Counter()
@@ -48,6 +49,12 @@ class Presence:
 
     def is_live(self, engine: str, now: float) -> bool:
         return now < self.silent_from(engine, now)
+
+    def is_silent(self, engine: str, now: float) -> bool:
+        """Say whether to show it as silent. Unlike a decision, this cannot await a first call."""
+        if self._first_call == inf:
+            return now >= self.opened_at + self._timeout
+        return not self.is_live(engine, now)
 
     def is_renewal_due(self, engine: str, now: float) -> bool:
         """Say, a few times in each `abandon_after`, that the engine's work must be kept alive."""

@@ -7,6 +7,7 @@ from service.core import commands
 from service.core.events import Event, TasksAdded, WorkflowSubmitted
 from service.core.pool import Pool
 from service.core.skew import SkewMonitor
+from service.core.team_clock import TeamClock
 from service.core.workflow import Workflow
 from service.policies.features.transition import Transition
 from service.scheduling.presence import Presence
@@ -34,8 +35,8 @@ class Transaction:
         self.skew_monitor = skew_monitor
         # `/dispatch` needs one that outlasts the request, if the pool has several engines.
         self.presence = presence or Presence()
-        # False for a team's key, whose clock must not move the pool's.
-        self.trusts_clock = True
+        # For a request with a team's key, which must not move the pool's clock.
+        self.team_clock: TeamClock | None = None
         self.max_unfinished_tasks: int | None = None
         self.events: list[Event] = []
         # It goes before the request's own events, and is dropped if there are none.
@@ -54,6 +55,12 @@ class Transaction:
     def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         if error is None:
             self.apply_staged()
+
+    @property
+    def engine_offset(self) -> float:
+        """What is added to this caller's times, to give the pool's."""
+        offsets = self.pool.clock_offsets
+        return (self.team_clock.offsets(offsets) if self.team_clock else offsets).engine
 
     def require_room(self, tasks: int, references: int = 0) -> None:
         if self.max_unfinished_tasks is not None:

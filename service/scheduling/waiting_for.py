@@ -67,7 +67,7 @@ class Explainer:
         if not is_offered:
             return WaitingFor("engine", "it is ready, and its engine has not asked for a machine")
         engine = workflow.engine
-        if task.offer and engine is not None and not self._presence.is_live(engine, self._now):
+        if task.offer and engine is not None and self._presence.is_silent(engine, self._now):
             return WaitingFor("engine", f"its engine {engine!r} is silent, and has lost its turn")
         return self._in_line(workflow, task)
 
@@ -131,7 +131,7 @@ class Explainer:
         for task in (task for machine in machines for task in machine.running):
             workflow = self._pool.find(task.workflow_id)
             engine = workflow.engine if workflow else None
-            if engine is not None and not self._presence.is_live(engine, self._now):
+            if engine is not None and self._presence.is_silent(engine, self._now):
                 if not self._may_name(task):
                     return f"; another owner's silent engine holds room on {task.machine_id!r}"
                 return (

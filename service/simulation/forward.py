@@ -58,6 +58,7 @@ class ForwardRun:
         }
         self._speeds = {machine.id: machine.speed for machine in pool.fleet.machines}
         self._unfinished: set[Task] = set()
+        self._held_back: Collection[str] = ()
         self._dispatches = pool.notices.count > 0 or len(pool.line) > 0
         self._queueing = {each.id for each in self.workflows if self._uses_assign(each)}
         self._ends: list[tuple[float, int, int, Task]] = []
@@ -74,9 +75,9 @@ class ForwardRun:
         offers, coming = self._hand_over(), list(reversed(arrivals))
         for machine in self._pool.fleet.machines:
             self._note_starts(machine)
-        last = {each for each in self.workflows if each.id in stalled and not each.on_machines}
         for goes_last in (False, True):
-            self._take_up([each for each in self.workflows if (each in last) == goes_last], offers)
+            self._held_back = () if goes_last else stalled
+            self._take_up([w for w in self.workflows if (w.id in stalled) == goes_last], offers)
             while self._unfinished and (self._ends or self._wake_at < inf):
                 next_end = self._ends[0][0] if self._ends else inf
                 next_arrival = coming[-1].time if coming else inf
@@ -132,14 +133,18 @@ class ForwardRun:
         while self._ends and self._ends[0][0] <= at_latest:
             self.now, *_, task = heappop(self._ends)
             ended[task] = self.now
-            delay = self._times.report_delay * (self.now - task.start)
+            # A task that is queued behind it starts now, and must be seen to.
+            has_queue = self._pool.fleet.by_id[task.machine_id or ""].waiting
+            delay = 0.0 if has_queue else self._times.report_delay * (self.now - task.start)
             at_latest = min(at_latest, self.now + delay)
         machines = [self._pool.fleet.by_id[task.machine_id or ""] for task in ended]
         self._unfinished.difference_update(ended)
         self._started.difference_update(ended)
         # For each child, the parents that it will still wait for once these are reported.
         blockers: dict[Task, int] = {}
-        for task in (each for each in ended if not each.outcome):
+        for task in (
+            each for each in ended if not each.outcome and each.workflow_id not in self._held_back
+        ):
             for child in self._pool.running[task.workflow_id].children_of(task):
                 blockers[child] = blockers.get(child, child.unfinished_parents) - 1
         ready = [t for t, left in blockers.items() if not (left or t.placed or t.offer)]

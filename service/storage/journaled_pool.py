@@ -2,12 +2,14 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from service.core.events import Event
 from service.core.pool import Pool
 from service.core.skew import SkewMonitor
+from service.core.team_clock import TeamClock
 from service.core.workflow import Workflow
 from service.logs import about
 from service.scheduling.presence import Presence
@@ -54,12 +56,14 @@ class JournaledPool:
         # The store is known to have at least this format, so that an entry takes only one write.
         self._store_format = FIRST_FORMAT
         self.skew_monitor = SkewMonitor()
+        self.team_clocks: defaultdict[str, TeamClock] = defaultdict(TeamClock)
         self.presence = presence or Presence()
         # By the pool's clock, when to look for abandoned workflows next.
         self.next_sweep = 0.0
         self.current()
         self._listener = listener
         self._last_write = time.monotonic()
+        self.presence.opened_at = self.time_to_show()
 
     @property
     def is_empty(self) -> bool:

@@ -154,6 +154,14 @@ def test_an_operator_finds_a_workflow_and_acts_on_it(forecasts, page, start):
     page.get_by_role("button", name="Cancel the workflow").click()
     expect(page.locator(".heading .badge")).to_have_text("cancelled")
 
+    offer(client, "held", CHAIN[:1], engine="other")
+    report(client, "task_cancelled", workflow_id="held", task_id="a", machine_id=HOSTILE)
+    page.goto(f"{server.url}/?view=workflow&id=held")
+    page.get_by_role("button", name="Free its room…").click()
+    page.get_by_role("button", name="Free the room").click()
+    expect(page.locator("#notice")).to_have_text("Its room is free.")
+    assert get(client, "/workflows/held")["progress"]["stopping"] == 0
+
     page.goto(f"{server.url}/?view=workflow&id=..")
     expect(page.locator("#tasks td .id").first).to_have_text(HOSTILE)
     page.goto(f"{server.url}/?{urlencode({'view': 'machine', 'id': HOSTILE})}")

@@ -44,7 +44,7 @@ def test_the_forecast_follows_the_pool_and_outlives_its_process(
     report(client, "workflow_changed", workflow_id="long", deadline=50_000)
     assert finishes(client) == {"first": 100, "short": 130, "long": 630}
     assert metric(client, "raise_deadlines_at_risk", pool="default") == 0
-    short = get(client, "/workflows/short")
+    short = get(client, "/workflows/short", wait="auto")
     assert short["finish_range"][0] < short["expected_finish"] == 130 < short["finish_range"][1]
     assert short["forecast"] == {
         "method": "simulation",
@@ -60,10 +60,10 @@ def test_the_forecast_follows_the_pool_and_outlives_its_process(
     child = forecast_process(server)
     child.suspend()
     post(client, "/machines", machines=[{"id": "m2", "speed": 1}])
-    assert get(client, "/workflows/short", wait=0)["forecast"]["outdated"]
+    assert get(client, "/workflows/short", wait=0.01)["forecast"]["outdated"]
     for number in range(30):
         offer(client, f"more{number}", CHAIN)
-        rough = get(client, f"/workflows/more{number}", wait=0)
+        rough = get(client, f"/workflows/more{number}")
         assert (rough["forecast"]["method"], rough["expected_finish"]) == ("critical_path", 30)
     assert get(client, "/machines/m2")["running_count"] == 1
     child.kill()
@@ -152,3 +152,12 @@ def test_the_rough_estimate_knows_when_the_next_task_can_have_no_machine(open_cl
     tasks = [{"id": "a", "resources": {"gpu": 4}}]
     answer = post(client, "/workflows", id="w", tasks=tasks, deadline=1000)
     assert (answer["expected_finish"], answer["deadline_status"]) == (None, "at_risk")
+
+
+def test_the_released_route_waits_for_a_forecast_only_if_asked(forecasts, open_client):
+    client = open_client(policy="eft")
+    post(client, "/machines", machines=[{"id": "m", "speed": 1}], clock="virtual")
+    post(client, "/workflows", id="w", tasks=CHAIN)
+    assert get(client, "/workflows/w")["forecast"]["method"] == "critical_path"
+    assert get(client, "/workflows/w", wait=60)["forecast"]["method"] == "simulation"
+    assert client.get("/workflows/w?wait=soon").status_code == 422

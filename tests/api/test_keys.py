@@ -213,6 +213,25 @@ def test_a_teams_key_reads_no_id_of_another_owners_work(client):
         assert client.get(f"{path}pool=lab", headers=bearer("vision-key")).status_code == 403
 
 
+@pytest.mark.parametrize("skew", [-60, 5])
+def test_a_teams_skew_is_corrected_so_run_times_and_repeats_hold(client, skew):
+    post(client, "/machines?pool=wall", machines=MACHINES)
+    client.headers.update(bearer("roaming-key"))
+    ids = {"workflow_id": "w", "task_id": "a"}
+    post(client, "/workflows?pool=wall", id="w", tasks=TASKS)
+    post(client, "/assign?pool=wall", **ids)
+    now = time.time() + skew
+    failure = {"time": now, "events": [{"type": "task_failed", "time": now, **ids}]}
+    assert post(client, "/events?pool=wall", **failure)["applied"]
+    post(client, "/assign?pool=wall", **ids)
+    time.sleep(0.1)
+    assert post(client, "/events?pool=wall", **failure)["ignored"]
+    report(client, "task_finished", "wall", time=time.time() + skew, **ids)
+    workflow = get(client, "/workflows/w", pool="wall")
+    assert workflow["tasks"][0]["failures"] == 1
+    assert workflow["submitted_at"] < workflow["tasks"][0]["history"][-1]["time"] < time.time() + 1
+
+
 def test_a_teams_fast_clock_does_not_move_the_pools(client):
     post(client, "/machines?pool=wall", machines=MACHINES)
     post(client, "/assign?pool=wall", task_id="theirs", task={})
@@ -225,7 +244,7 @@ def test_a_teams_fast_clock_does_not_move_the_pools(client):
     post(client, "/dispatch?pool=wall", engine="e", workflows=late)
     post(client, "/sync?pool=wall", engine="e", workflows=late, time=ahead)
     post(client, "/assign/batch?pool=wall", tasks=[], time=ahead)
-    assert get(client, "/workflows", pool="wall")["now"] <= time.time()
+    assert get(client, "/workflows", pool="wall")["now"] <= time.time() + 0.05
     *_, started, finished = get(client, "/workflows/w", pool="wall")["tasks"][0]["history"]
     assert finished["time"] - started["time"] == pytest.approx(10)
 

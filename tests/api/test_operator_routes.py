@@ -7,7 +7,7 @@ import pytest
 from service.storage.opening import open_store
 from service.storage.recovery import compact
 from support.operating import get, make_trouble, offer, report
-from support.processes import metric, post
+from support.processes import metric, post, wait_for
 
 
 @pytest.fixture
@@ -69,7 +69,31 @@ def test_an_engine_that_died_shows_whatever_its_tasks_were_doing(client):
     assert overdue["detail"] == "task 'a' of workflow 'blind' has run for 24 h"
 
 
-def test_a_finished_workflow_whose_cancelled_task_holds_room(client):
+def test_a_dead_engines_deadline_is_at_risk_even_after_a_restart(client, open_client):
+    post(client, "/machines", machines=[{"id": "m"}])
+    tasks = [{"id": id, "workload": 1000} for id in "ab"]
+    offer(client, "w", tasks, engine="dead", deadline=time.time() + 86_400)
+    client.app.state.scheduler.close()
+    client = open_client(policy="eft", engine_timeout=0.2)
+    wait_for(lambda: get(client, "/attention")["problems"], "the engine to count as silent")
+    at_risk, silent = get(client, "/attention")["problems"]
+    assert at_risk["detail"].endswith("and it waits for its engine")
+    assert silent["detail"] == "its engine 'dead' has stopped calling, so its tasks cannot start"
+
+
+def test_a_stall_counts_from_a_finish_that_came_early(client):
+    declare(client, {"id": "m"})
+    tasks = [{"id": "a", "workload": 36_000}, {"id": "b", "workload": 1, "parents": ["a"]}]
+    offer(client, "w", tasks, deadline=10_000)
+    report(client, "task_finished", workflow_id="w", task_id="a", time=60)
+    assert get(client, "/attention")["problems"] == []
+    offer(client, "other", [{"id": "a", "workload": 1}], time=7260)
+    at_risk, stalled = get(client, "/attention")["problems"]
+    assert at_risk["kind"] == "deadline_at_risk"
+    assert stalled["detail"].endswith("has asked for none of its ready tasks for 2 h")
+
+
+def test_a_finished_workflow_whose_cancelled_task_holds_room(client, caplog):
     declare(client, {"id": "m", "slots": 2})
     offer(client, "w", [{"id": id, "workload": 100} for id in "ab"], deadline=50)
     report(client, "task_finished", workflow_id="w", task_id="a", time=10)
@@ -79,7 +103,10 @@ def test_a_finished_workflow_whose_cancelled_task_holds_room(client):
     assert get(client, "/attention")["problems"] == []
     assert metric(client, "raise_deadlines_at_risk") == 0
     assert report(client, "workflow_cancelled", workflow_id="w")["ignored"]
+    caplog.set_level("INFO", "service.api.audit")
+    caplog.clear()
     assert report(client, "workflow_cancelled", workflow_id="w", still_running=False)["applied"]
+    assert "cancelled task 'b' of workflow 'w'" in caplog.text
     freed = get(client, "/workflows/w")
     assert (freed["status"], freed["deadline_status"], freed["progress"]["stopping"]) == (
         "finished",

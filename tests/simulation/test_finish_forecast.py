@@ -3,25 +3,30 @@ from functools import partial
 
 import pytest
 
+from service.core.dag import Dag
 from service.core.reports import Report
 from service.models.loading import load_policy
 from service.policies.rules import EFT
+from service.scheduling.requests.asks import Ask
 from service.scheduling.requests.reporting import apply_reports
 from service.simulation import engine, finish_forecast
 from service.simulation.finish_forecast import forecast_finishes, recent_submissions
 from service.simulation.in_process import InProcessScheduler
+from service.simulation.scenario import Arrival
 from service.storage.formats.snapshots import decode_snapshot, encode_snapshot
 from simulator_client.workloads.shared_nodes import urgent_mix
 from support.dispatching import Site, machine, task
 
 
-def results_of(pool, policy=EFT, now=0.0):
+def results_of(pool, policy=EFT, now=0.0, stalled=()):
     new_copy = partial(decode_snapshot, encode_snapshot(pool, with_ended=False))
-    return list(filter(None, forecast_finishes(new_copy, policy, now, recent_submissions(pool))))
+    steps = forecast_finishes(new_copy, policy, now, recent_submissions(pool), stalled)
+    return list(filter(None, steps))
 
 
-def expected(site, now=0.0):
-    return {id: each.expected for id, each in results_of(site.pool, now=now)[-1].finishes.items()}
+def expected(site, **options):
+    finishes = results_of(site.pool, **options)[-1].finishes
+    return {id: each.expected for id, each in finishes.items()}
 
 
 @pytest.mark.parametrize(("asking", "policy"), [("dispatch", "raise"), ("batch", "eft")])
@@ -62,12 +67,22 @@ def test_with_no_more_arrivals_the_forecast_is_what_then_happens(asking, policy)
     }
 
 
-def test_every_engines_work_takes_its_turn_even_if_the_engine_is_silent():
+def test_every_engines_work_takes_its_turn():
     site = Site(machine("m"))
     site.submit("first", [task("a", 10)], engine="one")
     site.submit("long", [task("a", 50)], engine="two")
     site.submit("short", [task("a", 1), task("b", 2, parents=("a",))], engine="three")
     assert expected(site) == {"first": 10, "short": 13, "long": 63}
+
+
+def test_a_stalled_workflow_starts_nothing_before_the_others_are_done():
+    site = Site(machine("m"))
+    tasks = [task("a", 10), task("b", 1000), task("c", 1000, parents=("a",))]
+    site.submit("dead", tasks[:1] + tasks[2:], engine="gone", priority=1)
+    site.submit("dead too", tasks[1:2], engine="gone", priority=1)
+    site.submit("live", [task("a", 5)])
+    finishes = expected(site, stalled={"dead", "dead too"})
+    assert (finishes.pop("live"), sorted(finishes.values())) == (15, [1015, 2015])
 
 
 def test_a_task_that_has_overrun_is_still_expected_to_take_a_while():
@@ -136,3 +151,13 @@ def test_in_a_large_pool_close_ends_share_a_cycle_but_a_short_task_is_hardly_del
     site.submit("far", [task("a", 104)])
     site.submit("short", [task("a", 1), task("b", 1, parents=("a",))])
     assert expected(site) == {"early": 111, "close": 101, "far": 104, "short": 2}
+
+
+def test_in_a_large_pool_a_queued_task_still_takes_its_own_time(monkeypatch):
+    monkeypatch.setattr(finish_forecast, "MOST_TASKS_FOR_THREE_RUNS", 1)
+    scheduler = InProcessScheduler(EFT)
+    scheduler.declare([machine(name, labels=(name,)) for name in "mn"], 0)
+    for name, workload, label in (("long", 1000, "m"), ("short", 1, "m"), ("other", 1015, "n")):
+        scheduler.submit(Arrival(0, name, Dag([task("a", workload, labels=(label,))])))
+        scheduler.assign_batch([Ask(name, "a")], 0, defer=False)
+    assert expected(scheduler) == {"long": 1000, "short": 1001, "other": 1015}

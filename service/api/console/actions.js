@@ -43,6 +43,14 @@ const ACTIONS = {
     }),
     done: "The workflow is cancelled.",
   }),
+  free: ({ workflow }) => ({
+    title: ["Free the room of workflow ", id(workflow), "?"],
+    body: h("p", "Do this only if its cancelled tasks no longer run. Other tasks will start in their place."),
+    confirm: "Free the room",
+    isFinal: true,
+    event: () => ({ type: "workflow_cancelled", workflow_id: workflow, still_running: false }),
+    done: "Its room is free.",
+  }),
   priority: ({ workflow, priority }) => ({
     title: ["Priority of ", id(workflow)],
     body: field("Priority: higher goes first among its owner's work", {

@@ -25,7 +25,7 @@ const REASONS_SHOWN = 3;
 function buttons({ id: workflow, status, priority, deadline, submitted_at, engine, progress }) {
   const cancel = (label) => action("cancel", label, { workflow, hasEngine: engine != null }, { class: "danger" });
   if (status === "abandoned") return cancel("Cancel…");
-  if (status !== "running") return progress.stopping > 0 && cancel("Free its room…");
+  if (status !== "running") return progress.stopping > 0 && action("free", "Free its room…", { workflow }, { class: "danger" });
   return [
     action("priority", "Change priority…", { workflow, priority }),
     action("deadline", "Change deadline…", { workflow, deadline, submitted: submitted_at }),

@@ -33,7 +33,7 @@ def dispatch(
 ) -> answers.DispatchOut | Response:
     """Say all that has happened, and get all that should start now."""
     call = body.call(caller.owner)
-    with scheduler.transaction(pool, caller.sets_clock) as transaction:
+    with scheduler.transaction(pool, caller.owner) as transaction:
         result = dispatching.dispatch(transaction, scheduler.policy(pool), call, time.time())
     audit.log_events(caller, pool, transaction.events)
     scheduler.record_decisions(pool, result.assignments)
@@ -49,7 +49,7 @@ def assign(
     body: requests.AssignIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.AssignmentOut:
     """Get a machine for a ready task. Asking again gives the same assignment."""
-    with scheduler.transaction(pool, caller.sets_clock) as transaction:
+    with scheduler.transaction(pool, caller.owner) as transaction:
         now = _clock(transaction, body.time, "ask").decision_time(body.time)
         policy = scheduler.policy(pool)
         placed = assigning.assign(transaction, policy, body.ask(caller.owner), now, body.explain)
@@ -63,7 +63,7 @@ def assign_batch(
 ) -> answers.BatchOut:
     """Place tasks that became ready together, in the best order."""
     asks = [task.ask(caller.owner) for task in body.tasks]
-    with scheduler.transaction(pool, caller.sets_clock) as transaction:
+    with scheduler.transaction(pool, caller.owner) as transaction:
         now = _clock(transaction, body.time, "ask").decision_time(body.time)
         step = assigning.assign_batch(
             transaction, scheduler.policy(pool), asks, now, body.defer, body.lookahead, body.explain
@@ -78,7 +78,7 @@ def report_events(
 ) -> answers.EventsOut:
     """Report what happened. A repeated or stale event changes nothing."""
     reports = [event.report() for event in body.events]
-    with scheduler.transaction(pool, caller.sets_clock) as transaction:
+    with scheduler.transaction(pool, caller.owner) as transaction:
         receipt = reporting.apply_reports(transaction, reports, time.time(), body.time)
     audit.log_events(caller, pool, transaction.events)
     scheduler.metrics.count_reports(receipt.ignored)
@@ -91,7 +91,7 @@ def declare_machines(
 ) -> answers.MachinesOut:
     """Add machines or describe them anew, which makes them active. The others stay."""
     machines = [machine.spec() for machine in body.machines]
-    with scheduler.transaction(pool, caller.sets_clock) as transaction:
+    with scheduler.transaction(pool, caller.owner) as transaction:
         state, is_dated = transaction.pool, body.time is not None
         now = _clock(transaction, body.time, kind=body.clock or "wall").time_of(body.time)
         event = commands.declare_machines(state, machines, body.clock, now, is_dated)
@@ -107,7 +107,7 @@ async def submit_workflow(
     body: requests.WorkflowIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.WorkflowOut | Response:
     """Submit a workflow. Sending the same one again changes nothing."""
-    workflow = await submitting.submit(scheduler, pool, body, caller.sets_clock)
+    workflow = await submitting.submit(scheduler, pool, body, caller.owner)
     return task_lists.of_workflow(scheduler, pool, caller, workflow)
 
 
@@ -117,7 +117,7 @@ def add_tasks(
 ) -> answers.TasksOut | Response:
     """Add tasks to an open workflow. Their parents may be old or new."""
     specs = [task.spec() for task in body.tasks]
-    with scheduler.transaction(pool, caller.sets_clock) as transaction:
+    with scheduler.transaction(pool, caller.owner) as transaction:
         workflow = transaction.pool.workflow(body.workflow_id)
         now = _clock(transaction, body.time).time_of(body.time)
         if event := commands.add_tasks(workflow, specs, now):
@@ -138,7 +138,7 @@ async def sync(
         state, abandon_after = body.state(caller.owner), scheduler.settings.abandon_after
         # Again, since another owner may have taken an id during the wait for the thread.
         require_own(caller, scheduler.pool(pool), (each.id for each in body.workflows))
-        with scheduler.transaction(pool, caller.sets_clock) as transaction:
+        with scheduler.transaction(pool, caller.owner) as transaction:
             now = syncing.put_on_pool_clock(transaction, state, body.clock, body.time, time.time())
             ready = syncing.sync(transaction, state, body.clock, now, abandon_after)
         audit.log_events(caller, pool, transaction.events)
@@ -155,7 +155,7 @@ def set_shares(
     body: requests.PoolIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.PoolOut:
     """Replace the owners' weights. It can create the pool."""
-    with scheduler.transaction(pool, caller.sets_clock) as transaction:
+    with scheduler.transaction(pool, caller.owner) as transaction:
         if body.shares != transaction.pool.owners.weights or pool not in scheduler.pools:
             transaction.stage(SharesSet(body.shares))
     audit.log_events(caller, pool, transaction.events)

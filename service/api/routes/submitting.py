@@ -23,7 +23,7 @@ _MOST_TASKS_ON_THE_LOOP, _MOST_EDGES_ON_THE_LOOP = 200, 2000
 
 
 async def submit(
-    scheduler: Scheduler, pool: str, body: WorkflowIn, trusts_clock: bool = True
+    scheduler: Scheduler, pool: str, body: WorkflowIn, team: str | None = None
 ) -> Workflow:
     """Return the pool's workflow of that id, which may be from an earlier request.
 
@@ -47,7 +47,9 @@ async def submit(
     def clock_and_time() -> tuple[Clock | None, float]:
         state = scheduler.pool(pool)
         clock = standing_clock(state, received)
-        return state.clock, (clock if trusts_clock else clock.without_lead(None)).time_of(body.time)
+        if team is not None:
+            clock = scheduler.pools.get(pool).team_clocks[team].for_request(clock)
+        return state.clock, clock.time_of(body.time)
 
     clock, now = clock_and_time()
     if not is_small and not scheduler.pool(pool).find(body.id):
@@ -72,7 +74,7 @@ async def submit(
             event.estimates, built_with = built_with, None
             prepared = prepared._replace(entry=await run(partial(encode_entry, [event])))
         else:
-            with scheduler.transaction(pool, trusts_clock) as transaction:
+            with scheduler.transaction(pool, team) as transaction:
                 transaction.require_room_for([event])
                 reading = Reading(body.time, {"submit": body.time is not None})
                 note_reading(transaction, received, reading)

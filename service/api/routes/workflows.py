@@ -17,6 +17,7 @@ from service.api.workflow_timeline import WorkflowTimeline
 from service.core.machines import Machine
 from service.core.task import Task
 from service.core.workflow import Workflow
+from service.runtime.forecaster import Wait
 from service.runtime.scheduler import Scheduler
 
 router = APIRouter()
@@ -60,7 +61,7 @@ async def get_timeline(
 
 
 async def _forecast_workflow(
-    scheduler: Scheduler, name: str, caller: Caller, workflow_id: str, wait: float | None
+    scheduler: Scheduler, name: str, caller: Caller, workflow_id: str, wait: Wait
 ) -> Workflow:
     """Return a workflow that the caller may see, after bringing its forecast up to date."""
 

@@ -13,12 +13,8 @@ WorkflowOrder = Literal["newest", "oldest", "id", "priority", "deadline", "finis
 MachineFilter = Literal["problem", "active", "cordoned", "draining", "lost"]
 MachineOrder = Literal["problems", "id", "busy", "speed"]
 _Wait = Annotated[
-    float | None,
-    Field(
-        ge=0,
-        le=60,
-        description="Seconds to wait for a new forecast. By default up to 5, if one should come.",
-    ),
+    Annotated[float, Field(ge=0, le=60)] | Literal["auto"],
+    Field(description="Seconds to wait for a new forecast. `auto` is up to 5, if one should come."),
 ]
 _Text = Annotated[str, Field(max_length=4096)]
 
@@ -43,7 +39,7 @@ class WorkflowsQuery(_Query):
     sort: WorkflowOrder = "newest"
     limit: int = Field(100, ge=1, le=1000)
     next: str | None = Field(None, description="The `next` of the page before.")
-    wait: _Wait = None
+    wait: _Wait = "auto"
 
 
 class TasksQuery(_Query):
@@ -52,16 +48,17 @@ class TasksQuery(_Query):
     q: _Text = Field("", description="Text in a task's id or type, in upper or lower case.")
     limit: int | None = Field(None, ge=0, description="The most tasks to list.")
     offset: int = Field(0, ge=0, description="The tasks to skip.")
-    wait: _Wait = None
+    # Programs that were written before forecasts expect this route to answer at once.
+    wait: _Wait = 0
 
 
 class TimelineQuery(_Query):
     workflow_id: _Text
-    wait: _Wait = None
+    wait: _Wait = "auto"
 
 
 class AttentionQuery(_Query):
-    wait: _Wait = None
+    wait: _Wait = "auto"
 
 
 class MachinesQuery(_Query):

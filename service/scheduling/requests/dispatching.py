@@ -88,7 +88,7 @@ def _read_clock(transaction: Transaction, call: Call, wall_time: float) -> Reque
     pool = transaction.pool
     if (pool.clock or call.clock) == "virtual":
         return RequestClock(pool.now)
-    reading = reading_of(pool, call.events, call.time)
+    reading = reading_of(transaction, call.events, call.time)
     dated = {**reading.dated, "ask": call.time is not None}
     if call.workflows:
         dated["submit"] = call.time is not None or all(w.time is not None for w in call.workflows)

@@ -7,7 +7,6 @@ from msgspec import structs
 
 from service.core import reports
 from service.core.clocks import RequestClock
-from service.core.pool import Pool
 from service.core.reports import IgnoredReason, Report
 from service.core.skew import Reading
 from service.core.task import Task
@@ -41,7 +40,7 @@ def apply_reports(
     pool = transaction.pool
     clock = RequestClock(pool.now)
     if pool.clock != "virtual":
-        clock = read_clock(transaction, wall_time, reading_of(pool, batch, sent_at))
+        clock = read_clock(transaction, wall_time, reading_of(transaction, batch, sent_at))
     dated = dated_reports(batch, clock, sent_at)
     for report, time in dated:
         reports.check(pool, report, time)
@@ -74,7 +73,7 @@ def apply_report(
 ) -> IgnoredReason | None:
     """Stage the event that a checked report amounts to, or return why it is ignored."""
     transaction.apply_staged()
-    if stops := reports.stops_in_a_finished_workflow(transaction.pool, *dated):
+    if stops := reports.stops_in_a_finished_workflow(transaction.pool, *dated, engine):
         for event in stops:
             transaction.stage(event)
         return None
@@ -85,14 +84,15 @@ def apply_report(
     return None
 
 
-def reading_of(pool: Pool, batch: Sequence[Report], sent_at: float | None) -> Reading:
+def reading_of(transaction: Transaction, batch: Sequence[Report], sent_at: float | None) -> Reading:
+    pool, offset = transaction.pool, transaction.engine_offset
     times = [time for report in batch if (time := report.time or report.started_at)]
     timed = [report for report in batch if report.type in _TIMED]
     is_dated = sent_at is not None or all(report.time is not None for report in timed)
     return Reading(
         sent_at or max(times, default=None),
         {"report": is_dated} if timed else {},
-        max((reports.seconds_before_cause(pool, report) for report in timed), default=0.0),
+        max((reports.seconds_before_cause(pool, each, offset) for each in timed), default=0.0),
         is_sending_time=sent_at is not None,
     )
 

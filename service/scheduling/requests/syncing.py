@@ -63,7 +63,11 @@ def put_on_pool_clock(
         if t.finished_at
     )
     too_early_by = max(
-        (seconds_before_cause(transaction.pool, each) for each in finishes), default=0.0
+        (
+            seconds_before_cause(transaction.pool, each, transaction.engine_offset)
+            for each in finishes
+        ),
+        default=0.0,
     )
     reading = Reading(latest, {"ask": True} if given else {}, too_early_by)
     clock = read_clock(transaction, wall_time, reading, kind or "wall")

@@ -16,9 +16,9 @@ def standing_clock(pool: Pool, wall_time: float, kind: Clock | None = None) -> R
 
 def note_reading(transaction: Transaction, wall_time: float, reading: Reading) -> None:
     """Measure the skew for a request whose entry is ready. The next request corrects for it."""
-    is_measured = transaction.trusts_clock and transaction.pool.clock != "virtual"
-    if transaction.skew_monitor and is_measured:
-        transaction.skew_monitor.observe(reading, transaction.pool.clock_offsets, wall_time)
+    monitor = transaction.team_clock or transaction.skew_monitor
+    if monitor and transaction.pool.clock != "virtual":
+        monitor.observe(reading, transaction.pool.clock_offsets, wall_time)
 
 
 def read_clock(
@@ -33,8 +33,9 @@ def read_clock(
     if clock.wall_time is None or transaction.skew_monitor is None:
         return clock
     refuse_future(reading.latest or 0.0, wall_time)
-    if not transaction.trusts_clock:
-        return clock.without_lead(reading.latest)
+    if team_clock := transaction.team_clock:
+        team_clock.observe(reading, clock.offsets, wall_time)
+        return team_clock.for_request(clock)
     adjusted = transaction.skew_monitor.observe(reading, clock.offsets, wall_time)
     # A pool without a clock may yet get a virtual one.
     if adjusted is None or not (pool.clock or kind):
