@@ -84,9 +84,9 @@ def test_bad_input_is_named(run_in_process, arguments, words):
 
 def test_planning_loads_no_torch_and_the_server_no_planner():
     script = """
-import sys, raise_cli.main, service.api.app
+import sys, raise_cli.app, service.api.app
 assert not {"torch", "pymoo", "service.planning.planner"} & set(sys.modules)
-raise_cli.main.app(["plan", "montage:9", "--method=tfp-rl"], standalone_mode=False)
+raise_cli.app.app(["plan", "montage:9", "--method=tfp-rl"], standalone_mode=False)
 assert "torch" not in sys.modules
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -180,7 +180,8 @@ def test_a_name_that_the_font_lacks_is_drawn_without_a_warning(tmp_path, recwarn
 def test_help_and_inspect_load_neither_torch_nor_numba_and_simulate_no_torch():
     script = """
 import sys
-from raise_cli.app import app, main
+from raise_cli.app import app
+from raise_cli.main import main
 
 def run(*arguments, without=("torch", "numba")):
     sys.argv[1:] = arguments

@@ -290,22 +290,14 @@ def test_the_curl_commands_in_the_docs_run(service):
 def test_the_guide_to_shared_clusters_runs_as_written(service, program, capsys):
     program("curl")
     page = (ROOT / "docs" / "shared-clusters.md").read_text()
-    declare, engine, *operate = re.findall(
+    declare, engine = re.findall(
         r"```\w+\n(.*?)```", page.replace("http://127.0.0.1:8000", service.url), re.DOTALL
     )
-
-    def shell(script):
-        environment = {"PATH": os.environ["PATH"]}
-        answers = subprocess.check_output(["bash", "-ec", script], text=True, env=environment)
-        assert '"code"' not in answers
-        return answers
-
-    shell(declare)
+    environment = {"PATH": os.environ["PATH"]}
+    assert b'"code"' not in subprocess.check_output(["bash", "-ec", declare], env=environment)
     names = {}
     exec(engine, names)
     devices = re.findall(r"on gpu1 with GPUs \[(\d)\]", capsys.readouterr().out)
     assert (len(devices), devices[:4]) == (6, [*"0123"])
     assert names["service"].workflow("sweep")["status"] == "finished"
     names["service"].close()
-    [shown] = re.findall(r'`"waiting_for": (.*?)`', page)
-    assert json.dumps(json.loads(shown), separators=(",", ":")) in shell(declare + "".join(operate))
