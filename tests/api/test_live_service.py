@@ -73,8 +73,9 @@ def test_recovery_does_not_ask_the_policy_again(start_server, store_flags):
     assert start_server(*store_flags).post("/assign", workflow_id="w", task_id="a") == answer
 
 
-@pytest.mark.parametrize("mode", ["process", "thread"])
-def test_the_learner_swaps_weights_under_concurrent_requests(start_server, store_flags, mode):
+def test_the_learner_swaps_weights_under_concurrent_requests(start_server, store_flags):
+    # Each mode on one store, since a run is slow. Other tests have a learner's process on Redis.
+    mode = "thread" if "--redis-url" in store_flags else "process"
     server = start_server("--learner", mode, "--window", 32, *UNGATED, *store_flags)
     server.post("/machines", machines=[{"id": f"m{s}", "speed": s} for s in (1, 2, 4)])
     enough = threading.Event()

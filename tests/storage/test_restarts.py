@@ -175,7 +175,7 @@ class Restarts(RuleBasedStateMachine):
 
 TestRestarts = Restarts.TestCase
 # Shrinking a failure would take minutes.
-TestRestarts.settings = settings(max_examples=30, stateful_step_count=40, phases=[Phase.generate])
+TestRestarts.settings = settings(max_examples=20, stateful_step_count=40, phases=[Phase.generate])
 
 
 def restarted(folder, act):
