@@ -102,12 +102,19 @@ def bench(
         progress=output.progress,
         remark=output.remark,
     )
+    broken: list[dict[str, str]] = []
+
+    def leave_out(path: Path, error: InvalidInputError) -> None:
+        output.remark(f"left out: {error.detail}")
+        broken.append({"file": str(path), "problem": error.detail.removeprefix(f"{path}: ")})
+
     results = {
         "format_version": _RESULTS_FORMAT,
         "command": options.command_line(),
         "release": version("raise-scheduler"),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        **runner.run(suite_names or flags.scenario(), only, chosen),
+        **runner.run(suite_names or flags.scenario(leave_out), only, chosen),
+        "broken_files": broken,
     }
     write_atomically(out / "results.json", json_text.dumps(results, indent=1).encode())
     write_atomically(out / "report.html", report.render(results).encode(errors="replace"))

@@ -1,17 +1,21 @@
 """The commands `inspect`, `submit` and `generate`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import ByteSize
 
 from raise_cli import options, output, remote
 from service.core.errors import InvalidInputError
-from simulator_client.files.traces.trace import REFERENCE_SPEED, Trace
+from service.core.resources import GPU, MEMORY, SLOTS, amount_of
+from simulator_client.files.traces.trace import REFERENCE_SPEED, Needs, Trace
 
-_TYPES_SHOWN = 15
+_ROWS_SHOWN = 15
+_NEED_HEADINGS = {SLOTS: "cores", MEMORY: "memory", GPU: "GPUs"}
 
 Source = Annotated[
     str,
@@ -37,7 +41,7 @@ def inspect(
         raise InvalidInputError("conflicting_flags", "--draw takes one file, not a folder")
     summaries = []
     errors: list[InvalidInputError] = []
-    for path, trace in read_source(source, output.remark, errors.append):
+    for path, trace in read_source(source, output.remark, lambda _, error: errors.append(error)):
         remark_on_repairs(path, trace.repairs, output.remark)
         summaries.append(_summary(path, trace))
         if draw:
@@ -78,6 +82,8 @@ def submit(
     bodies: dict[str, dict[str, Any]] = {}
     for path, trace in read_source(source, output.remark):
         remark_on_repairs(path, trace.repairs, output.remark)
+        if any(n > (name == SLOTS) for name, n in _largest(trace.needs.values()).items()):
+            output.remark(f"{path}: its tasks' cores, memory and GPUs are not sent")
         name = workflow_id or trace_name(path)
         if name in bodies:
             raise InvalidInputError(
@@ -122,8 +128,47 @@ def _summary(path: Path, trace: Trace) -> dict[str, Any]:
         "critical_path": dag.critical_path if trace.has_runtimes else None,
         "edge_bytes": sum(trace.edge_bytes.values()) if trace.edge_bytes else None,
         "types": dict(Counter(spec.type for spec in dag.specs if spec.type).most_common()),
+        "needs": _largest(trace.needs.values()),
+        "needs_by_type": _needs_by_type(trace),
+        "machines": _machines(trace),
         "repairs": trace.repairs,
     }
+
+
+def _largest(needs: Iterable[Needs]) -> Needs:
+    """Return the most that any of the tasks needs of each resource."""
+    largest: Needs = {}
+    for each in needs:
+        for name, amount in each.items():
+            largest[name] = max(amount, largest.get(name, 0))
+    return largest
+
+
+def _needs_by_type(trace: Trace) -> dict[str, Needs]:
+    by_type: defaultdict[str, list[Needs]] = defaultdict(list)
+    for spec in trace.dag.specs:
+        if spec.type and spec.id in trace.needs:
+            by_type[spec.type].append(trace.needs[spec.id])
+    return {kind: _largest(needs) for kind, needs in by_type.items()}
+
+
+def _machines(trace: Trace) -> list[dict[str, Any]]:
+    tasks = Counter(trace.ran_on.values())
+    return [
+        {
+            "id": machine.id,
+            SLOTS: machine.slots,
+            MEMORY: amount_of(machine.resources, MEMORY) or None,
+            "tasks": tasks[machine.id],
+        }
+        for machine in trace.machines
+    ]
+
+
+def _amount(name: str, amount: float | None) -> str:
+    if amount is None:
+        return ""
+    return ByteSize(amount).human_readable(separator=" ") if name == MEMORY else f"{amount:,.0f}"
 
 
 def _seconds(value: float | None) -> str:
@@ -136,11 +181,32 @@ def _print_summary(summary: dict[str, Any]) -> None:
     print(f"Total runtime:  {_seconds(summary['total_runtime'])}")
     print(f"Critical path:  {_seconds(summary['critical_path'])}")
     print(f"Bytes on edges: {'unknown' if edge_bytes is None else format(edge_bytes, ',')}")
-    rows = [(kind, f"{count:,}") for kind, count in summary["types"].items()]
-    if len(rows) > _TYPES_SHOWN:
-        rows[_TYPES_SHOWN:] = [(f"and {len(rows) - _TYPES_SHOWN:,} more types", "")]
+    needed = {name: heading for name, heading in _NEED_HEADINGS.items() if name in summary["needs"]}
+    if needed:
+        most = (f"{heading} {_amount(n, summary['needs'][n])}" for n, heading in needed.items())
+        print(f"Largest needs:  {', '.join(most)}")
+    by_type = summary["needs_by_type"]
+    _print_first_rows(
+        ("type", "tasks", *(f"most {heading}" for heading in needed.values())),
+        [
+            (kind, f"{count:,}", *(_amount(n, by_type.get(kind, {}).get(n)) for n in needed))
+            for kind, count in summary["types"].items()
+        ],
+    )
+    _print_first_rows(
+        ("machine", "cores", "memory", "tasks"),
+        [
+            (each["id"], *(_amount(name, each[name]) for name in (SLOTS, MEMORY, "tasks")))
+            for each in summary["machines"]
+        ],
+    )
+
+
+def _print_first_rows(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
+    if len(rows) > _ROWS_SHOWN:
+        rows[_ROWS_SHOWN:] = [(f"and {len(rows) - _ROWS_SHOWN:,} more {headings[0]}s",)]
     if rows:
-        output.print_table(("type", "tasks"), rows)
+        output.print_table(headings, rows)
 
 
 def _print_listing(summaries: list[dict[str, Any]], folder: Path) -> None:

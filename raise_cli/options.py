@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from raise_cli import output
 from raise_cli.setting_flags import flag_for
 from service.settings import PolicyName
 
@@ -22,6 +23,31 @@ def in_a_folder(path: Path | None) -> Path | None:
     return path
 
 
+class _DefaultSpeed(float):
+    """The value of `--reference-speed` when the command line does not give it."""
+
+
+def _mark_default(context: typer.Context, speed: float) -> float:
+    source = context.get_parameter_source("reference_speed")
+    return _DefaultSpeed(speed) if source and source.name == "DEFAULT" else speed
+
+
+def warn_of_default_speed(reference_speed: float, machines: str | Path | None) -> None:
+    """Warn if `--machines` is a file and `--reference-speed` was left at the paper's value.
+
+    Pass the speed as the command received it from the `ReferenceSpeed` flag.
+    """
+    from simulator_client.files.machines import is_paper_pool
+
+    if isinstance(reference_speed, _DefaultSpeed) and machines and not is_paper_pool(str(machines)):
+        output.remark(
+            f"warning: runtimes are taken as measured on a machine of speed {reference_speed:g}, "
+            f"so one of speed 1 in {machines} takes {reference_speed:g} times as long. "
+            "Pass --reference-speed with the speed that your file gives to the measured machine, "
+            "such as --reference-speed 1."
+        )
+
+
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
@@ -35,7 +61,11 @@ DefaultRuntime = Annotated[
     typer.Option(metavar="SECONDS", help="The runtime of tasks whose file gives none."),
 ]
 ReferenceSpeed = Annotated[
-    float, typer.Option(help="The speed of the machine that the files' runtimes were measured on.")
+    float,
+    typer.Option(
+        callback=_mark_default,
+        help="The speed of the machine that the files' runtimes were measured on.",
+    ),
 ]
 Compare = Annotated[
     list[str] | None,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -14,6 +14,9 @@ from raise_cli import options, output
 from service.core.errors import InvalidInputError
 from service.simulation.scenario import Asking, Scenario
 from simulator_client.files.traces.trace import REFERENCE_SPEED
+
+if TYPE_CHECKING:
+    from simulator_client.files.traces.loading import OnError
 
 _DEFAULT_MACHINES = "6x4"
 _DEFAULT_WORKFLOWS = 1000
@@ -90,7 +93,7 @@ class ScenarioFlags:
         typer.Option(
             "--recorded/--no-recorded",
             help="Use the cores, memory and GPUs in workflow files, and the owners, priorities and "
-            "deadlines in --arrivals.  [default: only with --ask dispatch]",
+            "deadlines in --arrivals.  [default: the first three, and all with --ask dispatch]",
             show_default=False,
         ),
     ] = None
@@ -125,12 +128,13 @@ class ScenarioFlags:
     def asking(self) -> Asking:
         return self.ask or ("dispatch" if self.site else "single")
 
-    def scenario(self) -> Scenario:
+    def scenario(self, on_error: "OnError | None" = None) -> Scenario:
+        """Build the scenario. A folder's broken files go to `on_error`, if it is given."""
         from simulator_client.workloads import distortions
 
         self._check()
         seed = self.seed or 0
-        exact = self._of_site(self.site) if self.site else self._of_files()
+        exact = self._of_site(self.site) if self.site else self._of_files(on_error)
         scenario = replace(exact, asking=self.asking, failure_rate=self.failure_rate, seed=seed)
         if self.noise:
             scenario = distortions.with_noise(scenario, self.noise, seed)
@@ -140,7 +144,9 @@ class ScenarioFlags:
             scenario = distortions.without_workloads(scenario)
         if self.hide in ("speeds", "both"):
             scenario = distortions.without_speeds(scenario)
-        return self._with_terms(scenario)
+        scenario = self._with_terms(scenario)
+        options.warn_of_default_speed(self.reference_speed, self.machines)
+        return scenario
 
     def _check(self) -> None:
         if not 0 <= self.failure_rate <= 0.9:
@@ -171,23 +177,23 @@ class ScenarioFlags:
         load, runs = self.load or URGENT_LOAD, self.workflows or RUNS
         return shared_nodes(self.seed or 0, load, SITES[name], runs)
 
-    def _of_files(self) -> Scenario:
-        from simulator_client.files.machines import load_machines
+    def _of_files(self, on_error: "OnError | None") -> Scenario:
         from simulator_client.workloads import needs
         from simulator_client.workloads.arrivals import poisson_arrivals
         from simulator_client.workloads.load import seconds_of_capacity
         from simulator_client.workloads.recorded_arrivals import recorded_arrivals
-        from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_workflows
+        from simulator_client.workloads.sources import DEFAULT_SHAPES, Runtimes, load_with_machines
 
         by_type = [needs.TypeNeed.parse(text) for text in self.needs or ()]
         as_recorded = self.asking == "dispatch" if self.recorded is None else self.recorded
-        machines = load_machines(self.machines, output.remark, as_recorded or bool(by_type))
-        dags = load_workflows(
+        dags, machines = load_with_machines(
             self.sources or DEFAULT_SHAPES,
+            self.machines,
             Runtimes(self.default_runtime, self.reference_speed),
             output.remark,
-            with_inputs=any(machine.bandwidth for machine in machines),
-            needs_on=machines if as_recorded else (),
+            with_needs=self.recorded is not False,
+            check_equipment=as_recorded or bool(by_type),
+            on_error=on_error,
         )
         dags = needs.with_type_needs(dags, by_type) if by_type else dags
         needs.require_a_machine_for_each(dags, machines)

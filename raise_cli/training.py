@@ -54,6 +54,10 @@ def train(
     ] = None,
     default_runtime: options.DefaultRuntime = None,
     reference_speed: options.ReferenceSpeed = REFERENCE_SPEED,
+    recorded: Annotated[
+        bool,
+        typer.Option(help="Use the cores, memory and GPUs in workflow files, on --machines."),
+    ] = True,
     seed: Annotated[int, typer.Option(min=0, help="Decides all that is random.")] = 0,
     local_workers: Annotated[
         int | None,
@@ -63,11 +67,10 @@ def train(
     json: output.Json = False,
 ) -> None:
     """Train an ensemble, one of its baselines, or a planning network. Resumable."""
-    from simulator_client.files.machines import load_machines
     from simulator_client.workloads.curriculum import Curriculum, papers_offline_scenario
     from simulator_client.workloads.dispatch_curriculum import DispatchCurriculum
     from simulator_client.workloads.needs import require_a_machine_for_each
-    from simulator_client.workloads.sources import Runtimes, load_workflows
+    from simulator_client.workloads.sources import Runtimes, load_with_machines
 
     out = out or Path("raise-training", "models" if profile in _OURS else profile)
     work_dir = work_dir or Path("raise-training/checkpoints", profile)
@@ -78,6 +81,7 @@ def train(
                 "conflicting_flags", f"{profile}'s workers share memory; use --workers, not --dask"
             )
         run = plan_training.prepare(profile, changes, sources, machines, runtimes, seed)
+        options.warn_of_default_speed(reference_speed, machines if sources else None)
         out.mkdir(parents=True, exist_ok=True)
         model = plan_training.train(profile, run, local_workers, work_dir, command)
         use = ["plan", "WORKFLOW", "--method", profile]
@@ -86,15 +90,16 @@ def train(
 
     workers.require_extra()
     is_dispatch = profile == "dispatch"
-    pool = load_machines(machines, output.remark, tasks_have_needs=is_dispatch) if machines else []
-    named = load_workflows(
+    named, pool = load_with_machines(
         sources or [],
+        machines or None,
         runtimes,
         output.remark,
-        with_inputs=any(machine.bandwidth for machine in pool),
-        needs_on=pool if is_dispatch else (),
+        with_needs=recorded,
+        check_equipment=is_dispatch,
     )
-    if is_dispatch and pool:
+    options.warn_of_default_speed(reference_speed, machines if sources else None)
+    if pool:
         require_a_machine_for_each(named, pool)
     curriculum = DispatchCurriculum if is_dispatch else Curriculum
     source: ScenarioSource = curriculum([dag for _, dag in named], pool)

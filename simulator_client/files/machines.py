@@ -25,6 +25,7 @@ from simulator_client.files.errors import Remark, naming
 PAPER_SPEEDS = (8.0, 16.0, 32.0, 48.0, 64.0, 96.0)
 
 _MOST_PAPER_MACHINES = 100_000
+_PAPER_POOL = re.compile(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*")
 
 
 def paper_machines(types: int, each: int) -> list[MachineSpec]:
@@ -42,12 +43,17 @@ def paper_machines(types: int, each: int) -> list[MachineSpec]:
     ]
 
 
+def is_paper_pool(source: str) -> bool:
+    """Say whether `--machines` is AxB, and not a file."""
+    return _PAPER_POOL.fullmatch(source) is not None
+
+
 def load_machines(source: str, remark: Remark, tasks_have_needs: bool = True) -> list[MachineSpec]:
     """Return the machines that `AxB` stands for, or that a YAML, JSON or CSV file lists.
 
     Where tasks have no needs, a column of equipment that cannot be read is left out with a remark.
     """
-    if match := re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", source):
+    if match := _PAPER_POOL.fullmatch(source):
         return paper_machines(int(match[1]), int(match[2]))
     path = Path(source)
     if not path.exists():

@@ -11,6 +11,7 @@ from service.core.specs import MachineSpec
 from service.simulation.scenario import Arrival, Scenario
 from simulator_client.files.machines import PAPER_SPEEDS, paper_machines
 from simulator_client.workloads.distortions import with_noise
+from simulator_client.workloads.load import seconds_of_capacity
 from simulator_client.workloads.random_shapes import generate_layered, generate_tangled
 from simulator_client.workloads.shapes import generate
 
@@ -32,7 +33,10 @@ class Curriculum:
         machines = self.machines or random_machines(rng)
         dags = self.dags or random_mix(rng)
         capacity = sum((machine.speed or 1.0) * machine.slots for machine in machines)
-        mean_gap = fmean(dag.total_work for dag in dags) / (capacity * rng.uniform(0.05, 0.88))
+        load = rng.uniform(0.05, 0.88)
+        mean_gap = fmean(dag.total_work for dag in dags) / (capacity * load)
+        if any(spec.slots > 1 or spec.resources for dag in self.dags for spec in dag.specs):
+            mean_gap = seconds_of_capacity(dags, machines) / load
         scenario = Scenario(
             machines,
             random_arrivals(dags, mean_gap, decisions, rng),

@@ -43,7 +43,7 @@ FLAGS = {
     "plan": f"""{RUNTIMES} --machines --instances --billing-unit --deadline --budget --method
         --time-limit --max-evaluations --max-plans --model --draw --seed --json""",
     "train": f"""{RUNTIMES} --out --work-dir --profile --set --machines --seed --workers --dask
-        --json""",
+        --recorded        --json""",
     "bench": f"""{SCENARIO} --suite --files --only --policy --model=RAISE_MODEL --learning-budget
         --against --out --workers --dask --json""",
     "learn": LEARNING,

@@ -21,8 +21,11 @@ def folder(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "seconds"),
     [
-        ("", 100),
-        ("--ask defer", 100),
+        ("", 200),
+        ("--ask defer", 200),
+        ("--ask batch", 200),
+        ("--ask inline", 200),
+        ("--no-recorded", 100),
         ("--recorded", 200),
         ("--ask dispatch", 200),
         ("--ask dispatch --no-recorded", 100),
@@ -31,14 +34,15 @@ def folder(tmp_path):
         ("--ask dispatch --need align:cores=1", 100),
     ],
 )
-def test_a_files_needs_count_with_dispatch_or_when_asked_for(folder, flags, seconds):
+def test_a_files_needs_count_unless_turned_off(folder, flags, seconds):
     report = json_here("simulate", *ONE, "-n", 1, "--compare", "spread", *flags.split(), cwd=folder)
     assert {report["mean_flowtime"], *report["rules"].values()} == {seconds}
     assert (report["rules"].keys() > BASELINES.keys()) == ("dispatch" in flags)
 
 
-def test_needs_that_no_machine_declares_are_ignored_with_a_remark(folder):
-    result = run_here("simulate", "wide.xml", "-n", 1, "--ask", "dispatch", cwd=folder)
+@pytest.mark.parametrize("asking", ["single", "dispatch"])
+def test_needs_that_no_machine_declares_are_ignored_with_a_remark(folder, asking):
+    result = run_here("simulate", "wide.xml", "-n", 1, "--ask", asking, cwd=folder)
     assert result.returncode == 0
     assert "wide.xml: its tasks' cores and memory: ignored" in result.stderr
 

@@ -1,7 +1,6 @@
 """Reads Pegasus DAX 2.x and 3.x, and writes DAX 2.1."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 from xml.sax import ContentHandler, SAXParseException
@@ -16,9 +15,13 @@ from simulator_client.files.errors import broken
 from simulator_client.files.traces.draft import Draft, DraftTask
 from simulator_client.files.traces.needs import PROFILE_FIELDS
 from simulator_client.files.traces.trace import REFERENCE_SPEED, Trace
-
-# The profile keys that give a runtime, in DAX 3 and in Pegasus 5.
-RUNTIME_KEYS = ("runtime", "job.runtime")
+from simulator_client.files.traces.transformations import (
+    RUNTIME_KEYS,
+    SITE_KEYS,
+    Catalog,
+    Profile,
+    Reference,
+)
 
 # A sub-workflow, `dax` or `dag`, counts as one task.
 _TASK_ELEMENTS = ("job", "dax", "dag")
@@ -44,9 +47,11 @@ def read_dax(text: str) -> Trace:
             f"line {parser.getLineNumber()}: XML entities and external references are never "
             "expanded; remove the DOCTYPE and write the values out"
         ) from error
-    handler.draft.inherit_runtimes(handler.executable_runtimes)
+    handler.catalog.fill_in(handler.draft, handler.references)
     handler.draft.order_children_as_declared()
-    return handler.draft.finish(f"DAX {handler.version}".strip())
+    # DAX 2's generator reuses file names, so that its files would imply false edges.
+    is_dax_2 = handler.version.startswith(("1", "2")) if handler.version else not handler.uses_names
+    return handler.draft.finish(f"DAX {handler.version}".strip(), files_imply_edges=not is_dax_2)
 
 
 def write_dax(dag: Dag, name: str) -> str:
@@ -72,8 +77,14 @@ class _DaxHandler(ContentHandler):
         super().__init__()
         self.draft = Draft()
         self.version = ""
-        self.executable_runtimes: defaultdict[str, set[float]] = defaultdict(set)
-        self._executable = ""
+        # Whether a file is given by `name`, as from DAX 3 on.
+        self.uses_names = False
+        self.catalog = Catalog()
+        self.references: dict[str, Reference] = {}
+        # The open executable, with its own profile and those of its sites.
+        self._executable = Reference(None)
+        self._general = Profile()
+        self._sites: list[tuple[str | None, Profile]] = []
         self._parser = parser
         self._path: list[str] = []
         self._task = DraftTask("", None, None)
@@ -97,12 +108,13 @@ class _DaxHandler(ContentHandler):
             case [_, kind, "uses"] if kind in _TASK_ELEMENTS:
                 self._start_use(attrs, place)
             case [_, "executable"]:
-                self._executable = values.clean(attrs.get("name", ""))
+                self._executable, self._general, self._sites = _reference(attrs), Profile(), []
+            case [_, "executable", "pfn"]:
+                self._sites.append((values.clean(attrs.get("site", "local")), Profile()))
+            case [_, "executable", "pfn", "profile"]:
+                self._start_profile(attrs)
             case [_, kind, "profile"] if kind in (*_TASK_ELEMENTS, "executable"):
-                self._profile = namespace, key = _word(attrs, "namespace"), _word(attrs, "key")
-                is_runtime = namespace == "pegasus" and key in RUNTIME_KEYS
-                if is_runtime or key in PROFILE_FIELDS.get(namespace, ()):
-                    self._text = []
+                self._start_profile(attrs)
             case [_, kind, "uses", "metadata"] if kind in _TASK_ELEMENTS:
                 if _word(attrs, "key") == "size":
                     self._text = []
@@ -120,28 +132,37 @@ class _DaxHandler(ContentHandler):
 
     def endElement(self, name: str) -> None:  # noqa: N802
         element = self._path.pop()
+        if element == "executable" and len(self._path) == 1:
+            self.catalog.add(self._executable, self._general, self._sites)
         if self._text is None:
             return
         text, self._text = "".join(self._text), None
         place = f"line {self._parser.getLineNumber()}"
-        if element == "profile" and self._profile[1] not in RUNTIME_KEYS:
-            self._end_need(text)
-        elif self._path[-1] == "executable":
-            if (runtime := values.number(text, f"{place}: the runtime")) is not None:
-                self.executable_runtimes[self._executable].add(runtime)
-        elif element == "profile" and self._task.runtime is None:
-            self._task.runtime = values.number(text, f"{place}: the runtime of {self._task.id!r}")
+        if element == "profile":
+            self._end_profile(text, place)
         elif element == "metadata" and self._file:
             self._task.use(*self._file, self.draft.size(text, f"{place}: the size"))
 
-    def _end_need(self, text: str) -> None:
-        (namespace, key), by_type = self._profile, self.draft.needs_by_type
-        record, fields = {key: text}, PROFILE_FIELDS[namespace]
-        if self._path[-1] == "executable":
-            known = by_type.get(self._executable)
-            by_type[self._executable] = self.draft.needs_in(record, fields, known)
-        else:
-            self._task.needs = self.draft.needs_in(record, fields, self._task.needs)
+    def _start_profile(self, attrs: Mapping[str, str]) -> None:
+        self._profile = namespace, key = _word(attrs, "namespace"), _word(attrs, "key")
+        is_runtime = namespace == "pegasus" and key in RUNTIME_KEYS
+        is_site = key in SITE_KEYS and self._path[1] != "executable"
+        if is_runtime or is_site or key in PROFILE_FIELDS.get(namespace, ()):
+            self._text = []
+
+    def _end_profile(self, text: str, place: str) -> None:
+        (namespace, key), task = self._profile, self._task
+        holder: DraftTask | Profile = task
+        name: str | None = task.id
+        if self._path[1] == "executable":
+            holder = self._sites[-1][1] if self._path[-1] == "pfn" else self._general
+            name = self._executable.name
+        if key in SITE_KEYS:
+            self.references[task.id] = self.references[task.id]._replace(site=values.clean(text))
+        elif key not in RUNTIME_KEYS:
+            holder.needs = self.draft.needs_in({key: text}, PROFILE_FIELDS[namespace], holder.needs)
+        elif holder.runtime is None:
+            holder.runtime = values.number(text, f"{place}: the runtime of {name!r}")
 
     def _start_task(self, attrs: Mapping[str, str], place: str) -> None:
         task_id = values.name(attrs.get("id"), f"{place}: the task's id")
@@ -152,12 +173,19 @@ class _DaxHandler(ContentHandler):
             needs=self.draft.needs_in(attrs, PROFILE_FIELDS["pegasus"]),
         )
         self.draft.add_task(self._task, place)
+        self.references[task_id] = _reference(attrs)
 
     def _start_use(self, attrs: Mapping[str, str], place: str) -> None:
         file = values.optional_name(attrs.get("file") or attrs.get("name"), place)
+        self.uses_names |= "name" in attrs
         self._file = (file, _word(attrs, "link")) if file else None
         if self._file:
             self._task.use(*self._file, values.number(attrs.get("size"), f"{place}: the size"))
+
+
+def _reference(attrs: Mapping[str, str]) -> Reference:
+    parts = (values.clean(attrs.get(key, "")) or None for key in ("name", "namespace", "version"))
+    return Reference(*parts)
 
 
 def _word(attrs: Mapping[str, str], name: str) -> str:

@@ -45,11 +45,11 @@ class Draft:
 
     def __init__(self) -> None:
         self.tasks: dict[str, DraftTask] = {}
+        # In the file's order, which `tasks` may leave.
+        self._listed: list[DraftTask] = []
         # Each child's parents, and where the file first declares that edge.
         self._parents: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._edge_count = self._non_numeric_sizes = self._unreadable_needs = 0
-        # What a transformation needs, for its tasks that do not say.
-        self.needs_by_type: dict[str, Needs | None] = {}
         self._repairs: list[str] = []
 
     def add_task(self, task: DraftTask, place: str) -> None:
@@ -57,8 +57,9 @@ class Draft:
             raise InvalidInputError(
                 "duplicate_task", f"{place}: duplicate task id {task.id!r}; give each its own id"
             )
+        self._listed.append(task)
         if len(self.tasks) > MAX_TASKS:
-            raise _too_many(MAX_TASKS, "tasks")
+            raise too_many(MAX_TASKS, "tasks")
 
     def add_edge(self, parent: str, child: str, place: str) -> None:
         parents = self._parents[child]
@@ -66,7 +67,7 @@ class Draft:
             parents[parent] = place
             self._edge_count += 1
             if self._edge_count > MAX_EDGES:
-                raise _too_many(MAX_EDGES, "edges")
+                raise too_many(MAX_EDGES, "edges")
 
     def size(self, value: object, place: str) -> float | None:
         """Parse a size in free-form metadata, where a word such as `large` counts as unknown."""
@@ -93,24 +94,14 @@ class Draft:
         ids = [next(declared) if task in self._parents else task for task in self.tasks]
         self.tasks = {task: self.tasks[task] for task in ids}
 
-    def finish(self, format_name: str) -> Trace:
+    def finish(self, format_name: str, files_imply_edges: bool = False) -> Trace:
+        """Return the trace. Only with `files_imply_edges` do files add to the declared edges."""
         self._check_edges()
-        # File names get reused, so inferring beside declared edges would add false ones.
-        is_inferred = not self._parents
-        if is_inferred:
-            self._infer_edges()
         self._repair_negative_runtimes()
-        try:
-            dag = Dag(
-                TaskSpec(task.id, task.runtime, task.type, tuple(self._parents.get(task.id, ())))
-                for task in self.tasks.values()
-            )
-        except InvalidInputError as error:
-            if is_inferred and error.code == "cycle":
-                cycle = error.detail.rpartition("; ")[0]
-                advice = "these edges come from the files that they share; declare the real ones"
-                raise InvalidInputError("cycle", f"{cycle}; {advice}") from error
-            raise
+        if not self._parents:
+            dag = self._with_inferred_edges()
+        else:
+            dag = self._with_implied_edges() if files_imply_edges else self._dag()
         edge_bytes = self._edge_bytes()
         self.note(self._non_numeric_sizes, "size", "ignored, being no number of bytes")
         unknown_links = sum(task.unknown_links for task in self.tasks.values())
@@ -118,11 +109,7 @@ class Draft:
         self.note(self._unreadable_needs, "need", "of cores, memory or GPUs ignored: no amount")
         missing = sum(task.runtime is None for task in self.tasks.values())
         self.note(missing, "runtime", f"missing, of {len(dag)}")
-        needs = {
-            task.id: {**(inherited or {}), **(task.needs or {})}
-            for task in self.tasks.values()
-            if (inherited := self.needs_by_type.get(task.type or "")) or task.needs
-        }
+        needs = {task.id: task.needs for task in self.tasks.values() if task.needs}
         input_bytes = {
             task.id: total
             for task in self.tasks.values()
@@ -130,15 +117,49 @@ class Draft:
         }
         return Trace(format_name, dag, edge_bytes, self._repairs, needs, input_bytes)
 
-    def inherit_runtimes(self, by_type: Mapping[str, set[float]]) -> None:
-        """Give each task without a runtime its transformation's, if that has exactly one."""
-        inherited = 0
-        for task in self.tasks.values():
-            runtimes = by_type.get(task.type or "", set())
-            if task.runtime is None and len(runtimes) == 1:
-                [task.runtime] = runtimes
-                inherited += 1
-        self.note(inherited, "runtime", "taken from the transformation catalog")
+    def _dag(self) -> Dag:
+        return Dag(
+            TaskSpec(task.id, task.runtime, task.type, tuple(self._parents.get(task.id, ())))
+            for task in self.tasks.values()
+        )
+
+    def _with_inferred_edges(self) -> Dag:
+        self._infer_edges()
+        try:
+            return self._dag()
+        except InvalidInputError as error:
+            if error.code != "cycle":
+                raise
+            cycle = error.detail.rpartition("; ")[0]
+            advice = "these edges come from the files that they share; declare the real ones"
+            raise InvalidInputError("cycle", f"{cycle}; {advice}") from error
+
+    def _with_implied_edges(self) -> Dag:
+        """Add an edge to each file's readers from the last task that writes it, as Pegasus does."""
+        # Pegasus refuses a file that is changed in place, so the declared edges order those tasks.
+        writers = {
+            f: task.id for task in self._listed for f in task.outputs if f not in task.inputs
+        }
+        implied = {
+            (writers[file], task.id): file
+            for task in self._listed
+            for file in task.inputs
+            if file in writers and writers[file] not in self._parents.get(task.id, ())
+        }
+        for (parent, child), file in implied.items():
+            self.add_edge(parent, child, f"file {file!r}")
+        try:
+            dag = self._dag()
+        except InvalidInputError as error:
+            if error.code != "cycle" or not implied:
+                raise
+            # Such a workflow can only have run with Pegasus's data dependencies turned off.
+            for parent, child in implied:
+                del self._parents[child][parent]
+            self.note(len(implied), "edge", "implied by files left out, to avoid a cycle")
+            return self._dag()
+        self.note(len(implied), "edge", "implied by files added to those declared, as Pegasus does")
+        return dag
 
     def _check_edges(self) -> None:
         for child, parents in self._parents.items():
@@ -158,7 +179,7 @@ class Draft:
                     writers[file].append(task)
         pairs = sum(len(writers.get(f, ())) for task in self.tasks.values() for f in task.inputs)
         if pairs > MAX_EDGES:
-            raise _too_many(MAX_EDGES, "edges implied by its files")
+            raise too_many(MAX_EDGES, "edges implied by its files")
         # Tasks that change a file in place take turns, in the order listed.
         last_changer: dict[str, DraftTask] = {}
         for task in self.tasks.values():
@@ -201,7 +222,7 @@ class Draft:
             self._repairs.append(f"{count} {thing}{'s' * (count > 1)} {what_happened}")
 
 
-def _too_many(limit: int, things: str) -> InvalidInputError:
+def too_many(limit: int, things: str) -> InvalidInputError:
     return InvalidInputError(
         "file_too_large", f"it has over {limit:,} {things}, which is the limit"
     )

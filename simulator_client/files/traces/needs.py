@@ -1,5 +1,6 @@
 """The cores, memory and GPUs that a workflow file records for a task."""
 
+import re
 from math import ceil
 
 from raise_client._files import values
@@ -25,10 +26,14 @@ WFFORMAT_FIELDS: Fields = {
     "memoryInBytes": (MEMORY, "bytes"),
     "memory": (MEMORY, "KB"),
 }
+_SHORT_UNIT = re.compile(r"(?<=[\d. ][KMGT])B?$", re.IGNORECASE)
 
 
 def amount_in(value: object, name: str, unit: str | None) -> float | None:
     """Return a recorded amount, rounded up, or None if it is no amount: it may be an expression."""
+    if unit == "MiB" and isinstance(value, str):
+        # HTCondor counts `2G` and `2 GB` in 1,024s, as it does a bare number.
+        value = _SHORT_UNIT.sub("iB", values.clean(value))
     try:
         amount = byte_size(value, name, unit) if name == MEMORY else values.number(value, name)
     except FileError:

@@ -1,22 +1,30 @@
 """Reads Pegasus 5 workflows, which are YAML or the same structure as JSON."""
 
-from collections import defaultdict
 from typing import Any
 
 from raise_client._files import values
 from simulator_client.files.errors import broken
-from simulator_client.files.traces.dax import RUNTIME_KEYS
 from simulator_client.files.traces.draft import Draft, DraftTask
 from simulator_client.files.traces.needs import PROFILE_FIELDS
 from simulator_client.files.traces.trace import Needs, Trace
+from simulator_client.files.traces.transformations import (
+    RUNTIME_KEYS,
+    SITE_KEYS,
+    Catalog,
+    Profile,
+    Reference,
+)
 
 
 def read_pegasus(document: dict[str, Any], ending: str) -> Trace:
     """Build the trace. `ending`, the last of the file's text, shows whether it was cut short."""
     draft = Draft()
+    references: dict[str, Reference] = {}
     for place, job in values.records(document.get("jobs"), "jobs"):
-        draft.add_task(_task(draft, job, place), place)
-    _inherit_from_transformations(draft, document)
+        task = _task(draft, job, place)
+        draft.add_task(task, place)
+        references[task.id] = _reference(job)
+    _catalog(draft, document).fill_in(draft, references)
     dependencies = values.records(document.get("jobDependencies"), "jobDependencies")
     for place, dependency in dependencies:
         parent = values.name(dependency.get("id"), f"{place}.id")
@@ -28,7 +36,7 @@ def read_pegasus(document: dict[str, Any], ending: str) -> Trace:
     ends_mid_line = not ending.rstrip(" \t").endswith(("\n", "]", "}"))
     draft.note(ends_mid_line, "line", "at the end is unfinished, so the file may be cut short")
     version = values.optional_name(document.get("pegasus"), "pegasus")
-    return draft.finish(f"Pegasus {version or 5}")
+    return draft.finish(f"Pegasus {version or 5}", files_imply_edges=True)
 
 
 def _runtime(entry: dict[str, Any], place: str) -> float | None:
@@ -48,15 +56,28 @@ def _needs(draft: Draft, entry: dict[str, Any]) -> Needs | None:
     return needs
 
 
-def _inherit_from_transformations(draft: Draft, document: dict[str, Any]) -> None:
-    catalog = values.fields(document.get("transformationCatalog"), "transformationCatalog")
-    runtimes: defaultdict[str, set[float]] = defaultdict(set)
-    for place, entry in values.records(catalog.get("transformations"), "transformations"):
-        if (runtime := _runtime(entry, place)) is not None:
-            runtimes[values.name(entry.get("name"), f"{place}.name")].add(runtime)
-        if needs := _needs(draft, entry):
-            draft.needs_by_type.setdefault(values.name(entry.get("name"), f"{place}.name"), needs)
-    draft.inherit_runtimes(runtimes)
+def _reference(entry: dict[str, Any]) -> Reference:
+    """Return the transformation that a job or a catalog's entry names, and a job's site."""
+    profiles = (entry.get("profiles") or {}).values()
+    sites = (each.get(key) for each in profiles if isinstance(each, dict) for key in SITE_KEYS)
+    parts = [*map(entry.get, ("name", "namespace", "version")), next(filter(None, sites), None)]
+    return Reference(*(None if part is None else values.clean(str(part)) for part in parts))
+
+
+def _catalog(draft: Draft, document: dict[str, Any]) -> Catalog:
+    def profile(entry: dict[str, Any], place: str) -> Profile:
+        return Profile(_runtime(entry, place), _needs(draft, entry))
+
+    catalog = Catalog()
+    listed = values.fields(document.get("transformationCatalog"), "transformationCatalog")
+    for place, entry in values.records(listed.get("transformations"), "transformations"):
+        general = profile(entry, place)
+        sites = [
+            (values.optional_name(site.get("name"), f"{at}.name"), profile(site, at))
+            for at, site in values.records(entry.get("sites"), f"{place}.sites")
+        ]
+        catalog.add(_reference(entry), general, sites)
+    return catalog
 
 
 def _task(draft: Draft, job: dict[str, Any], place: str) -> DraftTask:

@@ -1,11 +1,12 @@
 """A workflow as its file gave it, whatever the format."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec import structs
 
 from service.core.dag import Dag
-from service.core.specs import Input, TaskSpec
+from service.core.specs import Input, MachineSpec, TaskSpec
 
 # Each resource's amount, with the cores under `SLOTS`.
 Needs = dict[str, float]
@@ -26,6 +27,14 @@ class Trace:
     needs: dict[str, Needs] = field(default_factory=dict)
     # The sum of each task's input files, whoever wrote them. Left out where no size is known.
     input_bytes: dict[str, float] = field(default_factory=dict)
+    # Those that the file lists, with their cores as slots and their memory, and no speed.
+    machines: list[MachineSpec] = field(default_factory=list)
+    # The id of each task's recorded machine, which `machines` need not list.
+    ran_on: dict[str, str] = field(default_factory=dict)
+    # The other files that were read to make it, by their real paths.
+    parts: frozenset[Path] = frozenset()
+    # How many tasks run nothing. Their runtime of 0 was not measured.
+    no_ops: int = 0
 
     @property
     def missing_runtimes(self) -> int:
@@ -33,7 +42,8 @@ class Trace:
 
     @property
     def has_runtimes(self) -> bool:
-        return self.missing_runtimes < len(self.dag)
+        missing = self.missing_runtimes
+        return not missing or missing + self.no_ops < len(self.dag)
 
     def workloads(
         self, reference_speed: float, default_runtime: float | None, with_inputs: bool = False

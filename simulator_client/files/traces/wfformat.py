@@ -3,28 +3,33 @@
 import posixpath
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from raise_client._files import values
 from raise_client._files.values import Record
+from service.core.resources import MEMORY, SLOTS, resources_from
+from service.core.specs import MAX_SLOTS, MachineSpec
 from simulator_client.files.errors import broken
 from simulator_client.files.traces.draft import Draft, DraftTask
-from simulator_client.files.traces.needs import WFFORMAT_FIELDS
+from simulator_client.files.traces.needs import WFFORMAT_FIELDS, Fields
 from simulator_client.files.traces.trace import Trace
 
 # A name without this is the type: `blastall_ID000022`, `TABIX__chr1__ID0000001`, `FASTQC (s1)`.
 _TASK_NUMBER = re.compile(r"(?<=.)((__.{0,200})?__ID\d+|_(ID)?\d+| \(.{0,200}\))$")
+_CPU_FIELDS: Fields = {"coreCount": (SLOTS, None), "count": (SLOTS, None)}
 
 
 def read_wfformat(document: dict[str, Any]) -> Trace:
-    workflow = values.fields(document["workflow"], "workflow")
+    workflow = execution = values.fields(document["workflow"], "workflow")
     runs: dict[str, Record] = {}
     sizes: dict[str, float | None] = {}
     if "specification" in workflow:
         specification = values.fields(workflow["specification"], "workflow.specification")
         records = values.records(specification.get("tasks"), "workflow.specification.tasks")
         ids = _ids(records, "id", "name")
-        runs = _runs(values.fields(workflow.get("execution"), "workflow.execution"), set(ids))
+        execution = values.fields(workflow.get("execution"), "workflow.execution")
+        runs = _runs(execution, set(ids))
         for place, file in values.records(specification.get("files"), "specification.files"):
             sizes[values.name(file.get("id"), f"{place}.id")] = _size(file, place)
     else:
@@ -33,17 +38,50 @@ def read_wfformat(document: dict[str, Any]) -> Trace:
         ids = _ids(records, "name", "id")
 
     draft = Draft()
+    ran_on: dict[str, str] = {}
     for task_id, (place, record) in zip(ids, records, strict=True):
         run_place, run = runs.get(task_id, (place, record))
         key = "runtimeInSeconds" if "runtimeInSeconds" in run else "runtime"
         runtime = values.number(run.get(key), f"{run_place}.{key}")
         task = DraftTask(task_id, _type(record, place), runtime)
         task.needs = draft.needs_in(run, WFFORMAT_FIELDS)
+        if machine := _machine_name(run.get("machines") or run.get("machine")):
+            ran_on[task_id] = machine
         _add_files(task, record, place, sizes)
         draft.add_task(task, place)
     _add_edges(draft, records, ids)
     version = document.get("schemaVersion")
-    return draft.finish(f"WfFormat {version if isinstance(version, str | float) else ''}".strip())
+    machines = _machines(draft, execution.get("machines"))
+    trace = draft.finish(f"WfFormat {version if isinstance(version, str | float) else ''}".strip())
+    return replace(trace, machines=machines, ran_on=ran_on)
+
+
+def _machine_name(value: object) -> str | None:
+    """Return a machine's name, or the first of a list of them. Anything else gives None."""
+    if isinstance(value, list) and value:
+        value = value[0]
+    is_name = type(value) in (str, int) and values.clean(str(value)).isprintable()
+    return values.optional_name(value, "a machine's name") if is_name else None
+
+
+def _machines(draft: Draft, listed: object) -> list[MachineSpec]:
+    """Return the listed machines. No command needs them, so a faulty one is only left out."""
+    entries = listed if isinstance(listed, list) else [listed] if listed else []
+    machines: dict[str, MachineSpec] = {}
+    faulty = 0
+    for entry in entries:
+        record = entry if isinstance(entry, dict) else {}
+        name, cpu = _machine_name(record.get("nodeName")), record.get("cpu")
+        amounts = draft.needs_in(cpu, _CPU_FIELDS) if isinstance(cpu, dict) else None
+        amounts = draft.needs_in(record, WFFORMAT_FIELDS, amounts) or {}
+        slots = max(1, int(amounts.get(SLOTS, 1)))
+        if name and slots <= MAX_SLOTS:
+            memory = resources_from({MEMORY: amounts.get(MEMORY, 0)})
+            machines.setdefault(name, MachineSpec(name, slots=slots, resources=memory))
+        else:
+            faulty += 1
+    draft.note(faulty, "machine", f"left out, having no nodeName or over {MAX_SLOTS:,} cores")
+    return list(machines.values())
 
 
 def _column(records: list[Record], key: str) -> list[str | None]:

@@ -50,3 +50,28 @@ def test_a_need_that_is_no_amount_is_ignored_with_a_remark(tmp_path, value):
     trace = read(tmp_path, DAX.replace("2 GiB", value))
     assert trace.needs == {"a": {"slots": 3, "gpu": 2}}
     assert trace.repairs == ["1 need of cores, memory or GPUs ignored: no amount"]
+
+
+@pytest.mark.parametrize("value", ["2G", "2 GB", "2048m", "2097152 K", "2048"])
+def test_condor_counts_memory_in_1024s(tmp_path, value):
+    assert read(tmp_path, DAX.replace("2 GiB", value)).needs["a"]["memory"] == 2048 * MIB
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """{"workflow": {"jobs": [{"name": "a", "runtime": 1, "machine": "n1"}], "machines": [
+        {"nodeName": "n1", "cpu": {"count": 24}, "memory": 8000}, {"nodeName": "n2"}, 7]}}""",
+        """{"workflow": {"specification": {"tasks": [{"id": "a"}]}, "execution": {
+        "tasks": [{"id": "a", "runtimeInSeconds": 1, "machines": ["n1"]}], "machines": [
+        {"nodeName": "n1", "cpu": {"coreCount": 24}, "memoryInBytes": 8000000},
+        {"nodeName": "n2", "cpu": null}, {"nodeName": "n1"}, {"cpu": {"coreCount": 2}}]}}}""",
+    ],
+    ids=["1.2", "1.5"],
+)
+def test_wfformat_gives_its_machines_and_where_each_task_ran(tmp_path, text):
+    trace = read(tmp_path, text)
+    machines = [(each.id, each.slots, dict(each.resources)) for each in trace.machines]
+    assert machines == [("n1", 24, {"memory": 8e6}), ("n2", 1, {})]
+    assert trace.ran_on == {"a": "n1"}
+    assert [repair[:18] for repair in trace.repairs] == ["1 machine left out"]
