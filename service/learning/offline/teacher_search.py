@@ -2,10 +2,13 @@
 
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cache
 from math import ceil
 
 import numpy as np
+from msgspec import structs
 
+from service.core.dag import Dag
 from service.learning.fast_simulator.runs import mean_flowtime, queued
 from service.learning.fast_simulator.world import World
 from service.learning.offline.checkpoints import Checkpoint
@@ -32,12 +35,35 @@ def search_teacher(run: TrainingRun, executor: Executor, report: ProgressReport)
 
 def features_under(teacher: TeacherWeights, scenario: Scenario) -> Floats:
     """Return the features of the teacher's own decisions, as [decision, candidate, feature]."""
-    world = World.of(scenario)
+    world = World.of(with_one_slot_tasks(scenario))
     record = np.zeros(
         (scenario.task_count, world.machines["band"].max() + 1, len(NAMES)), np.float32
     )
     queued(world, teacher, record)
     return record
+
+
+def with_one_slot_tasks(scenario: Scenario) -> Scenario:
+    """Give every task one slot and no resources, which is all that the compiled queues can hold.
+
+    Arrivals come faster to keep the slots as busy. The members still learn on the real needs.
+    """
+    dags = {arrival.dag for arrival in scenario.arrivals}
+    if not any(spec.slots > 1 or spec.resources for dag in dags for spec in dag.specs):
+        return scenario
+
+    @cache
+    def narrowed(dag: Dag) -> Dag:
+        return Dag(structs.replace(spec, slots=1, resources=()) for spec in dag.specs)
+
+    held = {dag: np.dot([spec.slots for spec in dag.specs], dag.workloads) for dag in dags}
+    work = sum(arrival.dag.total_work for arrival in scenario.arrivals)
+    pace = float(work / sum(held[arrival.dag] for arrival in scenario.arrivals)) if work else 1.0
+    arrivals = [
+        a.moved_to(a.time * pace)._replace(dag=narrowed(a.dag), truth=a.truth and narrowed(a.truth))
+        for a in scenario.arrivals
+    ]
+    return replace(scenario, arrivals=arrivals)
 
 
 def _search(run: TrainingRun, quiet: bool, executor: Executor, report: ProgressReport) -> Rates:
@@ -80,7 +106,7 @@ def _probe(
 ) -> tuple[Floats, Floats]:
     """Return random perturbations, and how much better each did than its opposite."""
     rng = run.rng(Stage.QUIET_PROBE if quiet else Stage.TEACHER_PROBE, generation, number)
-    scenario = run.draw_scenario(rng, run.profile.training.teacher_decisions)
+    scenario = with_one_slot_tasks(run.draw_scenario(rng, run.profile.training.teacher_decisions))
     world = World.of(_quietened(scenario, rng) if quiet else scenario)
 
     def flowtime_after(change: Floats) -> float:
