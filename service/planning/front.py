@@ -1,5 +1,7 @@
 """Pareto fronts of points, each of which is a row of makespan and cost."""
 
+from collections.abc import Collection
+
 import moocore
 import numpy as np
 
@@ -8,6 +10,7 @@ from service.policies.arrays import Doubles, Ints
 
 _MAX_FRONT_SIZE = 400
 _BITS_COMPARED = 36
+_ALMOST_EQUAL = 1 + 2.0 ** (2 - _BITS_COMPARED)
 
 
 def rounded(points: Doubles) -> Doubles:
@@ -25,13 +28,33 @@ def non_dominated(points: Doubles, limit: int | None = None) -> Ints:
     return kept if limit is None else kept[thinned(points[kept], limit)]
 
 
-def thinned(points: Doubles, count: int) -> Ints:
-    """Return the indices of at most `count` points of a front: its ends, and what adds most."""
-    kept = np.arange(len(points))
-    while len(kept) > max(count, 2):
+def thinned(points: Doubles, count: int, kept_anyway: Collection[int] = ()) -> Ints:
+    """Return the indices of at most `count` points of a front: its ends, and what adds most.
+
+    Those in `kept_anyway` go before the ends, and stay even if there are more than `count`.
+    """
+    kept, is_safe = np.arange(len(points)), np.zeros(len(points), bool)
+    is_safe[[*kept_anyway]] = True
+    count = max(count, int(is_safe.sum()))
+    while len(kept) > count and not is_safe[kept[1:-1]].all():
         steps = np.abs(np.diff(points[kept], axis=0))
-        kept = np.delete(kept, 1 + np.argmin(steps[1:, 0] * steps[:-1, 1]))
-    return kept[:count]
+        gains = np.where(is_safe[kept[1:-1]], np.inf, steps[1:, 0] * steps[:-1, 1])
+        kept = np.delete(kept, 1 + np.argmin(gains))
+    return np.sort(kept[np.argsort(~is_safe[kept], kind="stable")[:count]])
+
+
+def covering(points: Doubles, targets: Doubles, given: Collection[int] = ()) -> set[int]:
+    """Return `given` and the fewest more points of a front that match or beat every target.
+
+    A target that no point matches is passed over.
+    """
+    matches = [np.flatnonzero((points <= each * _ALMOST_EQUAL).all(1)) for each in targets]
+    chosen = set(given)
+    # A target's matches are neighbours on the front, so the greedy cover of intervals applies.
+    for row in sorted(filter(len, matches), key=max):
+        if chosen.isdisjoint(row.tolist()):
+            chosen.add(int(row[-1]))
+    return chosen
 
 
 def knee(points: Doubles) -> int:
@@ -60,6 +83,10 @@ class Front:
         self.machines: Ints = np.empty((0, problem.task_count), np.int64)
         # The first method that reached each point.
         self.methods: list[str] = []
+        # However it is thinned, it keeps a schedule at least as good as each of these points.
+        self.required: Doubles = np.empty((0, 2))
+        # An answer does the same for these, as far as it has room.
+        self.preferred: Doubles = np.empty((0, 2))
 
     def __len__(self) -> int:
         return len(self.points)
@@ -67,7 +94,10 @@ class Front:
     def add(self, points: Doubles, orders: Ints, machines: Ints, method: str) -> None:
         known = len(self)
         merged = np.vstack([self.points, points])
-        kept = non_dominated(merged, _MAX_FRONT_SIZE)
+        kept = non_dominated(merged)
+        if len(kept) > _MAX_FRONT_SIZE:
+            safe = covering(merged[kept], np.vstack([self.required, self.preferred]))
+            kept = kept[thinned(merged[kept], _MAX_FRONT_SIZE, safe)]
         if (kept < known).all():
             return
         self.points = merged[kept]

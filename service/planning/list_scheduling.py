@@ -73,6 +73,7 @@ def _place_greedily(
 ) -> None:
     offers = np.empty((len(problem.speed), OFFER_SIZE))
     everywhere = np.ones(len(offers), np.bool_)
+    is_shared = problem.needs.shape[1] > 0
     for row, weight in enumerate(cost_weights):
         for step, task in enumerate(orders[row]):
             among, best, least = fleets[row], -1, np.inf
@@ -83,5 +84,9 @@ def _place_greedily(
                         score = offers[machine, FINISH] + weight * offers[machine, COST_GROWTH]
                         if best < 0 or score < least:
                             best, least = machine, score
+                        elif is_shared and score == least:
+                            # Instance types often differ in size alone, so ties are the rule.
+                            is_cheaper = offers[machine, COST_GROWTH] < offers[best, COST_GROWTH]
+                            best = machine if is_cheaper else best
                 among = everywhere
             place(problem, batch, row, step, task, best, offers[best])

@@ -1,5 +1,6 @@
 """Runs the methods that a request names, one after another, into one front."""
 
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from service.core.dag import Dag
 from service.core.specs import MachineSpec, TaskSpec
 from service.planning.answer import MethodRun, PlanAnswer
+from service.planning.baselines import LIST, on_one_machine, on_several_machines
 from service.planning.front import Front
 from service.planning.list_scheduling import fastest_and_cheapest
 from service.planning.methods.ecmsmoo import ecmsmoo
@@ -45,6 +47,8 @@ _ALLOWANCES: dict[MethodName, _Allowance] = {
     "local-search": _Allowance(20, 500),
 }
 _MIN_EVALUATIONS = 16
+# Of the time limit, the most that goes to list schedules on several machines of a type.
+_BASELINES_SHARE = 0.2
 
 
 class Planner:
@@ -65,12 +69,15 @@ class Planner:
             evaluations = _default_evaluations(name, problem)
             self._methods[name](Search(name, problem, Front(problem), rng, np.inf, evaluations))
             fastest_and_cheapest(problem)
+            on_one_machine(Search(LIST, problem, Front(problem), rng, np.inf, evaluations))
             self._warm.add(name)
 
     def plan(self, request: PlanRequest) -> PlanAnswer:
-        problem = build_problem(request.checked_dag(), request.rentals, request.billing_unit)
+        dag = request.checked_dag()
+        problem = build_problem(dag, request.rentals, request.billing_unit, request.billing)
+        limits = request.time_limit, request.max_evaluations
         front, runs = self.search(
-            problem, request.methods, request.time_limit, request.max_evaluations, request.seed
+            problem, request.methods, *limits, request.seed, request.has_baselines
         )
         return present(request, problem, front, runs)
 
@@ -81,11 +88,19 @@ class Planner:
         time_limit: float,
         max_evaluations: int | None,
         seed: int,
+        with_baselines: bool = False,
     ) -> tuple[Front, list[MethodRun]]:
         """Run the methods in the order of METHOD_NAMES. Unused time goes to the later ones."""
         self.prepare(methods)
         names = [name for name in METHOD_NAMES if name in methods]
         front, runs, ends_at = Front(problem), [], time.monotonic() + time_limit
+        if with_baselines:
+            until = time.monotonic() + _BASELINES_SHARE * time_limit
+            baselines = Search(
+                LIST, problem, front, np.random.default_rng(seed), until, sys.maxsize
+            )
+            on_one_machine(baselines)
+            on_several_machines(baselines)
         for position, name in enumerate(names):
             share, _, seconds_per_task = _ALLOWANCES[name]
             share /= sum(_ALLOWANCES[later].share for later in names[position:])
@@ -98,7 +113,7 @@ class Planner:
             self._methods[name](search)
             seconds = time.monotonic() - started
             runs.append(MethodRun(method=name, evaluations=search.evaluations, seconds=seconds))
-        if not front:
+        if not any(run.evaluations for run in runs):
             fallback = Search(_FALLBACK, problem, front, rng, ends_at, 2)
             fallback.submit(*fastest_and_cheapest(problem))
         return front, runs

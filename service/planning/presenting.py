@@ -4,7 +4,7 @@ import numpy as np
 
 from service.planning.answer import MethodRun, Plan, PlanAnswer, PlanChoice, PlannedTask
 from service.planning.evaluator import Timeline, evaluate
-from service.planning.front import Front, thinned
+from service.planning.front import Front, covering, thinned
 from service.planning.problem import Problem
 from service.planning.request import PlanRequest
 from service.policies.arrays import Doubles, Ints
@@ -17,15 +17,29 @@ _COST_DIGITS = 13
 def present(
     request: PlanRequest, problem: Problem, front: Front, runs: list[MethodRun]
 ) -> PlanAnswer:
-    listed, choice = thinned(front.points, request.max_plans).tolist(), None
+    choice = None
     if request.deadline is not None or request.budget is not None:
         choice = _choose(front.points, request.deadline, request.budget)
-        if choice.index not in listed:
-            others = thinned(front.points, request.max_plans - 1).tolist()
-            listed = sorted({choice.index, *others})
+    listed = _listed(front, request.max_plans, [choice.index] if choice else [])
+    if choice:
         choice.index = listed.index(choice.index)
     plans = [_plan(request, problem, front, position) for position in listed]
     return PlanAnswer(plans=plans, choice=choice, searches=runs)
+
+
+def _listed(front: Front, count: int, chosen: list[int]) -> list[int]:
+    """Return the positions of `count` plans, or of more if the front's required points need it."""
+    points = front.points
+    if len(front.required):
+        required = covering(points, front.required, chosen)
+        preferred = covering(points, front.preferred, {*required, 0, len(points) - 1})
+        return [
+            *map(int, thinned(points, count, required if len(preferred) > count else preferred))
+        ]
+    listed: list[int] = thinned(points, count).tolist()
+    if {*chosen} <= {*listed}:
+        return listed
+    return sorted({*chosen, *thinned(points, count - 1).tolist()})
 
 
 def _choose(points: Doubles, deadline: float | None, budget: float | None) -> PlanChoice:
@@ -65,9 +79,7 @@ def _plan(request: PlanRequest, problem: Problem, front: Front, position: int) -
 
 def _on_first_twins(problem: Problem, machines: Ints) -> Ints:
     """Swap twins, so that a plan with two machines of a type uses the first two."""
-    types: list[int] = []
-    for machine, twin in enumerate(problem.previous_twin.tolist()):
-        types.append(machine if twin < 0 else types[twin])
+    types = problem.types
     renamed, used = np.empty(len(types), np.int64), np.unique(machines)
     for kind in {types[machine] for machine in used}:
         alike = np.flatnonzero(np.equal(types, kind))

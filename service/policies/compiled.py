@@ -17,6 +17,14 @@ def compiled(function: _Function) -> _Function:
     return _jit(function)
 
 
+def allocation_free(function: _Function) -> _Function:
+    """Compile a function that makes no arrays, and so needs no reference counts.
+
+    Counting the references to arrays that are passed on can take longer than the work itself.
+    """
+    return _jit(function, _nrt=False)
+
+
 def long_running(function: _Function) -> _Function:
     """Compile the function so that other threads run meanwhile."""
     return _jit(function, nogil=True)

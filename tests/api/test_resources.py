@@ -104,11 +104,3 @@ def test_each_part_of_a_long_answer_says_what_its_tasks_wait_for(client):
     *offered, last = (task["waiting_for"] for task in client.get("/workflows/w").json()["tasks"])
     assert [each["reason"] for each in offered if each] == ["resource"] * 248
     assert (last["reason"], "'w7'" in last["detail"]) == ("parent", True)
-
-
-def test_a_plan_refuses_resources_and_does_not_ignore_them(client):
-    task, machine = {"id": "t", "workload": 1}, {"id": "m", "speed": 1, "price_per_hour": 1}
-    gpu = {"resources": {"gpu": 1}}
-    for tasks, machines in (([task | gpu], [machine]), ([task], [machine | gpu])):
-        response = client.post("/plan", json={"tasks": tasks, "machines": machines})
-        assert (response.status_code, "resources" in response.json()["detail"]) == (422, True)

@@ -3,6 +3,8 @@
 import math
 import random
 from collections import defaultdict
+from fractions import Fraction
+from functools import cache
 from itertools import pairwise, permutations, product
 
 import pytest
@@ -40,6 +42,10 @@ def cost_of(body, where, start, finish):
         since = min((finish[parent] for parent in task.get("parents", [])), default=0.0)
         since = min(since, start[name] - fetch_seconds(body, task, machine))
         leases[machine["id"]].append((since, finish[name] + sending[name]))
+    if body.get("billing") == "span":
+        for machine_id in leases:
+            names = [name for name, machine in where.items() if machine["id"] == machine_id]
+            leases[machine_id] = [(min(map(start.get, names)), max(map(finish.get, names)))]
     unit, cost = body.get("billing_unit", 3600), 0.0
     for machine in body["machines"]:
         spans = leases[machine["id"]]
@@ -47,6 +53,28 @@ def cost_of(body, where, start, finish):
         held = sum(b - a for a, b in pairwise(moments) if any(s <= a < e for s, e in spans))
         cost += math.ceil(held / unit * (1 - 1e-12)) * unit * machine["price_per_hour"] / 3600
     return cost
+
+
+def amounts_of(holder):
+    """A task's needs or a machine's capacity, as exact decimals."""
+    amounts = {"slots": holder.get("slots", 1), **(holder.get("resources") or {})}
+    return {name: Fraction(str(amount)) for name, amount in amounts.items()}
+
+
+def have_room(tasks, machine):
+    free = defaultdict(int, amounts_of(machine))
+    for task in tasks:
+        for name, amount in amounts_of(task).items():
+            free[name] -= amount
+    return min(free.values()) >= 0
+
+
+def may_run(task, machine):
+    return (
+        machine["id"] in (task.get("candidates") or [machine["id"]])
+        and set(task.get("labels", [])) <= set(machine.get("labels", []))
+        and have_room([task], machine)
+    )
 
 
 def check_plan(body, plan):
@@ -59,16 +87,21 @@ def check_plan(body, plan):
     slack = 1e-12 * plan["makespan"]
     for task in body["tasks"]:
         name, machine = task["id"], where[task["id"]]
-        assert machine["id"] in task.get("candidates", machines)
-        assert set(task.get("labels", [])) <= set(machine.get("labels", []))
+        assert may_run(task, machine)
         assert abs(finish[name] - start[name] - task["workload"] / machine["speed"]) <= slack
         assert start[name] >= fetch_seconds(body, task, machine) - slack
         for parent in task.get("parents", []):
             assert start[name] >= finish[parent] + edge_seconds(task, parent, where) - slack
             assert listed_at[parent] < listed_at[name]
-    for machine_id in machines:
-        queue = [a for a in assignments if a["machine_id"] == machine_id]
-        assert all(first["finish"] <= second["start"] for first, second in pairwise(queue))
+    assert [*start.values()] == sorted(start.values())
+    tasks, running = {task["id"]: task for task in body["tasks"]}, defaultdict(list)
+    for name, now in start.items():
+        machine = where[name]
+        beside = running[machine["id"]] = [n for n in running[machine["id"]] if finish[n] > now]
+        # A task of no length may slip in before those that start at the same moment.
+        others = [n for n in beside if finish[name] > now or start[n] < now]
+        assert have_room([tasks[n] for n in (*others, name)], machine), f"{name} overfills"
+        beside.append(name)
     assert plan["makespan"] == max(finish.values())
     assert plan["cost"] == pytest.approx(cost_of(body, where, start, finish), rel=1e-9)
 
@@ -80,6 +113,52 @@ def check_answer(body, answer):
     for faster, cheaper in pairwise(answer["plans"]):
         assert faster["makespan"] < cheaper["makespan"]
         assert faster["cost"] > cheaper["cost"]
+
+
+def list_schedule_point(body, machine, priority):
+    """The makespan and cost of starting, whenever there is room, the first ready task that fits."""
+    waiting = sorted(body["tasks"], key=priority)
+    fetched = {task["id"]: fetch_seconds(body, task, machine) for task in waiting}
+    start, finish, running, now = {}, {}, [], 0.0
+    while waiting:
+        running = [task for task in running if finish[task["id"]] > now]
+        done = {name for name in finish if finish[name] <= now}
+        for task in [*waiting]:
+            is_ready = fetched[task["id"]] <= now and done >= {*task.get("parents", [])}
+            if is_ready and have_room([*running, task], machine):
+                start[task["id"]] = now
+                finish[task["id"]] = now + task["workload"] / machine["speed"]
+                running.append(task)
+                waiting.remove(task)
+        arrivals = [fetched[task["id"]] for task in waiting if fetched[task["id"]] > now]
+        now = min([finish[task["id"]] for task in running] + arrivals)
+    return max(finish.values()), cost_of(body, dict.fromkeys(start, machine), start, finish)
+
+
+def list_schedule_points(body):
+    """Those of each machine that fits every task: longest path first, and in the given order."""
+    workloads = {task["id"]: task["workload"] for task in body["tasks"]}
+
+    @cache
+    def path(name):
+        children = [task["id"] for task in body["tasks"] if name in task.get("parents", [])]
+        return workloads[name] + max(map(path, children), default=0)
+
+    return [
+        list_schedule_point(body, machine, priority)
+        for machine in body["machines"]
+        if all(may_run(task, machine) for task in body["tasks"])
+        for priority in (lambda task: -path(task["id"]), lambda task: 0)
+    ]
+
+
+def check_matches(answer, points):
+    """Check that for each point, some plan is no slower and no dearer."""
+    for makespan, cost in points:
+        assert any(
+            plan["makespan"] <= makespan * (1 + 1e-9) and plan["cost"] <= cost * (1 + 1e-9)
+            for plan in answer["plans"]
+        ), f"no plan is as good as {makespan} s for {cost}"
 
 
 def every_point(body):
@@ -142,3 +221,27 @@ def random_body(seed, task_count, machine_count, density=0.4):
             {"id": f"m{number}", "speed": speed, "price_per_hour": price, "bandwidth": bandwidth}
         )
     return {"tasks": tasks, "machines": machines, "billing_unit": [1, 60, 300, 3600][seed % 4]}
+
+
+def random_instances_body(seed, task_count, type_count, density=0.2):
+    """Tasks with cores, memory, GPUs and licences, on pairs of machines. The first fits all."""
+    body, rng = random_body(seed, task_count, type_count, density), random.Random(-seed - 1)
+    for task in body["tasks"]:
+        task["slots"] = rng.choice([1, 1, 2, 3, 4])
+        task["resources"] = {
+            "memory": rng.choice([0, 1, 2, 6, 14]) * 2**30,
+            "gpu": int(rng.random() < 0.1),
+            "licence": rng.choice([0, 0, 0.1, 0.2]),
+        }
+        if rng.random() < 0.1:
+            task["inputs"].append({"size": rng.uniform(0, 3e9)})
+    for number, machine in enumerate(body["machines"]):
+        machine["slots"] = slots = rng.choice([1, 2, 4, 8, 16] if number else [4, 8])
+        machine["price_per_hour"] *= slots * rng.uniform(0.08, 0.12)
+        machine["resources"] = {
+            "memory": slots * rng.choice([2, 4, 8] if number else [4]) * 2**30,
+            "gpu": rng.choice([0, 1, 1, 2]) if number else 1,
+            "licence": rng.choice([0.3, 1]),
+        }
+    body["machines"] += [{**each, "id": f"{each['id']}-twin"} for each in body["machines"]]
+    return {**body, "billing": ["span", "span", "held"][seed % 3]}

@@ -10,13 +10,12 @@ from pydantic import Field, model_validator
 
 from service.api.schemas import answers
 from service.api.schemas.counts import check_counts
-from service.api.schemas.fields import Id, Items, PoolName, StrictBody
+from service.api.schemas.fields import Amounts, Id, Items, PoolName, Slots, StrictBody
 from service.api.schemas.requests import TaskIn
-from service.core.errors import InvalidInputError
 from service.core.specs import MAX_SPEED, MIN_SPEED, MachineSpec
 from service.planning import request as limits
 from service.planning.answer import PlanAnswer
-from service.planning.request import MethodName, PlanRequest, Rental
+from service.planning.request import Billing, MethodName, PlanRequest, Rental
 from service.settings import DEFAULT_POOL
 
 MAX_TIME_LIMIT = 60.0
@@ -24,13 +23,20 @@ MAX_TIME_LIMIT = 60.0
 
 class RentalIn(StrictBody):
     id: Id
-    speed: float = Field(ge=MIN_SPEED, le=MAX_SPEED, description="Workload done in a second.")
+    speed: float = Field(
+        ge=MIN_SPEED, le=MAX_SPEED, description="Workload that one slot does in a second."
+    )
     price_per_hour: float = Field(ge=0, le=limits.MAX_PRICE)
     bandwidth: float | None = Field(None, ge=MIN_SPEED, le=MAX_SPEED, description="Bytes a second.")
     labels: Items[Id] | None = None
+    slots: Slots = 1
+    resources: Amounts
 
     def rental(self) -> Rental:
-        machine = MachineSpec(self.id, self.speed, 1, tuple(self.labels or ()), self.bandwidth)
+        labels = tuple(self.labels or ())
+        machine = MachineSpec(
+            self.id, self.speed, self.slots, labels, self.bandwidth, resources=self.resources
+        )
         return Rental(machine, self.price_per_hour)
 
 
@@ -40,6 +46,11 @@ class PlanIn(StrictBody):
         min_length=1,
         max_length=limits.MAX_MACHINES,
         description="Each is one machine. To offer several of a type, list each under its own id.",
+    )
+    billing: Billing = Field(
+        limits.DEFAULT_BILLING,
+        description="`span` pays for a machine from its first task's start to its last task's "
+        "finish. `held` pays only while a task holds it.",
     )
     billing_unit: float = Field(
         limits.DEFAULT_BILLING_UNIT,
@@ -69,13 +80,6 @@ class PlanIn(StrictBody):
     _check_counts = model_validator(mode="before")(check_counts)
 
     def checked(self) -> PlanRequest:
-        for task in self.tasks:
-            if task.resources:
-                raise InvalidInputError(
-                    "invalid_resource",
-                    f"task {task.id!r} has resources, which a plan cannot take into account; "
-                    "leave them out, and use labels to say which machines can run it",
-                )
         request = PlanRequest(
             tasks=tuple(task.spec() for task in self.tasks),
             rentals=tuple(machine.rental() for machine in self.machines),

@@ -11,7 +11,7 @@ from service.policies.arrays import Doubles
 class Genomes:
     """Draws and decodes the genomes of one problem.
 
-    A machine gene indexes the machines from slowest to fastest. A priority gene is from 0 to 1.
+    A machine gene indexes the machines by their throughput. A priority gene is from 0 to 1.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -19,7 +19,7 @@ class Genomes:
         self.task_count, self.machine_count = problem.run_time.shape
         self.upper_bounds = np.repeat([self.machine_count, 1.0], self.task_count)
         # A task that may not run on a gene's machine takes the next one that it may.
-        slowest_first = np.argsort(problem.speed, kind="stable")
+        slowest_first = np.argsort(problem.throughput, kind="stable")
         self._machine_at = np.empty(problem.run_time.shape, np.int64)
         for task, run_times in enumerate(problem.run_time[:, slowest_first]):
             allowed = np.flatnonzero(run_times < np.inf)

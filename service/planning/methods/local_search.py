@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from service.planning.backfilling import backfilled
 from service.planning.front import hypervolume
 from service.planning.list_scheduling import (
     fastest_and_cheapest,
@@ -22,6 +23,10 @@ _FLEET_SIZES = 32
 def local_search(search: Search) -> None:
     problem = search.problem
     size = problem.task_count + len(problem.parents)
+    if problem.shares_machines:  # Placing a task also visits the tasks that run beside it.
+        size += (
+            problem.needs.size * int(min(problem.capacity[:, 0].max(), problem.task_count)) // 16
+        )
     steps = min(_STEPS_PER_TASK * problem.task_count, _WORK_PER_MOVE // size)
     steps = min(steps, max(50, search.max_evaluations // 50))
     batch = min(_MAX_BATCH, max(1, _WORK_PER_MOVE // (size * problem.machine_count)))
@@ -44,10 +49,9 @@ def local_search(search: Search) -> None:
 def _sweep_fleets(search: Search, batch: int) -> None:
     """Run HEFT on the best 1, 2, 3... machines: the best for the money, and then the fastest."""
     problem = search.problem
-    price_of_work = problem.price_per_second / problem.speed
     rankings = (
-        np.lexsort([-problem.speed, price_of_work]),
-        np.argsort(-problem.speed, kind="stable"),
+        np.lexsort([-problem.throughput, problem.price_of_work]),
+        np.lexsort([-problem.throughput, -problem.speed]),
     )
     sizes = np.unique(np.geomspace(1, problem.machine_count, _FLEET_SIZES).round())
     fleets = np.vstack([np.argsort(ranking) < sizes[:, None] for ranking in rankings])
@@ -75,4 +79,7 @@ def _reschedule(search: Search, count: int) -> None:
     orders[unchanged] = front.orders[picks[unchanged]]
     makespans, costs = positive(front.points[picks]).T
     cost_weights = makespans / costs * 10 ** rng.uniform(-2, 1.5, count) * (rng.random(count) < 0.5)
-    search.submit(orders, list_schedule(problem, orders, fleets, cost_weights))
+    machines = list_schedule(problem, orders, fleets, cost_weights)
+    if problem.shares_machines:  # Half of them fill the gaps that wide tasks leave.
+        orders[::2] = backfilled(problem, orders[::2], machines[::2])
+    search.submit(orders, machines)

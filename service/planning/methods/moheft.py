@@ -21,7 +21,7 @@ from service.policies.arrays import Doubles, Ints
 from service.policies.compiled import compiled
 
 _FIRST_WIDTH = 10
-# The limit on the width times the tasks or machines, which bounds the memory.
+# The limit on the width times the tasks, machines or needs, which bounds the memory.
 _MAX_CELLS = 2_000_000
 
 
@@ -33,7 +33,7 @@ def moheft(search: Search) -> None:
         affordable = max(1, search.evaluations_left // problem.machine_count)
         if affordable <= 2 * width:  # No wider pass could follow, so this one takes all.
             width = affordable
-        width = min(width, _MAX_CELLS // max(problem.task_count, problem.machine_count))
+        width = min(width, _MAX_CELLS // max(*problem.run_time.shape, problem.needs.size))
         if width <= last_width:
             return
         started = time.monotonic()

@@ -1,4 +1,8 @@
-"""The features of each pair of task and machine. Each is free of units, and at least 0."""
+"""The features of each pair of task and machine. Each is free of units, and at least 0.
+
+Paths are measured by a machine's speed. Load and prices are measured by its throughput, which with
+one slot is the same, so one set of weights serves machines of any size.
+"""
 
 import numpy as np
 
@@ -49,12 +53,14 @@ def raw_features(
     """Return features by schedule, pair and column. `projected` is a lower bound on makespan."""
     raw = np.zeros((len(projected), pairs.counts.max(), _ROW_SIZE))
     speeds, prices, unit = problem.speed, problem.price_per_second, problem.billing_unit
-    top_speed, best_rate, all_work = 0.0, np.inf, 0.0
+    throughputs = problem.throughput
+    top_speed, top_throughput, best_rate, all_work = 0.0, 0.0, np.inf, 0.0
     for machine in range(len(speeds)):
         top_speed = max(top_speed, speeds[machine])
-        best_rate = min(best_rate, prices[machine] / speeds[machine])
-    for workload in problem.workload:
-        all_work += workload
+        top_throughput = max(top_throughput, throughputs[machine])
+        best_rate = min(best_rate, prices[machine] / throughputs[machine])
+    for work in problem.work:
+        all_work += work
 
     for row in range(len(raw)):
         weight, seconds = preferences.weight[row], preferences.seconds[row]
@@ -65,27 +71,29 @@ def raw_features(
             if batch.used[row, machine]:
                 leased = batch.leased_seconds[row, machine]
                 fleet += 1
-                capacity += speeds[machine]
+                capacity += throughputs[machine]
                 fastest = max(fastest, speeds[machine])
-                booked += speeds[machine] * batch.free[row, machine]
-                paid_work += speeds[machine] * (billed_seconds(leased, unit) - leased)
+                booked += throughputs[machine] * batch.free[row, machine]
+                paid_work += throughputs[machine] * (billed_seconds(leased, unit) - leased)
         lead = pairs.tasks[row, 0]
         path_left = problem.workload[lead] + problem.work_after[lead]
 
         for slot in range(pairs.counts[row]):
             task, machine = pairs.tasks[row, slot], pairs.machines[row, slot]
             offer, out = pairs.offers[row, slot], raw[row, slot]
-            speed, price, workload = speeds[machine], prices[machine], problem.workload[task]
+            speed, price, work = speeds[machine], prices[machine], problem.work[task]
+            throughput = throughputs[machine]
             is_new = 0.0 if batch.used[row, machine] else 1.0
             best_speed = max(fastest, speed)
             # Two guesses at the makespan on this fleet: by its load, and by the longest path.
-            by_load = (booked + left + is_new * speed * offer[START]) / (capacity + is_new * speed)
+            added = is_new * throughput
+            by_load = (booked + left + added * offer[START]) / (capacity + added)
             by_path = offer[FINISH] + problem.work_after[task] / best_speed
             path_time = path_left / best_speed
             leased = batch.leased_seconds[row, machine] + offer[LEASE_GROWTH]
             spent = offer[COST_GROWTH] * per_money
-            waste = (offer[LEASE_GROWTH] * price - workload * best_rate) * per_money
-            unpaid_work = max(0.0, left - paid_work - is_new * speed * unit)
+            waste = (offer[LEASE_GROWTH] * price - work * best_rate) * per_money
+            unpaid_work = max(0.0, left - paid_work - added * unit)
 
             # Time's own: finish, start, both guesses, the delay beyond them, and slowness.
             out[0] = offer[FINISH] * per_second
@@ -109,7 +117,7 @@ def raw_features(
             out[_STATE] = 3 * weight
             out[_STATE + 1] = 3 * left / all_work
             out[_STATE + 2] = projected[row] / seconds
-            out[_STATE + 3] = (booked + left) / (capacity if fleet else top_speed) / seconds
+            out[_STATE + 3] = (booked + left) / (capacity if fleet else top_throughput) / seconds
             out[_STATE + 4] = path_left / (fastest if fleet else top_speed) / seconds
             out[_STATE + 5] = batch.cost[row] / money
             out[_STATE + 6] = max(0.0, left - paid_work) * best_rate / money
@@ -122,10 +130,10 @@ def raw_features(
             # over, the task's least cost, and what this rate would add to the remaining work.
             out[INPUT_SIZE] = spent
             out[INPUT_SIZE + 1] = waste
-            out[INPUT_SIZE + 2] = price / speed / best_rate - 1
+            out[INPUT_SIZE + 2] = price / throughput / best_rate - 1
             out[INPUT_SIZE + 3] = (billed_seconds(leased, unit) - leased) * price * per_money
-            out[INPUT_SIZE + 4] = workload * best_rate * per_money
-            out[INPUT_SIZE + 5] = (price / speed - best_rate) * left * per_money * is_new
+            out[INPUT_SIZE + 4] = work * best_rate * per_money
+            out[INPUT_SIZE + 5] = (price / throughput - best_rate) * left * per_money * is_new
 
         for column in _RELATIVE_COLUMNS:
             least = np.inf

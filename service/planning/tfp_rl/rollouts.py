@@ -99,7 +99,7 @@ class NetworkMethod:
         max_tasks, screen = self._screening.ready_tasks, self._screening.drop_dominated
         width = min(self._screening.pairs, problem.task_count * problem.machine_count)
         least_time_after = problem.work_after / problem.speed.max()
-        projected, work_left = np.zeros(len(rows)), np.full(len(rows), problem.workload.sum())
+        projected, work_left = np.zeros(len(rows)), np.full(len(rows), problem.work.sum())
         for step in range(problem.task_count):
             pairs = find_pairs(problem, batch, queues, max_tasks, width, screen)
             raw = raw_features(problem, batch, pairs, preferences, projected, work_left)
@@ -114,6 +114,6 @@ class NetworkMethod:
             tasks, offers = pairs.tasks[rows, slots], pairs.offers[rows, slots]
             place_all(problem, batch, step, tasks, pairs.machines[rows, slots], offers)
             projected = np.maximum(projected, offers[:, FINISH] + least_time_after[tasks])
-            work_left -= problem.workload[tasks]
+            work_left -= problem.work[tasks]
             objectives = np.stack([projected, batch.cost])
             yield Step(batch, features, pairs.counts, shortlist, action, objectives)

@@ -1,0 +1,61 @@
+"""List schedules on one type of machine, which are what a user would try without a planner."""
+
+import numpy as np
+
+from service.planning.backfilling import backfilled
+from service.planning.list_scheduling import heft
+from service.planning.problem import Problem
+from service.planning.search import Search
+from service.policies.arrays import Doubles, Ints
+
+# The `method` of these plans.
+LIST = "list"
+_FLEET_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
+
+
+def on_one_machine(search: Search) -> None:
+    """List-schedule on one machine of each type that fits, whatever the search's limits.
+
+    From then on, the front keeps a plan at least as good as each of these.
+    """
+    problem, front = search.problem, search.front
+    path = problem.workload + problem.work_after
+    priorities = np.stack([path, np.zeros_like(path), problem.work])
+    queues = np.argsort(-priorities, kind="stable")
+    fitting = np.flatnonzero((problem.previous_twin < 0) & np.isfinite(problem.run_time).all(0))
+    bounds = _lower_bounds(problem, fitting)
+    # With the most promising first, most types of a long list need no schedule.
+    for at in np.argsort(np.sqrt(bounds).prod(1), kind="stable"):
+        if not (front.points <= bounds[at]).all(1).any():
+            machines = np.full(queues.shape, fitting[at])
+            search.submit(backfilled(problem, queues, machines), machines)
+            front.required = front.points
+
+
+def on_several_machines(search: Search) -> None:
+    """List-schedule on 1, 2, 3... machines of each type that fits, while there is time."""
+    problem, types = search.problem, search.problem.types
+    fitting = np.unique(types[np.isfinite(problem.run_time).all(0)])
+    for kind in fitting[np.argsort(problem.price_of_work[fitting], kind="stable")]:
+        if search.is_over:
+            break
+        alike = types == kind
+        sizes = np.unique(np.minimum([*_FLEET_SIZES, len(types)], alike.sum()))
+        orders, machines = heft(problem, alike & (alike.cumsum() <= sizes[:, None]))
+        search.submit(orders, machines)
+        search.submit(backfilled(problem, orders, machines), machines)
+    search.front.preferred = search.front.points
+
+
+def _lower_bounds(problem: Problem, machines: Ints) -> Doubles:
+    """Return, for each machine, a point that no schedule on that machine alone can beat."""
+    longest_path = (problem.workload + problem.work_after).max()
+    work = np.full(len(machines), problem.workload.sum())
+    if problem.shares_machines:
+        held = problem.workload @ problem.needs
+        work = (held / np.maximum(problem.capacity[machines], 1e-100)).max(1)
+    seconds = np.maximum(longest_path, work) / problem.speed[machines]
+    # A little is taken off before rounding up, as the evaluator sums in another order.
+    units = np.ceil(seconds / problem.billing_unit * (1 - 1e-9))
+    costs = units * problem.billing_unit * problem.price_per_second[machines]
+    return np.column_stack([seconds, costs])
