@@ -46,6 +46,7 @@ class AsyncClient(BaseClient):
     pool_settings = _awaitable(_calls.pool_settings)
     status = _awaitable(_calls.status)
     gain = _awaitable(_calls.gain)
+    plan = _awaitable(_calls.plan)
     delete_pool = _awaitable(_calls.delete_pool)
     request = _awaitable(_calls.request)
 

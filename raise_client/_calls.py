@@ -253,6 +253,28 @@ def gain(*, timeout: float | None = 60.0) -> Call[bodies.Gain]:
     return Call("GET", "/gain", timeout=timeout)
 
 
+def plan(
+    tasks: Iterable[bodies.Task],
+    machines: Iterable[bodies.Rental],
+    *,
+    billing: bodies.Billing | None = None,
+    billing_unit: float | None = None,
+    deadline: float | None = None,
+    budget: float | None = None,
+    methods: Iterable[str] | None = None,
+    time_limit: float | None = None,
+    max_evaluations: int | None = None,
+    max_plans: int | None = None,
+    seed: int | None = None,
+    timeout: float | None = 300.0,
+) -> Call[bodies.Plans]:
+    """Find the trade-offs between makespan and cost for a workflow on rented machines."""
+    prices = {"machines": machines, "billing": billing, "billing_unit": billing_unit}
+    choice = {"deadline": deadline, "budget": budget, "max_plans": max_plans}
+    search = {"methods": methods, "time_limit": time_limit, "max_evaluations": max_evaluations}
+    return post("/plan", {"tasks": tasks, **prices, **choice, **search, "seed": seed}, timeout)
+
+
 def delete_pool(*, timeout: float | None = None) -> Call[bodies.Deleted]:
     """Remove the pool for good, with its workflows, estimates and models."""
     return Call("DELETE", "/pool", timeout=timeout)

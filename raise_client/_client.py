@@ -48,6 +48,7 @@ class Client(BaseClient):
     pool_settings = _blocking(_calls.pool_settings)
     status = _blocking(_calls.status)
     gain = _blocking(_calls.gain)
+    plan = _blocking(_calls.plan)
     delete_pool = _blocking(_calls.delete_pool)
     request = _blocking(_calls.request)
 

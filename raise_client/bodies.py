@@ -25,6 +25,7 @@ WorkflowStatus = Literal["running", "finished", "cancelled", "abandoned"]
 WorkflowOrder = Literal["newest", "oldest", "id", "priority", "deadline", "finish", "flowtime"]
 # The seconds for which a read waits for a new forecast.
 Wait = float | Literal["auto"]
+Billing = Literal["held", "span"]
 DeadlineStatus = Literal["on_track", "at_risk", "missed", "met"]
 
 
@@ -71,6 +72,16 @@ class Submission(TypedDict, total=False):
     priority: float
     deadline: float | None
     time: float
+
+
+class Rental(TypedDict, total=False):
+    id: Required[str]
+    speed: Required[float]
+    price_per_hour: Required[float]
+    slots: int
+    resources: Mapping[str, float]
+    labels: Sequence[str]
+    bandwidth: float | None
 
 
 class Addition(TypedDict):
@@ -299,6 +310,33 @@ class Gain(TypedDict):
     predicted_eft: float
     lower_bound: float
     ratio: float | None
+
+
+class PlannedTask(TypedDict):
+    task_id: str
+    machine_id: str
+    start: float
+    finish: float
+
+
+class Plan(TypedDict):
+    makespan: float
+    cost: float
+    method: str
+    assignments: list[PlannedTask]
+
+
+class PlanChoice(TypedDict):
+    index: int
+    met: bool
+    over_deadline: float
+    over_budget: float
+
+
+class Plans(TypedDict):
+    plans: list[Plan]
+    choice: PlanChoice | None
+    searches: list[dict[str, Any]]
 
 
 class Attention(TypedDict):

@@ -242,6 +242,8 @@ def test_the_types_have_the_services_own_fields(service):
         **{"Receipt": "EventsOut", "Synced": "SyncOut", "IgnoredEvent": "IgnoredEvent"},
         **{"Submission": "WorkflowIn", "Addition": "TasksIn", "Dispatched": "DispatchOut"},
         **{"WaitingFor": "WaitingForOut", "Workflows": "WorkflowsOut", "PoolSettings": "PoolOut"},
+        **{name: name for name in ("Plan", "PlannedTask", "PlanChoice")},
+        **{"Rental": "RentalIn", "Plans": "PlanAnswer"},
     }
     for ours, theirs in twins.items():
         assert getattr(bodies, ours).__annotations__.keys() == schemas[theirs]["properties"].keys()

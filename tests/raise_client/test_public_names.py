@@ -27,6 +27,8 @@ METHODS = {
     "workflow": "workflow_id * task status q limit offset wait timeout",
     "status": "* timeout",
     "gain": "* timeout",
+    "plan": "tasks machines * billing billing_unit deadline budget methods time_limit "
+    "max_evaluations max_plans seed timeout",
     "delete_pool": "* timeout",
     "request": "path body * timeout",
     "close": "",
@@ -70,7 +72,8 @@ BODIES = """Clock SyncedStatus EventType Machine Input TaskDescription Task Offe
     TaskState WorkflowState MachineView Machines TaskView Workflow AddedTasks TaskRef Assignment
     Deferred Unplaceable Batch AppliedEvent IgnoredEvent Receipt Synced Deleted Gain Status
     WorkflowStatus Submission Addition WaitingFor ListedWorkflow Workflows Dispatched
-    PoolSettings WorkflowOrder DeadlineStatus Attention"""
+    PoolSettings WorkflowOrder DeadlineStatus Attention Billing Rental PlannedTask Plan PlanChoice
+    Plans"""
 
 
 def parameters(function):
