@@ -1,14 +1,17 @@
 """The `plan` command."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from raise_cli import options, output
 from service.core.errors import InvalidInputError
 from service.planning.request import (
+    BILLING_NAMES,
+    DEFAULT_BILLING,
     DEFAULT_BILLING_UNIT,
     DEFAULT_MAX_PLANS,
     DEFAULT_METHODS,
@@ -17,7 +20,6 @@ from service.planning.request import (
     MAX_PLANS,
     METHOD_NAMES,
     NETWORK_NAMES,
-    MethodName,
     PlanRequest,
     Rental,
 )
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from service.planning.planner import Planner
 
 _TYPES_SHOWN = 6
+_Name = TypeVar("_Name", bound=str)
 
 
 def plan(
@@ -39,7 +42,8 @@ def plan(
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="Machines with a speed and a price_per_hour.  [default: six EC2 types]",
+            help="A cloud's price list, or machines with a speed and a price_per_hour.  "
+            "[default: six EC2 types]",
         ),
     ] = None,
     instances: Annotated[
@@ -48,9 +52,17 @@ def plan(
             min=1,
             max=MAX_MACHINES,
             help="How many of each type may be leased, where no count says.  "
-            "[default: 4, or 1 with --machines]",
+            "[default: 4, or 1 with a machines file that is no price list]",
         ),
     ] = None,
+    billing: Annotated[
+        str,
+        typer.Option(
+            metavar="held|span",
+            help="Pay for a machine while a task holds it, or as in a cloud, from its first "
+            "task's start to its last task's finish.",
+        ),
+    ] = DEFAULT_BILLING,
     billing_unit: Annotated[
         float, typer.Option(metavar="SECONDS", help="Leases are rounded up to a multiple of this.")
     ] = DEFAULT_BILLING_UNIT,
@@ -92,25 +104,21 @@ def plan(
     json: output.Json = False,
 ) -> None:
     """Find the trade-offs between makespan and cost for a workflow on rented machines."""
-    from simulator_client.files import catalogue
+    from raise_cli import plan_machines
     from simulator_client.pictures import plan_drawing
-    from simulator_client.workloads.sources import Runtimes, load_workflows
+    from simulator_client.workloads.sources import Runtimes
 
     if Path(source).is_dir():
         raise InvalidInputError("one_workflow", f"{source} is a folder; plan takes one workflow")
     if draw:
         plan_drawing.check_can_draw(draw)
     runtimes = Runtimes(default_runtime, reference_speed)
-    [(name, dag)] = load_workflows([source], runtimes, output.remark, with_inputs=True)
-    if machines:
-        rentals = catalogue.load_rentals(machines, instances or 1, output.remark)
-    else:
-        rentals = catalogue.paper_catalogue(instances or catalogue.DEFAULT_INSTANCES)
     request = PlanRequest(
-        tasks=dag.specs,
-        rentals=tuple(rentals),
+        tasks=(),
+        rentals=(),
+        billing=_one_of(BILLING_NAMES, billing, "billing"),
         billing_unit=billing_unit,
-        methods=tuple(map(_method_named, methods)) if methods else DEFAULT_METHODS,
+        methods=tuple(_one_of(METHOD_NAMES, name, "method") for name in methods or DEFAULT_METHODS),
         time_limit=time_limit,
         max_evaluations=max_evaluations,
         max_plans=max_plans,
@@ -118,6 +126,10 @@ def plan(
         budget=budget,
         seed=seed,
     )
+    (name, dag), rentals = plan_machines.load(
+        source, runtimes, machines, instances, billing_unit, request.billing
+    )
+    request = replace(request, tasks=dag.specs, rentals=tuple(rentals))
     request.checked_dag()
     planner = _planner(request, model)
     output.remark(
@@ -133,12 +145,12 @@ def plan(
         plan_drawing.draw_plans(request, answer, name, draw)
 
 
-def _method_named(name: str) -> MethodName:
-    for known in METHOD_NAMES:
-        if known == name.lower():
-            return known
+def _one_of(names: tuple[_Name, ...], given: str, flag: str) -> _Name:
+    for name in names:
+        if name == given.lower():
+            return name
     raise InvalidInputError(
-        "unknown_method", f"--method {name!r} is unknown; use one of {', '.join(METHOD_NAMES)}"
+        f"unknown_{flag}", f"--{flag} {given!r} is unknown; use one of {', '.join(names)}"
     )
 
 
@@ -185,7 +197,10 @@ def _machine_types(rentals: list[Rental]) -> dict[str, str]:
     for rental in rentals:
         families.setdefault(rental.machine.id.rpartition("-")[0], []).append(rental)
     for stem, family in families.items():
-        kinds = {(each.machine.speed, each.price_per_hour) for each in family}
+        kinds = {
+            (each.price_per_hour, each.machine.speed, each.machine.slots, each.machine.resources)
+            for each in family
+        }
         if stem and len(family) > 1 and len(kinds) == 1:
             types |= {each.machine.id: stem for each in family}
     return types

@@ -65,7 +65,7 @@ def load_machines(source: str, remark: Remark, tasks_have_needs: bool = True) ->
     with naming(path):
         rows = read_rows(path, MACHINE_COLUMNS, remark)
         if not tasks_have_needs:
-            rows = _without_unreadable(rows, lambda problem: remark(f"{path}: {problem}"))
+            rows = without_unreadable(rows, lambda problem: remark(f"{path}: {problem}"))
         for number, (place, row) in enumerate(rows, 1):
             listed = machines_in(row, place, number, MAX_MACHINES - len(machines))
             machines += listed
@@ -90,7 +90,7 @@ def as_spec(machine: bodies.Machine, place: str) -> MachineSpec:
         raise InvalidInputError(error.code, f"{place}: {error.detail}") from error
 
 
-def _without_unreadable(rows: list[values.Record], remark: Remark) -> list[values.Record]:
+def without_unreadable(rows: list[values.Record], remark: Remark) -> list[values.Record]:
     """Return the rows without each column of equipment, but `slots`, that has a wrong value."""
     unreadable: set[str] = set()
     for number, (place, row) in enumerate(rows, 1):

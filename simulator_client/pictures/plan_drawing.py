@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from service.core.errors import InvalidInputError
-from service.planning.answer import Plan, PlanAnswer
+from service.planning.answer import Plan, PlanAnswer, PlannedTask
 from service.planning.front import knee
 from service.planning.request import PlanRequest
 from simulator_client.pictures import style
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _TYPES_COLOURED = 16
 # An axis whose values span more than this factor is logarithmic.
 _WIDE_SPAN = 8
+# The height of a machine's lane, where lanes are 1 apart.
+_LANE = 0.8
 
 
 def check_can_draw(path: Path) -> None:
@@ -33,8 +35,9 @@ def draw_plans(request: PlanRequest, answer: PlanAnswer, title: str, path: Path)
     points = np.array([(plan.makespan, plan.cost) for plan in answer.plans])
     index = answer.choice.index if answer.choice else knee(points)
     chosen = answer.plans[index]
-    lanes = len({assignment.machine_id for assignment in chosen.assignments})
-    chart_height = min(14.0, max(2.6, 0.8 + 0.28 * lanes))
+    used = {assignment.machine_id for assignment in chosen.assignments}
+    most_slots = max(each.machine.slots for each in request.rentals if each.machine.id in used)
+    chart_height = min(14.0, max(2.6, 0.8 + 0.28 * len(used) * most_slots**0.5))
     with style.figure(figsize=(11, 4.2 + chart_height), layout="constrained") as figure:
         above, below = figure.subplots(2, height_ratios=[4.2, chart_height])
         _front(above, request, answer.plans, index)
@@ -70,23 +73,60 @@ def _front(axes: Axes, request: PlanRequest, plans: list[Plan], chosen: int) -> 
     axes.legend(**style.LEGEND_BESIDE)
 
 
+class _Bar(NamedTuple):
+    """Neighbouring slots of one machine, while one task holds them."""
+
+    task: PlannedTask
+    first_slot: int
+    slots: int
+
+
+def _bars(request: PlanRequest, plan: Plan) -> dict[str, list[_Bar]]:
+    """Return the bars of each machine in use. A task takes the lowest slots that are free."""
+    slots_of = {task.id: task.slots for task in request.tasks}
+    free_at = {each.machine.id: np.zeros(each.machine.slots) for each in request.rentals}
+    bars: dict[str, list[_Bar]] = {machine_id: [] for machine_id in free_at}
+    for task in plan.assignments:
+        free = free_at[task.machine_id]
+        taken = np.sort(np.argsort(free > task.start, kind="stable")[: slots_of[task.task_id]])
+        free[taken] = np.maximum(free[taken], task.finish)
+        for run in np.split(taken, np.flatnonzero(np.diff(taken) > 1) + 1):
+            bars[task.machine_id].append(_Bar(task, int(run[0]), len(run)))
+    return {machine_id: own for machine_id, own in bars.items() if own}
+
+
 def _gantt(axes: Axes, request: PlanRequest, plan: Plan) -> None:
-    used = {assignment.machine_id for assignment in plan.assignments}
-    machine_ids = [each.machine.id for each in request.rentals if each.machine.id in used]
+    """Draw a lane for each machine, in which a task is as high as its share of the slots."""
+    bars = _bars(request, plan)
+    slots = {each.machine.id: each.machine.slots for each in request.rentals}
+    lanes = {machine_id: lane for lane, machine_id in enumerate(bars)}
     kind_of = style.common_types(request.tasks, _TYPES_COLOURED)
     handles, kinds = [], list(dict.fromkeys(kind_of[each.task_id] for each in plan.assignments))
     for number, kind in enumerate(kinds):
-        tasks = [each for each in plan.assignments if kind_of[each.task_id] == kind]
-        bars = axes.barh(
-            [machine_ids.index(each.machine_id) for each in tasks],
-            [each.finish - each.start for each in tasks],
-            left=[each.start for each in tasks],
+        own = [bar for lane in bars.values() for bar in lane if kind_of[bar.task.task_id] == kind]
+        tasks, firsts, counts = zip(*own, strict=True)
+        slot_heights = _LANE / np.array([slots[task.machine_id] for task in tasks])
+        drawn = axes.barh(
+            [lanes[task.machine_id] - _LANE / 2 for task in tasks] + slot_heights * firsts,
+            [task.finish - task.start for task in tasks],
+            height=slot_heights * counts,
+            left=[task.start for task in tasks],
+            align="edge",
             color=style.colour(number),
             edgecolor="white",
             linewidth=0.5 if len(plan.assignments) < 300 else 0,
         )
-        handles.append(bars)
-    axes.set_yticks(range(len(machine_ids)), [style.printable(each[-30:]) for each in machine_ids])
-    axes.set(xlabel="seconds", ylim=(len(machine_ids) - 0.5, -0.5))
+        handles.append(drawn)
     labels = [style.printable(kind[-30:]) for kind in kinds]
+    if request.billing == "span":
+        firsts = tuple(lane[0].task.start for lane in bars.values())
+        lasts = np.array([max(bar.task.finish for bar in lane) for lane in bars.values()])
+        rows = list(lanes.values())
+        handles.append(axes.barh(rows, lasts - firsts, _LANE, firsts, color="0.88", zorder=0))
+        labels.append("leased, but idle")
+    names = [
+        style.printable(each[-30:]) + f", {slots[each]} slots" * (slots[each] > 1) for each in lanes
+    ]
+    axes.set_yticks(range(len(lanes)), names)
+    axes.set(xlabel="seconds", ylim=(len(lanes) - 0.5, -0.5))
     axes.legend(handles, labels, fontsize=8, **style.LEGEND_BESIDE)

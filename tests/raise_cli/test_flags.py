@@ -21,6 +21,9 @@ LEARNING = """--data-dir=RAISE_DATA_DIR --redis-url=RAISE_REDIS_URL --policy=RAI
 FLAGS = {
     "": "--version",
     "demo": "--workflows -n --paper --port --keep --json",
+    "gain": """--machines --report --tasks --model=RAISE_MODEL --teach --url=RAISE_URL
+        --api-key=RAISE_API_KEY --json --airflow-url --airflow-token=AIRFLOW_TOKEN
+        --airflow-user=AIRFLOW_USER --airflow-password=AIRFLOW_PASSWORD --airflow-days""",
     "serve": f"""{LEARNING} --host=RAISE_HOST --port=RAISE_PORT --learner=RAISE_LEARNER
         --abandon-after=RAISE_ABANDON_AFTER --learner-timeout=RAISE_LEARNER_TIMEOUT
         --engine-timeout=RAISE_ENGINE_TIMEOUT --no-forecasts=RAISE_NO_FORECASTS
@@ -41,7 +44,7 @@ FLAGS = {
     "submit": f"{SERVICE} {RUNTIMES} --id --json",
     "generate": "--seed",
     "plan": f"""{RUNTIMES} --machines --instances --billing-unit --deadline --budget --method
-        --time-limit --max-evaluations --max-plans --model --draw --seed --json""",
+        --time-limit --max-evaluations --max-plans --model --draw --seed --json --billing""",
     "train": f"""{RUNTIMES} --out --work-dir --profile --set --machines --seed --workers --dask
         --recorded        --json""",
     "bench": f"""{SCENARIO} --suite --files --only --policy --model=RAISE_MODEL --learning-budget
