@@ -22,6 +22,7 @@ from service.planning.tfp_rl.rollouts import NetworkMethod
 from service.planning.tfp_rl.settings import PlannerProfile, Screening
 from simulator_client.bench.figures import Table
 from simulator_client.bench.frame import Cases, Options, Result
+from simulator_client.bench.planning import instances
 from simulator_client.files.catalogue import paper_catalogue
 from simulator_client.workloads.sources import Runtimes, load_workflows
 
@@ -86,7 +87,8 @@ def _entrant(name: str) -> tuple[Planner, tuple[MethodName, ...]]:
 
 
 def cases(options: Options) -> Cases:
-    return {name: _table(name, case, options) for name, case in _CASES.items()}
+    tables: Cases = {name: _table(name, case, options) for name, case in _CASES.items()}
+    return {**tables, "instances": instances.tables(options)}
 
 
 def _search(case: Case, run: Run, source: str) -> Result:
