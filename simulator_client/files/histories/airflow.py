@@ -14,6 +14,7 @@ from simulator_client.files.histories.airflow_answers import DagRun, Instance, O
 from simulator_client.files.histories.airflow_edges import Definition, Definitions
 from simulator_client.files.histories.history import History, Run, TaskRecord, require_few_enough
 from simulator_client.files.histories.shapes import convert
+from simulator_client.files.histories.tallies import add_notes
 
 _FAILED = ("failed", "up_for_retry")
 _NOT_RUN = ("skipped", "upstream_failed", "removed")
@@ -114,10 +115,11 @@ class AirflowRecords:
             if run.instances:
                 definition = definitions[dag_id, frozenset(name for name, _ in run.instances)]
                 history.runs += self._runs_of(f"{dag_id}/{run_id}", run, definition)
+        if not history.runs:
+            raise broken("Airflow's answers hold no task instance that ran to an end")
         history.runs.sort(key=lambda run: run.arrival or run.tasks[0].submit or 0.0)
         self._settle_machines(history)
-        for what_happened, count in self._counts.items():
-            history.note(count, *what_happened.split(" ", 1))
+        add_notes(history, self._counts)
         return history
 
     def _add_run(self, row: DagRun) -> None:

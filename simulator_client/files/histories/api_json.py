@@ -20,6 +20,7 @@ from simulator_client.files.histories.api_bodies import (
 )
 from simulator_client.files.histories.history import History, Run, TaskRecord, require_few_enough
 from simulator_client.files.histories.shapes import convert
+from simulator_client.files.histories.tallies import add_notes
 
 
 def is_api_json(document: object) -> bool:
@@ -78,8 +79,9 @@ def read_api_json(document: object, name: str) -> History:
         else:
             counts["workflow without tasks left out"] += 1
     counts["task of a workflow that is not listed left out"] = sum(map(len, additions.values()))
-    for what_happened, count in counts.items():
-        history.note(count, *what_happened.split(" ", 1))
+    if not history.runs:
+        raise broken("its workflows have no tasks, or only cancelled ones")
+    add_notes(history, counts)
     return history
 
 

@@ -16,6 +16,7 @@ from simulator_client.files.histories.snakemake_jobs import Invocation
 from simulator_client.files.histories.snakemake_logs import SUFFIX, read_log
 from simulator_client.files.histories.snakemake_metadata import DATABASE, Metadata
 from simulator_client.files.histories.snakemake_tasks import tasks_of
+from simulator_client.files.histories.tallies import add_notes
 
 _FOLDER = ".snakemake"
 
@@ -46,7 +47,7 @@ def read_snakemake(workdir: Path) -> History:
             require_few_enough(attempts := attempts + len(logged[-1].jobs))
     invocations = join(logged, metadata.jobs)
     metadata.jobs.clear()
-    counts, jobs = metadata.damaged, [job for each in invocations for job in each.jobs]
+    counts, jobs = metadata.damaged.copy(), [job for each in invocations for job in each.jobs]
     require_few_enough(len(jobs))
     add_benchmarks(workdir, jobs, counts)
     unfinished = [job for job in jobs if job.end is None]
@@ -60,12 +61,11 @@ def read_snakemake(workdir: Path) -> History:
             history.runs.append(Run(name, tasks, each.arrival, each.user))
             counts["run without a log, told from others by pauses"] += each.arrival is None
     if not history.runs:
-        damage = "; some metadata is damaged" if any("record" in each for each in +counts) else ""
+        damage = "; some metadata is damaged" if metadata.damaged else ""
         raise broken(f"{_FOLDER} records no job that has ended{damage}")
     _describe_machines(history, invocations)
     _count_unknown_times(history, counts)
-    for what_happened, count in counts.items():
-        history.note(count, *what_happened.split(" ", 1))
+    add_notes(history, counts)
     return history
 
 

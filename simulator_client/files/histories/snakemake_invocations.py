@@ -14,6 +14,8 @@ _ZONE_STEP, _LARGEST_ZONE = 900, 14 * 3600
 _LOG_DELAY = 120
 # Where no log tells, so many idle seconds part two invocations. Without starts, ends must do.
 _IDLE, _BETWEEN_ENDS = 600, 12 * 3600
+# If this share of starts is plainly wrong, none is believed.
+_SHARE_OF_REMOTE = 0.25
 
 
 def join(logged: Sequence[Invocation], recorded: Sequence[Job]) -> list[Invocation]:
@@ -120,7 +122,8 @@ def _doubt_starts(jobs: Sequence[Job], by_output: dict[str, Job]) -> None:
             wrong.append(job)
         if parents or is_wrong:
             votes[is_wrong] += 1
-    for job in jobs if votes[True] > votes[False] else wrong:
+    # A job without parents cannot be checked, so it is judged by the others.
+    for job in jobs if votes[True] >= _SHARE_OF_REMOTE * votes.total() > 0 else wrong:
         job.start = None
 
 

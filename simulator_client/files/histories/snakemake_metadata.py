@@ -64,7 +64,7 @@ class Metadata:
             if record.incomplete:
                 self.incomplete.add(output)
             elif not record.rule or record.endtime is None:
-                self.damaged["metadata record without a rule or an end left out"] += 1
+                self.damaged["record of metadata without a rule or an end left out"] += 1
             else:
                 outputs.setdefault(self._job_of(record, same), []).append(intern(output))
         for job, names in outputs.items():
@@ -98,7 +98,7 @@ class Metadata:
                 raise broken(f"cannot read {path}: {error.strerror}") from error
             except (ValueError, RecursionError):
                 # Snakemake does not write a record atomically, and itself ignores a broken one.
-                self.damaged["metadata record that cannot be parsed left out"] += 1
+                self.damaged["record of metadata that cannot be parsed left out"] += 1
         if (folder / DATABASE).is_file():
             yield from _rows(folder / DATABASE)
 
