@@ -9,6 +9,7 @@ from raise_cli import (
     backups,
     bench,
     files,
+    gain,
     models,
     operators,
     planning,
@@ -21,6 +22,7 @@ from raise_cli.building import app_of
 app: typer.Typer = app_of(
     [
         scenarios.demo,
+        gain.gain,
         serving.serve,
         *operators.COMMANDS,
         scenarios.replay,

@@ -28,7 +28,7 @@ def bench(
             help="dispatch, shared, structure, recorded, paper, loaded, held-out, baselines, "
             "ablations, learning, "
             "forecast, models, clusters, reference, dask-plugin, snakemake, airflow, "
-            "planning, planning-latency, speed, scaling, "
+            "histories, prediction, long-histories, planning, planning-latency, speed, scaling, "
             "release, console, readers, soak, takeover, failover or backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),

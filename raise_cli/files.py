@@ -32,7 +32,7 @@ def inspect(
     ] = None,
     json: output.Json = False,
 ) -> None:
-    """Summarise a workflow file, or each one in a folder."""
+    """Summarise a workflow file or a history, or each one in a folder."""
     from simulator_client.pictures import drawing
     from simulator_client.workloads.sources import read_source, remark_on_repairs
 
@@ -41,7 +41,8 @@ def inspect(
         raise InvalidInputError("conflicting_flags", "--draw takes one file, not a folder")
     summaries = []
     errors: list[InvalidInputError] = []
-    for path, trace in read_source(source, output.remark, lambda _, error: errors.append(error)):
+    found = read_source(source, output.remark, lambda _, error: errors.append(error), as_one=True)
+    for path, trace in found:
         remark_on_repairs(path, trace.repairs, output.remark)
         summaries.append(_summary(path, trace))
         if draw:
@@ -84,17 +85,17 @@ def submit(
         remark_on_repairs(path, trace.repairs, output.remark)
         if any(n > (name == SLOTS) for name, n in _largest(trace.needs.values()).items()):
             output.remark(f"{path}: its tasks' cores, memory and GPUs are not sent")
-        name = workflow_id or trace_name(path)
+        name = workflow_id or trace.name or trace_name(path)
         if name in bodies:
             raise InvalidInputError(
-                "duplicate_workflow", f"{path}: another file is called {name!r}; rename one"
+                "duplicate_workflow", f"{path}: two workflows would be called {name!r}; rename one"
             )
         dag = trace.workloads(runtimes.reference_speed, runtimes.default, with_inputs=True)
         bodies[name] = {"id": name, "tasks": dag.specs}
     with closing(PoolClient(url, pool, api_key)) as client:
         answers = [client.call("/workflows", body) for body in bodies.values()]
     if json:
-        output.print_json(answers if is_folder else answers[0])
+        output.print_json(answers if is_folder or len(answers) > 1 else answers[0])
     else:
         for answer in answers:
             print(f"{answer['id']}: {len(answer['tasks']):,} tasks, {answer['status']}")
@@ -122,6 +123,7 @@ def _summary(path: Path, trace: Trace) -> dict[str, Any]:
     return {
         "file": str(path),
         "format": trace.format,
+        "workflows": trace.runs,
         "tasks": len(dag),
         "edges": dag.edge_count,
         "total_runtime": dag.total_work if trace.has_runtimes else None,
@@ -178,6 +180,8 @@ def _seconds(value: float | None) -> str:
 def _print_summary(summary: dict[str, Any]) -> None:
     edge_bytes = summary["edge_bytes"]
     print("{file}: {format}, {tasks:,} tasks, {edges:,} edges".format(**summary))
+    if summary["workflows"] > 1:
+        print(f"Workflows:      {summary['workflows']:,}")
     print(f"Total runtime:  {_seconds(summary['total_runtime'])}")
     print(f"Critical path:  {_seconds(summary['critical_path'])}")
     print(f"Bytes on edges: {'unknown' if edge_bytes is None else format(edge_bytes, ',')}")

@@ -16,7 +16,7 @@ from service.simulation.scenario import Asking, Scenario
 from simulator_client.files.traces.trace import REFERENCE_SPEED
 
 if TYPE_CHECKING:
-    from simulator_client.files.traces.loading import OnError
+    from simulator_client.files.walking import OnError
 
 _DEFAULT_MACHINES = "6x4"
 _DEFAULT_WORKFLOWS = 1000

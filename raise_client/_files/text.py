@@ -14,7 +14,7 @@ MAX_FILE_BYTES = 256 * 2**20
 
 _GZIP_MAGIC = b"\x1f\x8b"
 # Tried after a byte-order mark. Latin-1 never fails, so no installed detector gets to guess.
-_ENCODINGS = ("utf-8", "cp1252", "latin-1")
+ENCODINGS = ("utf-8", "cp1252", "latin-1")
 
 # Beautiful Soup warns that an empty file could not be decoded.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
@@ -22,7 +22,7 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 def read_text(path: Path) -> str:
     """Return the file's text, with `\\n` for every line end and no byte-order mark."""
-    text = UnicodeDammit(_read_bytes(path), user_encodings=_ENCODINGS).unicode_markup or ""
+    text = UnicodeDammit(_read_bytes(path), user_encodings=ENCODINGS).unicode_markup or ""
     if "\0" in text[:1024] and not text.lstrip().startswith(("<", "{")):
         raise FileError("not_text", "it is not a text file; unpack it, or save it as UTF-8")
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

@@ -50,6 +50,7 @@ _ROUTES: Mapping[Reach, tuple[str, ...]] = {
     ),
     Reach.WHOLE_POOL: (
         "POST /pool",
+        "POST /run-times",
         "DELETE /pool",
         "GET /gain",
         "POST /models/pin",

@@ -41,4 +41,6 @@ def _describe(event: events.Event) -> tuple[str, str] | None:
             return "drain", f"drained machine {event.machine_id!r}"
         case events.SharesSet():
             return "shares", f"set the shares to {event.weights!r}"
+        case events.RunTimesTaught():
+            return "teach", f"taught the run times of {len(event.tasks)} past tasks"
     return None

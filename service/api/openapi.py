@@ -29,6 +29,7 @@ _BODIES: dict[str, dict[str, Any]] = {
     "/tasks": {"workflow_id": "w1", "tasks": [{"id": "report", "parents": ["train"]}]},
     "/sync": {"engine": "other", "workflows": [{"id": "w4", "tasks": _TASKS}]},
     "/pool": {"shares": {"vision": 2}},
+    "/run-times": {"tasks": [{"type": "align", "run_time": 540, "size": 4e9}]},
     "/models/pin": {"version": 1},
     "/models/rollback": {"version": 2},
     "/plan": {

@@ -67,6 +67,16 @@ class SharesSet(Struct, gc=False):
     weights: dict[str, float]
 
 
+# A task's type, its seconds, its size, and its workflow's id.
+PastTask = tuple[str, float, float | None, str | None]
+
+
+class RunTimesTaught(Struct, gc=False):
+    """These tasks ran elsewhere, on a typical machine. Their types are new to the pool."""
+
+    tasks: tuple[PastTask, ...]
+
+
 class EngineHeard(Struct, gc=False):
     """The engine still calls, so its work in the line has not been abandoned."""
 
@@ -212,6 +222,7 @@ Event = (
     | MachineChanged
     | CordonChanged
     | SharesSet
+    | RunTimesTaught
     | EngineHeard
     | CancelsConfirmed
     | WorkflowSubmitted

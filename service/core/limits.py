@@ -7,6 +7,7 @@ MAX_EDGES = 2_000_000
 MAX_MACHINES = 10_000
 MAX_POOL_SLOTS = 1_000_000
 MAX_POOLS = 1000
+MAX_TASKS_TAUGHT = 500
 # For each unfinished task that a pool may have, it may have this many parents, inputs and the like.
 REFERENCES_A_TASK = 10
 

@@ -14,6 +14,7 @@ _UNDATED = (
     events.ClockAdjusted,
     events.MachinesDeclared,
     events.SharesSet,
+    events.RunTimesTaught,
     events.CancelsConfirmed,
 )
 # The pool's estimates move with most completions, so a quiet workflow follows them only at times.
@@ -50,6 +51,8 @@ class Pool(PoolState):
                 self.fleet.set_cordon(event.machine_id, event.cordoned, event.time)
             case events.SharesSet():
                 self.owners.weights = event.weights
+            case events.RunTimesTaught():
+                self.estimates.teach(event.tasks)
             case events.EngineHeard():
                 for workflow in self.line.workflows_of(event.engine):
                     workflow.quiet_until = max(workflow.quiet_until, event.time)

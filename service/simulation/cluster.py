@@ -174,7 +174,7 @@ class Cluster:
         spec, speed = workflow.dag.specs[task], node.speed
         if self._scenario.speedups:
             speed *= self._scenario.speedups.get((spec.type, node.spec.id), 1.0)
-        seconds = workflow.arrival.true_dag.workloads[task] / speed
+        seconds = workflow.arrival.true_dag.workloads[task] / speed + self._scenario.startup_seconds
         return seconds + self._transfer_seconds(workflow, spec.inputs, node, now)
 
     def _transfer_seconds(

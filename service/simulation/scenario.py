@@ -107,6 +107,10 @@ class Scenario:
     # and after how many seconds it fails there.
     speedups: Mapping[tuple[str | None, str], float] = field(default_factory=dict)
     fails_after: Mapping[tuple[str | None, str], float] = field(default_factory=dict)
+    # The engine's own seconds, under any scheduler: from a task's end until it offers the children,
+    # and for which each attempt holds its room before it runs.
+    handover_seconds: float = 0.0
+    startup_seconds: float = 0.0
 
     @property
     def task_count(self) -> int:

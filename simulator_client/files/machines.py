@@ -48,7 +48,9 @@ def is_paper_pool(source: str) -> bool:
     return _PAPER_POOL.fullmatch(source) is not None
 
 
-def load_machines(source: str, remark: Remark, tasks_have_needs: bool = True) -> list[MachineSpec]:
+def load_machines(
+    source: str, remark: Remark, tasks_have_needs: bool = True, needs_speeds: bool = True
+) -> list[MachineSpec]:
     """Return the machines that `AxB` stands for, or that a YAML, JSON or CSV file lists.
 
     Where tasks have no needs, a column of equipment that cannot be read is left out with a remark.
@@ -63,11 +65,12 @@ def load_machines(source: str, remark: Remark, tasks_have_needs: bool = True) ->
     machines: list[bodies.Machine] = []
     specs: list[MachineSpec] = []
     with naming(path):
-        rows = read_rows(path, MACHINE_COLUMNS, remark)
+        rows = read_rows(path, MACHINE_COLUMNS, remark, needs_speeds)
         if not tasks_have_needs:
             rows = without_unreadable(rows, lambda problem: remark(f"{path}: {problem}"))
         for number, (place, row) in enumerate(rows, 1):
-            listed = machines_in(row, place, number, MAX_MACHINES - len(machines))
+            room = MAX_MACHINES - len(machines)
+            listed = machines_in(row, place, number, room, needs_speed=needs_speeds)
             machines += listed
             specs += [as_spec(each, place) for each in listed]
         check_pool(specs)

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -12,25 +10,30 @@ from raise_client._files.tables import Columns, Table, parse_table
 from raise_client._files.text import read_text
 from service.simulation.scenario import Arrival
 from simulator_client.files.errors import Remark, broken, naming
+from simulator_client.files.times import LATEST_SECONDS, Dates, may_be_spreadsheet_days
 from simulator_client.files.traces.loading import trace_name
 from simulator_client.workloads.arrivals import NamedDag, pick_workflows
 
-_TIME_HEADINGS = ("time", "arrival", "arrival time", "timestamp", "submitted", "submitted at")
+_TIME_HEADINGS: tuple[str, ...] = (
+    "time",
+    "arrival",
+    "arrival time",
+    "timestamp",
+    "submitted",
+    "submitted at",
+)
+_TIME_HEADINGS += ("submit", "submit time", "date")
 _COLUMNS = {
     "time": [f"{name}{unit}" for name in _TIME_HEADINGS for unit in ("", " s", " seconds")],
     "workflow": ("workflow", "workflow name", "workflow file", "file", "name"),
+    "JobID": ("jobid", "jobidraw"),
 }
 _TERM_COLUMNS = {
     "owner": ("owner", "user", "team", "account"),
     "priority": ("priority",),
     "deadline": ("deadline", "deadline s", "deadline seconds", "due"),
 }
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ Tt])")
-_OTHER_DATE = re.compile(r"\d+[/.-]\w+[/.-]\d+|\d+:\d\d")
-# Unix time reaches this in the year 5138, but its milliseconds passed it in 1973.
-_LATEST_SECONDS = 1e11
-# A spreadsheet keeps a date as a number of days: these are 2009 and 2042.
-_FIRST_SPREADSHEET_DAY, _LAST_SPREADSHEET_DAY = 40_000, 52_000
+_DATE = re.compile(r"\d[/.-]\w{1,9}[/.-]\d|\d:\d\d|[A-Za-z]{3}.{0,20}\d{4}")
 
 
 def recorded_arrivals(
@@ -43,7 +46,10 @@ def recorded_arrivals(
     columns = {**_COLUMNS, **_TERM_COLUMNS} if with_terms else _COLUMNS
     with naming(path):
         table = _table(read_text(path), columns)
-        rows = table.rows
+        # In sacct's output, a job's steps are not arrivals.
+        rows = [(place, row) for place, row in table.rows if "." not in row.get("JobID", "")]
+        if not rows:
+            raise broken("it lists no arrivals")
         dated = [(place, row["deadline"]) for place, row in rows if row.get("deadline")]
         # Together, so that dates count from one moment.
         seconds = _seconds([*((place, row["time"]) for place, row in rows), *dated])
@@ -61,7 +67,7 @@ def recorded_arrivals(
         else:
             picked = pick_workflows(dags, len(rows), seed)
     table.remark_on_ignored(path, columns, remark)
-    if all(_FIRST_SPREADSHEET_DAY < time < _LAST_SPREADSHEET_DAY for time in times):
+    if all(map(may_be_spreadsheet_days, times)):
         remark(
             f"{path}: the times are read as seconds, though they look like a spreadsheet's dates"
         )
@@ -85,53 +91,38 @@ def _table(text: str, columns: Columns) -> Table:
     table = parse_table(text, columns, required="time")
     if table is None:
         lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-        if not all(values.is_number(line) or _ISO_DATE.match(line) for _, line in lines):
+        if not all(values.is_number(line) or _DATE.search(line) for _, line in lines):
             raise broken("no column is headed 'time'; start with a row such as: time,workflow")
         table = Table([(f"line {number}", {"time": line}) for number, line in lines], [])
-    if not table.rows:
-        raise broken("it lists no arrivals")
     return table
 
 
 def _seconds(cells: list[tuple[str, str]]) -> list[float]:
     """Convert the times to seconds. Numbers stay as they are, and dates count from the earliest."""
-    if not _ISO_DATE.match(cells[0][1]):
-        return [_number(text, place) for place, text in cells]
-    moments = [_date(text, place) for place, text in cells]
-    for (place, text), moment in zip(cells, moments, strict=True):
-        if (moment.tzinfo is None) != (moments[0].tzinfo is None):
-            raise broken(f"{place}: {text!r}: give a time zone in every row or in none")
-    seconds = [moment.replace(tzinfo=moment.tzinfo or UTC) for moment in moments]
-    earliest = min(seconds)
-    return [(moment - earliest).total_seconds() for moment in seconds]
+    are_dates = bool(_DATE.search(cells[0][1]))
+    dates = Dates(lambda: (text for _, text in cells))
+    seconds = []
+    for place, text in cells:
+        if not text:
+            raise broken(f"{place}: the time is missing")
+        if bool(_DATE.search(text)) != are_dates:
+            raise broken(
+                f"{place}: the time {text!r} is ambiguous beside {cells[0][1]!r}; "
+                "write seconds in every row, or in every row a date such as 2026-01-31 14:05:00"
+            )
+        what = f"{place}: the time"
+        seconds.append(dates.seconds(text, what) if are_dates else _number(text, what))
+    earliest = min(seconds) if are_dates else 0.0
+    return [each - earliest for each in seconds]
 
 
-def _number(text: str, place: str) -> float:
-    if _OTHER_DATE.match(text):
-        raise _unclear_time(text, place)
-    seconds = values.number(text, f"{place}: the time")
-    if seconds is None:
-        raise broken(f"{place}: the time is missing")
+def _number(text: str, what: str) -> float:
+    seconds = values.number(text, what) or 0.0
     if seconds < 0:
-        raise broken(f"{place}: the time is {text}; give seconds from 0 up")
-    if seconds > _LATEST_SECONDS:
-        raise broken(f"{place}: the time is {text}; give seconds, not milliseconds")
+        raise broken(f"{what} is {text}; give seconds from 0 up")
+    if seconds > LATEST_SECONDS:
+        raise broken(f"{what} is {text}; give seconds, not milliseconds")
     return seconds
-
-
-def _date(text: str, place: str) -> datetime:
-    if _ISO_DATE.match(text):
-        with suppress(ValueError):
-            # Spreadsheets write 9:00 for 09:00.
-            return datetime.fromisoformat(re.sub(r"(?<= )(?=\d:)", "0", text.upper()))
-    raise _unclear_time(text, place)
-
-
-def _unclear_time(text: str, place: str) -> Exception:
-    return broken(
-        f"{place}: the time {text!r} is ambiguous or in a form that is not read; "
-        "write seconds in every row, or in every row a date such as 2026-01-31 14:05:00"
-    )
 
 
 def _find(by_name: dict[str, set[NamedDag]], text: str, place: str) -> NamedDag:

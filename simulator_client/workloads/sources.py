@@ -12,8 +12,9 @@ from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec
 from simulator_client.files.errors import Remark, naming
 from simulator_client.files.machines import load_machines
-from simulator_client.files.traces.loading import OnError, read_traces, trace_name
+from simulator_client.files.traces.loading import trace_name
 from simulator_client.files.traces.trace import REFERENCE_SPEED, Trace
+from simulator_client.files.walking import OnError, read_traces
 from simulator_client.workloads.arrivals import NamedDag
 from simulator_client.workloads.needs import declared_by, with_recorded_needs
 from simulator_client.workloads.shapes import generate
@@ -40,12 +41,12 @@ class Runtimes:
 
 
 def read_source(
-    source: str, remark: Remark, on_error: OnError | None = None
+    source: str, remark: Remark, on_error: OnError | None = None, as_one: bool = False
 ) -> Iterable[tuple[Path, Trace]]:
     """Return the traces of a file, a folder or a shape. A shape is the same every time."""
     shape = _SHAPE.fullmatch(source)
     if shape is None or Path(source).exists():
-        return read_traces(Path(source), remark, on_error)
+        return read_traces(Path(source), remark, on_error, as_one)
     dag = generate(shape[1].lower(), int(shape[2]), np.random.default_rng(0), reference_speed=1.0)
     return [(Path(source), Trace("generated", dag, {}, []))]
 
@@ -129,6 +130,7 @@ def _as_workflows(
     needs_on: Sequence[MachineSpec] | None,
 ) -> list[NamedDag]:
     counted = None if needs_on is None else declared_by(needs_on)
+    said: set[tuple[Path, str]] = set()
 
     def workflow(path: Path, trace: Trace) -> NamedDag:
         with naming(path):
@@ -138,8 +140,11 @@ def _as_workflows(
             repairs.append(f"those run for {runtimes.default or 0:g} s (--default-runtime)")
         if counted is not None and trace.needs:
             dag = with_recorded_needs(dag, trace.needs, counted, repairs.append)
-        remark_on_repairs(path, repairs, remark)
-        return NamedDag(trace_name(path), dag)
+        # The runs of one history would each repeat the same remarks.
+        new = [repair for repair in repairs if (path, repair) not in said]
+        said.update((path, repair) for repair in new)
+        remark_on_repairs(path, new, remark)
+        return NamedDag(trace.name or trace_name(path), dag)
 
     loaded = {source: [workflow(*each) for each in traces[source]] for source in traces}
     return [dag for source in sources for dag in loaded[source]]

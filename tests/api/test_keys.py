@@ -45,7 +45,7 @@ FOR_TEAMS = """POST /dispatch, POST /assign, POST /assign/batch, POST /events, P
     GET /machines, GET /machines/{id}, GET /status, GET /attention, GET /overview, GET /pool,
     GET /models"""
 FOR_OPERATORS = """POST /pool, DELETE /pool, GET /gain, POST /models/pin, POST /models/unpin,
-    POST /models/rollback"""
+    POST /models/rollback, POST /run-times"""
 OF_ALL_POOLS = "GET /metrics"
 
 

@@ -72,3 +72,40 @@ def test_a_task_of_a_new_type_has_no_quantiles(client):
     post(client, "/workflows", id="w", tasks=[{"id": "t", "type": "new"}])
     [task] = client.get("/workflows/w").json()["tasks"]
     assert (task["workload_p50"], task["workload_p90"]) == (None, None)
+
+
+def test_taught_run_times_hold_on_the_pools_own_speeds_and_leave_known_types(open_client):
+    client = open_client()
+    post(client, "/machines", machines=[{"id": "m", "speed": 16, "slots": 4}], clock="virtual")
+    run(client, "seen", 7, type="known")
+    sizes = (1, 4, 2, 8) * 5
+    past = [{"type": "align", "run_time": 30 * n, "size": n * 1e9} for n in sizes]
+    answer = post(client, "/run-times", tasks=[*past, {"type": "known", "run_time": 900}])
+    assert answer == {"learned": ["align"], "already_known": ["known"]}
+    status = client.get("/status").json()
+    client.__exit__(None, None, None)
+    client = open_client()
+    assert client.get("/status").json() == status
+    offers = [
+        {"task_id": "a", "task": {"type": "align", "size": 6e9}},
+        {"task_id": "b", "task": {"type": "known"}},
+    ]
+    placed = post(client, "/dispatch", ready=offers)["assignments"]
+    seconds = {each["task_id"]: each["expected_finish"] - each["expected_start"] for each in placed}
+    assert seconds == pytest.approx({"a": 180, "b": 7}, rel=0.1)
+
+
+def test_a_taught_type_shows_a_slow_machine_with_its_first_task(open_client):
+    client = open_client()
+    post(client, "/run-times", tasks=[{"type": "t", "run_time": 100 + n % 5} for n in range(30)])
+    post(client, "/machines", machines=[{"id": "m"}], clock="virtual")
+    run(client, "first", 400, type="t")
+    [machine] = client.get("/machines").json()["machines"]
+    assert machine["estimated_speed"] == pytest.approx(0.25, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "tasks", [[], [{"type": "t", "run_time": 0}], [{"type": "t", "run_time": 1}] * 501]
+)
+def test_wrong_run_times_are_refused(client, tasks):
+    assert client.post("/run-times", json={"tasks": tasks}).status_code == 422

@@ -8,12 +8,13 @@ shared among these by how unsure the model is of each. docs/run-times.md describ
 from collections.abc import Sequence
 from functools import cache
 from math import exp, inf, log, sqrt
-from statistics import NormalDist
+from statistics import NormalDist, median_high
 
-from service.core.events import WorkloadEstimates
+from service.core.events import PastTask, WorkloadEstimates
 from service.core.forecast.run_times.accuracy import Accuracy
 from service.core.forecast.run_times.cold_start import ColdStart
 from service.core.forecast.run_times.completions import Completion, learn_from
+from service.core.forecast.run_times.past_tasks import learn_past
 from service.core.forecast.run_times.runs import (
     Run,
     TypeKey,
@@ -91,9 +92,10 @@ class Estimates:
 
     def knows(self, spec: TaskSpec) -> bool:
         """Say whether the task has a hint, or a type of which a task without one has finished."""
-        return spec.workload is not None or bool(
-            spec.type and (spec.type, False) in self.type_terms
-        )
+        return spec.workload is not None or bool(spec.type and self.knows_type(spec.type))
+
+    def knows_type(self, name: str) -> bool:
+        return (name, False) in self.type_terms
 
     def cautious_workload(self, task: Task, runs: WorkflowRuns | None = None) -> float:
         """Return the 90th percentile of a task's workload, or infinity if nothing tells it."""
@@ -202,6 +204,23 @@ class Estimates:
         self.observation_count += 1
         self._publish_type(term, term.size_of(task), hint)
         return changed + self._keep_level() + self.speeds.note_observed(machine.id)
+
+    def teach(self, tasks: Sequence[PastTask]) -> None:
+        """Learn new types from tasks that ran elsewhere, on a machine like the median one."""
+        speeds = [*map(self.speeds.of, self.speeds.terms)] or [1.0]
+        log_speed = log(median_high(speeds)) + self.speeds.level
+        by_type: dict[str, list[PastTask]] = {}
+        for task in tasks:
+            by_type.setdefault(task[0], []).append(task)
+        for name, own in by_type.items():
+            term = self._type_term((name, False), first_value=log(own[0][1]) + log_speed)
+            learn_past(term, own, log_speed)
+            term.publish_all(self.speeds.level, None, exact=True)
+            self._publish_type(term, None, hint=0.0)
+        # Its fit would replace these with the first few live tasks.
+        self.cold_start.end()
+        self.observation_count += len(tasks)
+        self.revision += 1
 
     def update_run(
         self, runs: WorkflowRuns, key: TypeKey, count: int, running: Sequence[tuple[Task, float]]

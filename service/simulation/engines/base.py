@@ -1,6 +1,7 @@
 """The discrete-event loop, and a workflow engine's own records of its workflows and machines."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
@@ -44,6 +45,8 @@ class Engine(ABC):
         self._workflows: dict[str, WorkflowRun] = {}
         # Ready tasks without a machine, oldest first.
         self._ready: dict[TaskKey, Offer] = {}
+        # Tasks whose parents have ended, each with the time at which the engine will notice.
+        self._handovers: deque[tuple[float, Offer]] = deque()
         # When `_after_event` must be called again, even if nothing happens.
         self._wake_at = inf
         self._connected = True
@@ -61,8 +64,11 @@ class Engine(ABC):
             next_arrival = arrivals[-1][1].time if arrivals else inf
             next_end = self._cluster.next_end
             next_incident = incidents[-1].time if incidents else inf
+            next_handover = self._handovers[0][0] if self._handovers else inf
             is_over = not (arrivals or self._workflows)
-            following = inf if is_over else min(next_arrival, next_end, next_incident)
+            following = (
+                inf if is_over else min(next_arrival, next_end, next_incident, next_handover)
+            )
             if following > now and self._end_instant(now):
                 continue
             if is_over:
@@ -76,6 +82,8 @@ class Engine(ABC):
                 self._end(self._cluster.end_next(), now)
             elif now == next_incident:
                 self._handle_incident(incidents.pop(), now)
+            elif now == next_handover:
+                self._make_ready(*self._handovers.popleft()[1])
             self._after_event(now)
 
     @abstractmethod
@@ -206,7 +214,10 @@ class Engine(ABC):
             workflow.results[task] = job
             for child in workflow.dag.children[task]:
                 workflow.blockers[child] -= 1
-                self._make_ready(workflow, child)
+                if not (delay := self._scenario.handover_seconds):
+                    self._make_ready(workflow, child)
+                elif not workflow.blockers[child]:
+                    self._handovers.append((now + delay, (workflow, child)))
         self._retire_if_over(workflow, now)
 
     def _retire_if_over(self, workflow: WorkflowRun, now: float) -> None:

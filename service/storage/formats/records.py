@@ -85,6 +85,10 @@ class SharesSetRecord(Record, tag="shares_set"):
     weights: dict[str, float]
 
 
+class RunTimesTaughtRecord(Record, tag="run_times_taught"):
+    tasks: tuple[tuple[str, float, float | None, str | None], ...]
+
+
 class EngineHeardRecord(Record, tag="engine_heard"):
     time: float
     engine: str
@@ -194,6 +198,7 @@ RECORD_TYPES: dict[type, type[Record]] = {
     events.MachineChanged: MachineChangedRecord,
     events.CordonChanged: CordonChangedRecord,
     events.SharesSet: SharesSetRecord,
+    events.RunTimesTaught: RunTimesTaughtRecord,
     events.EngineHeard: EngineHeardRecord,
     events.CancelsConfirmed: CancelsConfirmedRecord,
     events.WorkflowSubmitted: WorkflowSubmittedRecord,

@@ -15,7 +15,7 @@ from service.simulation.scenario import Scenario
 from simulator_client.bench.figures import Figure, Table
 from simulator_client.bench.flowtime import left_out
 from simulator_client.bench.frame import Cases, Options, Result, checkout_of, fingerprint
-from simulator_client.files.traces.loading import read_traces
+from simulator_client.files.walking import read_traces
 from simulator_client.workloads import distortions
 from simulator_client.workloads.recorded_runs import RUNS, RecordedRun, recorded_stream
 from simulator_client.workloads.shared_nodes import RUNS as SHARED_RUNS

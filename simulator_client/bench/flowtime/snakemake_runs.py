@@ -16,11 +16,11 @@ from simulator_client.bench.frame import Cases, Options, Result
 from simulator_client.replay.local_service import temporary_service
 
 # The example has the Snakefile and the cluster. It is in a checkout, and not in a wheel.
-_CHECKOUT = Path(__file__).parents[3]
-_INSTALL = _CHECKOUT / "examples" / "snakemake" / "install"
+CHECKOUT = Path(__file__).parents[3]
+_INSTALL = CHECKOUT / "examples" / "snakemake" / "install"
 if not _INSTALL.is_file():
     raise UnavailableError("missing_file", "this suite needs a checkout, with its examples folder")
-sys.path.append(str(_CHECKOUT))
+sys.path.append(str(CHECKOUT))
 from examples.snakemake.cluster import Cluster  # noqa: E402
 from examples.snakemake.workflows import SPEEDS, Workflow, command, flowtimes  # noqa: E402
 
@@ -36,9 +36,13 @@ def cases(options: Options) -> Cases:
     return {_CASE: _figure(options)}
 
 
-def _figure(options: Options) -> Iterator[Figure]:
+def install_snakemake() -> None:
     if subprocess.run([_INSTALL]).returncode:
         raise UnavailableError("install_failed", "examples/snakemake/install has failed")
+
+
+def _figure(options: Options) -> Iterator[Figure]:
+    install_snakemake()
     seeds = options.seeds(range(1, 6))
     jobs = {("snakemake", _CASE, seed): partial(_run, seed) for seed in seeds}
     runs = list(options.run_all(_CASE, jobs, 1).values())

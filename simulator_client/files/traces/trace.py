@@ -35,6 +35,13 @@ class Trace:
     parts: frozenset[Path] = frozenset()
     # How many tasks run nothing. Their runtime of 0 was not measured.
     no_ops: int = 0
+    # The seconds that the recorded run took, from its start to its end.
+    makespan: float | None = None
+    # From a history of several runs: this one's name, or how many runs it stands for.
+    name: str | None = None
+    runs: int = 1
+    # Whether the file gives workloads, which no reference speed scales, in place of runtimes.
+    has_workloads: bool = False
 
     @property
     def missing_runtimes(self) -> int:
@@ -49,10 +56,12 @@ class Trace:
         self, reference_speed: float, default_runtime: float | None, with_inputs: bool = False
     ) -> Dag:
         """Return the workflow to schedule. Without a default, a missing runtime stays unknown."""
+        scale = 1.0 if self.has_workloads else reference_speed
 
         def workload(runtime: float | None) -> float | None:
-            runtime = default_runtime if runtime is None else runtime
-            return None if runtime is None else runtime * reference_speed
+            if runtime is not None:
+                return runtime * scale
+            return None if default_runtime is None else default_runtime * reference_speed
 
         def inputs(spec: TaskSpec) -> tuple[Input, ...]:
             sizes = ((self.edge_bytes.get((p, spec.id)), p) for p in spec.parents if with_inputs)

@@ -3,10 +3,12 @@
 import posixpath
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from raise_client._files import values
+from raise_client._files.errors import FileError
 from raise_client._files.values import Record
 from service.core.resources import MEMORY, SLOTS, resources_from
 from service.core.specs import MAX_SLOTS, MachineSpec
@@ -53,7 +55,15 @@ def read_wfformat(document: dict[str, Any]) -> Trace:
     version = document.get("schemaVersion")
     machines = _machines(draft, execution.get("machines"))
     trace = draft.finish(f"WfFormat {version if isinstance(version, str | float) else ''}".strip())
-    return replace(trace, machines=machines, ran_on=ran_on)
+    return replace(trace, machines=machines, ran_on=ran_on, makespan=_makespan(execution))
+
+
+def _makespan(execution: dict[str, Any]) -> float | None:
+    """Return the recorded makespan. Generated files have 0, and one that is no number is none."""
+    with suppress(FileError):
+        seconds = values.number(execution.get("makespanInSeconds", execution.get("makespan")), "")
+        return seconds if seconds and seconds > 0 else None
+    return None
 
 
 def _machine_name(value: object) -> str | None:

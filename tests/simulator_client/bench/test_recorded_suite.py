@@ -11,7 +11,7 @@ from service.simulation.in_process import simulate
 from simulator_client.bench import runner
 from simulator_client.bench.flowtime import stored_models
 from simulator_client.bench.frame import Options
-from simulator_client.files.traces.loading import read_traces
+from simulator_client.files.walking import read_traces
 from simulator_client.workloads.distortions import without_workloads
 from simulator_client.workloads.recorded_runs import RecordedRun, recorded_stream
 

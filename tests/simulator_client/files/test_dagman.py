@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from service.core.errors import InvalidInputError
 from simulator_client.files.traces.dagman_syntax import MAX_NESTING
-from simulator_client.files.traces.loading import read_trace, read_traces
+from simulator_client.files.traces.loading import read_trace
+from simulator_client.files.walking import read_traces
 
 MIB = 2**20
 DIAMOND = """# A diamond

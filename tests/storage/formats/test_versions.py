@@ -42,6 +42,7 @@ LASTING = [
     events.CordonChanged(1.0, "m", True),
     events.CordonChanged(1.0, "m", False),
     events.SharesSet({"é": 0.5}),
+    events.RunTimesTaught((("é", 2.5, None, None), ("b", 1.0, 5.0, "w"))),
     submitted(owner=""),
     submitted(priority=-1.0),
     submitted(deadline=0.0),

@@ -1,0 +1,66 @@
+"""Joins the histories of several files into one."""
+
+from collections import Counter
+
+from msgspec import structs
+
+from service.core.errors import InvalidInputError
+from simulator_client.files.histories.history import History, Placer, require_few_enough
+
+_NOTES_SHOWN = 8
+
+
+def joined(histories: list[History]) -> History:
+    """Return all the runs. An attempt that is in several files counts once."""
+    placers: Counter[Placer] = Counter()
+    for each in histories:
+        placers[each.placer] += each.attempt_count
+    require_few_enough(placers.total())
+    notes = [*dict.fromkeys(note for each in histories for note in each.notes)]
+    if not placers.total():
+        why = f" ({'; '.join(notes[:_NOTES_SHOWN])})" if notes else ""
+        raise InvalidInputError("no_workflows", f"no task in the history ran{why}")
+    if len(notes) > _NOTES_SHOWN:
+        notes[_NOTES_SHOWN:] = [f"{len(notes) - _NOTES_SHOWN:,} more such notes; see `inspect`"]
+    formats = " and ".join(dict.fromkeys(each.format for each in histories))
+    history = History(formats, [], placers.most_common(1)[0][0], [], notes)
+    if len(histories) > 1:
+        history.note(_drop_repeats(histories), "task", "that another file has too left out")
+    sites = [*dict.fromkeys(frozenset(each.machines) for each in histories if each.machines)]
+    for each in histories:
+        if len(sites) > 1 and each.machines:
+            _keep_to_own_machines(each, f"site {sites.index(frozenset(each.machines)) + 1}")
+        history.runs += (run for run in each.runs if run.tasks)
+    history.machines = [*{m.id: m for each in histories for m in each.machines}.values()]
+    if len(sites) > 1:
+        history.notes.append("each run keeps to the machines that its own file lists")
+    return history
+
+
+def _drop_repeats(histories: list[History]) -> int:
+    seen: set[int] = set()
+    dropped = 0
+    for history in histories:
+        own: set[int] = set()
+        for run in history.runs:
+            keys = [hash((task.id, task.start, task.end, task.machine)) for task in run.tasks]
+            kept = [
+                task
+                for task, key in zip(run.tasks, keys, strict=True)
+                if task.start is None or key not in seen
+            ]
+            dropped += len(run.tasks) - len(kept)
+            run.tasks = kept
+            own.update(keys)
+        seen |= own
+    return dropped
+
+
+def _keep_to_own_machines(history: History, site: str) -> None:
+    history.machines = [
+        structs.replace(each, id=f"{each.id} ({site})", labels=(*each.labels, site))
+        for each in history.machines
+    ]
+    for task in (task for run in history.runs for task in run.tasks):
+        task.machine = task.machine and f"{task.machine} ({site})"
+        task.labels = (*task.labels, site)

@@ -1,0 +1,223 @@
+"""Works out a history's machines: their sizes, and their speeds where those clearly differ."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from math import ceil, exp, log
+from statistics import median
+
+import numpy as np
+from msgspec import structs
+from pydantic import ByteSize
+
+from service.core.limits import MAX_MACHINES
+from service.core.resources import GPU, MEMORY, amount_of, resources_from
+from service.core.specs import MAX_SLOTS, MachineSpec
+from simulator_client.files.histories.history import History, TaskRecord
+
+# With neither hosts nor times in the record.
+_GUESSED_MACHINES = 4
+# Times may be rounded to seconds, so a peak must outlast that.
+_ROUNDING = 1.0
+# Hosts that ran so few tasks each, and are so many, were made for their tasks, as pods are.
+_TASKS_A_POD, _LEAST_PODS = 2, 20
+# A speed counts once it differs by this factor, and by this many standard errors.
+_LEAST_DIFFERENCE, _STANDARD_ERRORS = 1.2, 3.0
+_MOST_TIMED, _FITTING_ROUNDS = 100_000, 30
+_KINDS_SHOWN = 4
+
+
+@dataclass
+class Cluster:
+    """The machines, each with the speed that it really has."""
+
+    machines: list[MachineSpec]
+    # As the record shows them, which is what its waits are judged by.
+    recorded: list[MachineSpec]
+    assumptions: list[str] = field(default_factory=list)
+
+    @property
+    def mean_speed(self) -> float:
+        slots = sum(machine.slots for machine in self.machines)
+        return sum((machine.speed or 1.0) * machine.slots for machine in self.machines) / slots
+
+
+def needs_of(task: TaskRecord) -> tuple[float, float, float]:
+    """Return the cores, memory and GPUs that it held."""
+    return task.cores or 1, task.memory or 0.0, task.gpus
+
+
+def work_out_cluster(history: History, given: list[MachineSpec] | None = None) -> Cluster:
+    tasks = [task for run in history.runs for task in run.tasks]
+    by_host = _by_host(history, tasks)
+    cluster = _from_record(history, by_host, tasks)
+    if given:
+        cluster.machines = given
+        cluster.assumptions = [f"The machines are those of --machines: {_sizes(given)}."]
+    if any(machine.speed for machine in cluster.machines):
+        known = median(machine.speed for machine in cluster.machines if machine.speed)
+        cluster.machines = [structs.replace(m, speed=m.speed or known) for m in cluster.machines]
+        ids = {machine.id for machine in cluster.machines}
+        is_unequal = len({machine.speed for machine in cluster.machines}) > 1
+        if is_unequal and any(t.machine not in ids and t.workload is None for t in tasks):
+            cluster.assumptions.append(
+                "A task that is not recorded on one of these ran at their mean speed."
+            )
+        return cluster
+    speeds = _speeds({m.id: by_host[m.id] for m in cluster.machines if m.id in by_host})
+    cluster.machines = [structs.replace(m, speed=speeds.get(m.id, 1.0)) for m in cluster.machines]
+    if speeds:
+        slowest, fastest = min(1.0, *speeds.values()), max(1.0, *speeds.values())
+        cluster.assumptions.append(
+            f"Speeds range from {slowest:.2f} to {fastest:.2f} of the usual, going by how long "
+            "each type took on each machine."
+        )
+    elif len(cluster.machines) > 1:
+        cluster.assumptions.append("All machines are equally fast; the record shows nothing else.")
+    return cluster
+
+
+def _by_host(history: History, tasks: list[TaskRecord]) -> dict[str | None, list[TaskRecord]]:
+    by_host: defaultdict[str | None, list[TaskRecord]] = defaultdict(list)
+    for task in tasks:
+        by_host[task.machine].append(task)
+    are_pods = history.placer != "batch" and len(tasks) < _TASKS_A_POD * len(by_host)
+    if len(by_host) > MAX_MACHINES or (are_pods and len(by_host) >= _LEAST_PODS):
+        return {None: tasks}
+    return dict(by_host)
+
+
+def _from_record(
+    history: History, by_host: dict[str | None, list[TaskRecord]], tasks: list[TaskRecord]
+) -> Cluster:
+    declared = {machine.id: machine for machine in history.machines}
+    machines = [_at_least(machine, by_host.get(machine.id, [])) for machine in declared.values()]
+    assumptions = [f"The record lists the machines: {_sizes(machines)}."] if machines else []
+    hosts = sorted(host for host in by_host if host is not None and host not in declared)
+    if seen := [_as_large_as_used(host, by_host[host]) for host in hosts]:
+        assumptions.append(
+            f"Each machine is as large as the most that ran on it at once: {_sizes(seen)}."
+        )
+    machines += seen
+    if (unplaced := by_host.get(None, [])) and not machines:
+        machines = _without_hosts(unplaced, assumptions)
+    elif unplaced:
+        # Some machine must have had room for each of them.
+        largest = max(range(len(machines)), key=lambda index: machines[index].slots)
+        if not declared:
+            machines[largest] = _at_least(machines[largest], unplaced)
+    assumptions[-1] += " --machines corrects that."
+    return Cluster(machines, machines, assumptions)
+
+
+def _without_hosts(tasks: list[TaskRecord], assumptions: list[str]) -> list[MachineSpec]:
+    if all(task.start is None for task in tasks):
+        sized = (
+            _at_least(MachineSpec(f"machine-{n + 1}"), tasks) for n in range(_GUESSED_MACHINES)
+        )
+        machines = [*sized]
+        assumptions.append(f"The record has no machines or times. A guess: {_sizes(machines)}.")
+        return machines
+    by_labels: defaultdict[tuple[str, ...], list[TaskRecord]] = defaultdict(list)
+    for task in tasks:
+        by_labels[task.labels].append(task)
+    machines = []
+    for labels, each in by_labels.items():
+        name, peak = "+".join(labels) or "cluster", _peak(each)
+        count = ceil(peak[0] / MAX_SLOTS)
+        part = _machine(name, peak[0] / count, peak[1] / count, peak[2] / count)
+        ids = [name] if count == 1 else [f"{name}-{n + 1}" for n in range(count)]
+        machines += [structs.replace(_at_least(part, each), id=each_id) for each_id in ids]
+    assumptions.append(
+        "The record names no hosts, so the cluster is as large as the most that ran at once, "
+        f"and equally fast throughout: {_sizes(machines)}."
+    )
+    return machines
+
+
+def _as_large_as_used(host: str, tasks: list[TaskRecord]) -> MachineSpec:
+    return _at_least(_machine(host, *_peak(tasks)), tasks)
+
+
+def _machine(name: str, cores: float, memory: float, gpus: float) -> MachineSpec:
+    resources = resources_from({MEMORY: ceil(memory), GPU: ceil(gpus)}, f"the machine {name!r}")
+    return MachineSpec(name, slots=min(max(1, ceil(cores)), MAX_SLOTS), resources=resources)
+
+
+def _at_least(machine: MachineSpec, tasks: list[TaskRecord]) -> MachineSpec:
+    """Return the machine with room for each of these tasks, and with their labels."""
+    own = machine.slots, amount_of(machine.resources, MEMORY), machine.gpu_count
+    grown = _machine(machine.id, *map(max, zip(own, *{*map(needs_of, tasks)}, own, strict=True)))
+    resources = tuple(sorted({**dict(machine.resources), **dict(grown.resources)}.items()))
+    labels = {*machine.labels, *(label for task in tasks for label in task.labels)}
+    return structs.replace(
+        machine, slots=grown.slots, resources=resources, labels=tuple(sorted(labels))
+    )
+
+
+def _peak(tasks: list[TaskRecord]) -> tuple[float, float, float]:
+    """Return the most cores, memory and GPUs that the tasks held at once."""
+    timed = [(t.start, t.end, *needs_of(t)) for t in tasks if t.start is not None and t.end]
+    if not timed:
+        return 1, 0.0, 0
+    table = np.array(timed)
+    starts, ends, needs = table[:, 0], table[:, 1], table[:, 2:]
+    slack = min(_ROUNDING, float(np.median(ends - starts)) / 10)
+    times = np.concatenate([np.maximum(ends - slack, starts), starts])
+    # At one moment, ends come before starts.
+    held = np.concatenate([-needs, needs])[np.argsort(times, kind="stable")].cumsum(axis=0)
+    cores, memory, gpus = held.max(axis=0).round().tolist()
+    return max(cores, 1), memory, gpus
+
+
+def _speeds(by_host: dict[str, list[TaskRecord]]) -> dict[str, float]:
+    """Fit log run time as a type's term less a host's. Return the speeds that stand out."""
+    types: dict[str, int] = {}
+    share = _MOST_TIMED // max(1, len(by_host))
+    timed = [
+        (host, types.setdefault(task.type, len(types)), log(task.seconds))
+        for host, tasks in enumerate(by_host.values())
+        for task in tasks[-share:]
+        if task.seconds > 0 and not task.failed
+    ]
+    # A type that ran on one host says nothing about it.
+    spread = Counter(kind for _, kind in {(host, kind) for host, kind, _ in timed})
+    timed = [each for each in timed if spread[each[1]] > 1]
+    if not timed:
+        return {}
+    host, kind, value = (np.array(column) for column in zip(*timed, strict=True))
+    counts = np.bincount(host, minlength=len(by_host))
+    slowness = np.zeros(len(by_host))
+    for _ in range(_FITTING_ROUNDS):
+        usual = np.bincount(kind, value - slowness[host]) / np.maximum(np.bincount(kind), 1)
+        slowness = np.bincount(host, value - usual[kind], len(by_host)) / np.maximum(counts, 1)
+    freedom = len(timed) - len({*kind.tolist()}) - np.count_nonzero(counts) + 1
+    if freedom < _STANDARD_ERRORS:
+        return {}
+    scatter = np.sqrt(np.sum((value - usual[kind] - slowness[host]) ** 2) / freedom)
+    slowness -= np.sort(slowness[counts > 0])[np.count_nonzero(counts) // 2]
+    # Among many hosts, some would stand out by chance.
+    errors = _STANDARD_ERRORS + np.log10(len(by_host))
+    least = np.maximum(log(_LEAST_DIFFERENCE), errors * scatter / np.sqrt(np.maximum(counts, 1)))
+    stands_out = (counts > 0) & (np.abs(slowness) > least)
+    return {name: exp(-slowness[i]) for i, name in enumerate(by_host) if stands_out[i]}
+
+
+def size_in_words(memory: float) -> str:
+    return ByteSize(round(memory)).human_readable(separator=" ").replace(".0 ", " ")
+
+
+def machine_in_words(machine: MachineSpec) -> str:
+    parts = [f"{machine.slots:,} core{'s' * (machine.slots > 1)}"]
+    if memory := amount_of(machine.resources, MEMORY):
+        parts.append(size_in_words(memory))
+    if gpus := machine.gpu_count:
+        parts.append(f"{gpus:,} GPU{'s' * (gpus > 1)}")
+    return ", ".join(parts)
+
+
+def _sizes(machines: list[MachineSpec]) -> str:
+    kinds = Counter(map(machine_in_words, machines)).most_common()
+    shown = [f"{count:,} of {words}" for words, count in kinds[:_KINDS_SHOWN]]
+    if others := sum(count for _, count in kinds[_KINDS_SHOWN:]):
+        shown.append(f"{others:,} others")
+    return "; ".join(shown)
