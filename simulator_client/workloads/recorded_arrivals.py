@@ -46,8 +46,7 @@ def recorded_arrivals(
     columns = {**_COLUMNS, **_TERM_COLUMNS} if with_terms else _COLUMNS
     with naming(path):
         table = _table(read_text(path), columns)
-        # In sacct's output, a job's steps are not arrivals.
-        rows = [(place, row) for place, row in table.rows if "." not in row.get("JobID", "")]
+        rows = _without_steps(table.rows)
         if not rows:
             raise broken("it lists no arrivals")
         dated = [(place, row["deadline"]) for place, row in rows if row.get("deadline")]
@@ -74,6 +73,15 @@ def recorded_arrivals(
     return [
         picked[number].arrival(number, times[row])._replace(**terms[row])
         for number, row in enumerate(order)
+    ]
+
+
+def _without_steps(rows: list[values.Record]) -> list[values.Record]:
+    """Leave out the steps of sacct's jobs, such as `901.batch` beside `901`."""
+    jobs = {row.get("JobID") for _, row in rows}
+    parts = [row.get("JobID", "").partition(".") for _, row in rows]
+    return [
+        each for each, (job, dot, _) in zip(rows, parts, strict=True) if not dot or job not in jobs
     ]
 
 

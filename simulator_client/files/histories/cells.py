@@ -42,7 +42,7 @@ def size(text: str, what: str, unit: str | None = "bytes", is_binary: bool = Tru
 
 def moment(text: str, what: str, dates: Dates, may_count_from_zero: bool = False) -> float:
     """Return the seconds of a date, or of a Unix time in seconds or milliseconds."""
-    if not (text.isdecimal() or values.is_number(with_decimal_point(text))):
+    if ":" in text or not (text.isdecimal() or values.is_number(with_decimal_point(text))):
         return dates.seconds(text, what)
     seconds = number(text, what)
     if seconds >= _EARLIEST_UNIX_TIME and _ROUNDED.fullmatch(text):

@@ -33,8 +33,9 @@ _ROUNDING = 1.0
 
 
 def is_nextflow(table: Table) -> bool:
-    is_named = table.has(("name", "process")) and not table.has(("workflow", "parents"))
-    return bool(is_named and table.has(_OWN_HEADINGS) >= 2 and table.has(("realtime", "complete")))
+    has_times = table.has(("realtime", "complete")) or table.has(("hash", "duration")) == 2
+    is_other = table.has(("workflow", "parents"))
+    return bool(table.has(_OWN_HEADINGS) >= 2 and has_times and not is_other)
 
 
 def read_nextflow(table: Table, name: str) -> History:
@@ -109,7 +110,7 @@ def _task(row: Row, status: str, dates: Dates) -> TaskRecord | None:
     parts = None if "process" in row and "tag" in row else _NAME.fullmatch(name)
     tag = row.get("tag") or (parts and parts[2])
     if not name:
-        raise broken("the task has no name")
+        raise broken("the task has no name; trace.fields must have name or process")
     get = row.get
     return TaskRecord(
         name if "name" in row or not tag else f"{name} ({tag})",

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -90,17 +91,21 @@ class Table:
     header_line: int
     headings: list[str]
 
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [*map(_squeezed, self.headings)]
+
     def has(self, headings: Iterable[str]) -> int:
         """Return how many of these headings it has."""
-        return len({*headings} & {*self.headings})
+        return len({*map(_squeezed, headings)} & {*self._keys})
 
     def positions(self, columns: Columns) -> dict[str, int]:
         found = {}
         for column, names in columns.items():
-            if name := next((name for name in names if name in self.headings), None):
-                if self.headings.count(name) > 1:
+            if name := next((name for name in map(_squeezed, names) if name in self._keys), None):
+                if self._keys.count(name) > 1:
                     raise broken(f"line {self.header_line}: two columns are headed {name!r}")
-                found[column] = self.headings.index(name)
+                found[column] = self._keys.index(name)
         return found
 
     def rows(
@@ -141,7 +146,7 @@ class Table:
             cells = line.rstrip("\n").split(self.separator)
             if '"' in line and any(cell.lstrip().startswith('"') for cell in cells):
                 quoted = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
-                cells = quoted if len(quoted) == len(self.headings) else cells
+                cells = quoted if len(quoted) >= len(self.headings) else cells
             yield number, cells
 
     def _parsed(self) -> Iterator[tuple[int, list[str]]]:
@@ -176,6 +181,11 @@ class Table:
                 self.separator.join(cells[position : position + span])
             ]
         return cells
+
+
+def _squeezed(name: str) -> str:
+    """Make `Job ID`, `job_id` and `JobID` one heading."""
+    return name.replace(" ", "")
 
 
 def at_line(line: int, error: FileError | InvalidInputError) -> InvalidInputError:

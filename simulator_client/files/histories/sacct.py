@@ -35,6 +35,7 @@ _COLUMNS = {
     **{name: (name.lower(),) for name in ("Partition", "Submit", "Eligible", "Start", "End")},
     **{name: (name.lower(),) for name in ("State", "NodeList", "ReqMem", "MaxRSS", "TotalCPU")},
 }
+_OWN_HEADINGS = ("nodelist", "alloccpus", "reqcpus", "ncpus", "reqmem", "alloctres", "maxrss")
 _TIMES = ("Submit", "Eligible", "Start", "End")
 _NO_VALUE = ("Unknown", "None", "None assigned", "INVALID", "(null)", "0?", "n/a")
 _BLANK = {form for word in _NO_VALUE for form in (word, word.lower(), word.upper())}
@@ -49,7 +50,8 @@ _ALIGNED = re.compile(r"^ *JobID\w* +\w.*\n *-{5,} -", re.MULTILINE | re.IGNOREC
 
 
 def is_sacct(table: Table) -> bool:
-    return bool(table.has(_COLUMNS["JobID"])) and sum(map(table.has, _COLUMNS.values())) > 1
+    is_as_printed = bool({*_COLUMNS["JobID"]} & {*table.headings}) and len(table.headings) > 1
+    return is_as_printed or bool(table.has(_COLUMNS["JobID"]) and table.has(_OWN_HEADINGS))
 
 
 def is_aligned(head: Head) -> bool:
@@ -142,7 +144,7 @@ class _Reader:
             start,
             end,
             elapsed,
-            failed=state not in ("COMPLETED", ""),
+            failed=state not in ("COMPLETED", "CD", ""),
             machine=nodes[0] if nodes else None,
             cores=cores,
             memory=memory,

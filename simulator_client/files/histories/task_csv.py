@@ -67,11 +67,15 @@ def is_task_csv(table: Table) -> bool:
 def read_task_csv(table: Table, name: str) -> History:
     """Return a run for each workflow. Without that column, the file is one workflow."""
     headings = {column: table.headings[i] for column, i in table.positions(_COLUMNS).items()}
-    units = {column: heading.rpartition(" ")[2] for column, heading in headings.items()}
+    # The last word of each column's heading, as this module spells it.
+    units = {
+        column: next(name for name in _COLUMNS[column] if table.has([name])).rpartition(" ")[2]
+        for column in headings
+    }
     dates = Dates(lambda: table.cells(_COLUMNS, _TIMES))
     runs: dict[str, Run] = {}
     counts: Counter[str] = Counter()
-    for line, row in table.rows(_COLUMNS, blank=("-", "NA", "N/A", "NaN", "null", "NULL")):
+    for line, row in table.rows(_COLUMNS, blank=("-", "NA", "N/A", "n/a", "NaN", "null", "NULL")):
         if row is None:
             continue
         if row.get("status", "").lower() in _NEVER_ENDED:
@@ -93,7 +97,10 @@ def read_task_csv(table: Table, name: str) -> History:
         _check(run)
     history.note(counts["never ended"], "task", "that did not run to an end left out")
     if counts["days"] and counts["days"] == counts["tasks"]:
-        history.notes.append("times read as seconds, though they look like a spreadsheet's dates")
+        raise broken(
+            "its times are ambiguous: they may be seconds, or a spreadsheet's count of days; "
+            "write dates such as 2026-01-31 14:05:00, or seconds from 0"
+        )
     if ignored := [each for each in table.headings if each and each not in headings.values()]:
         history.notes.append(f"ignored the columns {', '.join(map(repr, ignored))}")
     return history

@@ -232,3 +232,16 @@ def test_times_alone_take_workflows_at_random(file, text):
 def test_bad_arrivals_are_refused_with_the_place(file, text, words):
     with pytest.raises(InvalidInputError, match=f"input.txt: .*{words}"):
         recorded_arrivals(file(text), DAGS, None, pytest.fail)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time\n1 Mar 2026 09:00\n1 Mar 2026 09:02:30",
+        "28 Feb 2026 23:57:30\n1 Mar 2026",
+        "Date;Note\n13/03/2026 09:00;a\n13/03/2026 09:02:30;b",
+        "JobID|Submit\n1|2026-03-01T09:00:00\n1.batch|2026-03-01T09:01:00\n2|2026-03-01T09:02:30",
+    ],
+)
+def test_arrivals_may_be_spelled_out_or_come_from_sacct(file, text):
+    assert [each.time for each in recorded_arrivals(file(text), DAGS, 0, print)] == [0, 150]

@@ -42,7 +42,6 @@ LASTING = [
     events.CordonChanged(1.0, "m", True),
     events.CordonChanged(1.0, "m", False),
     events.SharesSet({"é": 0.5}),
-    events.RunTimesTaught((("é", 2.5, None, None), ("b", 1.0, 5.0, "w"))),
     submitted(owner=""),
     submitted(priority=-1.0),
     submitted(deadline=0.0),
@@ -55,7 +54,7 @@ LASTING = [
     events.TasksOffered(1.0, "w", "", ("a",), 2.0),
     events.TaskRevised(1.0, "w", "a", None, NAMED),
 ]
-# These come only after one of the above, or leave no trace.
+# These come only after one of the above, or leave no trace that version 1 cannot hold.
 FOLLOWING = [
     events.EngineHeard(1.0, "e"),
     events.CancelsConfirmed((("w", "a"),)),
@@ -64,6 +63,7 @@ FOLLOWING = [
     events.TaskSeen(1.0, "w", "a", "m", gpus=()),
     assigned(gpus=(0,)),
     assigned(dispatched=True),
+    events.RunTimesTaught((("é", 2.5, None, None), ("b", 1.0, 5.0, "w"))),
 ]
 
 

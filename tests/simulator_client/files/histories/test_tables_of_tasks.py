@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import os
+import re
 import threading
 
 import pytest
@@ -70,6 +71,9 @@ FORMS = {
     "commas": lambda text: saved(text, ","),
     "semicolons, all quoted": lambda text: saved(text, ";", csv.QUOTE_ALL),
     "upper case": lambda text: with_header(text, str.upper),
+    "words in headings": lambda text: with_header(
+        text, lambda header: re.sub("(?<=[a-z])(?=[A-Z])|_", " ", header)
+    ),
     "a title and empty rows": lambda text: "Runs, May\n\n" + text.replace("\n", "\n|||\n\n"),
     "spaces": lambda text: text.replace("|", " | "),
     "a separator at each end of line": lambda text: text.replace("\n", "|\n") + "|\n",
@@ -185,6 +189,8 @@ def test_a_plain_csv_has_workflows_parents_and_units(read):
         (TASKS.replace("get fit_1", "gone"), "the parent 'gone', which did not run"),
         (TASKS.replace("w2", "w1"), "'get' is in the workflow 'w1' twice"),
         (TASKS.replace("10:11:30", "10:10:30"), "line 4: the task ends .* before its start"),
+        ("task,start,end\na,46162.40,46162.45", "a spreadsheet's count of days"),
+        ("task,runtime\na,1\nTotal,1", "line 3: 'Total' looks like a row of totals"),
         ("task,runtime\na,1,5", "line 2 has 3 cells .* decimal comma"),
         ('task,runtime\n"a,1\nb,2', "line 2: bad CSV"),
         ("task,runtime,runtime\na,1,2", "two columns are headed 'runtime'"),
