@@ -3,6 +3,8 @@
 import numpy as np
 
 from service.planning.backfilling import backfilled
+from service.planning.evaluator import evaluate_all
+from service.planning.front import Front
 from service.planning.list_scheduling import heft
 from service.planning.problem import Problem
 from service.planning.search import Search
@@ -13,13 +15,13 @@ LIST = "list"
 _FLEET_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 
 
-def on_one_machine(search: Search) -> None:
-    """List-schedule on one machine of each type that fits, whatever the search's limits.
+def on_one_machine(problem: Problem, front: Front) -> None:
+    """List-schedule on one machine of each type that fits, and add that to an empty front.
 
     From then on, the front keeps a plan at least as good as each of these.
     """
-    problem, front = search.problem, search.front
     path = problem.workload + problem.work_after
+    # The longest path first, the order of the request, and the most work first.
     priorities = np.stack([path, np.zeros_like(path), problem.work])
     queues = np.argsort(-priorities, kind="stable")
     fitting = np.flatnonzero((problem.previous_twin < 0) & np.isfinite(problem.run_time).all(0))
@@ -28,8 +30,12 @@ def on_one_machine(search: Search) -> None:
     for at in np.argsort(np.sqrt(bounds).prod(1), kind="stable"):
         if not (front.points <= bounds[at]).all(1).any():
             machines = np.full(queues.shape, fitting[at])
-            search.submit(backfilled(problem, queues, machines), machines)
-            front.required = front.points
+            orders, makespans = backfilled(problem, queues, machines)
+            # On one machine, the fastest schedule is also the cheapest.
+            best = orders[[makespans.argmin()]], machines[:1]
+            point = evaluate_all(problem, *best)
+            front.required = np.vstack([front.points, point])
+            front.add(point, *best, LIST)
 
 
 def on_several_machines(search: Search) -> None:
@@ -37,13 +43,12 @@ def on_several_machines(search: Search) -> None:
     problem, types = search.problem, search.problem.types
     fitting = np.unique(types[np.isfinite(problem.run_time).all(0)])
     for kind in fitting[np.argsort(problem.price_of_work[fitting], kind="stable")]:
-        if search.is_over:
-            break
         alike = types == kind
-        sizes = np.unique(np.minimum([*_FLEET_SIZES, len(types)], alike.sum()))
-        orders, machines = heft(problem, alike & (alike.cumsum() <= sizes[:, None]))
-        search.submit(orders, machines)
-        search.submit(backfilled(problem, orders, machines), machines)
+        for size in np.unique(np.minimum([*_FLEET_SIZES, len(types)], alike.sum())):
+            if not search.is_over:
+                order, machines = heft(problem, (alike & (alike.cumsum() <= size))[None])
+                search.submit(order, machines)
+                search.submit(backfilled(problem, order, machines)[0], machines)
     search.front.preferred = search.front.points
 
 

@@ -16,6 +16,7 @@ from service.policies.arrays import Bools, Doubles, Ints
 from service.policies.compiled import compiled
 
 _MAX_JITTER = 0.3
+_TYPES_TRIED_ALONE = 24
 
 
 def orders_by_priority(problem: Problem, priorities: Doubles) -> Ints:
@@ -51,7 +52,10 @@ def heft(problem: Problem, fleets: Bools) -> tuple[Ints, Ints]:
 
 def fastest_and_cheapest(problem: Problem) -> tuple[Ints, Ints]:
     """Return the orders and machines of HEFT's schedule, and of the cheapest on one machine."""
-    alone = np.eye(problem.machine_count, dtype=bool)[problem.previous_twin < 0]
+    types = np.flatnonzero(problem.previous_twin < 0)
+    if problem.shares_machines:  # A schedule on a large machine is slow to score.
+        types = np.sort(types[np.argsort(problem.price_of_work[types])[:_TYPES_TRIED_ALONE]])
+    alone = np.eye(problem.machine_count, dtype=bool)[types]
     orders, machines = heft(problem, np.vstack([np.ones(problem.machine_count, bool), alone]))
     cheapest = np.lexsort(evaluate_all(problem, orders, machines).T)[0]
     return orders[:2], machines[[0, cheapest]]

@@ -32,16 +32,18 @@ def earliest_start(
     ready: float,
 ) -> float:
     """Return the first time from `ready` on after which the machine has room for the task."""
-    start = ready
-    for resource in range(needs.shape[1]):
-        room = capacity[machine, resource] - needs[task, resource]
-        other = links[len(needs) + machine] if needs[task, resource] else END
-        while other != END and finish[other] > start:
-            room -= held[other, resource]
-            if room < -TOLERANCE:
-                start = finish[other]
-            other = links[other]
-    return start
+    # The task is not placed yet, so its own row is free to count in.
+    room = held[task]
+    for resource in range(len(room)):
+        room[resource] = capacity[machine, resource] - needs[task, resource]
+    other = links[len(needs) + machine]
+    while other != END and finish[other] > ready:
+        for resource in range(len(room)):
+            room[resource] -= held[other, resource]
+            if room[resource] < -TOLERANCE:
+                return float(finish[other])
+        other = links[other]
+    return ready
 
 
 @allocation_free
@@ -76,6 +78,9 @@ def occupy(
         while wanted > _DUST and links[previous] != END:
             other = links[previous]
             taken = min(wanted, held[other, resource])
+            if not taken:
+                previous = other
+                continue
             held[other, resource] -= taken
             wanted -= taken
             seconds -= taken * finish[other]

@@ -69,7 +69,7 @@ class Planner:
             evaluations = _default_evaluations(name, problem)
             self._methods[name](Search(name, problem, Front(problem), rng, np.inf, evaluations))
             fastest_and_cheapest(problem)
-            on_one_machine(Search(LIST, problem, Front(problem), rng, np.inf, evaluations))
+            on_one_machine(problem, Front(problem))
             self._warm.add(name)
 
     def plan(self, request: PlanRequest) -> PlanAnswer:
@@ -95,12 +95,9 @@ class Planner:
         names = [name for name in METHOD_NAMES if name in methods]
         front, runs, ends_at = Front(problem), [], time.monotonic() + time_limit
         if with_baselines:
-            until = time.monotonic() + _BASELINES_SHARE * time_limit
-            baselines = Search(
-                LIST, problem, front, np.random.default_rng(seed), until, sys.maxsize
-            )
-            on_one_machine(baselines)
-            on_several_machines(baselines)
+            on_one_machine(problem, front)
+            until, rng = time.monotonic() + _BASELINES_SHARE * time_limit, np.random.default_rng(0)
+            on_several_machines(Search(LIST, problem, front, rng, min(until, ends_at), sys.maxsize))
         for position, name in enumerate(names):
             share, _, seconds_per_task = _ALLOWANCES[name]
             share /= sum(_ALLOWANCES[later].share for later in names[position:])

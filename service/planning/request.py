@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
-from service.core.resources import MAX_RESOURCE_NAMES, SLOTS, covers, in_words
+from service.core.resources import SLOTS, covers, in_words
 from service.core.specs import MachineSpec, TaskSpec
 
 NetworkName = Literal["tfp-rl", "rl-np"]
@@ -28,6 +28,8 @@ MAX_TASKS = 2000
 MAX_EDGES = 20_000
 MAX_MACHINES = 200
 MAX_PLANS = 200
+# The names that tasks need, beside slots. Each one adds to the time of every evaluation.
+MAX_RESOURCES = 8
 # With the core's limits on workloads and speeds, these keep every cost finite.
 MAX_PRICE = 1e12
 MIN_BILLING_UNIT = 1e-3
@@ -139,7 +141,7 @@ def check_size(tasks: Sequence[TaskSpec], machine_count: int) -> None:
         ("tasks", len(tasks), MAX_TASKS),
         ("parents", sum(len(task.parents) for task in tasks), MAX_EDGES),
         ("machines", machine_count, MAX_MACHINES),
-        ("resources that tasks need", len(resources), MAX_RESOURCE_NAMES),
+        ("resources that tasks need", len(resources), MAX_RESOURCES),
     ):
         if count > limit:
             raise InvalidInputError(

@@ -1,16 +1,14 @@
 """Chooses, from a long price list, the few instance types that are worth a search."""
 
-import sys
 from collections.abc import Sequence
 
 import numpy as np
 
 from service.core.dag import Dag
-from service.planning.baselines import LIST, on_one_machine
+from service.planning.baselines import on_one_machine
 from service.planning.front import Front
 from service.planning.problem import Problem, build_problem
 from service.planning.request import Billing, Rental, check_placeable, check_size
-from service.planning.search import Search
 from service.policies.arrays import Doubles
 
 SHORTLIST_SIZE = 24
@@ -29,7 +27,7 @@ def shortlist(
         return list(types)
     problem = build_problem(dag, types, billing_unit, billing)
     front = Front(problem)
-    on_one_machine(Search(LIST, problem, front, np.random.default_rng(0), np.inf, sys.maxsize))
+    on_one_machine(problem, front)
     chosen = set(front.machines[:, 0].tolist())
 
     votes, fits = _votes(problem), np.isfinite(problem.run_time)

@@ -18,12 +18,14 @@ _HOURS = {
     **dict.fromkeys(("annually", "yearly", "year"), 8760.0),
 }
 _PERIOD = re.compile(rf"(.*?)\s*(?:/|\bper\b|\ban?\b|\s)\s*({'|'.join(_HOURS)})", re.IGNORECASE)
-_CURRENCY_CODE = re.compile(r"^[A-Z]{2,3}(?![A-Z])|(?<![A-Z])[A-Z]{3}$", re.IGNORECASE)
+_CURRENCY_CODE = re.compile(r"^(?:[A-Z]{2,3}|usd)(?![A-Za-z])|(?<![A-Za-z])(?:[A-Z]{3}|usd)$")
 _ABSENT = ("", "unavailable", "not available", "n a", "na", "none", "null", "nan", "unknown", "no")
 # Only a decimal point after it shows that a comma in a price stands between thousands.
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(?![\d,])")
-_CORES = re.compile(r"([\d.,]+)\s*((?:v?cpu|v?core|shared|\().*)?", re.IGNORECASE | re.DOTALL)
-_GPUS = re.compile(r"([\d.]+)(?:/([1-9]\d*))?(?:(?:\s*[x*\N{MULTIPLICATION SIGN}]|\s).*)?", re.I)
+_CORES = re.compile(r"([\d.,]+(?:e[+-]?\d+)?)\s*((?:v?cpu|v?core|shared|\().*)?", re.IGNORECASE)
+_GPUS = re.compile(
+    r"([\d.]+(?:e[+-]?\d+)?)(?:/([1-9]\d*))?([\sx*\N{MULTIPLICATION SIGN}].*)?", re.I
+)
 _RATE = re.compile(r"(?:(\d+)\s*x\s*)?(\d+(?:\.\d+)?)\s*([gm])(?:igabit|egabit|bps|bit)", re.I)
 _LONGEST_CELL = 200
 

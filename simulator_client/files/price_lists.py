@@ -1,5 +1,6 @@
 """Reads a cloud's price list as it is downloaded: a CSV with a row for each instance type."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,8 +25,11 @@ from simulator_client.files.errors import Remark, broken, naming
 MAX_TYPES = 5000
 _MAX_LINES = 100_000
 _NAMES_SHOWN = 3
-# No type has this little memory for a core, or in GiB this much.
-_IMPOSSIBLE_MIB = 128
+# Every machines file in YAML or JSON has this, and may have a line that looks like a heading.
+_SPEED_FIELD = re.compile(r"speed[\"']?\s*:", re.IGNORECASE)
+_TOTALS = ("total", "totals", "sum", "grand total", "average")
+# Types have more MiB than this for each core, and fewer GiB.
+_LEAST_MIB_PER_CORE = 128
 
 
 def _headings(*listed: str) -> list[str]:
@@ -58,8 +62,8 @@ _COLUMNS = {
         "usd per hour, hourly, hour",
     ),
     "cores": _headings(
-        "slots, vcpus, vcpu, vcpu s, virtual cpus, guest cpus, number of cores, cpus, cpu, cores",
-        "core s, core count, cpu cores",
+        "slots, vcpus, vcpu, vcpu s, v cpus, virtual cpus, guest cpus, number of cores",
+        "cpus, cpu, cores, core s, core count, cpu cores",
     ),
     MEMORY: _memory_headings(""),
     **{
@@ -115,6 +119,8 @@ def read_price_list(path: Path, default_speed: float, remark: Remark) -> PriceLi
 
 
 def _table(text: str) -> Table | None:
+    if _SPEED_FIELD.search(text):
+        return None
     if text.count("\n") > _MAX_LINES:
         raise broken(f"it has over {_MAX_LINES:,} lines, which is the limit; keep one region's")
     own = parse_table(text, {"speed": ("speed",), "price": PRICE_HEADINGS}, "speed")
@@ -158,6 +164,9 @@ class _Reader:
     def add(self, place: str, row: dict[str, Any]) -> None:
         cells = defaultdict(str, {column: price_cells.text_of(row[column]) for column in row})
         name = cells["id"]
+        if values.heading(name) in _TOTALS:
+            self.notes["left out, as a row of totals"][name] = None
+            return
         price = cells["price"] and price_cells.price_per_hour(row["price"], place, self._currencies)
         # Lists write 0 for a type that is not offered.
         if not (price and name and cells["cores"]):
@@ -226,7 +235,7 @@ class _Reader:
             for memory, cores in pairs
             if values.is_number(memory) and values.is_number(cores) and float(cores)
         ]
-        if unit not in ("GiB", "GB") and per_core and median(per_core) < _IMPOSSIBLE_MIB:
+        if unit not in ("GiB", "GB") and per_core and median(per_core) < _LEAST_MIB_PER_CORE:
             self.notes["its memory is taken to be in GiB"] = {}
             return "GiB"
         return unit

@@ -5,11 +5,19 @@ import psutil
 import pytest
 from fastapi.testclient import TestClient
 
+from raise_client import _calls as calls
 from service.api.app import create_app
 from service.api.bodies import MAX_PLAN_BYTES
 from service.runtime import plan_queue
 from service.settings import Settings
-from support.plan_checks import check_answer, random_body
+from support.plan_checks import (
+    check_answer,
+    check_matches,
+    have_room,
+    list_schedule_points,
+    random_body,
+    random_instances_body,
+)
 from support.processes import has_ended, metric, post, wait_for
 
 BODY = {**random_body(0, 4, 2), "methods": ["moheft"]}
@@ -41,12 +49,48 @@ def test_the_default_answers_with_checked_plans(client):
     assert answer["choice"]["index"] == len(answer["plans"]) - 1
 
 
+def test_the_clients_plan_for_instances_is_checked_and_followed(client):
+    body = random_instances_body(0, 14, 3)
+    call = calls.plan(**body, max_evaluations=200, time_limit=60)
+    answer = post(client, call.path, **json.loads(call.body))
+    check_answer(body, answer)
+    check_matches(answer, list_schedule_points(body))
+
+    fastest, tasks = answer["plans"][0], {task["id"]: task for task in body["tasks"]}
+    machines = {m["id"]: {k: m[k] for k in m.keys() - {"price_per_hour"}} for m in body["machines"]}
+    workflow = {"id": "w", "tasks": body["tasks"], "plan": fastest}
+    news = {"clock": "virtual", "machines": [*machines.values()], "workflows": [workflow]}
+    offered, finished, running, followed, now = set(), set(), {}, {}, 0
+    while len(finished) < len(tasks):
+        ready = [n for n in tasks if n not in offered and finished >= {*tasks[n]["parents"]}]
+        offered.update(ready)
+        news["ready"] = [{"workflow_id": "w", "task_id": name} for name in ready]
+        dispatched = post(client, "/dispatch?pool=planned", time=now, **news)
+        for each in dispatched["assignments"]:
+            name, machine = each["task_id"], machines[each["machine_id"]]
+            followed[name] = machine["id"], each["policy"]
+            running[name] = now + tasks[name]["workload"] / machine["speed"]
+            assert have_room(
+                [tasks[n] for n in running if followed[n][0] == machine["id"]], machine
+            )
+        name = min(running, key=running.get)
+        now = running.pop(name)
+        finished.add(name)
+        event = {"type": "task_finished", "workflow_id": "w", "task_id": name, "time": now}
+        news = {"after": dispatched["cursor"], "events": [event]}
+    assert followed == {a["task_id"]: (a["machine_id"], "plan") for a in fastest["assignments"]}
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
         ({"tasks": []}, "tasks"),
         ({"tasks": [{**TASK, "parents": ["a"]}]}, "cycle"),
         ({"tasks": [{**TASK, "slots": 2}]}, "task 'a' needs 2 slots"),
+        ({"tasks": [{**TASK, "resources": {"gpu": 1}}]}, "no machine has any 'gpu'"),
+        ({"machines": [{**MACHINE, "slots": 0}]}, "machines[0].slots"),
+        ({"machines": [{**MACHINE, "resources": {"memory": "4G"}}]}, "machines[0].resources"),
+        ({"billing": "hourly"}, "billing: Input should be 'held' or 'span'"),
         ({"tasks": [{**TASK, "labels": ["gpu"]}]}, "candidates of task 'a'"),
         ({"tasks": [{"id": str(n)} for n in range(2001)]}, "tasks: List should have at most 2000"),
         ({"tasks": [TASK, {"id": "b", "parents": ["a"] * 20_001}]}, "at most 20,000"),

@@ -81,5 +81,5 @@ def _reschedule(search: Search, count: int) -> None:
     cost_weights = makespans / costs * 10 ** rng.uniform(-2, 1.5, count) * (rng.random(count) < 0.5)
     machines = list_schedule(problem, orders, fleets, cost_weights)
     if problem.shares_machines:  # Half of them fill the gaps that wide tasks leave.
-        orders[::2] = backfilled(problem, orders[::2], machines[::2])
+        orders[::2] = backfilled(problem, orders[::2], machines[::2])[0]
     search.submit(orders, machines)

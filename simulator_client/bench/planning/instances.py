@@ -3,7 +3,6 @@
 Every search ends by its count of evaluations, so the figures do not depend on the hardware.
 """
 
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -17,7 +16,7 @@ from msgspec import structs
 from model_store import SHIPPED_MODELS, read_model
 from service.core.dag import Dag
 from service.core.specs import MachineSpec
-from service.planning.baselines import LIST, on_one_machine
+from service.planning.baselines import on_one_machine
 from service.planning.front import Front
 from service.planning.planner import Planner
 from service.planning.problem import build_problem
@@ -28,7 +27,6 @@ from service.planning.request import (
     MethodName,
     Rental,
 )
-from service.planning.search import Search
 from service.planning.shortlist import shortlist
 from simulator_client.bench.figures import Table
 from simulator_client.bench.frame import Options, Result
@@ -111,11 +109,10 @@ def _fronts(source: str, seed: int) -> Result:
         return [*front.points.tolist()]
 
     whole = build_problem(dag, types, _BILLING_UNIT, "span")
-    lists = Search(LIST, whole, Front(whole), np.random.default_rng(0), np.inf, sys.maxsize)
-    on_one_machine(lists)
+    on_one_machine(whole, lists := Front(whole))
     return {
         "tasks": len(dag),
-        "one instance": lists.front.points.tolist(),
+        "one instance": lists.points.tolist(),
         "default": points(dag, rentals, DEFAULT_METHODS, True),
         "one slot": points(*_one_task_at_a_time(dag, rentals), DEFAULT_METHODS, False),
         **{name: points(dag, rentals, (name,), True) for name in METHOD_NAMES},

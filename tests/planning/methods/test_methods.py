@@ -1,10 +1,13 @@
 import pytest
 
-from service.planning.request import METHOD_NAMES
+from service.planning.request import METHOD_NAMES, PlanRequest
 from support.plan_checks import (
     area_under,
     check_answer,
+    check_matches,
+    list_schedule_points,
     random_body,
+    random_instances_body,
     share_of_exhaustive_front,
 )
 from support.planning import plan, points_of
@@ -22,6 +25,25 @@ def test_every_plan_of_every_method_passes_the_checker(method, seed):
     answer = plan(body, methods=[method], max_evaluations=16 if "rl" in method else 400)
     check_answer(body, answer)
     assert {each["method"] for each in answer["plans"]} == {method}
+
+
+@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("seed", range(6))
+def test_every_method_plans_instances_and_matches_the_list_schedules(method, seed, monkeypatch):
+    body = random_instances_body(seed, 20, 4)
+    if seed % 2:  # Equal finishes, and tasks of no length.
+        for task in body["tasks"]:
+            task["workload"] = task["workload"] // 200 * 200
+    options = {"methods": [method], "max_evaluations": 4 if "rl" in method else 100}
+    answer = plan(body, **options, max_plans=[1, 3, 50][seed // 2])
+    check_answer(body, answer)
+    check_matches(answer, list_schedule_points(body))
+
+    # The list schedules must not hide a method whose own plans are wrong.
+    monkeypatch.setattr(PlanRequest, "has_baselines", False)
+    own = plan(body, **options)
+    check_answer(body, own)
+    assert {each["method"] for each in own["plans"]} == {method}
 
 
 @pytest.mark.parametrize("seed", range(12))
