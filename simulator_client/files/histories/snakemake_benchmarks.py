@@ -80,6 +80,8 @@ def _read(path: str) -> list[_Row]:
             rows = [dict(json.loads(line)) for line in lines]
         else:
             header, *cells = (line.split("\t") for line in lines)
+            if any(len(each) > len(header) for each in cells):
+                return []
             rows = [dict(zip(header, each, strict=False)) for each in cells]
     except _UNREADABLE:
         return []

@@ -159,10 +159,16 @@ class _Log:
             invocation.executor = invocation.executor or "remote"
 
 
-@lru_cache(64)
 def _seconds(text: str) -> float | None:
+    """Return the seconds of a time such as "Fri Jan  1 03:43:33 2027"."""
+    hour = _hour(f"{text[:13]} {text[20:]}")
+    return hour and hour + 60 * int(text[14:16]) + int(text[17:19])
+
+
+@lru_cache(64)
+def _hour(text: str) -> float | None:
     try:
-        return datetime.strptime(text, "%a %b %d %H:%M:%S %Y").replace(tzinfo=UTC).timestamp()
+        return datetime.strptime(text, "%a %b %d %H %Y").replace(tzinfo=UTC).timestamp()
     except ValueError:
         return None
 
