@@ -1,6 +1,11 @@
+import gc
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # Before NumPy loads, as the command line does.
+# For its `sitecustomize`, which speeds up every process that a test starts.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), f"{os.path.dirname(__file__)}/support/site"])
+)
 
 import shutil
 from contextlib import ExitStack, closing
@@ -18,6 +23,15 @@ from service.storage.opening import open_store
 from simulator_client.bench.harness.redis_servers import RedisServer
 from support.processes import Server, dask_cluster
 
+# The first compiles kernels that later ones would each compile at once, in several processes.
+SLOWEST_FILES = (
+    *("test_fast_simulator", "test_image", "test_dask"),
+    *("test_training", "test_live_service", "test_speed_suite"),
+    *("test_bench", "test_restarts", "test_console", "test_dispatch_learner", "test_dask_faults"),
+    *("test_learner", "test_replicas", "test_store_faults", "test_kills", "test_backups"),
+    *("test_snakemake", "test_snakemake_clusters", "test_soak", "test_without_torch"),
+)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -27,6 +41,24 @@ for name in [name for name in os.environ if name.upper().startswith("RAISE_")]:
 # Each server that is asked about a running workflow would start a process. Tests of forecasts,
 # and of the console and commands that show them, turn them on again.
 os.environ["RAISE_NO_FORECASTS"] = "1"
+
+
+def pytest_collection():
+    gc.disable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Run the slowest files first, so that no worker is left alone with one at the end."""
+    places = {name: place for place, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+def pytest_collection_finish():
+    """Keep the millions of imported objects out of every later run of the garbage collector."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 def require(program):
@@ -86,7 +118,7 @@ def pool_models(tmp_path, store):
     return PoolModels(tmp_path / "data", Model.load(), store)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def dask_address(tmp_path_factory):
     """A scheduler and a worker as a user starts them, in a folder of their own."""
     with dask_cluster(tmp_path_factory.mktemp("dask")) as address:

@@ -187,7 +187,7 @@ def test_schemathesis_finds_no_server_error(start_server, tmp_path):
         cwd=tmp_path,
         capture_output=True,
         text=True,
-        env={"NO_PROXY": "*"},
+        env={"NO_PROXY": "*", "PYTHONPATH": os.environ["PYTHONPATH"]},
     )
     print(result.stdout[-600:])
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr

@@ -1,6 +1,7 @@
 """Input that is too much, too deep or too slow. The real servers have a cap on their memory."""
 
 import json
+import os
 import resource
 import socket
 import sys
@@ -197,7 +198,10 @@ STALLS = {
 }
 
 
-def test_a_client_that_stalls_or_trickles_is_dropped(start_server):
+def test_a_client_that_stalls_or_trickles_is_dropped(start_server, tmp_path, monkeypatch):
+    shorter = "from service.api import bodies\nbodies.STALL_SECONDS = 5.0\n"
+    (tmp_path / "sitecustomize.py").write_text(shorter)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     server = start_server("--policy", "eft")
 
     def answer_before_close(start, trickles):

@@ -2,7 +2,6 @@
 
 import signal
 import socket
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -21,7 +20,7 @@ from service.simulation.scenario import Arrival, Scenario
 from simulator_client.replay.pool_client import PoolClient
 from simulator_client.replay.runs import run_over_http
 from support.builders import dag, machines, publish, scrambled_networks, stream
-from support.processes import COMMAND, has_ended, metric, run_command, wait_for
+from support.processes import has_ended, metric, run_command, start_command, wait_for
 
 # Algorithm 1 alone: each window's weights are served at once.
 UNGATED = ["--set", "gate.enabled=false", "--set", "replay.windows=0", "--learner-cpu", "1"]
@@ -169,7 +168,7 @@ def test_learn_serves_a_server_from_outside(start_server, store_flags, tmp_path)
     flags = ["--window", "16", *UNGATED, *store_flags]
     server = start_server("--learner", "external", *flags)
     replay(server, stream(2))
-    with subprocess.Popen([*COMMAND, "learn", "--data-dir", tmp_path / "data", *flags]) as learner:
+    with start_command("learn", "--data-dir", tmp_path / "data", *flags) as learner:
         try:
             wait_for(lambda: server.status("p")["learner"]["windows"] >= 3, "three windows")
         finally:

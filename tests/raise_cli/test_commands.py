@@ -237,12 +237,31 @@ def test_the_image_is_built_from_every_package_of_the_wheel():
     assert {f"!{path.parts[0]}" for path in found} <= {*let_in}
 
 
+def lend_compiled_kernels(site):
+    """Copy Numba's cache, which holds only for a source file of the same size and time."""
+    for installed in (site / "service").rglob("*.py"):
+        original = ROOT / installed.relative_to(site)
+        shutil.copystat(original, installed)
+        (cache := installed.parent / "__pycache__").mkdir(exist_ok=True)
+        for kernel in original.parent.glob(f"__pycache__/{original.stem}.*.nb[ci]"):
+            shutil.copy(kernel, cache)
+
+
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    left_out = ".*", "build", "*.egg-info", "raise-bench", "raise-data", "raise-training"
+    left_out = (
+        ".*",
+        "__pycache__",
+        "build",
+        "*.egg-info",
+        "raise-bench",
+        "raise-data",
+        "raise-training",
+    )
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(*left_out))
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index"]
     subprocess.run([*pip, "--no-build-isolation", "--target", site, source], check=True)
+    lend_compiled_kernels(site)
     # -S keeps the editable install out, so that only the wheel's files can be imported.
     paths = os.pathsep.join([str(site), *(p for p in sys.path if p.endswith("site-packages"))])
     result = subprocess.run(

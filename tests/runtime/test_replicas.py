@@ -1,5 +1,4 @@
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -12,7 +11,7 @@ from raise_client import Client
 from service.runtime.leases import PoolElsewhereError, SharedLeases
 from service.storage.base import FencedError
 from service.storage.opening import open_store
-from support.processes import COMMAND, metric, post_until_answered, wait_for
+from support.processes import metric, post_until_answered, start_command, wait_for
 from support.shared_cluster import SharedCluster
 
 MACHINES = [{"id": "m1", "speed": 1}, {"id": "m2", "speed": 2}]
@@ -133,8 +132,8 @@ def test_a_learner_on_another_host_reaches_every_replica(start_replica, redis_se
         server.post("/machines", pool, machines=MACHINES)
         for number in range(20):
             server.post("/assign", pool, task_id=str(number), task={"workload": number})
-    command = [*COMMAND, "learn", "--redis-url", redis_server.url, "--learner-cpu", "1", *learning]
-    with subprocess.Popen([*command, "--data-dir", tmp_path / "third host"]) as learner:
+    command = ["learn", "--redis-url", redis_server.url, "--learner-cpu", "1", *learning]
+    with start_command(*command, "--data-dir", tmp_path / "third host") as learner:
         try:
             for server, pool in zip(replicas, "ab", strict=True):
                 wait_for(lambda s=server, p=pool: s.status(p)["model"]["version"] == 2, "a model")

@@ -11,7 +11,8 @@ import httpx2
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-COMMAND = (sys.executable, "-P", "-m", "raise_cli")
+from support.forking import COMMAND as COMMAND
+from support.forking import start_command
 
 
 def wait_for(condition, what, seconds=120):
@@ -31,8 +32,13 @@ def has_ended(process):
 
 
 def run_command(*arguments, **options):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with start_command(*arguments, **pipes, **options) as process:
+        try:
+            printed = process.communicate(timeout=600)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, *printed)
 
 
 def run_json(*arguments, **options):
@@ -92,10 +98,8 @@ class Server:
         self.log = folder / f"server-{time.monotonic_ns()}.log"
         flags = ["--port", port, "--data-dir", folder / "data", *arguments]
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [*COMMAND, "serve", "--end-with-stdin", *map(str, flags)],
-                stdin=subprocess.PIPE,
-                stderr=log,
+            self.process = start_command(
+                "serve", "--end-with-stdin", *flags, stdin=subprocess.PIPE, stderr=log
             )
         self.url = wait_for(self._address, "the server to start")
         self.port = int(self.url.rpartition(":")[2])

@@ -19,13 +19,13 @@ from simulator_client.bench.flowtime.summaries import compared, summary
 from simulator_client.bench.frame import Options
 from support.commands import json_here, run_here
 from support.pools import QUICK_LEARNING
-from support.processes import COMMAND, has_ended, run_json, wait_for
+from support.processes import has_ended, run_json, start_command, wait_for
 
 
-def test_policies_are_compared_on_a_users_own_workflows_and_machines(tmp_path):
+def test_policies_are_compared_on_a_users_own_workflows_and_machines(tmp_path, dask_address):
     (tmp_path / "machines.csv").write_text("id,speed,count\n<b>$é_{$,16,6\n大,96,3\n")
     flags = ["inspiral:30", "--machines", "machines.csv", "-n", 40, "--rate", 3, "--seed", 4]
-    results = run_json("bench", *flags, "--workers", 1, cwd=tmp_path)
+    results = json_here("bench", *flags, "--dask", dask_address, cwd=tmp_path)
     [suite] = results["suites"]
     quieter, as_given, _ = suite["cases"]
     simulated = json_here("simulate", *flags, cwd=tmp_path)
@@ -50,26 +50,38 @@ def test_policies_are_compared_on_a_users_own_workflows_and_machines(tmp_path):
 
 
 def test_a_killed_run_resumes_and_a_cluster_gives_the_same(tmp_path, dask_address):
-    flags = ["--suite", "ablations", "-n", "30", "--seed", "4"]
-    command = [*COMMAND, "bench", *flags, "--workers", "1"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as bench:
+    flags = ["--suite", "ablations", "-n", 10, "--seed", 4]
+    command = ["bench", *flags, "--workers", 1]
+    with start_command(*command, cwd=tmp_path, stderr=subprocess.DEVNULL) as bench:
         first, *_ = wait_for(lambda: list(tmp_path.glob("raise-bench/runs/[!.]*")), "a kept run")
         workers = psutil.Process(bench.pid).children()
         bench.kill()
     wait_for(lambda: all(map(has_ended, workers)), "the workers to end")
     written = first.stat().st_mtime_ns
 
-    resumed = run_json("bench", *flags, "--workers", 1, cwd=tmp_path)
+    resumed = run_json(*command, cwd=tmp_path)
     assert first.stat().st_mtime_ns == written
-    remote = run_json("bench", *flags, "--dask", dask_address, "--out", tmp_path / "remote")
+    remote = json_here("bench", *flags, "--dask", dask_address, "--out", tmp_path / "remote")
     assert remote["suites"] == resumed["suites"]
     assert len(resumed["suites"][0]["geometric_means"]) == 8
 
 
-def test_the_learning_suite_runs_the_services_learner(tmp_path):
+def test_the_learning_suite_runs_the_services_learner(tmp_path, dask_address):
     policy = "raise:" + ",".join(QUICK_LEARNING)
-    flags = ["--suite", "learning", "--only", "untrained", "--seed", 4, "-n", 40, "--workers", 1]
-    results = run_json("bench", *flags, "--policy", policy, "--learning-budget", 300, cwd=tmp_path)
+    flags = [
+        "--suite",
+        "learning",
+        "--only",
+        "untrained",
+        "--seed",
+        4,
+        "-n",
+        40,
+        "--policy",
+        policy,
+    ]
+    flags += ["--learning-budget", 300, "--dask", dask_address]
+    results = json_here("bench", *flags, cwd=tmp_path)
     [run] = results["learning"]
     assert run["verdicts"][0]["incumbent_over_eft"] == 1
     assert run["verdicts"][-1]["decisions_learned"] == run["decisions_learned"] >= 300

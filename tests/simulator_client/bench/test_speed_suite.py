@@ -15,11 +15,11 @@ from service.simulation.in_process import simulate
 from simulator_client.bench import runner, tables
 from simulator_client.bench.figures import Figure
 from simulator_client.bench.frame import Options
-from simulator_client.bench.speed import console, readers, release, scaling, suite
+from simulator_client.bench.speed import capacity, console, pairs, readers, release, scaling, suite
 from simulator_client.bench.speed.plain_networks import PlainNetworks
 from simulator_client.bench.speed.workloads import Sizes, Workloads
 from support.builders import Spy, stream
-from support.processes import run_command
+from support.commands import run_here
 
 TOY = Sizes(
     decisions=60,
@@ -52,8 +52,10 @@ def test_the_plain_modules_are_the_networks_that_serve():
 
 
 @pytest.mark.parametrize("part", [name for name in suite.PARTS if name != "start-up"])
-def test_a_part_gives_its_figures_and_leaves_no_process(part, program):
+def test_a_part_gives_its_figures_and_leaves_no_process(part, program, monkeypatch):
     program("redis-server")
+    monkeypatch.setattr(pairs, "_BATCH_ROUNDS", 5)
+    monkeypatch.setattr(capacity, "_MOST_TRIALS", 3)
     before = {*psutil.Process().children()}
     result = runner.measure(
         "speed", {part: suite.PARTS[part](Workloads(Model.load(), TOY, ["Redis"]))}, Options()
@@ -113,10 +115,11 @@ def test_a_target_can_be_missed(figure, ratio, met):
     assert (figure.ratio, figure.met) == (ratio, met)
 
 
-def test_the_command_writes_its_results_and_report(tmp_path):
-    refused = run_command("bench", "--suite", "speed", "--policy", "eft", cwd=tmp_path)
+def test_the_command_writes_its_results_and_report(tmp_path, monkeypatch):
+    monkeypatch.setattr(capacity, "_STARTS", 1)
+    refused = run_here("bench", "--suite", "speed", "--policy", "eft", cwd=tmp_path)
     assert (refused.returncode, "--only" in refused.stderr) == (2, True)
-    done = run_command("bench", "--suite", "speed", "--only", "start-up", cwd=tmp_path)
+    done = run_here("bench", "--suite", "speed", "--only", "start-up", cwd=tmp_path)
     assert "start-up of --help" in done.stdout, done.stderr
     results = json.loads((tmp_path / "raise-bench" / "results.json").read_text())
     page = (tmp_path / "raise-bench" / "report.html").read_text()
