@@ -84,7 +84,7 @@ def read_histories(paths: Sequence[Path], remark: Remark) -> list[History]:
             histories.append(history)
             require_few_enough(attempts := attempts + history.attempt_count)
     if skipped:
-        others = f" and {len(skipped) - 1:,} other files" * (len(skipped) > 1)
+        others = f" and {len(skipped) - 1:,} more" * (len(skipped) > 1)
         remark(f"Skipped, being no history: {skipped[0]}{others}")
     return histories
 

@@ -25,9 +25,7 @@ def in_another_order(scenario: Scenario, trial: int) -> Scenario:
 
 
 def varied(scenario: Scenario, trial: int) -> Scenario:
-    """Return the scenario as it might have gone on another day. Trial 0 is the record itself."""
-    if not trial:
-        return scenario
+    """Return the scenario as it might have gone on another day."""
     arrivals = []
     for arrival in scenario.arrivals:
         # Seeded by workflow, so that a changed scenario varies as the unchanged one does.

@@ -14,6 +14,9 @@ from service.core.resources import GPU, MEMORY, amount_of, resources_from
 from service.core.specs import MAX_SLOTS, MachineSpec
 from simulator_client.files.histories.history import History, TaskRecord
 
+# If tasks with room waited longer than this, the room was somebody else's.
+LONGEST_STARTUP = 120.0
+
 # With neither hosts nor times in the record.
 _GUESSED_MACHINES = 4
 # Times may be rounded to seconds, so a peak must outlast that.
@@ -35,10 +38,8 @@ class Cluster:
     recorded: list[MachineSpec]
     assumptions: list[str] = field(default_factory=list)
 
-    @property
-    def mean_speed(self) -> float:
-        slots = sum(machine.slots for machine in self.machines)
-        return sum((machine.speed or 1.0) * machine.slots for machine in self.machines) / slots
+    # Whether machines could differ in speed without the record showing it.
+    hides_speeds: bool = False
 
 
 def needs_of(task: TaskRecord) -> tuple[float, float, float]:
@@ -60,10 +61,12 @@ def work_out_cluster(history: History, given: list[MachineSpec] | None = None) -
         is_unequal = len({machine.speed for machine in cluster.machines}) > 1
         if is_unequal and any(t.machine not in ids and t.workload is None for t in tasks):
             cluster.assumptions.append(
-                "A task that is not recorded on one of these ran at their mean speed."
+                "The record does not say on which of these each task ran, so the scatter within a "
+                "type is put down to their speeds, as far as those explain it."
             )
         return cluster
     speeds = _speeds({m.id: by_host[m.id] for m in cluster.machines if m.id in by_host})
+    cluster.hides_speeds = [*by_host] == [None] and not history.machines
     cluster.machines = [structs.replace(m, speed=speeds.get(m.id, 1.0)) for m in cluster.machines]
     if speeds:
         slowest, fastest = min(1.0, *speeds.values()), max(1.0, *speeds.values())
@@ -105,7 +108,7 @@ def _from_record(
         largest = max(range(len(machines)), key=lambda index: machines[index].slots)
         if not declared:
             machines[largest] = _at_least(machines[largest], unplaced)
-    assumptions[-1] += " --machines corrects that."
+    assumptions[-1] += " Give --machines to correct this."
     return Cluster(machines, machines, assumptions)
 
 
@@ -129,7 +132,8 @@ def _without_hosts(tasks: list[TaskRecord], assumptions: list[str]) -> list[Mach
         machines += [structs.replace(_at_least(part, each), id=each_id) for each_id in ids]
     assumptions.append(
         "The record names no hosts, so the cluster is as large as the most that ran at once, "
-        f"and equally fast throughout: {_sizes(machines)}."
+        f"and equally fast throughout: {_sizes(machines)}. If its machines differ in speed, there "
+        "is more to gain than is predicted."
     )
     return machines
 
@@ -161,6 +165,10 @@ def _peak(tasks: list[TaskRecord]) -> tuple[float, float, float]:
         return 1, 0.0, 0
     table = np.array(timed)
     starts, ends, needs = table[:, 0], table[:, 1], table[:, 2:]
+    # Even the task that waited least held its room for that long before it started.
+    waits = (t.start - t.submit for t in tasks if t.start is not None and t.submit is not None)
+    if 0 < (least := min(waits, default=0.0)) <= LONGEST_STARTUP:
+        starts = starts - least
     slack = min(_ROUNDING, float(np.median(ends - starts)) / 10)
     times = np.concatenate([np.maximum(ends - slack, starts), starts])
     # At one moment, ends come before starts.
@@ -177,7 +185,7 @@ def _speeds(by_host: dict[str, list[TaskRecord]]) -> dict[str, float]:
         (host, types.setdefault(task.type, len(types)), log(task.seconds))
         for host, tasks in enumerate(by_host.values())
         for task in tasks[-share:]
-        if task.seconds > 0 and not task.failed
+        if task.type and task.seconds > 0 and not task.failed
     ]
     # A type that ran on one host says nothing about it.
     spread = Counter(kind for _, kind in {(host, kind) for host, kind, _ in timed})

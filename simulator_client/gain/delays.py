@@ -11,12 +11,10 @@ import numpy as np
 from service.core.resources import MEMORY, amount_of
 from service.core.specs import MachineSpec
 from simulator_client.files.histories.history import Run, TaskRecord
-from simulator_client.gain.cluster import needs_of
+from simulator_client.gain.cluster import LONGEST_STARTUP, needs_of
 
 # Longer delays have other causes, such as a limit on a user's jobs.
 _LONGEST_IN_MEDIANS = 4.0
-# If tasks with room usually waited longer than this, the room was somebody else's.
-_LONGEST_STARTUP = 120.0
 _ENDS_SEARCHED = 64
 
 
@@ -42,7 +40,7 @@ def measure_delays(runs: Sequence[Run], machines: Sequence[MachineSpec]) -> Dela
         for seconds in _startups(tasks, whole if host is None else sizes[host])
     ]
     handovers = [seconds for run in runs for seconds in _handovers(run)]
-    return Delays(_usual(handovers), _usual([s for s in startups if s <= _LONGEST_STARTUP]))
+    return Delays(_usual(handovers), _usual([s for s in startups if s <= LONGEST_STARTUP]))
 
 
 def _usual(delays: list[float]) -> float:

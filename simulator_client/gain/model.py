@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
 
 from msgspec import structs
@@ -17,6 +18,7 @@ from simulator_client.files.histories.history import History, Placer, Run, TaskR
 from simulator_client.gain.cluster import Cluster
 from simulator_client.gain.delays import Delays, measure_delays
 from simulator_client.gain.period import Period, Workflow
+from simulator_client.gain.workloads import workloads_of
 
 # The baseline that is nearest to each way of placing tasks, and what it does.
 TODAY: dict[Placer, tuple[str, str]] = {
@@ -68,7 +70,11 @@ def build_model(
     if delays is None:
         delays = measure_delays([workflow.run for workflow in period.measured], cluster.recorded)
     builder, origin = _Builder(cluster), period.workflows[0].start
-    arrivals = [builder.arrival(n, each, origin) for n, each in enumerate(period.workflows)]
+    workloads = iter(workloads_of([task for run in runs for task in run.tasks], cluster.machines))
+    arrivals = [
+        builder.arrival(number, each, origin, [*islice(workloads, len(each.run.tasks))])
+        for number, each in enumerate(period.workflows)
+    ]
     scenario = Scenario(
         [structs.replace(m, speed=None, available_until=None) for m in cluster.machines],
         arrivals,
@@ -81,9 +87,9 @@ def build_model(
     assumptions = [*period.assumptions, *cluster.assumptions, *builder.assumptions(runs)]
     if inferred:
         assumptions.append(
-            f"The record has no dependencies. {inferred:,} are inferred from what had ended when "
-            "each task was submitted, and from its tag. Doubtful ones are kept, which may hide "
-            "a gain."
+            f"The record has no dependencies. They are inferred ({inferred:,}) from what had "
+            "ended when each task was submitted, and from its tag. Doubtful ones are kept, which "
+            "may hide a gain."
         )
     if any(delays):
         assumptions.append(
@@ -108,16 +114,16 @@ class _Builder:
     """Builds workflows whose tasks ask only for what some machine has."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._mean_speed = cluster, cluster.mean_speed
-        machines = cluster.machines
-        self._speeds = {machine.id: machine.speed for machine in machines}
+        self._machines = machines = cluster.machines
         self._has = {name for machine in machines for name, _ in machine.resources}
         self._has_cores = any(machine.slots > 1 for machine in machines)
         self._labels = {label for machine in machines for label in machine.labels}
         self._ignored: dict[str, None] = {}
         self._fitting: set[object] = set()
 
-    def arrival(self, number: int, workflow: Workflow, origin: float) -> Arrival:
+    def arrival(
+        self, number: int, workflow: Workflow, origin: float, workloads: list[float]
+    ) -> Arrival:
         run, ids = workflow.run, attempt_ids(workflow.run)
         known, specs = {*ids}, []
         earlier: dict[str, str] = {}
@@ -125,11 +131,13 @@ class _Builder:
             parents = [earlier[task.id]] if task.id in earlier else task.parents or ()
             earlier[task.id] = attempt
             specs.append(self._spec(task, attempt, tuple(p for p in parents if p in known), run))
-        told = Dag(structs.replace(spec, workload=None) for spec in specs)
-        return Arrival(workflow.start - origin, str(number), told, Dag(specs), run.owner)
+        truth = Dag(
+            structs.replace(spec, workload=min(workload, MAX_WORKLOAD))
+            for spec, workload in zip(specs, workloads, strict=True)
+        )
+        return Arrival(workflow.start - origin, str(number), Dag(specs), truth, run.owner)
 
     def _spec(self, task: TaskRecord, attempt: str, parents: tuple[str, ...], run: Run) -> TaskSpec:
-        workload = task.seconds * (self._speeds.get(task.machine or "") or self._mean_speed)
         amounts = {MEMORY: round(task.memory or 0.0), GPU: task.gpus}
         ignored = [name for name in amounts if amounts[name] and name not in self._has]
         ignored += ["cores"] * ((task.cores or 1) > 1 and not self._has_cores)
@@ -137,8 +145,8 @@ class _Builder:
         self._ignored |= dict.fromkeys(ignored)
         spec = TaskSpec(
             attempt,
-            min(workload or task.workload or 0.0, MAX_WORKLOAD),
-            task.type,
+            None,
+            task.type or None,
             parents,
             task.cores or 1 if self._has_cores else 1,
             tuple(label for label in task.labels if label in self._labels),
@@ -146,7 +154,7 @@ class _Builder:
             size=task.size,
         )
         if spec.need not in self._fitting:
-            if not any(can_run(spec, machine) for machine in self._cluster.machines):
+            if not any(can_run(spec, machine) for machine in self._machines):
                 needs = ", ".join(f"{n:,.0f} of {name}" for name, n in spec.resources)
                 raise InvalidInputError(
                     "no_machine_fits",

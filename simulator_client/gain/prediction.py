@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from math import exp, log, sqrt
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean, geometric_mean, stdev
 from typing import Literal, NamedTuple
 
 from scipy.special import stdtrit
@@ -25,12 +26,13 @@ CONFIDENCE = 0.9
 _LEAST_CHANGE = 0.02
 # A small period gets more trials, up to about so many simulated tasks.
 _FEWEST_TRIALS, _MOST_TRIALS, _TASKS_IN_TRIALS = 5, 20, 4000
-_TRIALS_FOR_A_CHANGE = 1 / 3
+_TASKS_FOR_A_CHANGE = 600
 _MORE_LOAD = (0.25, 1.0)
 # Simulated flowtimes of 0 have no logarithm.
 _INSTANT = 1e-9
 
 Verdict = Literal["gain", "unclear", "none", "loss"]
+ChangeKind = Literal["load", "machine", "requests"]
 
 
 class Interval(NamedTuple):
@@ -42,7 +44,7 @@ class Interval(NamedTuple):
 class WhatIf(NamedTuple):
     """Mean flowtimes after a change, scaled as the prediction is."""
 
-    kind: Literal["load", "machine", "requests"]
+    kind: ChangeKind
     change: str
     today: float
     ours: float
@@ -84,8 +86,17 @@ class Prediction:
 
 def replayed_flowtime(model: Model) -> float:
     """Return the mean flowtime under today's baseline, over several orders of the machines."""
-    orders = (changes.in_another_order(model.scenario, trial) for trial in range(_FEWEST_TRIALS))
-    return fmean(_under(model, each, model.baseline) for each in orders)
+    return fmean(flowtime for _, flowtime in _replays(model))
+
+
+def _replays(model: Model) -> list[tuple[Scenario, float]]:
+    count = _trial_count(model.scenario)
+    orders = (changes.in_another_order(model.scenario, trial) for trial in range(count))
+    return [(each, _under(model, each, model.baseline)) for each in orders]
+
+
+def _trial_count(scenario: Scenario) -> int:
+    return min(max(_TASKS_IN_TRIALS // scenario.task_count, _FEWEST_TRIALS), _MOST_TRIALS)
 
 
 def predict(
@@ -95,44 +106,44 @@ def predict(
     on_done: Callable[[int, int], None] = lambda done, total: None,
 ) -> Prediction:
     """Simulate today's baseline and the service on the same variations of the period."""
-    scenario, recorded, replayed = model.scenario, model.recorded, replayed_flowtime(model)
-    replay = run_baseline(scenario, model.baseline)
-    count = min(max(_TASKS_IN_TRIALS // scenario.task_count, _FEWEST_TRIALS), _MOST_TRIALS)
-    few = int(count * _TRIALS_FOR_A_CHANGE)
-    changed = _changed_scenarios(model, replay, oversized)
-    trials = [changes.varied(scenario, trial) for trial in range(count)]
-    trials += [changes.varied(each, trial) for *_, each in changed for trial in range(few)]
-    outcomes = simulate_all(trials, weights, on_done)
-    ours = [
-        max(model.mean_flowtime(*pair), _INSTANT) for pair in zip(trials, outcomes, strict=True)
-    ]
-    todays = [_under(model, each, model.baseline) for each in trials]
-
-    today = recorded or replayed
-    interval = _interval(
-        [a / b for a, b in zip(ours[:count], todays, strict=False)], today, replayed
-    )
-    rules = {
-        name: today
-        * fmean(_under(model, each, name) for each in trials[:count])
-        / fmean(todays[:count])
-        for name in BASELINES
+    replays = _replays(model)
+    replayed = fmean(flowtime for _, flowtime in replays)
+    # The first trial is the one that the report shows, so it is the most typical replay.
+    typical, _ = min(replays, key=lambda replay: abs(replay[1] - replayed))
+    replay, count = run_baseline(typical, model.baseline), len(replays)
+    trials = [typical, *(changes.varied(model.scenario, trial) for trial in range(1, count))]
+    changed = {
+        change: [changes.varied(scenario, trial) for trial in range(1, count)]
+        for change, scenario in _changed_scenarios(model, replay, oversized).items()
     }
+    few = max(1, min(count - 1, _TASKS_FOR_A_CHANGE // typical.task_count))
+    scenarios = [*trials, *(trial for each in changed.values() for trial in each[:few])]
+    outcomes = simulate_all(scenarios, weights, on_done)
+    ours = (
+        max(model.mean_flowtime(*run), _INSTANT) for run in zip(scenarios, outcomes, strict=True)
+    )
+
+    today, our_trials = model.recorded or replayed, [*islice(ours, count)]
+    rules = {name: [_under(model, trial, name) for trial in trials] for name in BASELINES}
+    todays = rules[model.baseline]
+    interval = _interval([a / b for a, b in zip(our_trials, todays, strict=True)], today, replayed)
     # Each change is compared with the same trials of the unchanged period.
     what_ifs = [
         WhatIf(
-            kind,
-            words,
-            today * sum(todays[first : first + few]) / sum(todays[:few]),
-            interval.middle * sum(ours[first : first + few]) / sum(ours[:few]),
+            *change,
+            today * sum(_under(model, trial, model.baseline) for trial in each) / sum(todays[1:]),
+            interval.middle * sum(islice(ours, few)) / sum(our_trials[1 : 1 + few]),
         )
-        for (kind, words, _), first in zip(changed, range(count, len(trials), few), strict=True)
+        for change, each in changed.items()
     ]
     as_recorded = schedules.recorded_schedule(model)
     shown = {"recorded": as_recorded} if as_recorded else {}
     shown["replayed"] = schedules.simulated_schedule(model, replay)
     shown["predicted"] = schedules.simulated_schedule(model, outcomes[0])
-    return Prediction(recorded, replayed, interval, count, rules, what_ifs, shown)
+    scaled = {
+        name: today * geometric_mean(each) / geometric_mean(todays) for name, each in rules.items()
+    }
+    return Prediction(model.recorded, replayed, interval, count, scaled, what_ifs, shown)
 
 
 def _under(model: Model, scenario: Scenario, baseline: str) -> float:
@@ -156,21 +167,17 @@ def _interval(ratios: list[float], today: float, replayed: float) -> Interval:
 
 def _changed_scenarios(
     model: Model, replay: Outcome, oversized: Sequence[Oversized]
-) -> list[tuple[Literal["load", "machine", "requests"], str, Scenario]]:
+) -> dict[tuple[ChangeKind, str], Scenario]:
     scenario, workflows = model.scenario, len(model.period.measured)
+    changed: dict[tuple[ChangeKind, str], Scenario] = {}
+    for share in _MORE_LOAD:
+        if copies := int(share * workflows):
+            busier = changes.with_more_load(model, replay, copies)
+            changed["load", f"{copies / workflows:.0%} more load"] = busier
     machine = changes.busiest_machine(scenario, replay)
-    changed: list[tuple[Literal["load", "machine", "requests"], str, Scenario]] = [
-        (
-            "load",
-            f"{copies / workflows:.0%} more load",
-            changes.with_more_load(model, replay, copies),
-        )
-        for share in _MORE_LOAD
-        if (copies := int(share * workflows))
-    ]
     another = f"one more machine ({machine_in_words(machine)})"
-    changed.append(("machine", another, changes.with_another(scenario, machine)))
+    changed["machine", another] = changes.with_another(scenario, machine)
     if oversized:
         smaller = changes.with_smaller_requests(scenario, oversized)
-        changed.append(("requests", "asking only for enough", smaller))
+        changed["requests", "asking only for enough"] = smaller
     return changed

@@ -100,8 +100,10 @@ class Summary:
             start = "No clear gain" if found.verdict == "unclear" else "No gain"
             sentence = f"{start} here: mean flowtime is {today}, and with RAISE would be {amount}"
             parts = self.breakdowns["replayed"]
-            if parts.waiting < _LITTLE_WAITING * sum(parts):
+            if found.verdict != "unclear" and parts.waiting < _LITTLE_WAITING * sum(parts):
                 sentence += ", since tasks hardly wait for room"
+        if self.model.cluster.hides_speeds:
+            sentence += ", if all machines are equally fast"
         if found.error is None:
             return f"{sentence}, but the record has no times to check this against."
         if not found.is_reliable:

@@ -30,13 +30,18 @@ def teach(client: Client, history: History, cluster: Cluster) -> Taught:
     runs = sorted(history.runs, key=lambda run: run.tasks[0].start or 0.0)
     for number, run in enumerate(runs):
         for task in run.tasks:
-            if task.seconds and not task.failed:
+            # Where only these two times are known, the queue is part of the time between them.
+            has_queue = task.runtime is None and task.start == task.submit
+            is_timed = task.seconds and not (has_queue and history.placer != "queue")
+            if task.type and is_timed and not task.failed:
                 seconds = task.seconds * speeds.get(task.machine or "", usual) / usual
                 run_time = min(max(seconds, _SHORTEST), _LONGEST)
                 past = {"run_time": run_time, "size": task.size, "workflow_id": str(number)}
                 by_type[task.type].append({"type": task.type, **past})
     if not by_type:
-        raise InvalidInputError("no_runtimes", "no task in the history has a measured run time")
+        raise InvalidInputError(
+            "no_runtimes", "no task in the history has a type and a measured run time"
+        )
     # A pool keeps only so many types, and those in use must not be pushed out.
     commonest = sorted(by_type.values(), key=len, reverse=True)[: MAX_TYPES // 2]
     batches: list[list[dict[str, Any]]] = [[]]

@@ -78,7 +78,9 @@ def test_asking_for_less_is_simulated(gain):
     rows = [f"t{n},big,,0,{100 * n},{100 * n + 100},m,8,0.9" for n in range(8)]
     found = gain("\n".join(["task,type,parents,submit,start,end,host,cores,used cores", *rows]))
     assert found["oversized"][0]["cores"] == {"asked": 8, "used": 0.9, "enough": 1}
-    assert (found["what_ifs"][-1]["kind"], found["what_ifs"][-1]["today"]) == ("requests", 100)
+    smaller = found["what_ifs"][-1]
+    # All eight run at once, and the slowest of them sets the time.
+    assert (smaller["kind"], smaller["today"]) == ("requests", pytest.approx(120, abs=15))
 
 
 def test_a_workflow_without_times_is_predicted_and_marked_unchecked(gain):

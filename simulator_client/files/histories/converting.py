@@ -21,6 +21,7 @@ def as_traces(history: History, as_one: bool = False) -> Iterator[Trace]:
     if not runs:
         why = f" ({'; '.join(history.notes)})" if history.notes else ""
         raise InvalidInputError("no_workflows", f"no task in it ran{why}")
+    history.fill_in_starts()
     noted = replace(history, notes=[*history.notes])
     noted.note(sum(map(infer_parents, runs)), "edge", "inferred from times and tags")
     retried = sum(len(run.tasks) - len({task.id for task in run.tasks}) for run in runs)
@@ -42,7 +43,7 @@ def _trace(history: History, runs: list[Run], notes: list[str], name: str | None
             task_id = prefix + task.id
             parents = tuple(prefix + each for each in task.parents or () if each in last)
             seconds = task.workload if is_declared else _runtime(task)
-            specs.append(TaskSpec(task_id, seconds, task.type, parents))
+            specs.append(TaskSpec(task_id, seconds, task.type or None, parents))
             if any(amounts := (task.cores, task.memory, task.gpus)):
                 named = zip((SLOTS, MEMORY, GPU), amounts, strict=True)
                 needs[task_id] = shared.setdefault(amounts, {k: round(n) for k, n in named if n})
@@ -75,7 +76,7 @@ def as_history(trace: Trace, name: str) -> History:
     tasks = [
         TaskRecord(
             spec.id,
-            spec.type or "task",
+            spec.type or "",
             runtime=spec.workload,
             machine=trace.ran_on.get(spec.id),
             cores=int(needs[SLOTS]) if SLOTS in needs else None,

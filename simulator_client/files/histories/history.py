@@ -79,6 +79,12 @@ class History:
     def attempt_count(self) -> int:
         return sum(len(run.tasks) for run in self.runs)
 
+    def fill_in_starts(self) -> None:
+        """Date a missing start back from the end by the runtime, or else to the submission."""
+        for task in (task for run in self.runs for task in run.tasks):
+            if task.start is None and task.end is not None:
+                task.start = task.submit if task.runtime is None else task.end - task.runtime
+
     def note(self, count: int, thing: str, what_happened: str) -> None:
         """Record a note, unless `count` is 0."""
         if count:

@@ -1,5 +1,6 @@
 """Joins the histories of several files into one."""
 
+import re
 from collections import Counter
 
 from msgspec import structs
@@ -8,6 +9,7 @@ from service.core.errors import InvalidInputError
 from simulator_client.files.histories.history import History, Placer, require_few_enough
 
 _NOTES_SHOWN = 8
+_COUNTED = re.compile(r"(\d[\d,]{0,20}) (.*)")
 
 
 def joined(histories: list[History]) -> History:
@@ -16,7 +18,7 @@ def joined(histories: list[History]) -> History:
     for each in histories:
         placers[each.placer] += each.attempt_count
     require_few_enough(placers.total())
-    notes = [*dict.fromkeys(note for each in histories for note in each.notes)]
+    notes = _added_up([note for each in histories for note in each.notes])
     if not placers.total():
         why = f" ({'; '.join(notes[:_NOTES_SHOWN])})" if notes else ""
         raise InvalidInputError("no_workflows", f"no task in the history ran{why}")
@@ -32,9 +34,23 @@ def joined(histories: list[History]) -> History:
             _keep_to_own_machines(each, f"site {sites.index(frozenset(each.machines)) + 1}")
         history.runs += (run for run in each.runs if run.tasks)
     history.machines = [*{m.id: m for each in histories for m in each.machines}.values()]
+    history.fill_in_starts()
     if len(sites) > 1:
         history.notes.append("each run keeps to the machines that its own file lists")
     return history
+
+
+def _added_up(notes: list[str]) -> list[str]:
+    """Merge the notes that differ only in the count that they start with."""
+    totals: Counter[str] = Counter()
+    wordings: dict[str, str] = {}
+    for note in notes:
+        match = _COUNTED.fullmatch(note)
+        count, words = (int(match[1].replace(",", "")), match[2]) if match else (0, note)
+        key = re.sub(r"s\b", "", words)
+        totals[key] += count
+        wordings[key] = max(words, wordings.get(key, ""), key=len)
+    return [f"{n:,} {wordings[key]}" if n else wordings[key] for key, n in totals.items()]
 
 
 def _drop_repeats(histories: list[History]) -> int:

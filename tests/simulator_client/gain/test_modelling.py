@@ -8,6 +8,7 @@ from service.core.errors import InvalidInputError
 from service.core.specs import MachineSpec, TaskSpec
 from simulator_client.files.histories.edges import infer_parents
 from simulator_client.files.histories.history import History, Run, TaskRecord
+from simulator_client.files.histories.joining import joined
 from simulator_client.gain.cluster import work_out_cluster
 from simulator_client.gain.model import build_model
 from simulator_client.gain.oversized import oversized_types
@@ -102,7 +103,7 @@ def test_a_retry_follows_its_failed_attempt_and_its_children_follow_the_retry():
         TaskRecord("a", "t", 5.0, 5.0, 25.0, cores=1, parents=()),
         TaskRecord("b", "t", 25.0, 25.0, 26.0, cores=4, parents=("a",)),
     ]
-    assert replayed_flowtime(model_of(History("test", [Run("w", attempts)]))) == 26
+    assert replayed_flowtime(model_of(History("test", [Run("w", attempts)]))) == pytest.approx(26)
 
 
 def test_a_period_of_a_long_history_starts_with_the_queue_that_it_had():
@@ -139,3 +140,28 @@ def test_types_that_ask_for_far_too_much_are_found():
         (8, 1.5, 2),
         (32 * GIB, 3 * GIB, 5 * GIB),
     )
+
+
+def test_given_speeds_explain_the_scatter_of_a_record_without_hosts():
+    speeds = {"n0": 4.0, "n1": 1.0, "n2": 0.5}
+    bag = Dag(TaskSpec(f"t{n}", 100.0, "step") for n in range(200))
+    history = recorded([bag], nodes(3, slots=1), speeds=speeds)
+    for task in history.runs[0].tasks:
+        task.machine = task.submit = None
+    given = [structs.replace(each, speed=speeds[each.id]) for each in nodes(3, slots=1)]
+    [arrival] = model_of(history, machines=given).scenario.arrivals
+    assert arrival.true_dag.workloads == pytest.approx([100] * 200, rel=0.25)
+
+
+def test_a_job_with_only_a_runtime_started_that_long_before_its_end():
+    jobs = [TaskRecord(f"{n}", "t", 0.0, None, 3.0 + n, n, parents=()) for n in (1.0, 2.0, 9.0)]
+    model = model_of(joined([History("test", [Run("w", jobs)])]))
+    assert (model.cluster.machines[0].slots, model.delays.startup) == (3, 3)
+    assert replayed_flowtime(model) == pytest.approx(model.recorded)
+
+
+def test_the_notes_of_several_files_add_up():
+    run = Run("w", [TaskRecord("a", "t", runtime=1.0)])
+    notes = ["1 job left out", "1,200 jobs left out", "1 job left out", "no cpus", "no cpus"]
+    histories = [History("test", [run], notes=[note]) for note in notes]
+    assert joined(histories).notes == ["1,202 jobs left out", "no cpus"]
