@@ -10,7 +10,7 @@ from support.processes import Server
 POOLS = count()
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def collect_unclosed_files():
     """Dask and Parsl leave some files unclosed, which must not fail a later test."""
     yield

@@ -23,6 +23,8 @@ def test_a_hung_learner_is_replaced_and_even_a_stopped_one_ends_with_the_server(
     ask(server.client, range(10))
     children = psutil.Process(server.process.pid).children
     [first] = wait_for(children, "the learner")
+    # Stopping it before its `exec` would block the server's thread that starts it.
+    wait_for(lambda: "service.runtime.learner_process" in first.cmdline(), "its program")
     first.send_signal(signal.SIGSTOP)
     assert ask(server.client, range(10, 20)) == {("raise", 1)}
     [second] = wait_for(lambda: [child for child in children() if child != first], "another")
