@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 from service.core.dag import Dag
 from service.core.specs import MachineSpec, TaskSpec
 from simulator_client.bench.frame import Options
-from simulator_client.bench.gain import long_histories, replays
+from simulator_client.bench.gain import history_files, replays
 from simulator_client.gain import prediction
 from support.commands import json_here, run_here
 from support.histories import as_csv, nodes, pipeline, recorded
@@ -142,7 +142,7 @@ def test_public_histories_replay_within_a_tenth_of_the_other_run(shared):
     assert 0 < with_nothing_own.value <= 10
 
 
-@pytest.mark.parametrize("name", long_histories.FORMATS)
+@pytest.mark.parametrize("name", history_files.FORMATS)
 def test_the_benchmarks_histories_are_read_whole(tmp_path, name):
-    long_histories.write_history(name, 150, tmp_path)
+    history_files.write_history(name, 150, tmp_path)
     assert json_here("inspect", tmp_path)[0]["tasks"] == 150

@@ -70,13 +70,15 @@ def _search(folder: str, depth: int, is_inside: bool = False) -> Iterator[str]:
 def _read(path: str) -> list[_Row]:
     """Return a file's rows, or none if it is not a whole benchmark."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            start = file.read(2)
-            if start not in ("s\t", '{"'):
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > _MAX_BYTES:
                 return []
-            lines = [line for line in (start + file.read(_MAX_BYTES)).split("\n") if line.strip()]
+            text = file.readall().decode("utf-8-sig")
+        if not text.startswith(("s\t", '{"')):
+            return []
+        lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
         rows: list[_Row]
-        if start == '{"':
+        if text.startswith("{"):
             rows = [dict(json.loads(line)) for line in lines]
         else:
             header, *cells = (line.split("\t") for line in lines)

@@ -91,7 +91,7 @@ class Metadata:
             if output is None:
                 continue
             try:
-                with open(path, "rb") as file:
+                with open(path, "rb", buffering=0) as file:
                     size = min(os.fstat(file.fileno()).st_size, _MAX_RECORD_BYTES)
                     yield output, _DECODER.decode(file.read(size))
             except OSError as error:
