@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from raise_cli import output
 from service.models.profiles import with_changes
-from service.planning.request import NetworkName, PlanRequest, check_size
+from service.planning.request import NetworkName, PlanRequest, Rental, check_size
 from service.planning.tfp_rl.settings import PLANNER_PROFILES
 
 if TYPE_CHECKING:
@@ -24,20 +24,18 @@ def prepare(
     seed: int,
 ) -> "PlannerRun":
     """Check the input and return the run. Nothing is written, and torch is loaded last."""
-    from simulator_client.files.catalogue import DEFAULT_INSTANCES, load_rentals, paper_catalogue
-    from simulator_client.files.price_lists import read_price_list
+    from raise_cli.plan_machines import read_machines
+    from simulator_client.files.catalogue import DEFAULT_INSTANCES, paper_catalogue
     from simulator_client.workloads.planning_curriculum import PlanningCurriculum
     from simulator_client.workloads.sources import load_workflows
 
     profile = with_changes(PLANNER_PROFILES[name], changes or [])
-    rentals = []
+    rentals: list[Rental] = []
     if machines:
-        prices = read_price_list(Path(machines), runtimes.reference_speed, output.remark)
+        rentals, prices = read_machines(Path(machines), runtimes, 1)
         if prices:
             check_size((), len(prices.types))
             rentals = prices.rentals(prices.types, DEFAULT_INSTANCES)
-        else:
-            rentals = load_rentals(Path(machines), 1, output.remark)
     specs = [rental.machine for rental in rentals or paper_catalogue()]
     named = load_workflows(sources or [], runtimes, output.remark, with_inputs=True, needs_on=specs)
     dags = [dag for _, dag in named]

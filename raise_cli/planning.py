@@ -105,10 +105,11 @@ def plan(
 ) -> None:
     """Find the trade-offs between makespan and cost for a workflow on rented machines."""
     from raise_cli import plan_machines
+    from simulator_client.files.histories import snakemake
     from simulator_client.pictures import plan_drawing
     from simulator_client.workloads.sources import Runtimes
 
-    if Path(source).is_dir():
+    if Path(source).is_dir() and not snakemake.workdir_of(Path(source)):
         raise InvalidInputError("one_workflow", f"{source} is a folder; plan takes one workflow")
     if draw:
         plan_drawing.check_can_draw(draw)

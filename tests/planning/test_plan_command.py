@@ -1,3 +1,6 @@
+import base64
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -91,3 +94,53 @@ assert "torch" not in sys.modules
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.fixture
+def pipe():
+    """Return a function that gives the path of a pipe with some text in it."""
+    ends = []
+
+    def fill(text):
+        reading, writing = os.pipe()
+        ends.append(reading)
+        with open(writing, "w") as file:
+            file.write(text)
+        return f"/dev/fd/{reading}"
+
+    yield fill
+    for end in ends:
+        os.close(end)
+
+
+def test_the_runs_of_a_history_are_planned_together(run_in_process, tmp_path):
+    tasks = [{"id": "a", "workload": 160}, {"id": "b", "workload": 160, "parents": ["a"]}]
+    path = tmp_path / "runs.json"
+    path.write_text(json.dumps({"workflows": [{"id": name, "tasks": tasks} for name in "xy"]}))
+    answer = run_in_process("plan", path, *QUICK, "--json")
+    joined = [
+        {**task, "id": f"{run}/{task['id']}", "parents": [f"{run}/a"] * ("parents" in task)}
+        for run in (1, 2)
+        for task in tasks
+    ]
+    check_answer({"tasks": joined, "machines": answer["machines"]}, answer)
+
+
+def test_the_workflow_and_the_machines_may_come_through_pipes(run_in_process, pipe):
+    workflow = json.dumps({"tasks": [{"id": name, "workload": 60, "slots": 2} for name in "abc"]})
+    machines = "id,speed,price,cores,memory\nbig,1,1,4,64 GiB\n"
+    answer = run_in_process("plan", pipe(workflow), "--machines", pipe(machines), *QUICK, "--json")
+    assert answer["plans"][0]["makespan"] == 120
+
+    unpriced = pipe("id,speed\nbig,1\n")
+    with pytest.raises(InvalidInputError, match=f"^{unpriced}: line 2 has no price"):
+        run_in_process("plan", "montage:12", "--machines", unpriced)
+
+
+def test_a_snakemake_folder_is_a_history_and_no_folder_of_workflows(run_in_process, tmp_path):
+    records = tmp_path / ".snakemake/metadata"
+    records.mkdir(parents=True)
+    record = {"rule": "make", "input": [], "starttime": 1.7e9, "endtime": 1.7e9 + 60}
+    (records / base64.urlsafe_b64encode(b"out").decode()).write_text(json.dumps(record))
+    answer = run_in_process("plan", tmp_path, *QUICK, "--json")
+    assert answer["plans"][-1]["makespan"] == 60
