@@ -17,7 +17,9 @@ _HOURS = {
     **dict.fromkeys(("monthly", "month", "mo"), 730.0),
     **dict.fromkeys(("annually", "yearly", "year"), 8760.0),
 }
-_PERIOD = re.compile(rf"(.*?)\s*(?:/|\bper\b|\ban?\b|\s)\s*({'|'.join(_HOURS)})", re.IGNORECASE)
+_PERIOD = re.compile(
+    rf"(.*?)\s*(?:(?:/|\bper\b)(?: ?1)?|\ban?\b|\s)\s*({'|'.join(_HOURS)})", re.IGNORECASE
+)
 _CURRENCY_CODE = re.compile(r"^(?:[A-Z]{2,3}|usd)(?![A-Za-z])|(?<![A-Za-z])(?:[A-Z]{3}|usd)$")
 _ABSENT = ("", "unavailable", "not available", "n a", "na", "none", "null", "nan", "unknown", "no")
 # Only a decimal point after it shows that a comma in a price stands between thousands.
@@ -26,7 +28,10 @@ _CORES = re.compile(r"([\d.,]+(?:e[+-]?\d+)?)\s*((?:v?cpu|v?core|shared|\().*)?"
 _GPUS = re.compile(
     r"([\d.]+(?:e[+-]?\d+)?)(?:/([1-9]\d*))?([\sx*\N{MULTIPLICATION SIGN}].*)?", re.I
 )
-_RATE = re.compile(r"(?:(\d+)\s*x\s*)?(\d+(?:\.\d+)?)\s*([gm])(?:igabit|egabit|bps|bit)", re.I)
+# The b of `Gb/s` must be small, since `GB/s` counts bytes.
+_RATE = re.compile(
+    r"(?:(\d+)\s*x\s*)?(\d+(?:\.\d+)?)\s*([gm])(?:igabit|egabit|bps|bit|(?-i:b)/s)", re.IGNORECASE
+)
 _LONGEST_CELL = 200
 
 

@@ -25,8 +25,9 @@ from simulator_client.files.errors import Remark, broken, naming
 MAX_TYPES = 5000
 _MAX_LINES = 100_000
 _NAMES_SHOWN = 3
-# Every machines file in YAML or JSON has this, and may have a line that looks like a heading.
-_SPEED_FIELD = re.compile(r"speed[\"']?\s*:", re.IGNORECASE)
+# Every machines file in YAML or JSON has this key, and may have a line that looks like a heading.
+# After another word, as in `clock speed: 3 GHz`, it is a cell's text.
+_SPEED_FIELD = re.compile(r"(?<!\w )speed[\"']?\s*:", re.IGNORECASE)
 _TOTALS = ("total", "totals", "sum", "grand total", "average")
 # Types have more MiB than this for each core, and fewer GiB.
 _LEAST_MIB_PER_CORE = 128
@@ -44,7 +45,11 @@ def _memory_headings(*endings: str) -> list[str]:
 
 
 _MEMORY_UNITS = {f"memory in {unit}": unit for unit in ("GiB", "GB", "MiB", "MB")}
-_PRICE_ENDINGS = ("", "usd", "hourly", "per hour", "hour", "hr", "h", "usd hour", "usd hr", "usd h")
+_PRICE_ENDINGS = [
+    f"{currency} {period}".strip()
+    for currency in ("", "usd", "eur", "gbp")
+    for period in ("", "hourly", "per hour", "hour", "hr", "h")
+]
 _PRICE_NAMES = _headings(
     "on demand, linux on demand cost, linux on demand, on demand linux pricing, on demand price",
     "on demand cost, on demand hourly rate, linux price, pay as you go, hourly price, hourly cost",
@@ -59,7 +64,7 @@ _COLUMNS = {
     ),
     "price": _headings(
         *(f"{name} {ending}" for name in _PRICE_NAMES for ending in _PRICE_ENDINGS),
-        "usd per hour, hourly, hour",
+        "usd per hour, usd hour, usd hr, hourly, hour, hr",
     ),
     "cores": _headings(
         "slots, vcpus, vcpu, vcpu s, v cpus, virtual cpus, guest cpus, number of cores",
@@ -158,6 +163,7 @@ class _Reader:
         self._has_speeds = "speed" in first
         if not self._has_speeds:
             self.notes["every core is taken to be as fast as the recorded one"] = {}
+        self._has_networks = any(row.get("network") for _, row in rows)
         self._memory_column = next((c for c in (MEMORY, *_MEMORY_UNITS) if c in first), MEMORY)
         self._memory_unit = self._unit_of_memory(rows)
 
@@ -167,8 +173,10 @@ class _Reader:
         if values.heading(name) in _TOTALS:
             self.notes["left out, as a row of totals"][name] = None
             return
-        price = cells["price"] and price_cells.price_per_hour(row["price"], place, self._currencies)
-        # Lists write 0 for a type that is not offered.
+        price = None
+        if any(map(str.isdigit, cells["price"])):
+            price = price_cells.price_per_hour(row["price"], place, self._currencies)
+        # Lists write 0, or words such as `Contact sales`, for a type that is not on offer.
         if not (price and name and cells["cores"]):
             lacks = "price" if not price else "cores" if name else "name"
             self.notes[f"left out, with no {lacks}"][name or place] = None
@@ -187,6 +195,7 @@ class _Reader:
             if known.price_per_hour <= price:
                 return
         self._types[name] = rental
+        self.counts.pop(name, None)
         if count:
             self.counts[name] = count
         if len(self._types) > MAX_TYPES:
@@ -196,6 +205,8 @@ class _Reader:
         if not self._types:
             raise broken("no row has a name, cores and a price; give at least one that does")
         rates = [rate for each in self._types.values() if (rate := each.machine.bandwidth)]
+        if self._has_networks and not rates:
+            self.notes["transfers take no time, as no network reads like '10 Gigabit'"] = {}
         # No bandwidth would mean no limit, and favour the very types that are called slow.
         for name, each in self._types.items():
             if rates and not each.machine.bandwidth:

@@ -93,8 +93,11 @@ def test_an_export_is_planned_as_it_was_downloaded(file, plan_with_remarks):
         "Prices\n\nMACHINE TYPE;VIRTUAL CPUS;RAM (MiB);GPU count;Price (USD/hour)\r\n"
         "g;8;1048576;2;2 USD\r\nfree;8;1024;0;0\r\nTotal;16;1049600;2;2\r\n",
         "VM Size\tvCPU(s)\tMemory (GiB)\tGPU\tPay as you go\ng\t8\t1024\t2x T4\t€2/hour\n",
+        "Machine type,vCPUs,Memory,GPUs,Price (EUR)\ng,8,1 TiB,2,€2.00 / 1 hour\n",
+        "Name,vCPUs,RAM,GPUs,$/hr,$/mo,Notes\n"
+        "g,8,1 TiB,2,$2,$1460,clock speed: 3 GHz\nh,64,2 TiB,8,Contact sales,,\n",
     ],
-    ids=["ec2", "monthly", "regions", "titled", "tabs"],
+    ids=["ec2", "monthly", "regions", "titled", "tabs", "euros", "web page"],
 )
 def test_each_kind_of_list_gives_the_same_type(file, text):
     [only] = read_price_list(file(text), 1.0, lambda _: None).types
@@ -106,6 +109,21 @@ def test_each_kind_of_list_gives_the_same_type(file, text):
         "bandwidth": None,
         **amounts,
     }
+
+
+@pytest.mark.parametrize(("cell", "rate"), [("8 Gb/s", 1e9), ("8 GB/s", None), ("12500", None)])
+def test_a_network_column_is_read_or_remarked_on(file, cell, rate):
+    remarks = []
+    path = file(f"Name,vCPUs,Network,Price\na,2,{cell},1")
+    [only] = read_price_list(path, 1.0, remarks.append).types
+    assert only.machine.bandwidth == rate
+    assert any("transfers take no time" in remark for remark in remarks) == (rate is None)
+
+
+def test_the_cheapest_row_of_a_type_gives_its_count(file):
+    path = file("Name,vCPUs,Price,count\na,2,5,1\na,2,3,")
+    prices = read_price_list(path, 1.0, lambda _: None)
+    assert [each.price_per_hour for each in prices.rentals(prices.types, 2)] == [3, 3]
 
 
 def test_what_a_list_leaves_open_is_assumed_with_a_remark(file):
