@@ -88,8 +88,8 @@ def gain(
         if json:
             output.print_json({"pool": teach, **taught._asdict()})
         else:
-            learned, known = taught
-            print(f"The pool {teach!r} has learned {learned:,} types, and knew {known:,} already.")
+            print(f"Types that {teach!r} has learned: {taught.learned:,}")
+            print(f"Types that it knew already: {taught.already_known:,}")
         return
     with output.progress() as show:
         summary = summarise(

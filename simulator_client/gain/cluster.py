@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from math import ceil, exp, log
+from math import ceil
 from statistics import median
 
 import numpy as np
@@ -13,6 +13,7 @@ from service.core.limits import MAX_MACHINES
 from service.core.resources import GPU, MEMORY, amount_of, resources_from
 from service.core.specs import MAX_SLOTS, MachineSpec
 from simulator_client.files.histories.history import History, TaskRecord
+from simulator_client.gain.speeds import fitted_speeds
 
 # If tasks with room waited longer than this, the room was somebody else's.
 LONGEST_STARTUP = 120.0
@@ -23,9 +24,6 @@ _GUESSED_MACHINES = 4
 _ROUNDING = 1.0
 # Hosts that ran so few tasks each, and are so many, were made for their tasks, as pods are.
 _TASKS_A_POD, _LEAST_PODS = 2, 20
-# A speed counts once it differs by this factor, and by this many standard errors.
-_LEAST_DIFFERENCE, _STANDARD_ERRORS = 1.2, 3.0
-_MOST_TIMED, _FITTING_ROUNDS = 100_000, 30
 _KINDS_SHOWN = 4
 
 
@@ -38,8 +36,8 @@ class Cluster:
     recorded: list[MachineSpec]
     assumptions: list[str] = field(default_factory=list)
 
-    # Whether machines could differ in speed without the record showing it.
-    hides_speeds: bool = False
+    # What a prediction rests on, where the speeds are not given.
+    condition: str = ""
 
 
 def needs_of(task: TaskRecord) -> tuple[float, float, float]:
@@ -52,7 +50,7 @@ def work_out_cluster(history: History, given: list[MachineSpec] | None = None) -
     by_host = _by_host(history, tasks)
     cluster = _from_record(history, by_host, tasks)
     if given:
-        cluster.machines = given
+        cluster.machines = _with_labels_of(given, cluster.recorded)
         cluster.assumptions = [f"The machines are those of --machines: {_sizes(given)}."]
     if any(machine.speed for machine in cluster.machines):
         known = median(machine.speed for machine in cluster.machines if machine.speed)
@@ -65,10 +63,12 @@ def work_out_cluster(history: History, given: list[MachineSpec] | None = None) -
                 "type is put down to their speeds, as far as those explain it."
             )
         return cluster
-    speeds = _speeds({m.id: by_host[m.id] for m in cluster.machines if m.id in by_host})
-    cluster.hides_speeds = [*by_host] == [None] and not history.machines
+    speeds = fitted_speeds(history.runs, {m.id for m in cluster.machines if m.id in by_host})
+    if [*by_host] == [None] and not history.machines:
+        cluster.condition = "if all machines are equally fast"
     cluster.machines = [structs.replace(m, speed=speeds.get(m.id, 1.0)) for m in cluster.machines]
     if speeds:
+        cluster.condition = "if the machines' speeds differ as they seem to"
         slowest, fastest = min(1.0, *speeds.values()), max(1.0, *speeds.values())
         cluster.assumptions.append(
             f"Speeds range from {slowest:.2f} to {fastest:.2f} of the usual, going by how long "
@@ -77,6 +77,15 @@ def work_out_cluster(history: History, given: list[MachineSpec] | None = None) -
     elif len(cluster.machines) > 1:
         cluster.assumptions.append("All machines are equally fast; the record shows nothing else.")
     return cluster
+
+
+def _with_labels_of(given: list[MachineSpec], recorded: list[MachineSpec]) -> list[MachineSpec]:
+    """Give each machine the partitions and queues that the record shows it to be in."""
+    labels = {machine.id: machine.labels for machine in recorded}
+    return [
+        structs.replace(each, labels=tuple(sorted({*each.labels, *labels.get(each.id, ())})))
+        for each in given
+    ]
 
 
 def _by_host(history: History, tasks: list[TaskRecord]) -> dict[str | None, list[TaskRecord]]:
@@ -94,6 +103,12 @@ def _from_record(
 ) -> Cluster:
     declared = {machine.id: machine for machine in history.machines}
     machines = [_at_least(machine, by_host.get(machine.id, [])) for machine in declared.values()]
+    if not all(amount_of(machine.resources, MEMORY) for machine in declared.values()):
+        # Its size is unknown, and the largest task's would let only one of those run at a time.
+        machines = [
+            structs.replace(m, resources=tuple(each for each in m.resources if each[0] != MEMORY))
+            for m in machines
+        ]
     assumptions = [f"The record lists the machines: {_sizes(machines)}."] if machines else []
     hosts = sorted(host for host in by_host if host is not None and host not in declared)
     if seen := [_as_large_as_used(host, by_host[host]) for host in hosts]:
@@ -175,39 +190,6 @@ def _peak(tasks: list[TaskRecord]) -> tuple[float, float, float]:
     held = np.concatenate([-needs, needs])[np.argsort(times, kind="stable")].cumsum(axis=0)
     cores, memory, gpus = held.max(axis=0).round().tolist()
     return max(cores, 1), memory, gpus
-
-
-def _speeds(by_host: dict[str, list[TaskRecord]]) -> dict[str, float]:
-    """Fit log run time as a type's term less a host's. Return the speeds that stand out."""
-    types: dict[str, int] = {}
-    share = _MOST_TIMED // max(1, len(by_host))
-    timed = [
-        (host, types.setdefault(task.type, len(types)), log(task.seconds))
-        for host, tasks in enumerate(by_host.values())
-        for task in tasks[-share:]
-        if task.type and task.seconds > 0 and not task.failed
-    ]
-    # A type that ran on one host says nothing about it.
-    spread = Counter(kind for _, kind in {(host, kind) for host, kind, _ in timed})
-    timed = [each for each in timed if spread[each[1]] > 1]
-    if not timed:
-        return {}
-    host, kind, value = (np.array(column) for column in zip(*timed, strict=True))
-    counts = np.bincount(host, minlength=len(by_host))
-    slowness = np.zeros(len(by_host))
-    for _ in range(_FITTING_ROUNDS):
-        usual = np.bincount(kind, value - slowness[host]) / np.maximum(np.bincount(kind), 1)
-        slowness = np.bincount(host, value - usual[kind], len(by_host)) / np.maximum(counts, 1)
-    freedom = len(timed) - len({*kind.tolist()}) - np.count_nonzero(counts) + 1
-    if freedom < _STANDARD_ERRORS:
-        return {}
-    scatter = np.sqrt(np.sum((value - usual[kind] - slowness[host]) ** 2) / freedom)
-    slowness -= np.sort(slowness[counts > 0])[np.count_nonzero(counts) // 2]
-    # Among many hosts, some would stand out by chance.
-    errors = _STANDARD_ERRORS + np.log10(len(by_host))
-    least = np.maximum(log(_LEAST_DIFFERENCE), errors * scatter / np.sqrt(np.maximum(counts, 1)))
-    stands_out = (counts > 0) & (np.abs(slowness) > least)
-    return {name: exp(-slowness[i]) for i, name in enumerate(by_host) if stands_out[i]}
 
 
 def size_in_words(memory: float) -> str:

@@ -170,8 +170,12 @@ class _Builder:
         tasks = [task for run in runs for task in run.tasks]
         found = []
         if self._ignored:
+            ignored = ", ".join([*self._ignored][:5])
+            found.append(f"Requests that no machine declares are ignored: {ignored}.")
+        if any(task.start is not None for task in tasks) and all(t.submit is None for t in tasks):
             found.append(
-                f"No machine declares {' or '.join([*self._ignored][:5])}, so that is ignored."
+                "The record has no times of submission, so a wait for room may look like a "
+                "dependency or a late arrival."
             )
         if all(task.cores is None for task in tasks):
             found.append("The record has no cores, so each task takes one.")
@@ -180,5 +184,5 @@ class _Builder:
                 "The record does not say what memory was asked for, so memory is no limit."
             )
         if failed := sum(task.failed for task in tasks):
-            found.append(f"Failed attempts take their recorded time again. There are {failed:,}.")
+            found.append(f"Failed attempts ({failed:,}) take their recorded time again.")
         return found

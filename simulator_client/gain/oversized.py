@@ -37,7 +37,8 @@ def oversized_types(history: History) -> list[Oversized]:
         by_type[task.type].append(task)
     found = []
     for name, tasks in by_type.items():
-        cores = _excess([(t.cores, t.used_cores) for t in tasks], 1.0, 1)
+        # What a killed task used is not measured in full.
+        cores = _excess([(t.cores, t.used_cores) for t in tasks if not t.failed], 1.0, 1)
         # A failure may have been for want of memory.
         has_failed = any(task.failed for task in tasks)
         pairs = [] if has_failed else [(t.memory, t.used_memory) for t in tasks]

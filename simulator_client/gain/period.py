@@ -32,6 +32,8 @@ class Period:
     # In order of their starts.
     workflows: list[Workflow]
     assumptions: list[str] = field(default_factory=list)
+    # What the mean over its measured workflows is, in words.
+    measure: str = "mean flowtime"
 
     @property
     def measured(self) -> list[Workflow]:
@@ -66,9 +68,14 @@ def choose_period(runs: list[Run], most_tasks: int) -> Period:
     earlier, later = _within(backlog, _MOST_BACKLOG * most_tasks), _within(later, most_tasks // 2)
     count = sum(len(workflow.run.tasks) for workflow in chosen)
     period.workflows = [*earlier, *chosen, *later]
+    if len(workflows[first].run.tasks) > most_tasks:
+        period.measure = f"the time for a workflow's first {count:,} tasks"
+        which = "the first of a workflow that has more"
+    else:
+        period.measure = "mean flowtime in the replayed period"
+        which = "from the middle of the history, beside the work that was under way then"
     period.assumptions.append(
-        f"Only {count:,} of the {totals[-1]:,} tasks are compared, from the middle of the history, "
-        "beside the work that was under way then. --tasks takes more."
+        f"Only {count:,} of the {totals[-1]:,} tasks are compared: {which}. --tasks takes more."
     )
     if sum(len(w.run.tasks) for w in earlier) < sum(len(w.run.tasks) for w in backlog):
         period.assumptions.append(

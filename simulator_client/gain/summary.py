@@ -90,20 +90,23 @@ class Summary:
         """The first sentence."""
         found, today = self.prediction, time_in_words(self.prediction.today)
         low, middle, high = (each / found.today for each in found.ours)
+        measure = self.model.period.measure
         amount = _change(middle) + _range_of_change(low, high)
         if found.verdict == "gain":
             sentence = (
-                f"RAISE would cut mean flowtime from {today} to about "
+                f"RAISE would cut {measure} from {today} to about "
                 f"{self.words(found.ours.middle)}, which is {amount}"
             )
         else:
             start = "No clear gain" if found.verdict == "unclear" else "No gain"
-            sentence = f"{start} here: mean flowtime is {today}, and with RAISE would be {amount}"
-            parts = self.breakdowns["replayed"]
-            if found.verdict != "unclear" and parts.waiting < _LITTLE_WAITING * sum(parts):
-                sentence += ", since tasks hardly wait for room"
-        if self.model.cluster.hides_speeds:
-            sentence += ", if all machines are equally fast"
+            sentence = f"{start} here: {measure} is {today}, and with RAISE would be {amount}"
+            if found.verdict == "none" and self._has_little_to_gain:
+                is_seen = "recorded" in self.breakdowns
+                sentence += f", since the {'record' if is_seen else 'replay'} shows little waiting"
+        if condition := self.model.cluster.condition:
+            sentence += f", {condition}"
+        if self.history.is_partial:
+            sentence += ", going by a record that lacks some of its pages"
         if found.error is None:
             return f"{sentence}, but the record has no times to check this against."
         if not found.is_reliable:
@@ -114,15 +117,21 @@ class Summary:
         return f"{sentence}."
 
     @property
+    def _has_little_to_gain(self) -> bool:
+        """Whether tasks hardly wait for room, and no plain rule does better either."""
+        parts, found = self.breakdowns.get("recorded", self.breakdowns["replayed"]), self.prediction
+        is_best = min(found.rules.values()) > (1 - _LITTLE_WAITING) * found.today
+        return is_best and parts.waiting < _LITTLE_WAITING * sum(parts)
+
+    @property
     def check(self) -> str:
         """How the replay compares with the record, and if it is far off, why."""
         found = self.prediction
         if found.error is None:
             return "Without recorded start and end times, today's flowtime is itself simulated."
         side = "above" if found.error > 0 else "below"
-        compared = (
-            f"Replaying today's scheduling comes out {abs(found.error):.0%} {side} the record"
-        )
+        off = f"{abs(found.error):.0%} {side}" if abs(found.error) >= 0.005 else "the same as"
+        compared = f"Replaying today's scheduling comes out {off} the record"
         if found.is_reliable:
             return f"{compared}, within the {MOST_ERROR:.0%} that is allowed. {_SCALED}"
         return f"{compared}, and only {MOST_ERROR:.0%} is allowed. {self._cause(found.error > 0)}"
@@ -169,7 +178,7 @@ class Summary:
         ]
         cells = [[name, self.words(each), f"{each / found.today:.2f}", ""] for name, each in rows]
         cells[-1][-1] = f"{self.words(found.ours.low)} to {self.words(found.ours.high)}"
-        return ["", "mean flowtime", "of today's", "interval"], cells
+        return ["", self.model.period.measure, "of today's", "interval"], cells
 
     def what_if_table(self) -> Table:
         today = self.prediction.today
@@ -191,8 +200,8 @@ class Summary:
         return (
             f"{_counted(count, 'type')} asked for far more than {'it' if count == 1 else 'they'} "
             f"used. Asking only for enough would make mean flowtime {_change(less.today / today)} "
-            f"with today's scheduling, and {_change(less.ours / today)} with RAISE, if run times "
-            "stay as they are."
+            f"under today's scheduling, and {_change(less.ours / self.prediction.ours.middle)} "
+            "under RAISE, if run times stay as they are."
         )
 
     def oversized_table(self, most: int) -> Table:
@@ -220,6 +229,7 @@ class Summary:
             "workflows": len(self.history.runs),
             "tasks": self.history.attempt_count,
             "tasks_compared": len(model.period.tasks),
+            "measure": model.period.measure,
             "recorded": found.recorded,
             "replayed": found.replayed,
             "baseline": model.baseline,

@@ -52,7 +52,7 @@ def test_small_workflows_behind_a_large_one_gain(gain):
 def test_a_history_without_waiting_has_no_gain(gain):
     found = gain(recorded([chain(4)], nodes(1)))
     assert found["verdict"] == "none"
-    assert re.match("No gain here.*hardly wait", found["conclusion"])
+    assert re.match("No gain here.*little waiting", found["conclusion"])
 
 
 def test_waits_that_the_record_does_not_explain_make_it_unreliable(gain):
@@ -146,3 +146,15 @@ def test_public_histories_replay_within_a_tenth_of_the_other_run(shared):
 def test_the_benchmarks_histories_are_read_whole(tmp_path, name):
     history_files.write_history(name, 150, tmp_path)
     assert json_here("inspect", tmp_path)[0]["tasks"] == 150
+
+
+def test_the_conclusion_says_when_a_workflow_is_cut(gain):
+    found = gain(recorded([chain(6)], nodes(1)), "--tasks", 2)
+    assert "the time for a workflow's first 2 tasks is 200.0 s" in found["conclusion"]
+
+
+def test_the_conclusion_says_when_pages_of_airflow_are_missing(tmp_path):
+    history_files.write_history("Airflow", 110, tmp_path)
+    found = json_here("gain", "page-0000100.json", cwd=tmp_path)
+    assert "lacks some of its pages" in found["conclusion"]
+    assert "100 task instances missing" in found["assumptions"][0]

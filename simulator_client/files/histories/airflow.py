@@ -68,6 +68,8 @@ class AirflowRecords:
     """Takes answers in any order, and keeps each try once."""
 
     def __init__(self) -> None:
+        # The task instances that came, and the most that a page says there are.
+        self._rows = self._most_listed = 0
         self._runs: defaultdict[tuple[str, str], _DagRun] = defaultdict(_DagRun)
         self._definitions = Definitions()
         self._attempt_count = 0
@@ -95,6 +97,9 @@ class AirflowRecords:
         else:
             _for_each(convert(items, list[Instance], place), place, self._add_instance)
             require_few_enough(self._attempt_count)
+            self._rows += len(items)
+            if isinstance(document, dict) and type(total := document.get("total_entries")) is int:
+                self._most_listed = max(self._most_listed, total)
 
     def finish(self) -> History:
         """Return the history of all that was added."""
@@ -119,6 +124,9 @@ class AirflowRecords:
             raise broken("Airflow's answers hold no task instance that ran to an end")
         history.runs.sort(key=lambda run: run.arrival or run.tasks[0].submit or 0.0)
         self._settle_machines(history)
+        missing = max(0, self._most_listed - self._rows)
+        history.note(missing, "task instance", "missing, since not all of Airflow's pages are here")
+        history.is_partial = bool(missing)
         add_notes(history, self._counts)
         return history
 

@@ -18,6 +18,7 @@ _LATEST = 16
 _USUAL_DELAYS = 3.0
 # An engine has a limit on tasks in its queue if it stood at its peak for this share of submissions.
 _AT_THE_LIMIT, _LEAST_LIMIT = 0.2, 20
+_NEARLY = 0.9
 
 
 @dataclass(slots=True, eq=False)
@@ -134,11 +135,12 @@ def _link_by_time(tasks: list[_Task]) -> None:
     by_type: defaultdict[str, list[_Task]] = defaultdict(list)
     for task in tasks:
         by_type[task.record.type].append(task)
-    last_end = {name: max(task.end for task in each) for name, each in by_type.items()}
+    last_of = {task.record.type: task for task in by_end.tasks}
     in_queue = [task.number - bisect_right(by_end.ends, task.submit) for task in tasks]
     limit = _queue_limit(in_queue)
     window = _USUAL_DELAYS * _usual_delay(tasks, by_end)
-    linked: set[tuple[str, str]] = set()
+    nearly_full = _NEARLY * max(in_queue)
+    followers: defaultdict[str, set[str]] = defaultdict(set)
     for task, queued in zip(tasks, in_queue, strict=True):
         if task.parents and (task.delay <= window or queued >= limit):
             continue
@@ -148,20 +150,23 @@ def _link_by_time(tasks: list[_Task]) -> None:
         recent = dict.fromkeys(each.record.type for each in latest if each.end >= since)
         # A whole step that ended before this one began: a reference that all use, or a gather.
         whole = [
-            name for name in recent if name != own and last_end[name] <= by_type[own][0].submit
+            name for name in recent if name != own and last_of[name].end <= by_type[own][0].submit
         ]
-        for name in whole:
-            if (name, own) not in linked:
-                linked.add((name, own))
-                _link(by_type[name], by_type[own])
-        if not whole and (queued < limit or task is by_type[own][0]):
+        for name in (name for name in whole if own not in followers[name]):
+            followers[name].add(own)
+            # Gathering one step for each of very many types would take quadratic time.
+            is_gathered = len(followers[name]) <= _LATEST
+            _link(by_type[name] if is_gathered else [last_of[name]], by_type[own])
+        # A local executor submits the next task of a step when one frees its cores.
+        is_next_in_turn = latest[-1].record.type == own and queued >= nearly_full > 0
+        if not (whole or is_next_in_turn) and (queued < limit or task is by_type[own][0]):
             task.add_parent(latest[-1])
     _join_loose_ends(tasks, in_queue)
 
 
 def _queue_limit(in_queue: list[int]) -> float:
     """Return how full the queue was when tasks were held back, as Nextflow's `queueSize` does."""
-    nearly = 0.9 * max(in_queue)
+    nearly = _NEARLY * max(in_queue)
     at_limit = sum(count >= nearly for count in in_queue)
     is_limited = nearly >= _LEAST_LIMIT and at_limit >= _AT_THE_LIMIT * len(in_queue)
     return nearly if is_limited else float("inf")

@@ -74,6 +74,10 @@ class History:
     machines: list[MachineSpec] = field(default_factory=list)
     # What was left out or assumed in reading it, each as a phrase: "2 cached tasks left out".
     notes: list[str] = field(default_factory=list)
+    # Whether a run's id means the same run in every file of this format.
+    has_lasting_ids: bool = False
+    # Whether the record itself says that much of it is missing.
+    is_partial: bool = False
 
     @property
     def attempt_count(self) -> int:

@@ -6,7 +6,7 @@ from collections import Counter
 from msgspec import structs
 
 from service.core.errors import InvalidInputError
-from simulator_client.files.histories.history import History, Placer, require_few_enough
+from simulator_client.files.histories.history import History, Placer, Run, require_few_enough
 
 _NOTES_SHOWN = 8
 _COUNTED = re.compile(r"(\d[\d,]{0,20}) (.*)")
@@ -26,15 +26,24 @@ def joined(histories: list[History]) -> History:
         notes[_NOTES_SHOWN:] = [f"{len(notes) - _NOTES_SHOWN:,} more such notes; see `inspect`"]
     formats = " and ".join(dict.fromkeys(each.format for each in histories))
     history = History(formats, [], placers.most_common(1)[0][0], [], notes)
+    history.is_partial = any(each.is_partial for each in histories)
     if len(histories) > 1:
         history.note(_drop_repeats(histories), "task", "that another file has too left out")
     sites = [*dict.fromkeys(frozenset(each.machines) for each in histories if each.machines)]
+    by_id: dict[str, Run] = {}
     for each in histories:
         if len(sites) > 1 and each.machines:
             _keep_to_own_machines(each, f"site {sites.index(frozenset(each.machines)) + 1}")
-        history.runs += (run for run in each.runs if run.tasks)
+        for run in (run for run in each.runs if run.tasks):
+            known = by_id.setdefault(run.id, run) if each.has_lasting_ids else run
+            if known is run:
+                history.runs.append(run)
+            else:
+                known.tasks = sorted([*known.tasks, *run.tasks], key=lambda task: task.start or 0.0)
     history.machines = [*{m.id: m for each in histories for m in each.machines}.values()]
     history.fill_in_starts()
+    if not any(task.seconds or task.workload for run in history.runs for task in run.tasks):
+        raise InvalidInputError("no_runtimes", "no task in the history has a run time above 0")
     if len(sites) > 1:
         history.notes.append("each run keeps to the machines that its own file lists")
     return history

@@ -34,7 +34,7 @@ _ROUNDING = 1.0
 
 def is_nextflow(table: Table) -> bool:
     has_times = table.has(("realtime", "complete")) or table.has(("hash", "duration")) == 2
-    is_other = table.has(("workflow", "parents"))
+    is_other = table.has(("workflow", "parents", "type", "machine", "cores"))
     return bool(table.has(_OWN_HEADINGS) >= 2 and has_times and not is_other)
 
 

@@ -21,7 +21,7 @@ from simulator_client.files.times import Dates, duration
 
 EXPORT = (
     "sacct -P -a -S START -o JobID,JobName,Account,Partition,Submit,Eligible,Start,End,Elapsed,"
-    "State,NodeList,AllocTRES,MaxRSS,TotalCPU"
+    "State,NodeList,AllocTRES,NTasks,MaxRSS,TotalCPU"
 )
 _COLUMNS = {
     "JobID": ("jobid", "jobidraw"),
@@ -29,6 +29,7 @@ _COLUMNS = {
     "Account": ("account", "user"),
     "Elapsed": ("elapsedraw", "elapsed"),
     "AllocCPUS": ("alloccpus", "ncpus", "reqcpus"),
+    "NTasks": ("ntasks",),
     "NNodes": ("nnodes", "allocnodes"),
     "AllocTRES": ("alloctres", "reqtres"),
     "AllocGRES": ("allocgres", "reqgres"),
@@ -36,12 +37,13 @@ _COLUMNS = {
     **{name: (name.lower(),) for name in ("State", "NodeList", "ReqMem", "MaxRSS", "TotalCPU")},
 }
 _OWN_HEADINGS = ("nodelist", "alloccpus", "reqcpus", "ncpus", "reqmem", "alloctres", "maxrss")
+_OTHERS_HEADINGS = ("workflow", "type", "parents", "runtime", "machine", "host", "node", "cores")
 _TIMES = ("Submit", "Eligible", "Start", "End")
 _NO_VALUE = ("Unknown", "None", "None assigned", "INVALID", "(null)", "0?", "n/a")
 _BLANK = {form for word in _NO_VALUE for form in (word, word.lower(), word.upper())}
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 _JOB_ID = re.compile(r"(\d+)([_+][^.]*)?(\..+)?")
-_GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]*?)?[=:](\d+)(?=,|$)")
+_GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]*?)?[=:](\d+)(?=[,(]|$)")
 _HOSTS = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 # Jobs of one kind are often numbered: `align_17`, or `nf-ALIGN_(sample_1)` from Nextflow.
@@ -50,8 +52,8 @@ _ALIGNED = re.compile(r"^ *JobID\w* +\w.*\n *-{5,} -", re.MULTILINE | re.IGNOREC
 
 
 def is_sacct(table: Table) -> bool:
-    is_as_printed = bool({*_COLUMNS["JobID"]} & {*table.headings}) and len(table.headings) > 1
-    return is_as_printed or bool(table.has(_COLUMNS["JobID"]) and table.has(_OWN_HEADINGS))
+    is_as_printed = {*_COLUMNS["JobID"]} & {*table.headings} and not table.has(_OTHERS_HEADINGS)
+    return bool(table.has(_COLUMNS["JobID"]) and (is_as_printed or table.has(_OWN_HEADINGS)))
 
 
 def is_aligned(head: Head) -> bool:
@@ -76,6 +78,7 @@ def read_sacct(table: Table) -> History:
         except (FileError, InvalidInputError) as error:
             raise at_line(line, error) from error
     history, counts = History("Slurm sacct", [*reader.runs.values()], "batch"), reader.counts
+    history.has_lasting_ids = True
     for run in history.runs:
         if len(run.tasks) > 1:
             run.tasks.sort(key=lambda task: task.start or 0.0)
@@ -105,8 +108,16 @@ class _Reader:
             self._add_job(row, array, job_id)
         if "MaxRSS" in row:
             used = cells.size(row["MaxRSS"], "MaxRSS")
+            if step and step[1:2].isdigit():
+                # It is the peak of one process, and `srun` starts up to one for each core.
+                used *= self._processes_a_node(row, self._latest.get(job_id, ()))
             for task in self._latest.get(job_id, ()):
                 task.used_memory = max(task.used_memory or 0.0, used)
+
+    def _processes_a_node(self, step: Row, job: tuple[TaskRecord, ...]) -> int:
+        if "NTasks" not in step:
+            return (job[0].cores or 1) if job else 1
+        return max(1, ceil(cells.count(step["NTasks"], "NTasks") / max(1, len(job))))
 
     def _add_job(self, row: Row, array: str, job_id: str) -> None:
         submit, eligible, start, end = (
@@ -143,7 +154,7 @@ class _Reader:
             submit if eligible is None else eligible,
             start,
             end,
-            elapsed,
+            max(0.0, (end or 0.0) - (start or 0.0)) if elapsed is None else elapsed,
             failed=state not in ("COMPLETED", "CD", ""),
             machine=nodes[0] if nodes else None,
             cores=cores,

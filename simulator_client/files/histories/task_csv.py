@@ -1,7 +1,8 @@
 """Reads a plain CSV with a row for each task, for engines that have no reader of their own."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Container
 from sys import intern
 
 from raise_client._files.amounts import BYTE_UNITS
@@ -50,7 +51,10 @@ _COLUMNS = {
     "tag": ("tag", "sample"),
 }
 _TIMES = ("submit", "start", "end")
-_SUCCESSES = ("", "ok", "done", "success", "succeeded", "finished", "complete", "completed")
+_FAILURE = re.compile(
+    r"fail|err|abort|kill|cancel|time.?out|timed|oom|out.of|lost|preempt|retr|^-?[1-9]\d*$",
+    re.IGNORECASE,
+)
 _NEVER_ENDED = ("cached", "skipped", "pending", "queued", "running")
 _TOTALS = ("total", "totals", "sum", "grand total")
 _BETWEEN_PARENTS = re.compile(r"\s*[,;|]\s*")
@@ -74,18 +78,21 @@ def read_task_csv(table: Table, name: str) -> History:
     }
     dates = Dates(lambda: table.cells(_COLUMNS, _TIMES))
     runs: dict[str, Run] = {}
+    # By workflow, the tasks that did not run, with their parents.
+    left_out: defaultdict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
     counts: Counter[str] = Counter()
     for line, row in table.rows(_COLUMNS, blank=("-", "NA", "N/A", "n/a", "NaN", "null", "NULL")):
         if row is None:
             continue
+        workflow = row.get("workflow", name)
         if row.get("status", "").lower() in _NEVER_ENDED:
+            left_out[workflow][row.get("task", "")] = _parents(row)
             counts["never ended"] += 1
             continue
         try:
             task = _task(row, units, dates, line)
         except (FileError, InvalidInputError) as error:
             raise at_line(line, error) from error
-        workflow = row.get("workflow", name)
         if workflow not in runs:
             runs[workflow] = Run(workflow, [], owner=row.get("owner"))
         runs[workflow].tasks.append(task)
@@ -94,7 +101,7 @@ def read_task_csv(table: Table, name: str) -> History:
         require_few_enough(counts["tasks"])
     history = History("CSV of tasks", [*runs.values()])
     for run in history.runs:
-        _check(run)
+        _check(run, left_out.get(run.id, {}))
     history.note(counts["never ended"], "task", "that did not run to an end left out")
     if counts["days"] and counts["days"] == counts["tasks"]:
         raise broken(
@@ -116,6 +123,8 @@ def _task(row: Row, units: dict[str, str], dates: Dates, line: int) -> TaskRecor
     runtime = None
     if text := row.get("runtime"):
         runtime = duration(text, "the runtime")
+        if text.count(":") == 1 and _SECONDS_IN.get(units["runtime"]) == 3600:
+            raise broken(f"the runtime {text} is ambiguous; write hours as 1.5 or as 1:30:00")
         if text[-1].isdigit() and ":" not in text:
             runtime *= _SECONDS_IN.get(units["runtime"], 1.0)
         if start is not None and end is None:
@@ -126,13 +135,12 @@ def _task(row: Row, units: dict[str, str], dates: Dates, line: int) -> TaskRecor
         raise broken("the task has no runtime, and not both a start and an end")
     if start is not None and end is not None and end < start:
         raise broken(f"the task ends at {row.get('end')}, before its start at {row.get('start')}")
+    if submit is not None and end is not None and end < submit:
+        raise broken(f"the task ends before its submission at {row['submit']}")
     task_id = row.get("task") or f"line {line}"
     label = row.get("task") or row.get("workflow") or row.get("type", "")
     if label.lower() in _TOTALS and start is None and "parents" not in row:
         raise broken(f"{label!r} looks like a row of totals; remove it or rename it")
-    parents = (
-        each.strip("'\"") for each in _BETWEEN_PARENTS.split(row.get("parents", "").strip("[]"))
-    )
     memory, used_memory = (
         cells.size(row[name], f"the {name}", _BYTE_UNITS.get(units[name]), is_binary=False)
         if name in row
@@ -146,20 +154,25 @@ def _task(row: Row, units: dict[str, str], dates: Dates, line: int) -> TaskRecor
         start,
         end,
         runtime,
-        failed=row.get("status", "").lower() not in _SUCCESSES,
+        failed=_FAILURE.search(row.get("status", "")) is not None,
         machine=intern(row["machine"]) if "machine" in row else None,
         cores=cells.count(row["cores"], "the cores") if "cores" in row else None,
         memory=memory,
         gpus=cells.count(row.get("gpus", "0"), "the gpus"),
         used_cores=cells.number(row["used cores"], "used cores") if "used cores" in row else None,
         used_memory=used_memory,
-        parents=tuple(filter(None, parents)) if "parents" in units else None,
+        parents=_parents(row) if "parents" in units else None,
         tag=intern(row["tag"]) if "tag" in row else None,
         size=cells.number(row["size"], "the size") if "size" in row else None,
     )
 
 
-def _check(run: Run) -> None:
+def _parents(row: Row) -> tuple[str, ...]:
+    listed = _BETWEEN_PARENTS.split(row.get("parents", "").strip("[]"))
+    return tuple(filter(None, (each.strip("'\"") for each in listed)))
+
+
+def _check(run: Run, left_out: dict[str, tuple[str, ...]]) -> None:
     """Put the attempts in order, and refuse a task that ran twice or has an unknown parent."""
     if all(task.start is not None for task in run.tasks):
         run.tasks.sort(key=lambda task: task.start or 0.0)
@@ -173,11 +186,27 @@ def _check(run: Run) -> None:
         latest[task.id] = task
     for task in run.tasks:
         if task.parents and not all(parent in latest for parent in task.parents):
-            # Ids may hold spaces, so those only separate ids that are otherwise unknown.
-            split = ([each] if each in latest else each.split() for each in task.parents)
-            task.parents = tuple(parent for parents in split for parent in parents)
-            for parent in (parent for parent in task.parents if parent not in latest):
-                raise broken(
-                    f"the task {task.id!r} has the parent {parent!r}, which did not run in the "
-                    f"workflow {run.id!r}; add that task or remove the dependency"
-                )
+            task.parents = _parents_that_ran(task, latest, left_out, run.id)
+
+
+def _parents_that_ran(
+    task: TaskRecord, ran: Container[str], left_out: dict[str, tuple[str, ...]], workflow: str
+) -> tuple[str, ...]:
+    """Return a task's parents, with one that was left out replaced by its own."""
+    names, seen, found = list(task.parents or ()), set(), []
+    for name in names:
+        if name in seen:
+            continue
+        seen.add(name)
+        if name in ran:
+            found.append(name)
+        elif name in left_out:
+            names += left_out[name]
+        elif " " in name:  # Ids may hold spaces, so those only separate ids that are unknown.
+            names += name.split()
+        else:
+            raise broken(
+                f"the task {task.id!r} has the parent {name!r}, which did not run in the "
+                f"workflow {workflow!r}; add that task or remove the dependency"
+            )
+    return tuple(found)

@@ -165,3 +165,50 @@ def test_the_notes_of_several_files_add_up():
     notes = ["1 job left out", "1,200 jobs left out", "1 job left out", "no cpus", "no cpus"]
     histories = [History("test", [run], notes=[note]) for note in notes]
     assert joined(histories).notes == ["1,202 jobs left out", "no cpus"]
+
+
+@pytest.mark.parametrize(
+    ("name", "owners", "ratio"), [("wrap", "aa", 3), ("align", "ab", 3), ("align", "aa", 15)]
+)
+def test_unlike_jobs_of_one_name_do_not_make_a_host_seem_fast(name, owners, ratio):
+    runs = []
+    for number in range(40):
+        host, is_short = f"n{number % 4}", number % 4 == 3
+        seconds = (100 + number) * (1 if is_short else ratio)
+        job = TaskRecord("j", name, None, 5000.0 * number, 5000.0 * number + seconds, machine=host)
+        runs.append(Run(str(number), [job], owner=owners[is_short]))
+    assert {machine.speed for machine in work_out_cluster(History("t", runs)).machines} == {1}
+
+
+def test_memory_that_a_listed_machine_leaves_out_is_no_limit():
+    tasks = [TaskRecord(f"{n}", "t", runtime=10.0, machine="m", memory=GIB) for n in range(4)]
+    history = History("test", [Run("w", tasks)], machines=[MachineSpec("m", slots=4)])
+    assert replayed_flowtime(model_of(history)) == pytest.approx(10)
+
+
+def test_given_machines_keep_the_partitions_of_the_record():
+    tasks = [TaskRecord(host, "t", 0.0, 0.0, 1.0, machine=host, labels=(host,)) for host in "ab"]
+    cluster = work_out_cluster(History("t", [Run("w", tasks)]), [*map(MachineSpec, "abc")])
+    assert [machine.labels for machine in cluster.machines] == [("a",), ("b",), ()]
+
+
+def test_a_local_executors_turns_are_not_taken_for_dependencies():
+    bag = Dag(TaskSpec(f"t{n}", 100.0 + 7 * n, "step") for n in range(9))
+    [run] = recorded([bag], nodes(1, slots=2), with_edges=False).runs
+    for task in run.tasks:
+        task.submit = task.start
+    assert infer_parents(run) == 0
+
+
+def test_inferred_edges_grow_linearly():
+    def edges(count):
+        first = [TaskRecord(f"map {n}", "map", 0.0, 0.0, 9.0 + n / count) for n in range(count)]
+        second = [TaskRecord(f"{n}th", f"{n}th", 11.0, 11.0, 20.0) for n in range(count)]
+        return infer_parents(Run("w", first + second))
+
+    assert edges(1000) <= 11 * edges(100)
+
+
+def test_a_killed_tasks_use_of_cores_is_not_believed():
+    killed = TaskRecord("a", "t", runtime=9.0, failed=True, cores=32, used_cores=0.01)
+    assert oversized_types(History("test", [Run("w", [killed])])) == []

@@ -191,6 +191,9 @@ def test_a_plain_csv_has_workflows_parents_and_units(read):
         (TASKS.replace("10:11:30", "10:10:30"), "line 4: the task ends .* before its start"),
         ("task,start,end\na,46162.40,46162.45", "a spreadsheet's count of days"),
         ("task,runtime\na,1\nTotal,1", "line 3: 'Total' looks like a row of totals"),
+        ("task,runtime (h)\na,1:30", "1:30 is ambiguous"),
+        ("task,submit,start,end\na,9,1,2", "ends before its submission"),
+        ("task,runtime\na,0", "no task in the history has a run time above 0"),
         ("task,runtime\na,1,5", "line 2 has 3 cells .* decimal comma"),
         ('task,runtime\n"a,1\nb,2', "line 2: bad CSV"),
         ("task,runtime,runtime\na,1,2", "two columns are headed 'runtime'"),
@@ -266,3 +269,51 @@ def test_inspect_and_simulate_read_histories(tmp_path, text, workflows, tasks, s
 def test_public_files_have_their_known_values(shared, name, tasks, seconds):
     found = json_here("inspect", shared / name)
     assert (found["tasks"], found["total_runtime"]) == (tasks, pytest.approx(seconds))
+
+
+@pytest.mark.parametrize(("processes", "gibibytes"), [("", 8), ("2", 2)])
+def test_a_steps_peak_memory_is_that_of_one_process(read, processes, gibibytes):
+    history = read(
+        "JobID|AllocCPUS|AllocGRES|NTasks|Elapsed|MaxRSS\n1|8|gpu:2(IDX:0-1)||01:00|\n"
+        f"1.batch|8||1|01:00|10M\n1.0|8||{processes}|01:00|1G"
+    )
+    assert (tasks_of(history)["1"].used_memory, tasks_of(history)["1"].gpus) == (gibibytes * GIB, 2)
+
+
+def test_an_array_in_two_exports_is_one_run(tmp_path, read):
+    header, *rows = SACCT.splitlines()
+    (tmp_path / "a").write_text("\n".join([header, *rows[:3]]))
+    (tmp_path / "b").write_text("\n".join([header, *rows[2:]]))
+    assert joined(read_histories([tmp_path], pytest.fail)).runs == read(SACCT).runs
+
+
+@pytest.mark.parametrize("header", ["JobID,type,start,end", "task_id,tag,start,complete"])
+def test_a_csv_with_an_engines_headings_is_still_a_csv(read, header):
+    history = read(f"{header},machine,cores\n7,x,0,60,m,4")
+    assert (history.format, tasks_of(history)["7"].cores) == ("CSV of tasks", 4)
+
+
+def test_statuses_in_a_csv_and_edges_through_a_task_that_did_not_run(read):
+    rows = "a,,1,Passed\nb,a,,cached\nc,b,1,137\nc,b,1,0\nd,c,1,OOMKilled"
+    [run] = read(f"task,parents,runtime,status\n{rows}").runs
+    assert [(task.id, task.failed, task.parents) for task in run.tasks] == [
+        ("a", False, ()),
+        ("c", True, ("a",)),
+        ("c", False, ("a",)),
+        ("d", True, ("c",)),
+    ]
+
+
+def test_tables_beside_workflow_files_are_not_taken_for_more_work(tmp_path):
+    (tmp_path / "a.xml").write_text('<adag><job id="a" runtime="5"/></adag>')
+    (tmp_path / "notes.csv").write_text("name,duration\nlunch,about an hour")
+    (tmp_path / "timings.csv").write_text("task,runtime\na,5")
+    remarks = []
+    assert [path.name for path, _ in read_traces(tmp_path, remarks.append)] == ["a.xml"]
+    assert ["not a workflow" in remarks[0], "name it to use it" in remarks[1]] == [True, True]
+
+
+def test_an_empty_trace_of_an_aborted_launch_is_skipped(tmp_path):
+    (tmp_path / "trace_0.txt").write_text(NEXTFLOW.partition("\n")[0])
+    (tmp_path / "trace_1.txt").write_text(NEXTFLOW)
+    assert [path.name for path, _ in read_traces(tmp_path, print)] == ["trace_1.txt"]
