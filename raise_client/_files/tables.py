@@ -91,7 +91,9 @@ def _find_header(text: str, columns: Columns, required: str) -> _Header | None:
                 value = "".join(below[named.index(required) :][:1])
                 score = (bool(_DATUM.match(value)), len({*named} - {None}), len(cells))
                 if score > best_score:
-                    best, best_score = _Header(separator, line, cells), score
+                    # A header that is repeated for each section counts from its first time.
+                    first = next(number for number, same in rows if same == cells)
+                    best, best_score = _Header(separator, first, cells), score
     return best
 
 

@@ -26,6 +26,8 @@ def as_traces(history: History, as_one: bool = False) -> Iterator[Trace]:
     noted.note(sum(map(infer_parents, runs)), "edge", "inferred from times and tags")
     retried = sum(len(run.tasks) - len({task.id for task in run.tasks}) for run in runs)
     noted.note(retried, "failed attempt", "left out, being retried")
+    labelled = sum(bool(task.labels) for run in runs for task in run.tasks)
+    noted.note(labelled, "task", "taken to run anywhere, whatever the partition, queue or label")
     for number, group in enumerate([runs] if as_one else ([run] for run in runs)):
         name = group[0].id if len(runs) > 1 else None
         yield _trace(history, group, [] if number else noted.notes, name)

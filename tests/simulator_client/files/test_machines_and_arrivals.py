@@ -245,3 +245,8 @@ def test_bad_arrivals_are_refused_with_the_place(file, text, words):
 )
 def test_arrivals_may_be_spelled_out_or_come_from_sacct(file, text):
     assert [each.time for each in recorded_arrivals(file(text), DAGS, 0, print)] == [0, 150]
+
+
+def test_rows_above_a_repeated_header_are_not_lost(file):
+    with pytest.raises(InvalidInputError, match=r"line 2: .*'Old ones' needs a speed"):
+        load_machines(str(file("id,speed\nOld ones\na,1\nid,speed\nb,2")), print)
