@@ -85,7 +85,7 @@ def _find_header(text: str, columns: Columns, required: str) -> _Header | None:
         # The wrong separator may well trip over the quotes.
         with suppress(FileError):
             rows.extend(islice(_rows(text, separator), _ROWS_SEARCHED_FOR_HEADER))
-        for (line, cells), (_, below) in zip_longest(rows, rows[1:], fillvalue=(0, [])):
+        for (_, cells), (_, below) in zip_longest(rows, rows[1:], fillvalue=(0, [])):
             named = [column_named(cell, columns) for cell in cells]
             if required in named:
                 value = "".join(below[named.index(required) :][:1])

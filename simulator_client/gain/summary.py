@@ -163,8 +163,8 @@ class Summary:
             *notes,
             *self.model.assumptions,
             "RAISE is told each workflow's graph, types and requests, and no run time or speed. "
-            f"The interval is where {CONFIDENCE:.0%} of runs would fall, going by "
-            f"{self.prediction.trials} trials whose run times vary by about {VARIATION:.0%}.",
+            f"The {CONFIDENCE:.0%} interval is from {self.prediction.trials} trials whose run "
+            f"times vary by about {VARIATION:.0%}. It does not cover a wrong assumption.",
         ]
 
     def flowtime_table(self) -> Table:

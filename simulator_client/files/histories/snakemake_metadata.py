@@ -107,7 +107,8 @@ def _files(folder: Path | str, prefix: str = "") -> Iterator[tuple[str | None, s
     """Yield each record's output and file. A long name is split over folders that begin with @."""
     try:
         with os.scandir(folder) as entries:
-            for entry in entries:
+            # In the order on disk, since a large folder's files are seldom in the cache.
+            for entry in sorted(entries, key=os.DirEntry.inode):
                 if entry.name.startswith("@") and entry.is_dir(follow_symlinks=False):
                     yield from _files(entry.path, prefix + entry.name[1:])
                 elif entry.is_file():
