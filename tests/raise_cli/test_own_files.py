@@ -114,7 +114,7 @@ def test_train_ignores_cores_when_told_to_or_on_random_pools(train, flags, remar
 
 def test_bench_goes_on_past_a_folders_broken_files_and_names_them(folder, bench):
     (folder / "runs/<cut>.json").write_text(json.dumps(WIDE)[:50])
-    (folder / "runs/bare.dag").write_text("JOB a a.sub")
+    (folder / "runs/bare.xml").write_text('<adag><job id="a"/></adag>')
     result = bench("runs")
     assert result.returncode == 0, result.stderr
     assert "left out: runs/<cut>.json: line 1" in result.stderr
@@ -122,7 +122,7 @@ def test_bench_goes_on_past_a_folders_broken_files_and_names_them(folder, bench)
     results = json.loads((folder / "raise-bench/results.json").read_text())
     assert [each["file"] for each in results["broken_files"]] == [
         "runs/<cut>.json",
-        "runs/bare.dag",
+        "runs/bare.xml",
     ]
     assert "runs/&lt;cut&gt;.json" in (folder / "raise-bench/report.html").read_text()
 

@@ -20,7 +20,11 @@ _TARGET = 10.0
 
 
 def cases(options: Options) -> Cases:
-    """Runs of one pipeline are files whose names differ only after the last `-`."""
+    return {"replays": _replays(options), "predictions": _predictions(options)}
+
+
+def _pipelines(options: Options) -> dict[str, list[Path]]:
+    """Return each pipeline's runs: the files whose names differ only after the last `-`."""
     pipelines: dict[str, list[Path]] = {}
     for path in sorted(options.files.rglob("histories/*-*")) if options.files else ():
         pipelines.setdefault(path.name.rpartition("-")[0], []).append(path)
@@ -30,7 +34,7 @@ def cases(options: Options) -> Cases:
             "this suite needs --files FOLDER, with a folder `histories` that has two runs of each "
             "pipeline, such as rnaseq-1.csv and rnaseq-2.csv",
         )
-    return {"replays": _replays(pipelines), "predictions": _predictions(pipelines)}
+    return pipelines
 
 
 def _read(path: Path) -> History:
@@ -46,10 +50,10 @@ def _model(path: Path, fitted: Model | None = None) -> Model:
     return build_model(history, period, fitted.cluster, fitted.delays)
 
 
-def _replays(pipelines: dict[str, list[Path]]) -> Iterator[Figure | Table]:
+def _replays(options: Options) -> Iterator[Figure | Table]:
     ways = ("machines and delays from the other run", "everything from the other run")
     rows, errors = [], []
-    for runs in pipelines.values():
+    for runs in _pipelines(options).values():
         for fitted_on, checked_on in permutations(runs, 2):
             fitted = _model(fitted_on)
             checked = _model(checked_on, fitted)
@@ -64,9 +68,9 @@ def _replays(pipelines: dict[str, list[Path]]) -> Iterator[Figure | Table]:
         yield Figure(f"median error, {way}", error, "%", target=_TARGET, note=note)
 
 
-def _predictions(pipelines: dict[str, list[Path]]) -> Iterator[Table]:
+def _predictions(options: Options) -> Iterator[Table]:
     rows = []
-    for path in (path for runs in pipelines.values() for path in runs):
+    for path in (path for runs in _pipelines(options).values() for path in runs):
         history = _read(path)
         found = summarise(history, work_out_cluster(history), DEFAULT_TASKS).prediction
         low, middle, high = (each / found.today for each in found.ours)
