@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from raise_cli import output
-from raise_client._files.text import read_text
+from raise_client._files.text import is_pipe, read_text
 from service.core.dag import Dag
 from service.core.errors import InvalidInputError
 from service.planning.request import Billing, Rental, check_size
@@ -31,7 +31,7 @@ def load(
     """Return the workflow, with those of its needs that the machines count, and the machines."""
 
     def has_needs() -> bool:
-        if _is_pipe(Path(source)):  # Looking would use it up.
+        if is_pipe(Path(source)):  # Looking would use it up.
             return True
         return any(trace.needs for _, trace in read_source(source, lambda _: None))
 
@@ -88,14 +88,10 @@ def _as_one(source: str, runs: list[NamedDag]) -> NamedDag:
     return NamedDag(Path(source).name, Dag(specs))
 
 
-def _is_pipe(path: Path) -> bool:
-    return path.is_fifo() or path.is_char_device()
-
-
 @contextmanager
 def _readable_twice(path: Path) -> Iterator[tuple[Path, Remark]]:
     """Yield the file or a copy of a pipe, and a way to remark. Messages name `path` either way."""
-    if not _is_pipe(path):
+    if not is_pipe(path):
         yield path, output.remark
         return
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy:

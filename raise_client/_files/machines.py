@@ -24,7 +24,7 @@ MACHINE_COLUMNS = {**BASIC_COLUMNS, **EQUIPMENT_COLUMNS}
 # Beside `machines`, the fields that a YAML or JSON file may list its machines under.
 _LIST_NAMES = ("nodes", "hosts", "resources")
 _MOST_MACHINES = 10_000
-_TOTALS = ("total", "totals", "sum", "grand total")
+TOTALS = ("total", "totals", "sum", "grand total")
 _JSON_START = re.compile(r'\s*(//|(\[\s*)?\{\s*"|\[\s*\])')
 _YAML_START = re.compile(r"^\s*-\s+(\{|\w+\s*:)", re.MULTILINE)
 
@@ -136,7 +136,7 @@ def machines_in(
 ) -> list[bodies.Machine]:
     """Return the machines that one row stands for. More than `room` of them is an error."""
     name = values.optional_name(row.get("id"), f"{place}: the id") or f"m{row_number}"
-    if values.heading(name) in _TOTALS:
+    if values.heading(name) in TOTALS:
         raise broken(f"{place}: {name!r} looks like a row of totals; remove it or rename it")
 
     def number(column: str) -> float | None:

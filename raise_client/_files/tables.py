@@ -16,7 +16,7 @@ _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 50
 _DATUM = re.compile(r"[+-]?\.?\d")
 # A comment, and the fence around a table that was pasted from Markdown.
-_NOT_DATA = ("# ", "```")
+NOT_DATA = ("# ", "```")
 _END_MARK = "\uffff"
 
 # Each column that a reader wants, and the headings that it goes by.
@@ -112,7 +112,7 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
             cells = [clean(cell) for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if "".join(cells).strip(_SEPARATORS) and not (cells[0] + " ").startswith(_NOT_DATA):
+            if "".join(cells).strip(_SEPARATORS) and not (cells[0] + " ").startswith(NOT_DATA):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

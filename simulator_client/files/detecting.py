@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from raise_client._files.documents import parse_json
 from raise_client._files.errors import FileError
-from raise_client._files.text import read_text
+from raise_client._files.text import is_pipe, read_text, require_text
 from service.core.errors import InvalidInputError
 from simulator_client.files.errors import naming
 from simulator_client.files.histories import airflow, api_json, nextflow, sacct, snakemake, task_csv
@@ -94,9 +94,7 @@ def _read_document(
     head: Head, path: Path, answers: airflow.AirflowRecords
 ) -> Trace | History | None:
     # A folder of results can hold gigabytes of binary data, which need not be read.
-    is_binary = "\0" in head.text[:1024] and not head.text.lstrip().startswith(("<", "{"))
-    if is_binary:
-        raise FileError("not_text", "it is not a text file; unpack it, or save it as UTF-8")
+    require_text(head.text)
     text = read_text(head.path)
     document = parse_json(text) if _JSON_START.match(text) else None
     if airflow.is_airflow(document):
@@ -110,7 +108,7 @@ def _read_document(
 @contextmanager
 def _readable_twice(path: Path) -> Iterator[Path]:
     """Yield the file, or a copy of what comes through a pipe."""
-    if not (path.is_fifo() or path.is_char_device()):
+    if not is_pipe(path):
         yield path
         return
     with tempfile.NamedTemporaryFile() as copy, path.open("rb") as pipe:

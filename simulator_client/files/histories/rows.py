@@ -15,7 +15,8 @@ from typing import IO
 from bs4 import UnicodeDammit
 
 from raise_client._files.errors import FileError
-from raise_client._files.text import ENCODINGS
+from raise_client._files.tables import NOT_DATA
+from raise_client._files.text import ENCODINGS, GZIP_MAGIC
 from raise_client._files.values import clean, heading
 from service.core.errors import InvalidInputError
 from simulator_client.files.errors import broken
@@ -25,7 +26,6 @@ _LONGEST_LINE = 2**20
 _HEAD_BYTES = 2**16
 _SEPARATORS = "\t|;,"
 _LINES_SEARCHED_FOR_HEADER = 50
-_NOT_DATA = ("# ", "```")
 
 # Each column that a reader wants, and the headings that it goes by, the preferred one first.
 Columns = Mapping[str, Sequence[str]]
@@ -36,7 +36,7 @@ Row = dict[str, str]
 def _opened(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
     try:
         with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise broken(f"the gzip data is damaged or cut short: {error}") from error
     except OSError as error:
@@ -64,7 +64,7 @@ class Head:
             Table(self, separator, number, [heading(cell) for cell in line.split(separator)])
             for number, line in enumerate(lines, 1)
             for separator in _SEPARATORS
-            if separator in line and not line.startswith(_NOT_DATA)
+            if separator in line and not line.startswith(NOT_DATA)
         ]
         yield from sorted(tables, key=lambda table: -len({*table.headings} - {""}))
 
@@ -130,7 +130,7 @@ class Table:
                 yield line, None
                 continue
             row = {name: text for name, i in wanted if (text := clean(cells[i])) not in blank}
-            if row and not cells[0].startswith(_NOT_DATA):
+            if row and not cells[0].startswith(NOT_DATA):
                 yield line, row
 
     def cells(
@@ -166,7 +166,7 @@ class Table:
         while len(cells) > width and not cells[-1].strip() and not loose:
             cells.pop()
         extra = len(cells) - width
-        if extra <= 0 or cells[0].startswith(_NOT_DATA) or not "".join(cells).strip():
+        if extra <= 0 or cells[0].startswith(NOT_DATA) or not "".join(cells).strip():
             return [*cells, *[""] * -extra][:width]
         if not loose or extra % len(loose):
             if not "".join(cells[width:]).strip():

@@ -7,6 +7,7 @@ from sys import intern
 
 from raise_client._files.amounts import BYTE_UNITS
 from raise_client._files.errors import FileError
+from raise_client._files.machines import TOTALS
 from service.core.errors import InvalidInputError
 from simulator_client.files.errors import broken
 from simulator_client.files.histories import cells
@@ -56,7 +57,6 @@ _FAILURE = re.compile(
     re.IGNORECASE,
 )
 _NEVER_ENDED = ("cached", "skipped", "pending", "queued", "running")
-_TOTALS = ("total", "totals", "sum", "grand total")
 _BETWEEN_PARENTS = re.compile(r"\s*[,;|]\s*")
 _NUMBERING = re.compile(r"(?<=.)[_ .-]?\d{1,20}$")
 
@@ -139,7 +139,7 @@ def _task(row: Row, units: dict[str, str], dates: Dates, line: int) -> TaskRecor
         raise broken(f"the task ends before its submission at {row['submit']}")
     task_id = row.get("task") or f"line {line}"
     label = row.get("task") or row.get("workflow") or row.get("type", "")
-    if label.lower() in _TOTALS and start is None and "parents" not in row:
+    if label.lower() in TOTALS and start is None and "parents" not in row:
         raise broken(f"{label!r} looks like a row of totals; remove it or rename it")
     memory, used_memory = (
         cells.size(row[name], f"the {name}", _BYTE_UNITS.get(units[name]), is_binary=False)
