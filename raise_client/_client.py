@@ -31,6 +31,10 @@ class Client(BaseClient):
     """A client of one pool, on a service or on a list of its replicas. Threads may share it.
 
     `timeout` is the seconds that a call has, its `retries` included. Each method takes its own too.
+
+    A call is retried after a lost connection or a 429, 502, 503 or 504, which is safe on every
+    route. URLs are tried in turn: a silent one uses up that call, and the next call goes to
+    another. A replica's redirect is followed, key and all, but never from HTTPS to HTTP.
     """
 
     declare_machines = _blocking(_calls.declare_machines)

@@ -54,6 +54,12 @@ class RaiseExecutor(CeleryExecutor):
 
     Of several schedulers, the one that has run longest queues all tasks, and the others stand by.
     Outside a scheduler, as in `dag.test()`, this is Celery's executor.
+
+    A DAG run is the workflow `DAG/RUN@START`, and a cleared run that had ended gets a new one. Only
+    a sensor in `poke` mode keeps its slot. Callbacks, and tasks of a queue that no known worker
+    has, go straight to Celery. A short task keeps its slot until Celery reports its end. After a
+    fault of the executor's own, Celery gets the held tasks, and the executor starts afresh after 30
+    s.
     """
 
     supports_multi_team = False

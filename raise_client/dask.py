@@ -30,6 +30,11 @@ class RaisePlugin(SchedulerPlugin):
     needs a `pool` of its own. With `shadow`, it only reports. With `defer`, a task waits on the
     scheduler until it can start within `lookahead` seconds. `speeds` are hints, by worker name. A
     task's hints are the annotations `raise_workload` and `raise_type`.
+
+    A process that has made a plugin does not fuse arrays or bags that have hints, unless you set
+    `array_optimize` or `bag_optimize` yourself. A dataframe keeps no annotations while it is built,
+    so annotate its `compute()` or `persist()`. Work stealing may move a task that is stuck behind
+    an overrun. A graph with hints always goes to the service, and one of over 100,000 tasks never.
     """
 
     name = "raise"

@@ -30,6 +30,11 @@ class RaiseExecutor(ParslExecutor):
     It starts, scales and stops the children, so list only this executor in the `Config`. Without
     the service, the least busy child gets the app. `slots` and `speeds` go by the children's
     labels, and `strategy` scales their blocks. The other arguments are Parsl's or `RaisePlugin`'s.
+
+    A child's slots default to its threads, its workers at `max_blocks`, or TaskVine's cores. Files
+    are staged before a child is chosen, so `working_dir` and `storage_access` must suit every
+    child. An app with `executors=["child"]` waits its turn for that child, and is staged with the
+    child's own settings. Apps' use of resources is monitored only if every child allows that.
     """
 
     def __init__(

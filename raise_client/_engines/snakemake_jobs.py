@@ -1,4 +1,9 @@
-"""Reads Snakemake's jobs in the service's terms. A group of jobs counts as one job."""
+"""Reads Snakemake's jobs in the service's terms. A group of jobs counts as one job.
+
+`gpu`, `gpus`, `nvidia_gpu` and `gres` all count as `gpu`. A resource that no node declares is left
+out, and a job needs at most a whole node. If a job's resources change once its inputs exist, or
+with `attempt`, its task is replaced by one whose id ends in `#2`.
+"""
 
 import re
 from collections.abc import Collection, Mapping

@@ -36,6 +36,10 @@ class Session(AnsweredMirror[Key]):
     It talks to the service on threads of its own, between `start` and `close`. While the service
     is away, each offered task comes back as a `Start` without a machine. `on_orders` is called on
     one of those threads when orders wait or `has_control` changes, and should only wake the engine.
+
+    After a failed call it tries again every 0.5 to 8 s, and then sends the engine's whole state. It
+    also syncs if the pool has lost its state or one of the engine's machines. If all of the
+    engine's tasks wait for a minute, it logs why the first one waits.
     """
 
     def __init__(self, settings: Settings, on_orders: Callable[[], object] | None = None) -> None:

@@ -17,6 +17,9 @@ class Settings:
     a session takes over, or cancels, what an earlier one of its name has left. With
     `owns_machines`, the engine's machines are the pool's only ones. With `shadow`, the engine
     places every task itself, and only reports.
+
+    `timeout` is the seconds for a call, which gets a little more for each task or event in it. With
+    `lookahead`, an order may come that many seconds early, for workers that have a queue.
     """
 
     url: str | Sequence[str]

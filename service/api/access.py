@@ -1,4 +1,8 @@
-"""Which keys may call which routes. A route that is not listed here refuses every limited key."""
+"""Which keys may call which routes. A route that is not listed here refuses every limited key.
+
+A new route also needs its kind in `tests/api/test_keys.py`. A new body needs an example in
+`openapi.py`, and a case in `team_limits.py` if teams may send it.
+"""
 
 from collections.abc import Mapping
 from enum import Enum, auto

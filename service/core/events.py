@@ -1,4 +1,8 @@
-"""The facts that change a pool. The journal stores them, and recovery applies them again."""
+"""The facts that change a pool. The journal stores them, and recovery applies them again.
+
+A new event needs its case in `Pool.apply`, its record in `storage/formats/records.py`, and its
+version in `format_needed`.
+"""
 
 from typing import Literal
 

@@ -1,4 +1,8 @@
-"""Where each type of task keeps failing, by machine and by kind of machine."""
+"""Where each type of task keeps failing, by machine and by kind of machine.
+
+A type avoids a machine after two of its tasks in a row have failed there. It avoids a kind after a
+failure on each of two of its machines. One task that finishes there clears that.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

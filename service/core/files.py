@@ -1,4 +1,8 @@
-"""Which machines have fetched which named files."""
+"""Which machines have fetched which named files.
+
+A copy is taken to be gone when its machine restarts or is lost, or when the parent that wrote the
+file is reset. Nothing tells the service that a cache has evicted a file.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""The clock of a team's engines, which is corrected by itself and never moves its pool's."""
+"""The clock of a team's engines, which is corrected by itself and never moves its pool's.
+
+Its skew is measured again after a restart. On a virtual clock, a team's times do move the pool's.
+"""
 
 from service.core.clocks import ClockOffsets, RequestClock
 from service.core.skew import TOLERANCE, Reading, SkewMonitor

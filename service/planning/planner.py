@@ -1,4 +1,9 @@
-"""Runs the methods that a request names, one after another, into one front."""
+"""Runs the methods that a request names, one after another, into one front.
+
+To add a method, write a function of one `Search` in `methods/` that calls `search.submit` until
+`search.is_over`. Name it in `MethodName`, `_ALLOWANCES` and `_load`. Its place in `MethodName` is
+its place in the run and part of its seed, so moving a method changes its plans.
+"""
 
 import sys
 import time

@@ -1,4 +1,7 @@
-"""Dispatching rules. Each takes the option with the least value, and the first on a tie."""
+"""Dispatching rules. Each takes the option with the least value, and the first on a tie.
+
+To add a rule, subclass `Rule`, list it in `RULES`, and name it in `PolicyName` in `settings.py`.
+"""
 
 from abc import abstractmethod
 

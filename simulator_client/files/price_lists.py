@@ -1,4 +1,9 @@
-"""Reads a cloud's price list as it is downloaded: a CSV with a row for each instance type."""
+"""Reads a cloud's price list as it is downloaded: a CSV with a row for each instance type.
+
+A name that is listed twice, as for several regions, gets its lowest price. Burstable and shared
+cores count as whole ones at full speed. Without a `speed` column, every core is as fast as the one
+that the workflow was recorded on. The processor's architecture and the GPU's model are not read.
+"""
 
 import re
 from collections import defaultdict

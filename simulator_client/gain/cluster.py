@@ -1,4 +1,9 @@
-"""Works out a history's machines: their sizes, and their speeds where those clearly differ."""
+"""Works out a history's machines: their sizes, and their speeds where those clearly differ.
+
+Where the record lists no machines, each host is as large as the most that ran on it at once, so a
+host that was never full comes out too small. Without hosts, the cluster is one machine of that
+size. A task keeps to the hosts of its partition or queue.
+"""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field

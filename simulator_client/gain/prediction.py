@@ -1,4 +1,9 @@
-"""Checks a model of a history against the record, and predicts the service's flowtime from it."""
+"""Checks a model of a history against the record, and predicts the service's flowtime from it.
+
+The service runs its own cycle in a new pool without the learner, and is told each workflow's graph,
+types, sizes and requests. Each trial varies the run times and shuffles the machines. The interval
+is Student's prediction interval for the ratio of the service to today's baseline.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

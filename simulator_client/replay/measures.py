@@ -1,4 +1,9 @@
-"""What a run is judged by, beside its mean flowtime."""
+"""What a run is judged by, beside its mean flowtime.
+
+A workflow's time alone is its flowtime by itself on the idle cluster under `fastest-fit`, so it
+does not depend on the scheduler that is measured. `urgent_over_idle` is the urgent workflows'
+summed flowtimes over their summed times alone.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

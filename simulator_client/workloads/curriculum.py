@@ -1,4 +1,8 @@
-"""Random scenarios to train on: many pools, units, loads, mixes of workflows and ways to ask."""
+"""Random scenarios to train on: many pools, units, loads, mixes of workflows and ways to ask.
+
+Pools have 2 to 72 machines at 3% to 88% load. Workflows are four Pegasus shapes and random graphs.
+None has transfers, or an engine that sends no DAG.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

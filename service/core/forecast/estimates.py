@@ -2,7 +2,10 @@
 
 In logarithms, a run time is the task's hint, plus its type's value at its size, plus its run's
 offset, minus its machine's speed and its type's speed-up there. Each completion's surprise is
-shared among these by how unsure the model is of each. docs/run-times.md describes it.
+shared among these by how unsure the model is of each.
+
+Hints and declared speeds stand until they are clearly wrong, so true ones are never disturbed. An
+entry task that reads nothing, such as a download, takes the sum of its children's declared sizes.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""The promotion gate: a candidate, the incumbent and the rules on the same held-out streams."""
+"""The promotion gate: a candidate, the incumbent and the rules on the same held-out streams.
+
+A candidate is promoted if a paired t-test is about 97.5% sure that it beats both the incumbent and
+the fallback, and its slowest workflows are not much slower. It is discarded if it is clearly worse
+than the incumbent, or fails. Otherwise it is refused, and learning goes on from it, so that small
+gains can add up.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""A pool's latest workflows, read from its journal, and streams drawn from them."""
+"""A pool's latest workflows, read from its journal, and streams drawn from them.
+
+Failures, cancelled work and workflows that fit no machine are not replayed. Replays know nothing of
+speed-ups, or of the copies of files that machines have.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

@@ -1,4 +1,10 @@
-"""A multi-swarm particle search after ECMSMOO, as docs/planning.md sets out."""
+"""A multi-swarm particle search after ECMSMOO (Yao, Ding, Jin and Hao).
+
+It follows the outline of "Endocrine-based coevolutionary multi-swarm for multi-objective workflow
+scheduling in a cloud system", and was written without its text. The hormone's formula, the
+coefficients and the genome are our own, and restarts from mutated members of the archive stand in
+for the competition between swarms.
+"""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Which version of a format each fact needs. A store is written in the oldest that will do."""
+"""Which version of a format each fact needs. A store is written in the oldest that will do.
+
+Versions only add, so nothing is ever rewritten. A store is marked with a newer version just before
+its first entry that needs it, and older releases can open it until then.
+"""
 
 from collections.abc import Container, Sequence
 from math import inf

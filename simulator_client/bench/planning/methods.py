@@ -1,4 +1,9 @@
-"""The planning suite: the hypervolume and run time of each planning method."""
+"""The planning suite: the hypervolume and run time of each planning method.
+
+A figure is a front's hypervolume, as a share of that of all the table's runs on that workflow
+together. Each axis spans that joint front, with the reference point a tenth beyond it. The slow,
+cheap end takes up most of such an axis, so the mean is also given on log axes.
+"""
 
 from collections.abc import Iterator
 from functools import cache, partial

@@ -1,4 +1,9 @@
-"""Joins answers of Airflow's REST API into a history: task instances, tries, runs and tasks."""
+"""Joins answers of Airflow's REST API into a history: task instances, tries, runs and tasks.
+
+The type is `dag.task`. Needs come from `executor_config["raise"]`, and otherwise a pool slot is a
+core. Queues are labels, and hostnames are machines. Empty and skipped tasks are left out, and edges
+pass through them. Of a deferred or rescheduled task, only the last stretch counts.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence

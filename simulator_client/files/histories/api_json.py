@@ -1,4 +1,10 @@
-"""Reads this service's own JSON: bodies that declare workflows, and answers that describe one."""
+"""Reads this service's own JSON: bodies that declare workflows, and answers that describe one.
+
+It reads the body of `POST /workflows`, a list of those, the body of `/dispatch` or `/sync`, and the
+answer of `GET /workflows/{id}`. Workloads count as they are, whatever `--reference-speed` is.
+Resources beside memory and GPUs, candidates, transfers, plans, priorities and deadlines are
+ignored, with a remark.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

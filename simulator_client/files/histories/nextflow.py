@@ -1,4 +1,9 @@
-"""Reads Nextflow's trace files, in the default form and the raw one."""
+"""Reads Nextflow's trace files, in the default form and the raw one.
+
+A trace needs `name` or `process`, and `realtime` or `start` and `complete`. It may have any other
+fields but `script` and `env`. The type is the process. Cached and unfinished tasks are left out.
+Without `cpus`, a process asks for the most cores that it used. `GB` means GiB.
+"""
 
 import re
 from collections import Counter, defaultdict, deque

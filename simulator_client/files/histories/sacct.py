@@ -1,4 +1,10 @@
-"""Reads Slurm's accounting, as `sacct -P` prints it."""
+"""Reads Slurm's accounting, as `sacct -P` prints it.
+
+It needs `JobID`, and `Elapsed` or `Start` and `End`. Jobs that never started or still run are left
+out, and any state but `COMPLETED` is a failure. A job arrives when it is `Eligible`, or else at
+`Submit`. Its owner is `Account` or `User`. Needs come from `AllocTRES`, or else from `AllocCPUS` or
+`ReqCPUS`, `ReqMem` and `AllocGRES`. Steps give only `MaxRSS`.
+"""
 
 import re
 from collections import Counter

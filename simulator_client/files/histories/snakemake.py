@@ -1,4 +1,10 @@
-"""Reads the history in a working folder of Snakemake: metadata, logs and benchmark files."""
+"""Reads the history in a working folder of Snakemake: metadata, logs and benchmark files.
+
+Each log is a run, the type is the rule, and edges come from files. A group or a pipe is one task.
+The size is from `--benchmark-extended`, or else the inputs' sizes now. A remote job records no host
+and no start, so without a benchmark its time in the queue counts as running, and is not taught.
+Without logs, failures cannot be seen.
+"""
 
 import os
 from collections import Counter

@@ -1,4 +1,10 @@
-"""Reads HTCondor DAGMan files: a task for each node, with what its submit description says."""
+"""Reads HTCondor DAGMan files: a task for each node, with what its submit description says.
+
+`JOB`, `NODE` and `SUBDAG EXTERNAL` are one task each, even if they queue several jobs. A splice's
+nodes are named `SPLICE+NODE`. `FINAL` follows all other tasks. A `DONE` or `NOOP` node keeps its
+edges and takes no time. `SERVICE`, `PROVISIONER` and `MAXJOBS` are left out with a remark. Scripts,
+retries and priorities are ignored, and an unknown command is refused.
+"""
 
 import os
 import posixpath

@@ -1,4 +1,8 @@
-"""Reads Pegasus DAX 2.x and 3.x, and writes DAX 2.1."""
+"""Reads Pegasus DAX 2.x and 3.x, and writes DAX 2.1.
+
+A task's type is its `name` or `file`. Its runtime is `@runtime` in DAX 2, and in DAX 3 the pegasus
+profile `runtime` or `job.runtime`. A file's size is `uses@size`, or its `size` metadata.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,9 @@
-"""How well run times were predicted when their tasks were placed."""
+"""How well run times were predicted when their tasks were placed.
+
+The cautious estimate is the 90th percentile of a log-normal distribution, whose variance includes
+the doubt about the type and the run. Its width is corrected here, for the pool and for each type,
+until one task in ten outruns it.
+"""
 
 from math import exp, log
 

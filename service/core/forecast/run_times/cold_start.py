@@ -2,6 +2,10 @@
 
 The Kalman filter keeps no covariances. So it takes a type that first ran on a slow machine for a
 heavy one, and does not correct that when it finds the machine to be slow.
+
+The fit ends early at a task with a hint or no type, at a machine with a speed or a kind, and once a
+speed-up or a change is found or run times are taught. While it lasts, a machine's only run time is
+believed, so equal machines can seem unequal at first if run times scatter widely.
 """
 
 from collections import defaultdict

@@ -2,6 +2,8 @@
 
 There is no such effect until it stands out from the noise, from the same type on other kinds, and
 from other types on the same kind.
+
+A machine without a `kind` is a kind of its own.
 """
 
 from math import exp, inf, log, sqrt
