@@ -29,7 +29,7 @@ def bench(
             "ablations, learning, "
             "forecast, models, clusters, reference, dask-plugin, snakemake, airflow, "
             "histories, prediction, long-histories, planning, planning-latency, speed, scaling, "
-            "release, console, readers, soak, takeover, failover or backups. "
+            "release, console, isolation, readers, soak, takeover, failover or backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),
     ] = None,

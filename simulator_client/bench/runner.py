@@ -40,6 +40,7 @@ MEASUREMENTS = {
     "scaling": ("speed.scaling", ""),
     "release": ("speed.release", "--against"),
     "console": ("speed.console", ""),
+    "isolation": ("speed.isolation", ""),
     "readers": ("speed.readers", ""),
     "soak": ("operations.soak", "-n"),
     "takeover": ("operations.takeover", "-n"),

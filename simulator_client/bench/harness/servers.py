@@ -48,7 +48,7 @@ class Service(ExitStack):
             self.process = psutil.Process(pid)
             self.push(stack.pop_all())
 
-    def connect(self, pool: str = "default") -> Connection:
+    def connect(self, pool: str | None = "default") -> Connection:
         return self.enter_context(closing(Connection(self.url, pool)))
 
     def memory(self) -> int:
