@@ -50,7 +50,9 @@ class CommonSettings(BaseSettings):
     redis_url: str | None = Field(
         None, repr=False, description="Keep everything in this Redis, which replicas can share."
     )
-    policy: PolicyName = Field("raise", description="What decides.")
+    policy: PolicyName = Field(
+        "raise", description="The model or rule that decides. eft has the rules answer everything."
+    )
     model: Path | None = Field(
         None, description="A folder that `train` wrote, in place of the shipped model."
     )
@@ -67,7 +69,7 @@ class CommonSettings(BaseSettings):
         description="Change one of the model's settings, as in voting.aggregation=value. "
         "Repeatable.",
     )
-    log_format: LogFormat = Field("text", description="The log's form.")
+    log_format: LogFormat = Field("text", description="Log lines of text, or JSON objects.")
 
     @property
     def all_changes(self) -> list[str]:
@@ -85,8 +87,11 @@ class Settings(CommonSettings):
     """The settings of `serve`."""
 
     host: str = Field("127.0.0.1", description="Address to bind.")
-    port: int = Field(8000, ge=0, le=65535, description="0 takes any free port.")
-    learner: LearnerMode = Field("process", description="Where the gradient work runs.")
+    port: int = Field(8000, ge=0, le=65535, description="Port to bind. 0 takes any free port.")
+    learner: LearnerMode = Field(
+        "process",
+        description="Where learning runs: a child process, a thread, `learn`, or nowhere.",
+    )
     learner_timeout: int = Field(
         DEFAULT_LEARNER_TIMEOUT,
         ge=1,
@@ -115,8 +120,7 @@ class Settings(CommonSettings):
     max_unfinished_tasks: int = Field(
         1_000_000,
         ge=1,
-        description="Refuse new tasks while a pool has this many. "
-        "Each takes about 1.6 kB of memory.",
+        description="Refuse new tasks while a pool has this many unfinished ones.",
     )
     no_forecasts: bool = Field(
         False,

@@ -31,7 +31,16 @@ router = APIRouter(route_class=PoolRoute, responses=answers.ERRORS)
 def dispatch(
     body: requests.DispatchIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.DispatchOut | Response:
-    """Say all that has happened, and get all that should start now."""
+    """Say all that has happened, and get all that should start now.
+
+    A call places only the caller's tasks. Every assignment, `cancel` and `place_again` since
+    `after` is listed again while it stands. An assignment stands until its task is reported started
+    or ended, is cancelled, or loses its machine. Two calls with the same `after` can list the same
+    assignment, so start each `assignment_id` once.
+
+    The engine may make other calls while one waits. A wait ends with an empty answer at a shutdown,
+    with 307 if the pool moves to another replica, and with 404 if the pool is deleted.
+    """
     call = body.call(caller.owner)
     with scheduler.transaction(pool, caller.owner) as transaction:
         result = dispatching.dispatch(transaction, scheduler.policy(pool), call, time.time())
@@ -48,7 +57,12 @@ def dispatch(
 def assign(
     body: requests.AssignIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.AssignmentOut:
-    """Get a machine for a ready task. Asking again gives the same assignment."""
+    """Get a machine for a ready task. Asking again gives the same assignment.
+
+    A task that you ask about counts as ready, even if a parent's finish has not been reported. A
+    `task` makes an open workflow if there is none. A late request is decided as of the pool's
+    latest time.
+    """
     with scheduler.transaction(pool, caller.owner) as transaction:
         now = _clock(transaction, body.time, "ask").decision_time(body.time)
         policy = scheduler.policy(pool)
@@ -61,7 +75,12 @@ def assign(
 def assign_batch(
     body: requests.BatchIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.BatchOut:
-    """Place tasks that became ready together, in the best order."""
+    """Place tasks that became ready together, in the best order.
+
+    With `defer`, offer the deferred tasks again with your next completion, or by the earliest
+    `offer_again_by`. A task is placed even if it must queue once four times its first expected time
+    to finish has passed, or a day if its run time is unknown.
+    """
     asks = [task.ask(caller.owner) for task in body.tasks]
     with scheduler.transaction(pool, caller.owner) as transaction:
         now = _clock(transaction, body.time, "ask").decision_time(body.time)
@@ -76,7 +95,12 @@ def assign_batch(
 def report_events(
     body: requests.EventsIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.EventsOut:
-    """Report what happened. A repeated or stale event changes nothing."""
+    """Report what happened. A repeated or stale event changes nothing.
+
+    Events may come late and out of order, and may be about tasks that the engine placed itself.
+    Send `assignment_id` with task events, and `time` with machine events. Without them, a late
+    repeat cannot always be told from a new event.
+    """
     reports = [event.report() for event in body.events]
     with scheduler.transaction(pool, caller.owner) as transaction:
         receipt = reporting.apply_reports(transaction, reports, time.time(), body.time)
@@ -132,7 +156,12 @@ def add_tasks(
 async def sync(
     body: requests.SyncIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> answers.SyncOut:
-    """Send the engine's whole state. Unlisted machines are lost, and other work cancelled."""
+    """Send the engine's whole state. Unlisted machines are lost, and other work cancelled.
+
+    With `engine`, only that engine's workflows are touched. A workflow's `owner`, `priority` and
+    `deadline` count only if the pool lacks that workflow, so an operator's changes hold. So does an
+    operator's cancel of a task of `/dispatch`, until a `task_reset`.
+    """
 
     def work() -> answers.SyncOut:
         state, abandon_after = body.state(caller.owner), scheduler.settings.abandon_after

@@ -14,7 +14,12 @@ router = APIRouter()
 
 @router.get("/gain")
 async def predict_gain(pool: OpenPool, scheduler: AppScheduler, request: Request) -> GainOut:
-    """Simulate the latest finished workflows under the pool's policy. It takes seconds."""
+    """Simulate the latest finished workflows under the pool's policy. It takes seconds.
+
+    It takes up to 5,000 tasks, with the run times and speeds that the pool measured, and adds the
+    engine's own delay for each step. The policy places batches without deferring. Transfers and
+    waits for another graph's results are left out, so it promises too much where those matter.
+    """
     async with request.app.state.gain_lock:
         await scheduler.pools.ensure_open(pool)  # Again, after the wait for the lock.
         state = scheduler.pool(pool)

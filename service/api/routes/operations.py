@@ -18,13 +18,13 @@ _SPARE_BYTES = 2**26
 
 @router.get("/healthz")
 async def liveness() -> answers.Health:
-    """The process answers."""
+    """Check that the process answers."""
     return answers.Health()
 
 
 @router.get("/readyz")
 async def readiness(scheduler: AppScheduler) -> answers.Health:
-    """The store takes writes too, and there is memory to spare."""
+    """Check that the store takes writes, and that there is memory to spare."""
     np.empty(_SPARE_BYTES, np.uint8)  # It raises MemoryError, or else takes no time.
     scheduler.monitor.require_up()
     await asyncio.to_thread(scheduler.monitor.probe)

@@ -74,7 +74,12 @@ class PlanIn(StrictBody):
     max_evaluations: int | None = Field(
         None, ge=1, le=10**12, description="Schedules that each method may score."
     )
-    max_plans: int = Field(limits.DEFAULT_MAX_PLANS, ge=1, le=limits.MAX_PLANS)
+    max_plans: int = Field(
+        limits.DEFAULT_MAX_PLANS,
+        ge=1,
+        le=limits.MAX_PLANS,
+        description="A longer front is thinned. It keeps its ends and the chosen plan.",
+    )
     seed: int = Field(0, ge=0, lt=2**53)
 
     _check_counts = model_validator(mode="before")(check_counts)
@@ -112,7 +117,13 @@ router = APIRouter(route_class=_RefusesBeforeParsing)
     responses={503: {"model": answers.Error, "description": "The queue is full. Try again."}},
 )
 async def plan(body: PlanIn, http: Request, pool: PoolName = DEFAULT_POOL) -> Response:
-    """The trade-offs between makespan and cost. It reads and changes no pool."""
+    """The trade-offs between makespan and cost. It reads and changes no pool.
+
+    With `span` billing, or machines that have resources or several slots, some plan is always as
+    fast and as cheap as a list schedule on any one machine, even past `max_plans` and `time_limit`.
+    The same request gives the same plans, unless the time limit cuts the search short. A task
+    without a workload gets the mean of the others. One request is planned at a time.
+    """
     request = await asyncio.to_thread(body.checked)
     answer = await http.app.state.plan_queue.plan(request, http.is_disconnected)
     return Response(answer, media_type="application/json")

@@ -16,7 +16,10 @@ router = APIRouter(route_class=PoolRoute, responses=answers.ERRORS)
 def teach_run_times(
     body: RunTimesIn, pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> RunTimesOut:
-    """Learn the types that the pool does not know yet. It can create the pool."""
+    """Learn the types that the pool does not know yet. It can create the pool.
+
+    Speeds are not taught. Tasks that give a `workload` do not use what was taught.
+    """
     types = dict.fromkeys(task.type for task in body.tasks)
     with scheduler.transaction(pool, caller.owner) as transaction:
         known = {name for name in types if transaction.pool.estimates.knows_type(name)}

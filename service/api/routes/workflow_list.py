@@ -37,7 +37,11 @@ async def list_workflows(
     caller: RequestCaller,
     request: Request,
 ) -> WorkflowsOut:
-    """The running and recently ended workflows, without their tasks."""
+    """The running and recently ended workflows, without their tasks.
+
+    Workflows that come or end meanwhile do not shift the pages. A workflow whose priority, deadline
+    or finish changes can move between pages.
+    """
     after = _decoded(query.next) if query.next else None
     if query.owner is not None and not caller.may_see(query.owner):
         raise owner_refusal(caller, f"list those of {query.owner!r}")

@@ -31,7 +31,10 @@ async def get_workflow(
     caller: RequestCaller,
     request: Request,
 ) -> WorkflowOut | Response:
-    """A running or recently ended workflow, with its expected finish. Percent-encode the id."""
+    """A running or recently ended workflow, with its expected finish. Percent-encode the id.
+
+    An answer with over 200 tasks is sent in parts, each as of its own moment.
+    """
     workflow = await _forecast_workflow(scheduler, query.pool, caller, id, query.wait)
     tasks = list(workflow.tasks) if query.task is None else [workflow.task(query.task)]
     if query.q or query.status:

@@ -69,6 +69,17 @@ class MachinesOut(BaseModel):
 
 
 class WaitingForOut(BaseModel):
+    """Why a task has not started.
+
+    - `parent`: a parent has not finished.
+    - `engine`: its engine has yet to offer it, or to call.
+    - `unplaceable`: no machine could have it.
+    - `resource`: no machine has room.
+    - `owner`: another owner gets the room first.
+    - `reservation`: the free room is kept for a task ahead of it.
+    - `machine`: it is queued on a machine, or waits for one that suits it better than a free one.
+    """
+
     reason: WaitingReason
     detail: str = Field(description="It names the parent, resource, machine or owner.")
 
@@ -109,6 +120,17 @@ class TaskOut(BaseModel):
 
 
 class ForecastOut(BaseModel):
+    """Where an expected finish comes from.
+
+    A simulation takes every engine to answer at once, and no task to fail. It has an open
+    workflow's tasks so far. A workflow whose engine is silent goes last, and the room that it holds
+    is taken to come free. A pool with over 5,000 unfinished tasks gets one run in place of three,
+    and a range that is scaled from it. A pool with over 250,000 is not simulated.
+
+    `critical_path` ignores other workflows, so it is too early in a busy pool. The answer to a
+    submission always has it.
+    """
+
     method: Literal["simulation", "critical_path"] = Field(
         description="`critical_path` is a rough estimate, until a simulation has the workflow."
     )
@@ -132,7 +154,10 @@ class ListedWorkflow(BaseModel):
         None, description="Null once it has ended, and while a task can have no machine."
     )
     finish_range: tuple[float, float] | None = Field(None, description="The earliest and latest.")
-    deadline_status: DeadlineStatus | None
+    deadline_status: DeadlineStatus | None = Field(
+        description="`at_risk` if the range ends after the deadline, the workflow cannot finish, "
+        "or its engine has stopped calling while it has tasks in the line."
+    )
     forecast: ForecastOut | None = Field(None, description="Where `expected_finish` comes from.")
 
 
@@ -185,6 +210,16 @@ class TieBreakOut(BaseModel):
 
 
 class Explanation(BaseModel):
+    """Why a task got its machine.
+
+    Most reasons in `ruled_out` name a requirement. The others are preferences:
+    - `no_room`: the machine is full or reserved, and the task starts elsewhere now.
+    - `failed_this_task`: it has failed this task more often than another machine that fits.
+    - `fails_this_type`: it, or its kind, keeps failing tasks of this type.
+    - `keeps_failing`: it has failed three different tasks in a row.
+    - `trial_elsewhere`: the task goes to another machine, to test an estimate.
+    """
+
     estimated_workload: float
     needs: dict[str, float] = Field(description="The task's slots and resources.")
     candidates: list[CandidateOut] = Field(description="Earliest finish first.")
@@ -200,7 +235,10 @@ class AssignmentOut(BaseModel):
     machine_id: str
     expected_start: float
     expected_finish: float
-    policy: str = Field(description="`raise` when the ensemble decided, or else what did.")
+    policy: str = Field(
+        description="`raise` when the ensemble decided, `plan` for a planned machine, or else the "
+        "rule or policy that did: `rule` in `/dispatch`, `defer` in a deferring batch, or `eft`."
+    )
     model_version: int | None
     gpus: tuple[int, ...] = Field(description="The indices of the devices to use.")
     explanation: Explanation | None = Field(None, exclude_if=_is_none)
@@ -211,6 +249,11 @@ class DeferredOut(TaskRef):
 
 
 class UnplaceableOut(TaskRef):
+    """A task that no machine could have. In `/dispatch` it stays in the line until one can.
+
+    A task that has ended, or runs elsewhere, is listed too, and does not join the line.
+    """
+
     code: str = Field(description="What `/assign` would have been refused with.")
     reasons: dict[Reason, int]
     detail: str

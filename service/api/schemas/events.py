@@ -35,21 +35,36 @@ class _TaskSeenEvent(_TaskEvent):
 
 
 class TaskQueuedIn(_TaskSeenEvent):
+    """The engine has put the task in a machine's queue by itself."""
+
     type: Literal["task_queued"]
     machine_id: Id = Field(description="Where the engine has put it.")
 
 
 class TaskStartedIn(_TaskSeenEvent):
+    """The task runs. Without this event, a task is taken to start when its turn comes."""
+
     type: Literal["task_started"]
 
 
 class TaskEndedIn(_TaskEvent):
+    """An attempt has ended, and its machine is free.
+
+    Only a finish teaches the estimates. After a failure, ask for the task again, or cancel it.
+    """
+
     type: Literal["task_finished", "task_failed"]
     started_at: Time | None = None
     run_time: Seconds | None = Field(None, description="Without fetching its inputs.")
 
 
 class TaskCancelledIn(_TaskEvent):
+    """The task will not finish. Its children are not cancelled.
+
+    A cancel is an operator's unless it comes through the `/dispatch` of the workflow's own engine,
+    has an `assignment_id`, or is about a task of a cancelled workflow.
+    """
+
     type: Literal["task_cancelled"]
     still_running: bool | None = Field(
         None, description=f"It holds its machine until its next event. {_OPERATORS_DEFAULT}"
@@ -57,15 +72,27 @@ class TaskCancelledIn(_TaskEvent):
 
 
 class TaskResetIn(_TaskEvent):
+    """The task must run again, as when its result is lost.
+
+    This reopens a finished workflow, and takes a waiting task out of the line.
+    """
+
     type: Literal["task_reset"]
 
 
 class WorkflowClosedIn(_Event):
+    """An open workflow gets no more tasks."""
+
     type: Literal["workflow_closed"]
     workflow_id: Id
 
 
 class WorkflowCancelledIn(_Event):
+    """Cancels every unfinished task, for good.
+
+    With `still_running` false, it also frees the room of a finished workflow's cancelled tasks.
+    """
+
     type: Literal["workflow_cancelled"]
     workflow_id: Id
     still_running: bool | None = Field(
@@ -74,6 +101,8 @@ class WorkflowCancelledIn(_Event):
 
 
 class WorkflowChangedIn(_Event):
+    """Changes the priority, the deadline or both."""
+
     type: Literal["workflow_changed"]
     workflow_id: Id
     priority: float | None = None
@@ -91,11 +120,19 @@ class WorkflowChangedIn(_Event):
 
 
 class MachineEventIn(_Event):
+    """A machine's state has changed.
+
+    A draining or cordoned machine keeps its queue and gets no more. No declaration or sync lifts a
+    cordon. A lost machine's tasks are listed in `place_again`, and declaring it brings it back.
+    """
+
     type: Literal["machine_draining", "machine_lost", "machine_cordoned", "machine_uncordoned"]
     machine_id: Id
 
 
 class MachineRestartedIn(_Event):
+    """The machine's queue is gone, and `place_again` lists those tasks."""
+
     type: Literal["machine_restarted"]
     machine_id: Id
     time: Time = Field(

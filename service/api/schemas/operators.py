@@ -25,6 +25,20 @@ class AccessOut(BaseModel):
 
 
 class ProblemOut(BaseModel):
+    """Something that an operator should look at. The kinds that are not plain from their names:
+
+    - `silent_engine`: the workflow's engine has stopped calling, or has left a ready task unasked
+      for 5 minutes while nothing of the workflow runs.
+    - `model`: the model loses to a rule, which answers.
+    - `failing`: the machine has failed three different tasks in a row.
+    - `expired`: its `available_until` has passed.
+    - `overdue`: a task on it has run for three times its 90th percentile and at least 10 s, or for
+      a day if its run time is unknown.
+    - `fails_type`: tasks of some type keep failing on it.
+    - `slow`: its learned speed is under half of the declared one.
+    - `lost`: it was lost in the last day.
+    """
+
     kind: ProblemKind
     detail: str
     workflow_id: str | None = None

@@ -33,10 +33,14 @@ MAX_WAIT_SECONDS = 300
 class MachineIn(StrictBody):
     id: Id
     speed: float | None = Field(None, gt=0, description="Workload that one slot does in a second.")
-    slots: Slots = 1
-    labels: Items[Id] | None = None
-    bandwidth: float | None = Field(None, gt=0, description="Bytes a second.")
-    available_until: Time | None = None
+    slots: Slots = Field(1, description="Usually its cores.")
+    labels: Items[Id] | None = Field(None, description="What it offers, for tasks to require.")
+    bandwidth: float | None = Field(
+        None, gt=0, description="Bytes a second. A transfer goes at the slower end's rate."
+    )
+    available_until: Time | None = Field(
+        None, description="It gets no task that is expected to finish later."
+    )
     resources: Amounts
     kind: Id | None = Field(None, description="Machines of one kind are alike.")
 
@@ -73,18 +77,25 @@ class InputIn(StoredInputIn):
 
 
 class TaskDescription(StrictBody):
-    workload: float | None = Field(None, ge=0, le=MAX_WORKLOAD)
+    workload: float | None = Field(
+        None, ge=0, le=MAX_WORKLOAD, description="A hint: its seconds at speed 1."
+    )
     type: Id | None = Field(None, description="Workloads are learned for each type.")
-    parents: Items[Id] | None = None
-    slots: Slots = 1
+    parents: Items[Id] | None = Field(None, description="The ids of the tasks that it follows.")
+    slots: Slots = Field(1, description="How many it holds while it runs.")
     labels: Items[Id] | None = Field(None, description="A machine must have all of them.")
     candidates: Items[Id] | None = Field(
         None, min_length=1, description="The only machines allowed."
     )
-    inputs: Items[InputIn] | None = None
+    inputs: Items[InputIn] | None = Field(
+        None, description="Fetching those that are elsewhere counts in the task's time."
+    )
     resources: Amounts
     size: float | None = Field(
-        None, ge=0, le=1e18, description="What its run time grows with, such as input bytes."
+        None,
+        ge=0,
+        le=1e18,
+        description="What its run time grows with. The default is the sum of its inputs.",
     )
 
     def spec_for(self, task_id: str) -> TaskSpec:
@@ -173,11 +184,13 @@ class AskIn(StrictBody):
 
 class AssignIn(AskIn):
     time: Time | None = None
-    explain: bool = False
+    explain: bool = Field(False, description="Add an `explanation`. A repeated answer has none.")
 
 
 class OfferIn(AskIn):
-    priority: float = Field(0.0, description="Higher ones choose their machines first.")
+    priority: float = Field(
+        0.0, description="Higher goes first, after shares and the workflow's priority."
+    )
     candidates: Items[Id] | None = Field(None, min_length=1, description="Replaces the declared.")
     inputs: Items[StoredInputIn] | None = Field(None, description="Replaces the declared.")
     size: float | None = Field(None, ge=0, le=1e18, description="Replaces the declared.")
@@ -209,7 +222,10 @@ class DispatchIn(StrictBody):
 
     engine: Name | None = Field(None, description="Only this engine hears of its workflows' tasks.")
     after: int | None = Field(
-        None, ge=0, description="The `cursor` of the last answer that the engine acted on."
+        None,
+        ge=0,
+        description="The `cursor` of the last answer that the engine acted on. "
+        "Without it, all that stands is listed.",
     )
     clock: Clock | None = Field(None, description="Fixed by the pool's first request: `wall`.")
     machines: Items[MachineIn] | None = None
@@ -217,7 +233,11 @@ class DispatchIn(StrictBody):
     tasks: Items[TasksIn] | None = None
     events: Items[EventIn] | None = None
     ready: Items[OfferIn] | None = Field(None, description="They wait in the service until placed.")
-    lookahead: Seconds = Field(0.0, description="Also place what starts this soon.")
+    lookahead: Seconds = Field(
+        0.0,
+        description="For workers with a queue: also place what starts this soon. A task with GPUs "
+        "never comes early, and one of unknown run time only where nothing else is queued.",
+    )
     wait: float = Field(
         0.0, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to stay open with nothing to return."
     )
