@@ -6,7 +6,7 @@
     [raise]
     url = http://127.0.0.1:8000
 
-See docs/airflow.md.
+See docs/guides/airflow.md.
 """
 
 import hashlib

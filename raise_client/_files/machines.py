@@ -1,4 +1,4 @@
-"""Reads a machines file in CSV, YAML or JSON, as docs/files.md describes it."""
+"""Reads a machines file in CSV, YAML or JSON, as docs/reference/files.md describes it."""
 
 import re
 from collections import Counter

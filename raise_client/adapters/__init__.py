@@ -1,7 +1,7 @@
 """The adapter kit: all that an engine's adapter needs and that is the same for every engine.
 
 An adapter tells a `Session` what happens in its engine, and carries out the session's orders.
-See docs/adapters.md.
+See docs/guides/own-engine.md.
 """
 
 from raise_client.adapters._session import Session

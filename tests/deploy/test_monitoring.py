@@ -26,6 +26,7 @@ from support.processes import post, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
+GUIDE = ROOT / "docs/guides/monitoring.md"
 
 
 def loaded(path):
@@ -56,7 +57,7 @@ def test_every_alert_has_a_unit_test_and_a_remedy(promtool):
     names = {rule["alert"] for rule in RULES}
     assert {case["alertname"] for case in cases if case.get("exp_alerts")} == names
     assert {case["alertname"] for case in cases if not case.get("exp_alerts")} == names
-    assert {*re.findall(r"`(Raise[A-Z]\w+)`", (ROOT / "docs/operations.md").read_text())} == names
+    assert {*re.findall(r"`(Raise[A-Z]\w+)`", GUIDE.read_text())} == names
 
 
 def test_every_bucket_that_an_alert_names_is_served():
@@ -186,9 +187,8 @@ def test_a_replay_gives_data_for_every_dashboard_query(start_server, program, pr
             prometheus.kill()
     metrics = server.client.get("/metrics").text
     promtool("check", "metrics", input=metrics)
-    documented = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "planning.md"))
     served = {*re.findall(r"# TYPE (raise_\w+)", metrics)}
-    assert served == {*re.findall(r"`(raise_\w+)`", documented)} - {"raise_client"}
+    assert served == {*re.findall(r"`(raise_\w+)`", GUIDE.read_text())}
 
 
 def test_a_pools_flowtime_starts_at_zero_so_that_its_first_workflow_shows(tmp_path):

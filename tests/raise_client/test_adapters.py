@@ -297,7 +297,9 @@ def test_the_pool_matches_the_mirror_after_any_reports_and_lost_calls(
 
 
 def test_the_guide_runs_as_written(service, capsys):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "adapters.md").read_text(), re.S)
+    _, code = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/guides/own-engine.md").read_text(), re.S
+    )
     exec(code.replace("http://127.0.0.1:8000", service.url), {})
     assert capsys.readouterr().out == "running fetch on node1\nrunning fit on node1\n"
     assert service.status("guide")["workflows"]["finished"] == 1

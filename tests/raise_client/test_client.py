@@ -20,6 +20,7 @@ import raise_client
 from raise_client import AsyncClient, Client, bodies
 
 ROOT = Path(__file__).resolve().parents[2]
+GUIDE = ROOT / "docs/guides/own-engine.md"
 
 
 class Awaited:
@@ -278,7 +279,7 @@ print(raise_client.__file__, raise_client.Client({service.url!r}).status()["pool
 
 
 def test_the_curl_commands_in_the_docs_run(service):
-    page = (ROOT / "docs" / "engines.md").read_text().partition("## Any other engine")[2]
+    page = GUIDE.read_text().partition("## Machines with their own queues")[2]
     script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     script = script.replace("http://127.0.0.1:8000", service.url)
     environment = {"PATH": os.environ["PATH"]}
@@ -289,14 +290,9 @@ def test_the_curl_commands_in_the_docs_run(service):
     assert service.status("mine")["workflows"]["finished"] == 1
 
 
-def test_the_guide_to_shared_clusters_runs_as_written(service, program, capsys):
-    program("curl")
-    page = (ROOT / "docs" / "shared-clusters.md").read_text()
-    declare, engine = re.findall(
-        r"```\w+\n(.*?)```", page.replace("http://127.0.0.1:8000", service.url), re.DOTALL
-    )
-    environment = {"PATH": os.environ["PATH"]}
-    assert b'"code"' not in subprocess.check_output(["bash", "-ec", declare], env=environment)
+def test_the_engine_in_the_guide_runs_as_written(service, capsys):
+    page = GUIDE.read_text().replace("http://127.0.0.1:8000", service.url)
+    engine, _ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     names = {}
     exec(engine, names)
     devices = re.findall(r"on gpu1 with GPUs \[(\d)\]", capsys.readouterr().out)

@@ -172,5 +172,5 @@ def test_the_scripts_accept_the_pythons_that_the_package_does(checkout, minor):
 
 def test_every_recipe_for_a_cpu_only_torch_names_the_pinned_version():
     [pin] = re.findall(r"^torch==(.*)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
-    for file in ("Dockerfile", "scripts/install", "docs/commands.md"):
+    for file in ("Dockerfile", "scripts/install", "docs/reference/commands.md"):
         assert {*re.findall(r"pytorch-cpu=([\d.]+)", (ROOT / file).read_text())} == {pin}, file

@@ -1,6 +1,7 @@
-"""`snakemake --scheduler raise`. Snakemake finds this package by its name. See docs/snakemake.md.
+"""`snakemake --scheduler raise`. Snakemake finds this package by its name.
 
 Every Snakemake process imports it, remote jobs too, so the client is loaded only when it is used.
+See docs/guides/snakemake.md.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,7 @@
 """The terms of the rule's sort key and of its cost of a machine, which the actors then weigh.
 
 The service and the fast simulator share these definitions. Their weights come from a search over
-simulated streams, with other seeds than the benchmarks'. docs/method.md gives the reason for each.
+simulated streams, with other seeds than the benchmarks'. See docs/internals/method.md for why.
 """
 
 from typing import NamedTuple
