@@ -41,7 +41,7 @@ FULL_SIZE = Sizes()
 
 
 def cases(options: Options, sizes: Sizes = FULL_SIZE) -> Cases:
-    disturbances = {
+    disturbances: dict[str, Callable[[Service, Sizes], _Disturbances]] = {
         "losing machines": _losses,
         "cancelling one workflow": partial(_cancels, workflows=1),
         "cancelling many workflows": partial(_cancels, workflows=sizes.workflows),

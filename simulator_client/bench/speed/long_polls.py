@@ -75,7 +75,7 @@ class _Pollers:
         ]
         for number, pool in enumerate(self._pools):
             offers = 0 if layout == "one pool, no tasks" else _TASKS_OFFERED
-            ready = [{"task_id": f"e{number}t{n}", "task": _TASK} for n in range(offers)]
+            ready = [{"task_id": f"{number}/{n}", "task": _TASK} for n in range(offers)]
             with closing(Connection(self._url, pool)) as connection:
                 call = {"engine": f"e{number}", "machines": machines, "ready": ready}
                 answer = connection.post("/dispatch", **call)
@@ -98,5 +98,7 @@ class _Pollers:
         """Report a completion in the shared pool, and wait until a poll brings the next task."""
         task = self._running.pop(0)
         event = {"type": "task_finished", **{key: task[key] for key in ("workflow_id", "task_id")}}
-        self._connection.post("/events", events=[event])
+        number = int(task["task_id"].partition("/")[0])
+        call = {"engine": f"e{number}", "after": self._cursors[number], "events": [event]}
+        self._connection.post("/dispatch", **call)
         self._running.append(self._assigned.get(timeout=10 * WAIT_SECONDS))
