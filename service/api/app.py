@@ -13,7 +13,6 @@ from service.api.bodies import BodyReader
 from service.api.errors import install_error_handlers
 from service.api.guard import guard
 from service.api.keys import Keys
-from service.api.metrics import SchedulerCollector
 from service.api.middleware import head_as_get, time_assignments
 from service.api.openapi import with_examples
 from service.api.routes import (
@@ -59,7 +58,6 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.plan_queue = PlanQueue(settings, scheduler.metrics.registry)
     app.state.gain_lock = asyncio.Lock()
     app.state.listing_lock = asyncio.Lock()
-    scheduler.metrics.registry.register(SchedulerCollector(scheduler))
     # First and direct, because FastAPI matches the routes of an included router twice.
     app.router.routes[:0] = engine.router.routes
     for routes in (

@@ -3,9 +3,12 @@
 A scrape matters most when the store is down, so it reads only what is in memory.
 """
 
+import asyncio
 from collections import Counter
-from collections.abc import Iterator
-from typing import get_args
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Self, get_args
 
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
@@ -68,14 +71,33 @@ _DESCRIPTIONS = {
 }
 # Each owner is a series, and requests can name any number of them.
 _OWNERS_SHOWN = 20
+# A scrape leaves out the pools that are still busy after this long.
+_PATIENCE_SECONDS = 1.0
 
 # A metric's name, its value, and its labels beside `pool`.
-_Samples = Iterator[tuple[str, float, dict[str, str]]]
+_Sample = tuple[str, float, dict[str, str]]
+_Samples = Iterator[_Sample]
 
 
 class SchedulerCollector(Collector):
-    def __init__(self, scheduler: Scheduler) -> None:
+    """The samples of one scrape. Any thread may collect them."""
+
+    def __init__(self, scheduler: Scheduler, of_pools: dict[str, list[_Sample]]) -> None:
         self._scheduler = scheduler
+        self._of_server, self._of_pools = list(_server_samples(scheduler)), of_pools
+
+    @classmethod
+    async def of(cls, scheduler: Scheduler) -> Self:
+        """Read one pool after another in a thread, so that a large one holds up no other."""
+        pools, of_pools = scheduler.pools, {}
+        deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
+        for name in pools.names:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await pools.wait_until_idle(name)
+            if journal := pools.if_idle(name):
+                of_pools[name] = await pools.hold(name, partial(_samples_of, scheduler, journal))
+        return cls(scheduler, of_pools)
 
     def collect(self) -> list[Metric]:
         scheduler, families = self._scheduler, {}
@@ -83,20 +105,26 @@ class SchedulerCollector(Collector):
             kind = "counter" if name.endswith("_total") else "gauge"
             families[name] = Metric(name.removesuffix("_total"), description, kind)
 
-        def add(samples: _Samples, **pool_label: str) -> None:
+        def add(samples: Iterable[_Sample], **pool_label: str) -> None:
             for name, value, labels in samples:
                 families[name].add_sample(name, pool_label | labels, value)
 
-        add(_server_samples(scheduler))
-        for journal in scheduler.pools.idle():
-            add(_pool_samples(journal), pool=journal.name)
-            add(_usage_samples(journal), pool=journal.name)
-            add(_trouble_samples(scheduler, journal), pool=journal.name)
-            add(_prediction_samples(journal), pool=journal.name)
+        add(self._of_server)
+        for pool, samples in self._of_pools.items():
+            add(samples, pool=pool)
         # Until the default pool exists, its series show the model that a new pool would get.
         for pool in sorted({DEFAULT_POOL} - scheduler.leases.all_pools | {*scheduler.pools.names}):
             add(_learning_samples(scheduler, pool), pool=pool)
         return list(families.values())
+
+
+def _samples_of(scheduler: Scheduler, journal: JournaledPool) -> list[_Sample]:
+    return [
+        *_pool_samples(journal),
+        *_usage_samples(journal),
+        *_trouble_samples(scheduler, journal),
+        *_prediction_samples(journal),
+    ]
 
 
 def _server_samples(scheduler: Scheduler) -> _Samples:

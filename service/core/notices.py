@@ -39,9 +39,11 @@ class Notices:
         for workflow_id, notices in self._by_workflow.items():
             yield from (((workflow_id, task_id), each) for task_id, each in notices.items())
 
-    def engines(self) -> Iterator[str]:
-        """Yield the engines that have a notice standing, once for each kind of notice."""
-        return (engine for engine, _ in self._by_engine)
+    def engines_since(self, cursor: int) -> Iterator[str]:
+        """Yield the engines that have a notice from after the cursor, once for each kind."""
+        for (engine, _), numbers in self._by_engine.items():
+            if next(reversed(numbers.values())) > cursor:
+                yield engine
 
     def kind_of(self, key: TaskKey) -> NoticeKind | None:
         notice = self._by_workflow.get(key[0], {}).get(key[1])

@@ -112,7 +112,7 @@ class _PoolState:
 
 
 class Forecaster:
-    """Only the event loop's thread may call it."""
+    """Only the event loop's thread may call it, but for `latest`."""
 
     def __init__(self, settings: Settings, models: ServedModels | None) -> None:
         self._is_on = not settings.no_forecasts

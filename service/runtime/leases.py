@@ -4,6 +4,7 @@ In Redis, a lease is "REPLICA:EPOCH", and lasts for as long as that replica send
 write names its lease, so a write from a replica that was only paused is refused.
 """
 
+import threading
 import time
 import uuid
 from contextlib import suppress
@@ -112,6 +113,8 @@ class Leases:
         self.replicas = 1
         self.all_pools = {*store.pools()}
         self._is_stale = False
+        # Several threads may create and delete pools at once.
+        self._listing = threading.Lock()
 
     def heartbeat(self) -> None:
         """Renew our leases. Another thread may call this."""
@@ -123,14 +126,17 @@ class Leases:
     def claim(self, pool: str) -> str | None:
         """Return our lease, or None if there is no such pool. Raise if another replica has it."""
         if self._is_stale:
-            self.all_pools, self._is_stale = {*self._store.pools()}, False
+            with self._listing:
+                self.all_pools, self._is_stale = {*self._store.pools()}, False
         return self.first_lease if pool in self.all_pools else None
 
     def record_created(self, pool: str) -> None:
-        self.all_pools = self.all_pools | {pool}
+        with self._listing:
+            self.all_pools = self.all_pools | {pool}
 
     def record_deleted(self, pool: str) -> None:
-        self.all_pools = self.all_pools - {pool}
+        with self._listing:
+            self.all_pools = self.all_pools - {pool}
 
     def mark_stale(self, pool: str) -> None:
         """Ask the store at the next claim. A failed write may have made, deleted or lost a pool."""

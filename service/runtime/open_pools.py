@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -15,6 +15,7 @@ from service.models.served import ServedModels
 from service.runtime.leases import Leases, PoolElsewhereError
 from service.runtime.long_polls import LongPolls
 from service.runtime.metrics import Metrics
+from service.runtime.quick_callers import QuickCallers
 from service.runtime.store_monitor import StoreMonitor
 from service.scheduling.presence import Presence
 from service.settings import Settings
@@ -49,6 +50,7 @@ class OpenPools:
         self.long_polls = LongPolls()
         self._open: dict[str, JournaledPool] = {}
         self._busy: dict[str, asyncio.Future[Any]] = {}
+        self._quick_callers = QuickCallers()
         # For each pool that cannot be read: the error, and when to try again.
         self.unreadable: dict[str, tuple[str, float]] = {}
         self._outages_seen = 0
@@ -65,11 +67,11 @@ class OpenPools:
 
     def idle(self) -> list[JournaledPool]:
         """Return the pools that are up to date in memory, and that no thread is using."""
-        return [
-            journal
-            for journal in list(self._open.values())
-            if not (journal.may_be_behind or journal.name in self._busy)
-        ]
+        return [journal for name in list(self._open) if (journal := self.if_idle(name))]
+
+    def if_idle(self, name: str) -> JournaledPool | None:
+        journal = self._open.get(name)
+        return journal if journal and not (journal.may_be_behind or name in self._busy) else None
 
     async def ensure_open(self, name: str) -> None:
         """Wait until the pool is ours, up to date and idle. It stays so until the next `await`."""
@@ -93,9 +95,29 @@ class OpenPools:
         if journal := self._open.get(name):
             journal.may_be_behind = True
 
-    async def run_in_thread(self, name: str, work: Callable[[], _Result]) -> _Result:
-        """Open the pool, and run `work` in a thread while the pool's other requests wait."""
+    async def run_routine(
+        self, name: str, caller: Hashable, work: Callable[[], _Result]
+    ) -> _Result:
+        """Open the pool, and run `work`: on the event loop if this caller's work has been quick."""
         await self.ensure_open(name)
+        if self._quick_callers.includes(name, caller):
+            return self._quick_callers.time(name, caller, work)
+        return await self.hold(name, partial(self._run_on_trial, name, caller, work))
+
+    async def run_in_thread(self, name: str, work: Callable[[], _Result]) -> _Result:
+        """Open the pool, and run work that may change much of it in a thread."""
+        await self.ensure_open(name)
+        self._quick_callers.forget(name)
+        return await self.hold(name, work)
+
+    async def read(self, name: str, work: Callable[[], _Result]) -> _Result:
+        """Open the pool, and run work that leaves it as it is in a thread."""
+        await self.ensure_open(name)
+        return await self.hold(name, work)
+
+    async def hold(self, name: str, work: Callable[[], _Result]) -> _Result:
+        """Run `work` in a thread while the pool's other requests wait. The pool is not opened."""
+        await self.wait_until_idle(name)
         return await self._run_exclusively(name, asyncio.to_thread(work))
 
     async def wait_until_idle(self, name: str) -> None:
@@ -117,6 +139,7 @@ class OpenPools:
     def close(self, name: str) -> None:
         """Drop a pool from memory."""
         self.unreadable.pop(name, None)
+        self._quick_callers.forget(name)
         if self._open.pop(name, None):
             logger.info("pool %r is no longer served here", name, extra=about("pool_closed", name))
             self._metrics.forget_pool(name)
@@ -131,6 +154,16 @@ class OpenPools:
             if name not in self._busy:
                 with suppress(SchedulerError):
                     await self.ensure_open(name)
+
+    def _run_on_trial(self, name: str, caller: Hashable, work: Callable[[], _Result]) -> _Result:
+        result = self._quick_callers.time(name, caller, work)
+        journal = self._open.get(name)
+        if journal is None or journal.may_be_behind:
+            self._quick_callers.forget(name)
+        elif self._quick_callers.includes(name, caller):
+            # The work may have been quick only because it did not read a table that is stale.
+            journal.current().forecast.room(journal.time_to_show())
+        return result
 
     async def _run_exclusively(self, name: str, work: Awaitable[_Result]) -> _Result:
         """Mark the pool as busy until the work ends, even if the caller is cancelled first."""
@@ -162,6 +195,7 @@ class OpenPools:
         if time.monotonic() < next_try:
             raise UnreadableError(detail)
         behind = self._open.pop(name, None)
+        self._quick_callers.forget(name)
         with self._monitor:
             self._open[name] = await asyncio.to_thread(self._read, name, lease, behind)
         self.unreadable.pop(name, None)

@@ -1,7 +1,8 @@
 """The running service: its store, leases, open pools and models.
 
 A route awaits `pools.ensure_open`, and then has the pool to itself until its next `await`. It reads
-the pool through `pool`, and changes it inside `transaction`.
+the pool through `pool`, and changes it inside `transaction`. Work that can grow with the pool goes
+through `pools.run_routine`, `run_in_thread` or `read`, so that other pools do not wait for it.
 """
 
 import asyncio
@@ -11,10 +12,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from itertools import chain
 
 from service.core import commands
-from service.core.errors import NotFoundError
+from service.core.errors import NotFoundError, SchedulerError
 from service.core.limits import MAX_POOLS, require_at_most
 from service.core.pool import Pool
 from service.logs import about
@@ -24,6 +24,7 @@ from service.runtime.background_learning import BackgroundLearning
 from service.runtime.compaction import Compaction
 from service.runtime.forecaster import Forecaster
 from service.runtime.leases import Leases, SharedLeases
+from service.runtime.line_waker import LineWaker
 from service.runtime.metrics import Metrics
 from service.runtime.open_pools import OpenPools
 from service.runtime.store_monitor import StoreMonitor
@@ -32,7 +33,6 @@ from service.scheduling.transaction import Transaction
 from service.settings import DEFAULT_POOL, ENSEMBLE_POLICIES, Settings
 from service.storage.backends.redis_store import RedisStore
 from service.storage.base import StoreError
-from service.storage.journaled_pool import JournaledPool
 from service.storage.model_repository import repository_of
 from service.storage.opening import open_store, sole_use_of
 
@@ -73,6 +73,7 @@ class Scheduler:
             self.pools = OpenPools(
                 self.store, self.leases, self.monitor, models, self.metrics, settings
             )
+            self.line_waker = LineWaker(self.pools, self.policy)
             stack.callback(self.compaction.stop)
             self.forecaster = Forecaster(settings, models)
             stack.callback(self.forecaster.stop)
@@ -122,30 +123,51 @@ class Scheduler:
 
         `team` is the owner that the request's key is limited to.
         """
-        if name not in self.pools:
+        if is_new := name not in self.pools:
             count = len(self.leases.all_pools) + 1
             require_at_most(count, MAX_POOLS, "pools", "delete one with DELETE /pool")
         with self._writing(name):
             journal = self.pools.get(name)
             with journal.transaction(partial(self._droppable, name)) as transaction:
+                cursor = transaction.pool.notices.count
                 transaction.max_unfinished_tasks = self.settings.max_unfinished_tasks
                 transaction.team_clock = None if team is None else journal.team_clocks[team]
                 yield transaction
         self.pools.add_if_created(journal)
-        self._wake_long_polls(name, transaction)
-        # A new pool's first sweep is due at once.
-        if transaction.events and transaction.pool.now >= journal.next_sweep:
+        if transaction.events:
+            self._wake_long_polls(name, transaction.pool, cursor)
+        if transaction.events and is_new:
             # The request is in the journal, so it must be answered even if the store fails now.
             with suppress(StoreError), self._writing(name):
-                self.policy(name)  # Loads a new pool's model.
-                self._end_abandoned(journal)
+                self.policy(name)  # Loads the pool's model.
 
-    def delete(self, name: str) -> bool:
+    async def sweep_if_due(self, name: str) -> None:
+        """End the pool's abandoned workflows, if it is time to look for them and it is idle."""
+        journal = self.pools.if_idle(name)
+        if journal is None or not self.monitor.is_up:
+            return
+        now, abandon_after = journal.time_now(), self.settings.abandon_after
+        if now < journal.next_sweep:
+            return
+        # A request that is in the journal must be answered even if the store fails now.
+        with suppress(SchedulerError):
+            if commands.end_abandoned(journal.current(), now, abandon_after):
+                await self.pools.run_in_thread(name, partial(self._end_abandoned, name))
+            journal.next_sweep = now + abandon_after / _SWEEPS
+
+    async def delete(self, name: str) -> bool:
         """Delete a pool and its models, and return whether there was such a pool."""
+        await self.pools.wait_until_idle(name)
         with self._writing(name):
             lease = self.leases.claim(name)
+        if lease is not None:
+            self.compaction.stop(name)
+        await self.pools.hold(name, partial(self._delete, name, lease))
+        return lease is not None
+
+    def _delete(self, name: str, lease: str | None) -> None:
+        with self._writing(name):
             if lease is not None:
-                self.compaction.stop(name)
                 self.pools.close(name)
                 self.store.delete(name, lease)
                 self.leases.record_deleted(name)
@@ -153,7 +175,6 @@ class Scheduler:
             # The models go last, so that a failed deletion leaves the pool with its models.
             for policy in ENSEMBLE_POLICIES:
                 repository_of(self.settings.data_dir, self.store, policy, name).clear()
-        return lease is not None
 
     def record_decisions(self, name: str, placed: Sequence[Placed]) -> None:
         """Count decisions in the metrics, and log a model's failure at most once a minute."""
@@ -182,10 +203,8 @@ class Scheduler:
         if self.monitor.is_up:
             self.forecaster.poll(self.pools.idle())
         self.compaction.poll(self.pools.idle() if self.monitor.is_up else ())
-        for journal in self.pools.idle():
-            with suppress(StoreError), self._writing(journal.name):
-                self.monitor.require_up()
-                self._end_abandoned(journal)
+        for name in self.pools.names:
+            await self.sweep_if_due(name)
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[None]:
@@ -197,20 +216,17 @@ class Scheduler:
             self.leases.mark_stale(name)
             raise
 
-    def _end_abandoned(self, journal: JournaledPool) -> None:
-        now, abandon_after = journal.time_now(), self.settings.abandon_after
-        if now >= journal.next_sweep:
-            with journal.transaction() as transaction:
-                for event in commands.end_abandoned(transaction.pool, now, abandon_after):
-                    transaction.stage(event)
-            journal.next_sweep = now + abandon_after / _SWEEPS
-            self._wake_long_polls(journal.name, transaction)
+    def _end_abandoned(self, name: str) -> None:
+        with self.transaction(name) as transaction:
+            now, patience = self.pools.get(name).time_now(), self.settings.abandon_after
+            for event in commands.end_abandoned(transaction.pool, now, patience):
+                transaction.stage(event)
 
-    def _wake_long_polls(self, name: str, transaction: Transaction) -> None:
-        """After a change, wake the engines that have tasks waiting, or something to be told."""
-        if transaction.events:
-            pool = transaction.pool
-            self.pools.long_polls.wake(name, chain(pool.line.engines, pool.notices.engines()))
+    def _wake_long_polls(self, name: str, pool: Pool, cursor: int) -> None:
+        """Wake the engines that have a notice from after the cursor, or that could get a task."""
+        if self.pools.long_polls.engines(name):
+            self.pools.long_polls.wake(name, pool.notices.engines_since(cursor))
+            self.line_waker.note_change(name, pool)
 
     def _droppable(self, name: str, newest: int) -> int:
         return self.learning.droppable_through(name, newest) if self.learning else 0

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from service.api import bodies
+from service.runtime import line_waker
+from service.scheduling.next_engine import NextEngine
 from service.scheduling.requests import dispatching
 from support.calls import NODE, event, ids, work
 from support.processes import metric, post, wait_for
@@ -19,7 +21,7 @@ MANY_LABELS = [f"label {n}" for n in range(2000)]
 @pytest.fixture
 def open_poll():
     """Starts a long poll, and returns its future once it waits."""
-    threads = ThreadPoolExecutor(4)
+    threads = ThreadPoolExecutor(8)
 
     def start(client, **body):
         before = metric(client, "raise_long_polls_open")
@@ -97,6 +99,63 @@ def test_an_engine_that_waits_keeps_its_turn_and_waits_cost_nothing(
     assert "idle" not in looks
     client.delete("/pool?pool=default")
     assert [poll.result(PATIENCE).status_code for poll in (idle, behind)] == [404, 404]
+
+
+@pytest.fixture
+def crowd(open_client, open_poll):
+    """Returns a client, the task that fills its pool, and the polls of four engines in turn."""
+
+    def start(lookahead=0, **settings):
+        client = open_client(policy="eft", **settings)
+        call = {"engine": "first", "machines": [NODE], **work("first", 1, slots=8)}
+        [running] = post(client, "/dispatch", **call)["assignments"]
+        polls = {}
+        for rank, name in enumerate("abcd"):
+            offer = work(name, 1, {"priority": -rank}, slots=8)
+            polls[name] = open_poll(client, engine=name, lookahead=lookahead, **offer)
+        clients.append(client)
+        return client, running, polls
+
+    clients = []
+    yield start
+    for client in clients:
+        client.delete("/pool?pool=default")
+
+
+def test_a_completion_wakes_only_the_engine_whose_turn_it_is(crowd, monkeypatch):
+    monkeypatch.setattr(line_waker, "_HANDOVER_SECONDS", PATIENCE)
+    monkeypatch.setattr(line_waker, "_FEW_ENGINES", 0)
+    client, running, polls = crowd()
+    looks, real = [], dispatching.poll
+    monkeypatch.setattr(dispatching, "poll", lambda *a: looks.append(a[2].engine) or real(*a))
+    post(client, "/events", events=[event("task_finished", running)])
+    [running] = answer_of(polls["a"])["assignments"]
+    post(client, "/events", events=[event("task_finished", running)])
+    assert ids(answer_of(polls["b"])["assignments"]) == ["b0"]
+    assert looks == ["a", "b"]
+
+
+def test_a_crowd_gets_the_room_that_was_kept_for_an_engine_that_falls_silent(crowd):
+    client, running, polls = crowd(engine_timeout=0.5)
+    post(client, "/dispatch", engine="gone", **work("gone", 1, {"priority": 1}, slots=8))
+    post(client, "/events", events=[event("task_finished", running)])
+    assert ids(answer_of(polls["a"])["assignments"]) == ["a0"]
+
+
+def test_room_for_several_engines_reaches_them_all(crowd):
+    client, _, polls = crowd()
+    post(client, "/machines", machines=[{**NODE, "id": f"new{n}"} for n in range(4)])
+    assert [len(answer_of(poll)["assignments"]) for poll in polls.values()] == [1] * 4
+
+
+@pytest.mark.parametrize(("lookahead", "chosen"), [(1e-6, None), (0, "d")])
+def test_an_engine_gets_its_task_even_if_the_shared_cycle_differs_from_its_own(
+    crowd, monkeypatch, lookahead, chosen
+):
+    client, running, polls = crowd(lookahead)
+    monkeypatch.setattr(line_waker, "next_engine", lambda *_: NextEngine(chosen))
+    post(client, "/events", events=[event("task_finished", running)])
+    assert ids(answer_of(polls["a"])["assignments"]) == ["a0"]
 
 
 def test_a_large_call_gives_up_its_pool_and_its_budget_to_wait(open_client, open_poll, monkeypatch):

@@ -1,6 +1,8 @@
 """The arguments that FastAPI fills in for the routes."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 from starlette.convertors import PathConvertor, register_url_convertor
@@ -11,6 +13,8 @@ from service.api.schemas.fields import PoolName
 from service.core.pool import Pool
 from service.runtime.scheduler import Scheduler
 from service.settings import DEFAULT_POOL
+
+_Result = TypeVar("_Result")
 
 
 class _AnyText(PathConvertor):
@@ -41,6 +45,11 @@ async def existing_pool(scheduler: Scheduler, name: str) -> Pool:
     await scheduler.pools.ensure_open(name)
     scheduler.require_pool(name)
     return scheduler.pool(name)
+
+
+async def read_pool(scheduler: Scheduler, name: str, read: Callable[[Pool], _Result]) -> _Result:
+    """Read a pool in a thread, so that no other pool waits. Refuse one that does not exist."""
+    return await scheduler.pools.hold(name, partial(read, await existing_pool(scheduler, name)))
 
 
 AppScheduler = Annotated[Scheduler, Depends(_scheduler)]

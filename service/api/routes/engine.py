@@ -6,6 +6,7 @@ plain `def` route its pool to itself.
 """
 
 import time
+from functools import partial
 
 from fastapi import APIRouter, Response
 
@@ -132,7 +133,8 @@ async def submit_workflow(
 ) -> answers.WorkflowOut | Response:
     """Submit a workflow. Sending the same one again changes nothing."""
     workflow = await submitting.submit(scheduler, pool, body, caller.owner)
-    return task_lists.of_workflow(scheduler, pool, caller, workflow)
+    describe = partial(task_lists.of_workflow, scheduler, pool, caller, workflow)
+    return await scheduler.pools.run_routine(pool, submit_workflow, describe)
 
 
 @router.post("/tasks", response_model=answers.TasksOut)

@@ -4,7 +4,7 @@ import asyncio
 
 from fastapi import APIRouter, Request
 
-from service.api.routes.dependencies import AppScheduler, OpenPool
+from service.api.routes.dependencies import AppScheduler, OpenPool, read_pool
 from service.api.schemas.answers import GainOut
 from service.runtime.scheduler import Scheduler
 from service.simulation.hindsight import Hindsight
@@ -21,10 +21,8 @@ async def predict_gain(pool: OpenPool, scheduler: AppScheduler, request: Request
     waits for another graph's results are left out, so it promises too much where those matter.
     """
     async with request.app.state.gain_lock:
-        await scheduler.pools.ensure_open(pool)  # Again, after the wait for the lock.
-        state = scheduler.pool(pool)
-        scheduler.require_pool(pool)
-        return await asyncio.to_thread(_compare, Hindsight.of(state), pool, scheduler)
+        past = await read_pool(scheduler, pool, Hindsight.of)
+        return await asyncio.to_thread(_compare, past, pool, scheduler)
 
 
 def _compare(past: Hindsight, pool: str, scheduler: Scheduler) -> GainOut:

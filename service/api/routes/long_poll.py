@@ -15,13 +15,12 @@ from service.api.bodies import release_body
 from service.api.middleware import stop_timing
 from service.api.schemas.answers import DispatchOut
 from service.core.errors import NotFoundError
+from service.runtime.long_polls import SHORTEST_SLEEP
 from service.runtime.scheduler import Scheduler
 from service.scheduling.requests import dispatching
 from service.scheduling.requests.calls import Call, require_known_cursor
 from service.scheduling.requests.timing import standing_clock
 
-# An `ask_again_by` that keeps being due must not keep the event loop busy.
-_SHORTEST_SLEEP = 0.01
 # A call looks this often in each `--abandon-after`, which keeps its engine's work alive.
 _RENEWALS = 8
 
@@ -48,7 +47,8 @@ class LongPoll(Response):
         # The body has been read, so the only message left is the client's going.
         client_gone = asyncio.ensure_future(receive())
         long_polls = self._scheduler.pools.long_polls
-        with long_polls.open(self._name, self._call.engine) as woken, ExitStack() as present:
+        opened = long_polls.open(self._name, self._call.engine, self._call.lookahead)
+        with opened as woken, ExitStack() as present:
             client_gone.add_done_callback(lambda _: woken.set())
             try:
                 await self._wait(woken, present, lambda: client_gone.done() or long_polls.is_closed)
@@ -62,20 +62,26 @@ class LongPoll(Response):
         self, woken: asyncio.Event, present: ExitStack, must_end: Callable[[], bool]
     ) -> None:
         pools = self._scheduler.pools
-        # A large call ran in a thread, and other requests may have come since.
+        # If the call ran in a thread, other requests may have come since.
         await pools.ensure_open(self._name)
-        journal = pools.get(self._name)
-        if journal is not self._journal or journal.state.sequence != self._sequence:
+        if self._has_pool_changed():
             woken.set()
         while not (self._has_news or must_end()) and time.monotonic() < self._deadline:
             # A pool that has been created or read again has a new record of its engines.
             present.close()
             present.enter_context(self._journal.presence.waiting(self._call.engine))
-            if await self._sleep(woken) and not must_end():
-                await pools.ensure_open(self._name)
-                woken.clear()
-                if not must_end():
-                    self._poll()
+            is_due = await self._sleep(woken)
+            if must_end() or not (is_due or self._call.engine in self._pool.line.engines):
+                continue
+            await pools.ensure_open(self._name)
+            woken.clear()
+            # A change that gives the engine no task wakes no call, but can move `ask_again_by`.
+            if not must_end() and (is_due or self._has_pool_changed()):
+                await pools.run_routine(self._name, (LongPoll, self._call.engine), self._poll)
+
+    def _has_pool_changed(self) -> bool:
+        journal = self._scheduler.pools.get(self._name)
+        return journal is not self._journal or journal.state.sequence != self._sequence
 
     async def _sleep(self, woken: asyncio.Event) -> bool:
         """Sleep, and say whether the answer may have changed. If not, the wait is over."""
@@ -91,7 +97,7 @@ class LongPoll(Response):
         seconds = self._scheduler.settings.abandon_after / _RENEWALS
         if (due := self._answer.ask_again_by) is not None:
             seconds = min(seconds, due - time.time() - self._pool.clock_offsets.service)
-        return max(seconds, _SHORTEST_SLEEP)
+        return max(seconds, SHORTEST_SLEEP)
 
     def _poll(self) -> None:
         scheduler, name = self._scheduler, self._name
@@ -119,5 +125,5 @@ class LongPoll(Response):
         """Count the wait's end as a call. Those behind it must learn when it could fall silent."""
         now = standing_clock(self._pool, time.time()).decision_time(None)
         self._journal.presence.note_call(self._call.engine, now)
-        if self._call.engine in (in_line := self._pool.line.engines):
-            self._scheduler.pools.long_polls.wake(self._name, in_line)
+        if self._call.engine in self._pool.line.engines:
+            self._scheduler.line_waker.note_change(self._name, self._pool)

@@ -1,15 +1,19 @@
 """The routes that read a pool's machines, lost ones included."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Query
 
+from service.api.keys import Caller
 from service.api.machine_views import MachineViews
-from service.api.routes.dependencies import AppScheduler, RequestCaller, existing_pool
+from service.api.routes.dependencies import AppScheduler, RequestCaller, read_pool
 from service.api.schemas.operators import MachineDetailOut, MachineListOut, MachineProblem
 from service.api.schemas.queries import MachineFilter, MachineQuery, MachinesQuery
 from service.core.machines import Machine
+from service.core.pool import Pool
+from service.runtime.scheduler import Scheduler
 
 router = APIRouter()
 
@@ -21,7 +25,25 @@ async def list_machines(
     query: Annotated[MachinesQuery, Query()], scheduler: AppScheduler, caller: RequestCaller
 ) -> MachineListOut:
     """The machines, a page at a time, with their problems, tasks and reservations."""
-    pool = await existing_pool(scheduler, query.pool)
+    return await read_pool(scheduler, query.pool, partial(_listing, scheduler, query, caller))
+
+
+@router.get("/machines/{id:any_text}")
+async def get_machine(
+    id: str, query: Annotated[MachineQuery, Query()], scheduler: AppScheduler, caller: RequestCaller
+) -> MachineDetailOut:
+    """One machine, with its queue and its latest tasks. Percent-encode the id."""
+    page = slice(query.offset, query.offset + query.limit)
+
+    def describe(pool: Pool) -> MachineDetailOut:
+        return MachineViews(scheduler, query.pool, caller).detail(pool.fleet.machine(id), page)
+
+    return await read_pool(scheduler, query.pool, describe)
+
+
+def _listing(
+    scheduler: Scheduler, query: MachinesQuery, caller: Caller, pool: Pool
+) -> MachineListOut:
     views, text = MachineViews(scheduler, query.pool, caller), query.q.casefold()
 
     def gravity(machine: Machine) -> int:
@@ -49,16 +71,6 @@ async def list_machines(
     ]
     page = sorted(matches, key=keys[query.sort])[query.offset : query.offset + query.limit]
     return MachineListOut(now=views.now, total=len(matches), machines=[*map(views.listed, page)])
-
-
-@router.get("/machines/{id:any_text}")
-async def get_machine(
-    id: str, query: Annotated[MachineQuery, Query()], scheduler: AppScheduler, caller: RequestCaller
-) -> MachineDetailOut:
-    """One machine, with its queue and its latest tasks. Percent-encode the id."""
-    machine = (await existing_pool(scheduler, query.pool)).fleet.machine(id)
-    page = slice(query.offset, query.offset + query.limit)
-    return MachineViews(scheduler, query.pool, caller).detail(machine, page)
 
 
 def _words_of(machine: Machine) -> tuple[str, ...]:

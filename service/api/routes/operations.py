@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from service.api.audit import log_action
+from service.api.metrics import SchedulerCollector
 from service.api.routes.dependencies import AppScheduler, RequestCaller
 from service.api.schemas import answers
 from service.api.schemas.fields import PoolName
@@ -34,7 +35,10 @@ async def readiness(scheduler: AppScheduler) -> answers.Health:
 @router.get("/metrics", response_class=Response)
 async def prometheus_metrics(scheduler: AppScheduler) -> Response:
     """Prometheus's text format. Each replica has the metrics of its own pools."""
-    text = generate_latest(scheduler.metrics.registry)
+    collector = await SchedulerCollector.of(scheduler)
+    text = await asyncio.to_thread(
+        lambda: generate_latest(scheduler.metrics.registry) + generate_latest(collector)
+    )
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -45,7 +49,6 @@ async def delete_pool(
 ) -> answers.DeletedOut:
     """Remove a pool for good, with its workflows, estimates and models."""
     # This is tried even while the store takes no writes, since it may be what makes room.
-    await scheduler.pools.wait_until_idle(pool)
-    if deleted := scheduler.delete(pool):
+    if deleted := await scheduler.delete(pool):
         log_action(caller, pool, "delete", "deleted the pool")
     return answers.DeletedOut(deleted=deleted)

@@ -22,6 +22,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from service.api.guard import caller_of
 from service.api.json_shape import JsonShape
 from service.api.middleware import query_parameters
+from service.api.routes.routine import is_routine
 from service.api.schemas.counts import check_counts
 from service.api.schemas.fields import PoolName
 from service.api.team_limits import confine
@@ -42,8 +43,8 @@ class PoolRoute(APIRoute):
     """Serves an endpoint of `body`, `pool`, `scheduler` and `caller`.
 
     An endpoint that is not `async` has the pool to itself. It runs on the event loop if the body
-    is small, and otherwise in a thread, while only that pool's other requests wait. The body of
-    a team's key is first confined to that team's work.
+    is small and routine and its caller's last was quick. Otherwise it runs in a thread, while only
+    that pool's other requests wait. The body of a team's key is first confined to that team's work.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -59,11 +60,17 @@ class PoolRoute(APIRoute):
                     confine(body, caller, scheduler.pool(pool))
                 return endpoint(body, pool, scheduler, caller)
 
-            if is_large and not is_async:
-                return await scheduler.pools.run_in_thread(pool, lambda: _response(start()))
-            await scheduler.pools.ensure_open(pool)
-            answer = start()
-            return _response(await answer if is_async else answer)
+            pools = scheduler.pools
+            if is_async:
+                await pools.ensure_open(pool)
+                response = _response(await start())
+            elif is_large or not is_routine(body):
+                response = await pools.run_in_thread(pool, lambda: _response(start()))
+            else:
+                sender = endpoint, caller.owner, vars(body).get("engine")
+                response = await pools.run_routine(pool, sender, lambda: _response(start()))
+            await scheduler.sweep_if_due(pool)
+            return response
 
         async def handle(request: Request) -> Response:
             pool = _pool_in(request.scope["query_string"])

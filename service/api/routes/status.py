@@ -9,10 +9,12 @@ from fastapi import APIRouter, Query
 from service.api import usage, views
 from service.api.attention import attention
 from service.api.expected_finishes import refresh_forecast
+from service.api.keys import Caller
 from service.api.routes.dependencies import AppScheduler, OpenPool, RequestCaller, existing_pool
 from service.api.schemas.answers import PoolOut, StatusOut
 from service.api.schemas.operators import AccessOut, AttentionOut
 from service.api.schemas.queries import AttentionQuery
+from service.runtime.scheduler import Scheduler
 
 router = APIRouter()
 
@@ -22,7 +24,7 @@ _TYPES_SHOWN, _VERDICTS_SHOWN, _DEADLINES_AWAITED = 10, 10, 1000
 @router.get("/status")
 async def get_status(pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller) -> StatusOut:
     """The pool's machines, resources, owners, flowtime, estimates, model and learner."""
-    return views.status(scheduler, pool, caller)
+    return await scheduler.pools.read(pool, lambda: views.status(scheduler, pool, caller))
 
 
 @router.get("/attention")
@@ -33,7 +35,7 @@ async def get_attention(
     pool = await existing_pool(scheduler, query.pool)
     due = (w for w in pool.running.values() if w.deadline is not None and w.status == "running")
     await refresh_forecast(scheduler, query.pool, islice(due, _DEADLINES_AWAITED), query.wait)
-    return attention(scheduler, query.pool, caller)
+    return await scheduler.pools.read(query.pool, lambda: attention(scheduler, query.pool, caller))
 
 
 @router.get("/pool")
@@ -60,6 +62,10 @@ async def overview(
     pool: OpenPool, scheduler: AppScheduler, caller: RequestCaller
 ) -> dict[str, object]:
     """The data of the console's first page. Programs should use /status."""
+    return await scheduler.pools.read(pool, lambda: _overview(scheduler, pool, caller))
+
+
+def _overview(scheduler: Scheduler, pool: str, caller: Caller) -> dict[str, object]:
     status = views.status(scheduler, pool, caller, most_machines=0, most_types=_TYPES_SHOWN)
     state, now = scheduler.pool(pool), scheduler.time_to_show(pool)
     served = scheduler.learning.served.loaded(pool) if scheduler.learning else None

@@ -1,7 +1,7 @@
 """The answers that list tasks. A long list is sent in parts, with other requests between them."""
 
-import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import TypeVar
 
 from fastapi import Response
@@ -74,13 +74,14 @@ def with_tasks(
         answer.tasks = describe(tasks)
         return answer
 
+    def encode(part: list[Task]) -> str:
+        return ",".join(task.model_dump_json() for task in describe(part))
+
     async def parts() -> AsyncIterator[str]:
         yield answer.model_dump_json().removesuffix("]}")
         for first in range(0, len(tasks), _TASKS_PER_PART):
-            await asyncio.sleep(0)
-            await scheduler.pools.wait_until_idle(name)
-            part = describe(tasks[first : first + _TASKS_PER_PART])
-            texts = ",".join(task.model_dump_json() for task in part)
+            part = tasks[first : first + _TASKS_PER_PART]
+            texts = await scheduler.pools.hold(name, partial(encode, part))
             yield "," + texts if first else texts
         yield "]}"
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from heapq import nlargest, nsmallest
 from itertools import islice
 from math import inf
@@ -13,18 +14,21 @@ from fastapi import APIRouter, Query, Request
 
 from service.api.access import owner_refusal
 from service.api.expected_finishes import ExpectedFinishes, ended_deadline_status, refresh_forecast
-from service.api.routes.dependencies import AppScheduler, RequestCaller, existing_pool
+from service.api.routes.dependencies import AppScheduler, RequestCaller, existing_pool, read_pool
 from service.api.schemas.answers import DeadlineStatus, ListedWorkflow, WorkflowsOut
 from service.api.schemas.queries import WorkflowsQuery
 from service.core.archive import Packed, Summary, summary_of
 from service.core.errors import InvalidInputError
+from service.core.pool import Pool
 from service.core.workflow import Workflow
+from service.runtime.scheduler import Scheduler
 
 router = APIRouter()
 
 # What is sorted by, and the workflow's id. A page starts past the last key of the page before it.
 _SortKey = tuple[float, str]
 _Entry = Workflow | Packed
+_Found = list[tuple[_SortKey, _Entry]]
 _LARGEST_FIRST = ("newest", "priority", "flowtime")
 # A listing waits for a forecast that has this many of the newest running workflows.
 _WORKFLOWS_AWAITED = 1000
@@ -53,18 +57,26 @@ async def list_workflows(
         await refresh_forecast(scheduler, query.pool, wanted, query.wait)
     # One at a time, because each busy thread slows the event loop.
     async with request.app.state.listing_lock:
-        pool = await existing_pool(scheduler, query.pool)
-        finishes = ExpectedFinishes(scheduler, query.pool)
-        listing = _Listing(query, finishes, finishes.deadlines() if query.deadline else {})
-        # The thread gets copies, so the pool's other requests go on. An OrderedDict is far
-        # quicker to copy as a plain dict.
-        running, ended = pool.running, pool.finished.entries
-        ids = [*dict.keys(ended), *running]
-        entries = [*dict.values(ended), *running.values()]
-        # Backwards, the newest mostly come first, and so few others ever enter the page.
-        pairs = zip(reversed(ids), reversed(entries), strict=True)
-        found = await asyncio.to_thread(listing.first_after, pairs, after)
-    await scheduler.pools.ensure_open(query.pool)
+        search = await read_pool(scheduler, query.pool, partial(_search_in, scheduler, query))
+        found = await asyncio.to_thread(search, after)
+    return await scheduler.pools.read(query.pool, partial(_page, scheduler, query, found))
+
+
+def _search_in(
+    scheduler: Scheduler, query: WorkflowsQuery, pool: Pool
+) -> Callable[[_SortKey | None], _Found]:
+    """Return a search in copies of the pool's lists, during which its other requests go on."""
+    finishes = ExpectedFinishes(scheduler, query.pool)
+    listing = _Listing(query, finishes, finishes.deadlines() if query.deadline else {})
+    # An OrderedDict is far quicker to copy as a plain dict.
+    running, ended = pool.running, pool.finished.entries
+    ids = [*dict.keys(ended), *running]
+    entries = [*dict.values(ended), *running.values()]
+    # Backwards, the newest mostly come first, and so few others ever enter the page.
+    return partial(listing.first_after, zip(reversed(ids), reversed(entries), strict=True))
+
+
+def _page(scheduler: Scheduler, query: WorkflowsQuery, found: _Found) -> WorkflowsOut:
     finishes, page = ExpectedFinishes(scheduler, query.pool), found[: query.limit]
     return WorkflowsOut(
         workflows=[listed(id, entry, finishes) for (_, id), entry in page],
@@ -99,9 +111,7 @@ class _Listing:
     ) -> None:
         self._query, self._finishes, self._deadlines = query, finishes, deadlines
 
-    def first_after(
-        self, entries: Iterable[tuple[str, _Entry]], after: _SortKey | None
-    ) -> list[tuple[_SortKey, _Entry]]:
+    def first_after(self, entries: Iterable[tuple[str, _Entry]], after: _SortKey | None) -> _Found:
         """Return a page of the matches, and one more if there is one."""
         text, falls = self._query.q.casefold(), self._query.sort in _LARGEST_FIRST
         described = ((id, e, summary_of(e)) for id, e in entries if text in id.casefold())

@@ -1,6 +1,7 @@
 """The routes that read one workflow: its tasks, and its timeline."""
 
 import asyncio
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -41,9 +42,9 @@ async def get_workflow(
         machines = dict(scheduler.pool(query.pool).fleet.by_id)
         async with request.app.state.listing_lock:
             tasks = await asyncio.to_thread(_matching, tasks, query, machines)
-        await scheduler.pools.ensure_open(query.pool)
     page = slice(query.offset, None if query.limit is None else query.offset + query.limit)
-    return task_lists.of_workflow(scheduler, query.pool, caller, workflow, tasks, page)
+    describe = partial(task_lists.of_workflow, scheduler, query.pool, caller, workflow, tasks, page)
+    return await scheduler.pools.read(query.pool, describe)
 
 
 @router.get("/timeline")
@@ -72,8 +73,10 @@ async def _forecast_workflow(
         require_own(caller, scheduler.pool(name), [workflow_id])
         return scheduler.pool(name).workflow(workflow_id)
 
+    # Looking up an ended workflow may unpack it.
+    workflow = await scheduler.pools.read(name, look_up)
     await scheduler.pools.ensure_open(name)
-    if (workflow := look_up()).status != "running":
+    if workflow.status != "running":
         return workflow
     await refresh_forecast(scheduler, name, [workflow], wait)
     return look_up()

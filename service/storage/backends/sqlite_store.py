@@ -27,6 +27,7 @@ _BUSY_SECONDS, _SECONDS_BETWEEN_TRIES = 2.0, 0.0005
 _DROPPED_PER_TRANSITION = 4
 # Bulk work goes in small steps, with a pause for the server's writes to get in.
 _ROWS_PER_STEP, _PARTS_PER_STEP, _PAUSE_SECONDS = 1000, 4, 0.005
+_TRANSITIONS_PER_STEP = 200
 _MAX_IDLE_LOG_BYTES = 2**26
 
 _SCHEMA = (
@@ -147,6 +148,11 @@ class SqliteStore(Store):
             pass
 
     def delete(self, pool: str, lease: str = "") -> None:
+        # Transitions can fill hundreds of megabytes, and a pool is whole without its oldest.
+        oldest = """DELETE FROM transitions WHERE pool = ?1
+            AND number < (SELECT min(number) FROM transitions WHERE pool = ?1) + ?2"""
+        while self._bulk_step(oldest, pool, _TRANSITIONS_PER_STEP):
+            pass
         with self._transaction() as db:
             for table in ("pools", "journal", "transitions", "snapshots", "snapshot_parts"):
                 db.execute(f"DELETE FROM {table} WHERE pool = ?", (pool,))

@@ -1,0 +1,43 @@
+"""Predicts which of a pool's routine requests are quick enough to run on the event loop.
+
+A small request can do much work, such as listing 100,000 cancels or filling 300 new machines. That
+work is left over from another kind of request, or else the caller's last request was slow too.
+"""
+
+import time
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+_Result = TypeVar("_Result")
+
+QUICK_SECONDS = 0.02
+# Engines may have a new name for each run.
+_MOST_CALLERS = 10_000
+
+
+class QuickCallers:
+    """The callers whose latest request was quick, in a pool that has had only such ones since."""
+
+    def __init__(self) -> None:
+        self._by_pool: dict[str, set[Hashable]] = {}
+
+    def includes(self, pool: str, caller: Hashable) -> bool:
+        return caller in self._by_pool.get(pool, ())
+
+    def time(self, pool: str, caller: Hashable, work: Callable[[], _Result]) -> _Result:
+        """Do a caller's work, and note whether it was quick. A refusal proves nothing."""
+        started = time.perf_counter()
+        try:
+            result = work()
+            callers = self._by_pool.setdefault(pool, set())
+            if len(callers) < _MOST_CALLERS:
+                callers.add(caller)
+            else:
+                callers.clear()
+            return result
+        finally:
+            if time.perf_counter() - started > QUICK_SECONDS:
+                self.forget(pool)
+
+    def forget(self, pool: str) -> None:
+        self._by_pool.pop(pool, None)
