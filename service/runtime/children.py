@@ -6,6 +6,7 @@ standard input and output, where `ps` shows no password.
 
 import ctypes
 import json
+import logging
 import os
 import queue
 import signal
@@ -13,9 +14,13 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from types import TracebackType
 
 from service.logs import configure_logging
 from service.settings import CommonSettings
+from service.storage.base import StoreError
+
+logger = logging.getLogger(__name__)
 
 LOWEST_PRIORITY = 19
 
@@ -98,6 +103,7 @@ class Parent:
         threading.Thread(target=self._read_until_server_ends, daemon=True).start()
         self.settings = CommonSettings(**json.loads(self.receive()))
         configure_logging(self.settings.log_format)
+        sys.excepthook = _log_last_error
 
     def receive(self) -> bytes:
         return self._lines.get()
@@ -115,3 +121,12 @@ class Parent:
         for line in os.fdopen(os.dup(0), "rb"):
             self._lines.put(line)
         os._exit(0)  # On macOS, the end of input is the only sign that the server has ended.
+
+
+def _log_last_error(_: object, error: BaseException, __: TracebackType | None) -> None:
+    """Log why a child ends, in the log's own format. A store's outage is no fault of the child."""
+    name = os.path.basename(sys.argv[0]).removesuffix(".py")
+    if isinstance(error, StoreError):
+        logger.warning("%s ends, and is started again when needed: %s", name, error)
+    else:
+        logger.error("%s has failed", name, exc_info=error)
