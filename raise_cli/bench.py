@@ -29,7 +29,7 @@ def bench(
             "ablations, learning, "
             "forecast, models, clusters, reference, dask-plugin, snakemake, airflow, "
             "histories, prediction, long-histories, planning, planning-latency, speed, scaling, "
-            "release, console, isolation, readers, soak, takeover, failover or backups. "
+            "release, console, isolation, readers, soak, memory, takeover, failover or backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),
     ] = None,
@@ -57,6 +57,10 @@ def bench(
         int | None,
         typer.Option(min=1, metavar="DECISIONS", help="For each run of the learning suite."),
     ] = None,
+    minutes: Annotated[
+        float | None,
+        typer.Option(min=0.01, help="The least that a soak lasts on each store.  [default: 60]"),
+    ] = None,
     against: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Another checkout, to compare with.")
     ] = None,
@@ -80,6 +84,7 @@ def bench(
         "--model": model,
         "--policy": policies,
         "--learning-budget": learning_budget,
+        "--minutes": minutes,
         "--against": against,
     }
     runner.check_flags(suite_names or [], [flag for flag in given if given[flag] is not None])
@@ -95,6 +100,7 @@ def bench(
         policies=policies or (),
         model=model,
         learning_budget=learning_budget,
+        minutes=minutes,
         against=against,
         workers=local_workers,
         out=out,

@@ -42,6 +42,7 @@ class Options:
     policies: Sequence[str] = ()
     model: Path | None = None
     learning_budget: int | None = None
+    minutes: float | None = None
     # Another checkout, for the release and recorded suites.
     against: Path | None = None
     workers: int | None = None

@@ -102,6 +102,8 @@ def measurement_tables(name: str, result: Result) -> Iterator[Table]:
 
 
 def _number(value: float | None) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
     return "" if value is None else f"{value:,.{3 if value < 1 else 2 * (value < 100)}f}"
 
 

@@ -41,10 +41,10 @@ class RedisServer:
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.start()
 
-    def start(self) -> None:
+    def start(self, *flags: str) -> None:
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
         self.process = subprocess.Popen(
-            ["redis-server", *options, *self._flags, "--save", ""],
+            ["redis-server", *options, *self._flags, *flags, "--save", ""],
             stdout=subprocess.DEVNULL,
             # It keeps ignoring SIGXFSZ, so that a limit on file size acts as a full disk.
             restore_signals=False,
@@ -73,6 +73,8 @@ class RedisServer:
             wait_for(is_copied, "the replica")
 
     def kill(self) -> None:
+        if self.process.poll() is None:
+            kill_children(self.process.pid)  # One may be rewriting the append-only file.
         self.process.kill()
         self.process.wait()
 
@@ -89,7 +91,6 @@ def temporary_redis() -> Iterator[RedisServer]:
         try:
             yield server
         finally:
-            kill_children(server.process.pid)  # One may be rewriting the append-only file.
             server.kill()
 
 
@@ -173,3 +174,45 @@ class Sentinel(ExitStack):
             replicas = self._client.sentinel_slaves("main")
             return not needs_replica or any(r.get("master-link-status") == "ok" for r in replicas)
         return False
+
+
+class SentinelGroup(ExitStack):
+    """A primary, its replica and a Sentinel, which can fail over again and again."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        with ExitStack() as stack:
+            # The primary comes first.
+            self.servers = stack.enter_context(primary_and_replica(folder, password="a"))
+            sentinel = stack.enter_context(Sentinel(self.servers[0], "a", "b"))
+            self.url = f"redis+sentinel://:a@127.0.0.1:{sentinel.port}/main?sentinel_password=b"
+            self.push(stack.pop_all())
+
+    def used_memory(self) -> int | None:
+        with suppress(redis.RedisError):
+            return int(self.servers[0].call("INFO", "memory")["used_memory"])
+        return None
+
+    def fail_over(self) -> None:
+        """Kill the primary, wait for the Sentinel to promote the replica, and start a new replica.
+
+        The primary first stops taking writes until the replica has them all. What an asynchronous
+        replica lacks at a kill is lost by design.
+        """
+        wait_for(self._find_primary, "one primary")
+        primary, replica = self.servers
+        primary.wait_until_copied()
+        primary.call("CLIENT", "PAUSE", 600_000, "WRITE")
+        written = primary.call("ROLE")[1]
+        wait_for(lambda: replica.call("ROLE")[-1] >= written, "the replica to catch up")
+        primary.kill()
+        wait_for(replica.is_primary, "the failover")
+        self.servers = (replica, primary)
+        primary.start("--replicaof", "127.0.0.1", str(replica.port))
+
+    def _find_primary(self) -> bool:
+        """Put the primary first, since a Sentinel also fails over from one that was only slow."""
+        first, second = self.servers
+        if second.is_primary() and not first.is_primary():
+            self.servers = (second, first)
+        return self.servers[0].is_primary() and not self.servers[1].is_primary()

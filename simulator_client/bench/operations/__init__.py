@@ -1,1 +1,1 @@
-"""The suites that measure long runs and faults: a soak, takeovers, failovers and backups."""
+"""The suites that measure long runs and faults: a soak, memory, takeovers, failovers, backups."""

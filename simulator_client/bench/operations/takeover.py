@@ -13,7 +13,7 @@ from simulator_client.bench.figures import Figure
 from simulator_client.bench.frame import Cases, Options
 from simulator_client.bench.harness.redis_servers import require_redis
 from simulator_client.bench.harness.servers import Service
-from simulator_client.bench.operations.soak import POOL, soak
+from simulator_client.bench.operations.memory import POOL, replay
 from simulator_client.replay.local_service import temporary_service
 
 _KILLS = 5
@@ -26,7 +26,7 @@ def cases(options: Options) -> Cases:
 
 def _kills(options: Options) -> Iterator[Figure]:
     with Service("Redis") as service:
-        soak(service, options)
+        replay(service, options)
         service.process.terminate()
         service.process.wait()
         for number in range(1, _KILLS + 1):

@@ -114,7 +114,7 @@ def test_a_wrong_flag_is_named_before_any_work(tmp_path, flags, words):
         ([], "--files", "--files needs --suite"),
         (["paper"], "--learning-budget", "needs --suite learning;"),
         (["paper", "speed"], "--against", "needs --suite recorded, release;"),
-        (["soak"], "--policy", "takes --only, -n"),
+        (["soak"], "--policy", "takes --only, -n, --seed, --minutes"),
     ],
 )
 def test_a_flag_that_no_chosen_suite_takes_is_refused(names, flag, words):

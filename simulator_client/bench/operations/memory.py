@@ -1,4 +1,4 @@
-"""The soak suite: whether memory and the store's size level off in a long replay."""
+"""The memory suite: whether memory and the store's size level off in a long replay."""
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -18,7 +18,7 @@ from simulator_client.replay.http_scheduler import HttpScheduler
 from simulator_client.replay.pool_client import PoolClient
 from simulator_client.workloads.arrivals import poisson_arrivals
 
-POOL, ROWS = "soak", 10
+POOL, ROWS = "memory", 10
 # A little over 300,000 tasks.
 _WORKFLOWS = 10_715
 # How much the server may grow once the pool is full, and by what factor the others may.
@@ -33,13 +33,13 @@ def cases(options: Options) -> Cases:
 
 def _on_store(store: str, options: Options) -> Iterator[Figure | Table]:
     with Service(store) as service:
-        rows = soak(service, options)
+        rows = replay(service, options)
     cells = [[f"{value:,.0f}" for value in row.values()] for row in rows]
     yield Table([*rows[0]], cells)
     yield from growth(store, rows, FINISHED_TASKS_KEPT)
 
 
-def soak(service: Service, options: Options) -> list[Row]:
+def replay(service: Service, options: Options) -> list[Row]:
     """Replay a stream. For each tenth of it, return the peak sizes in MiB and the last counts."""
     arrivals = poisson_arrivals(
         papers_workflows(Options()), options.workflows or _WORKFLOWS, [36], 1
