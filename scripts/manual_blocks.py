@@ -6,6 +6,8 @@ a new virtual environment too. Words after a block's language say more:
   file=NAME   The block is saved under that name, for the page's later blocks.
   serves      The block starts the page's service, and runs until the page ends.
   needs=WHAT  The block is only listed, unless --with names WHAT.
+
+The blocks of results.md are benchmarks, so each counts as `needs=long`.
 """
 
 import argparse
@@ -170,7 +172,8 @@ def run_page(page: Path, clone: Path, options: argparse.Namespace) -> Iterator[s
             if block.language not in ("sh", "python"):
                 continue
             outcome, detail = "ok", ""
-            if (need := block.options.get("needs")) and need not in options.have:
+            need = block.options.get("needs", "long" if page.name == "results.md" else None)
+            if need and need not in options.have:
                 outcome, detail = "skipped", f"needs {need}: {block.code.splitlines()[0]}"
             else:
                 try:
@@ -190,6 +193,8 @@ def main() -> None:
     parser.add_argument("--clone", type=Path, help="Use this clone, which may be installed.")
     parser.add_argument("--verbose", action="store_true", help="Show what the blocks print.")
     options = parser.parse_args()
+    # An exception ends the page's processes on its way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     pages = options.pages or [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     with TemporaryDirectory() as folder:
         clone = (options.clone or Path(folder)).resolve()
