@@ -12,13 +12,11 @@ from service.core.pool import Pool
 from service.policies.base import Policy
 from service.runtime.long_polls import SHORTEST_SLEEP
 from service.runtime.open_pools import OpenPools
-from service.scheduling.next_engine import next_engine
+from service.scheduling.next_engine import NextEngine, next_engine
 from service.scheduling.requests.timing import standing_clock
 
 # For this few, the cycle that chooses among them would cost as much as their own.
 _FEW_ENGINES = 2
-# All are woken if the chosen engine has neither taken a task nor left after this long.
-_HANDOVER_SECONDS = 1.0
 
 
 class LineWaker:
@@ -27,7 +25,9 @@ class LineWaker:
         # The pools for which a cycle has yet to start. It will cover any number of changes.
         self._due: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        # Until a pool's next change: the engine that was woken, or else when to look again.
+        self._chosen: dict[str, str] = {}
+        self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
 
     def note_change(self, name: str, pool: Pool) -> None:
         """Note a change to the pool, or to the engines that wait on it. Any thread may call it."""
@@ -38,11 +38,22 @@ class LineWaker:
         else:
             self._long_polls.call_on_the_loop(partial(self._start, name))
 
+    def note_poll(self, name: str, engine: str, has_news: bool) -> None:
+        """Wake all engines if the chosen one got nothing, so that no room is left unused."""
+        if self._chosen.get(name) == engine:
+            del self._chosen[name]
+            if not has_news:
+                self._long_polls.wake(name)
+
+    def look_again_by(self, name: str) -> float | None:
+        """Return when the passing of time alone could give a waiting engine a task, if it could."""
+        return self._timers[name][0] if name in self._timers else None
+
     def _waiting_in_line(self, name: str, pool: Pool) -> list[str]:
         return [engine for engine in self._long_polls.engines(name) if engine in pool.line.engines]
 
     def _start(self, name: str) -> None:
-        self._cancel_timer(name)
+        self._forget_outcome(name)
         if name not in self._due:
             self._due.add(name)
             self._tasks.add(task := asyncio.create_task(self._wake_next(name)))
@@ -52,38 +63,31 @@ class LineWaker:
         await self._pools.wait_until_idle(name)
         self._due.discard(name)
         try:
-            engine, seconds = await self._pools.run_routine(name, self, partial(self._find, name))
+            (engine, due), now = await self._pools.run_routine(
+                name, self, partial(self._find, name)
+            )
         except Exception:
             self._long_polls.wake(name)  # Each then meets the error, and answers with it.
             return
-        self._cancel_timer(name)
+        self._forget_outcome(name)
         self._long_polls.wake_those_with_lookahead(name)
         if engine is not None:
+            self._chosen[name] = engine
             self._long_polls.wake(name, [engine])
-            self._set_timer(name, _HANDOVER_SECONDS, self._long_polls.wake)
-        elif seconds is not None:
-            self._set_timer(name, max(seconds, SHORTEST_SLEEP), self._look_again)
+        elif due is not None:
+            loop, seconds = asyncio.get_running_loop(), max(due - now, SHORTEST_SLEEP)
+            self._timers[name] = due, loop.call_later(seconds, self._start, name)
 
-    def _find(self, name: str) -> tuple[str | None, float | None]:
-        """Return the next engine, or else in how many seconds to look again."""
+    def _find(self, name: str) -> tuple[NextEngine, float]:
+        """Return the next engine, and the time on the pool's clock."""
         journal = self._pools.get(name)
         pool, policy = journal.current(), self._policy_of(name)
         now = standing_clock(pool, time.time()).decision_time(None)
-        waiting = {*self._waiting_in_line(name, pool)}
-        engine, due = next_engine(pool, policy, journal.presence, now, waiting)
-        return engine, None if due is None else due - now
+        if not (waiting := {*self._waiting_in_line(name, pool)}):
+            return NextEngine(None), now
+        return next_engine(pool, policy, journal.presence, now, waiting), now
 
-    def _look_again(self, name: str) -> None:
-        if self._long_polls.engines(name):
-            self._start(name)
-
-    def _set_timer(self, name: str, seconds: float, action: Callable[[str], None]) -> None:
-        def fire() -> None:
-            del self._timers[name]
-            action(name)
-
-        self._timers[name] = asyncio.get_running_loop().call_later(seconds, fire)
-
-    def _cancel_timer(self, name: str) -> None:
-        if timer := self._timers.pop(name, None):
-            timer.cancel()
+    def _forget_outcome(self, name: str) -> None:
+        self._chosen.pop(name, None)
+        if name in self._timers:
+            self._timers.pop(name)[1].cancel()

@@ -123,7 +123,6 @@ def crowd(open_client, open_poll):
 
 
 def test_a_completion_wakes_only_the_engine_whose_turn_it_is(crowd, monkeypatch):
-    monkeypatch.setattr(line_waker, "_HANDOVER_SECONDS", PATIENCE)
     monkeypatch.setattr(line_waker, "_FEW_ENGINES", 0)
     client, running, polls = crowd()
     looks, real = [], dispatching.poll
@@ -140,6 +139,16 @@ def test_a_crowd_gets_the_room_that_was_kept_for_an_engine_that_falls_silent(cro
     post(client, "/dispatch", engine="gone", **work("gone", 1, {"priority": 1}, slots=8))
     post(client, "/events", events=[event("task_finished", running)])
     assert ids(answer_of(polls["a"])["assignments"]) == ["a0"]
+
+
+def test_a_call_that_was_never_woken_still_learns_when_to_ask_again(crowd):
+    client, running, polls = crowd()
+    scheduler = client.app.state.scheduler
+    post(client, "/dispatch", engine="away", **work("away", 1, {"priority": 1}, slots=8))
+    post(client, "/events", events=[event("task_finished", running)])
+    due = wait_for(lambda: scheduler.line_waker.look_again_by("default"), "the shared cycle")
+    scheduler.pools.long_polls.close()
+    assert answer_of(polls["a"])["ask_again_by"] == due
 
 
 def test_room_for_several_engines_reaches_them_all(crowd):

@@ -61,27 +61,22 @@ class LongPoll(Response):
     async def _wait(
         self, woken: asyncio.Event, present: ExitStack, must_end: Callable[[], bool]
     ) -> None:
-        pools = self._scheduler.pools
+        pools, engine = self._scheduler.pools, self._call.engine
         # If the call ran in a thread, other requests may have come since.
         await pools.ensure_open(self._name)
-        if self._has_pool_changed():
+        journal = pools.get(self._name)
+        if journal is not self._journal or journal.state.sequence != self._sequence:
             woken.set()
         while not (self._has_news or must_end()) and time.monotonic() < self._deadline:
             # A pool that has been created or read again has a new record of its engines.
             present.close()
-            present.enter_context(self._journal.presence.waiting(self._call.engine))
-            is_due = await self._sleep(woken)
-            if must_end() or not (is_due or self._call.engine in self._pool.line.engines):
-                continue
-            await pools.ensure_open(self._name)
-            woken.clear()
-            # A change that gives the engine no task wakes no call, but can move `ask_again_by`.
-            if not must_end() and (is_due or self._has_pool_changed()):
-                await pools.run_routine(self._name, (LongPoll, self._call.engine), self._poll)
-
-    def _has_pool_changed(self) -> bool:
-        journal = self._scheduler.pools.get(self._name)
-        return journal is not self._journal or journal.state.sequence != self._sequence
+            present.enter_context(self._journal.presence.waiting(engine))
+            if await self._sleep(woken) and not must_end():
+                await pools.ensure_open(self._name)
+                woken.clear()
+                if not must_end():
+                    await pools.run_routine(self._name, (LongPoll, engine), self._poll)
+                    self._scheduler.line_waker.note_poll(self._name, engine, self._has_news)
 
     async def _sleep(self, woken: asyncio.Event) -> bool:
         """Sleep, and say whether the answer may have changed. If not, the wait is over."""
@@ -126,4 +121,8 @@ class LongPoll(Response):
         now = standing_clock(self._pool, time.time()).decision_time(None)
         self._journal.presence.note_call(self._call.engine, now)
         if self._call.engine in self._pool.line.engines:
-            self._scheduler.line_waker.note_change(self._name, self._pool)
+            waker, own = self._scheduler.line_waker, self._answer.ask_again_by
+            # The changes that this call was not woken for may have brought that time forward.
+            if not self._has_news and (due := waker.look_again_by(self._name)) is not None:
+                self._answer.ask_again_by = due if own is None else min(own, due)
+            waker.note_change(self._name, self._pool)
