@@ -30,13 +30,14 @@ class LineWaker:
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
 
     def note_change(self, name: str, pool: Pool) -> None:
-        """Note a change to the pool, or to the engines that wait on it. Any thread may call it."""
-        waiting = self._waiting_in_line(name, pool)
-        # On a virtual clock, each call has a time of its own.
-        if len(waiting) <= _FEW_ENGINES or pool.clock == "virtual":
-            self._long_polls.wake(name, waiting)
-        else:
+        """Note a change to the pool. Any thread may call it."""
+        if not self._wake_if_few(name, pool):
             self._long_polls.call_on_the_loop(partial(self._start, name))
+
+    def note_end(self, name: str, pool: Pool, engine: str) -> None:
+        """Note that the long poll of an engine with tasks waiting has ended."""
+        if not self._wake_if_few(name, pool) and self._chosen.get(name) == engine:
+            self._start(name)
 
     def note_poll(self, name: str, engine: str, has_news: bool) -> None:
         """Wake all engines if the chosen one got nothing, so that no room is left unused."""
@@ -48,6 +49,13 @@ class LineWaker:
     def look_again_by(self, name: str) -> float | None:
         """Return when the passing of time alone could give a waiting engine a task, if it could."""
         return self._timers[name][0] if name in self._timers else None
+
+    def _wake_if_few(self, name: str, pool: Pool) -> bool:
+        waiting = self._waiting_in_line(name, pool)
+        # On a virtual clock each call has a time of its own, so no one cycle can stand for all.
+        if are_few := len(waiting) <= _FEW_ENGINES or pool.clock == "virtual":
+            self._long_polls.wake(name, waiting)
+        return are_few
 
     def _waiting_in_line(self, name: str, pool: Pool) -> list[str]:
         return [engine for engine in self._long_polls.engines(name) if engine in pool.line.engines]
@@ -71,7 +79,9 @@ class LineWaker:
             return
         self._forget_outcome(name)
         self._long_polls.wake_those_with_lookahead(name)
-        if engine is not None:
+        if engine is not None and engine not in self._long_polls.engines(name):
+            self._start(name)  # It left during the cycle.
+        elif engine is not None:
             self._chosen[name] = engine
             self._long_polls.wake(name, [engine])
         elif due is not None:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
+# In CPU time, so that a busy host or another pool's thread does not make a request count as slow.
 QUICK_SECONDS = 0.02
 # Engines may have a new name for each run.
 _MOST_CALLERS = 10_000
@@ -26,7 +27,7 @@ class QuickCallers:
 
     def time(self, pool: str, caller: Hashable, work: Callable[[], _Result]) -> _Result:
         """Do a caller's work, and note whether it was quick. A refusal proves nothing."""
-        started = time.perf_counter()
+        started = time.thread_time()
         try:
             result = work()
             callers = self._by_pool.setdefault(pool, set())
@@ -36,7 +37,7 @@ class QuickCallers:
                 callers.clear()
             return result
         finally:
-            if time.perf_counter() - started > QUICK_SECONDS:
+            if time.thread_time() - started > QUICK_SECONDS:
                 self.forget(pool)
 
     def forget(self, pool: str) -> None:

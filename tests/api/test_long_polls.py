@@ -151,6 +151,18 @@ def test_a_call_that_was_never_woken_still_learns_when_to_ask_again(crowd):
     assert answer_of(polls["a"])["ask_again_by"] == due
 
 
+def test_a_renewal_in_a_crowd_wakes_no_other_call_and_runs_no_shared_cycle(crowd, monkeypatch):
+    client, _, _ = crowd()
+    waker, cycles = client.app.state.scheduler.line_waker, []
+    post(client, "/dispatch", engine="e", **work("e", 1, slots=8))
+    wait_for(lambda: not waker._tasks, "the cycle after that offer")
+    monkeypatch.setattr(line_waker, "next_engine", lambda *_: cycles.append("shared"))
+    monkeypatch.setattr(dispatching, "poll", lambda *_: cycles.append("own"))
+    post(client, "/dispatch", engine="e", wait=0.05)
+    client.get("/status")
+    assert cycles == []
+
+
 def test_room_for_several_engines_reaches_them_all(crowd):
     client, _, polls = crowd()
     post(client, "/machines", machines=[{**NODE, "id": f"new{n}"} for n in range(4)])

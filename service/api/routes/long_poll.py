@@ -125,4 +125,4 @@ class LongPoll(Response):
             # The changes that this call was not woken for may have brought that time forward.
             if not self._has_news and (due := waker.look_again_by(self._name)) is not None:
                 self._answer.ask_again_by = due if own is None else min(own, due)
-            waker.note_change(self._name, self._pool)
+            waker.note_end(self._name, self._pool, self._call.engine)
