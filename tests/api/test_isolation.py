@@ -11,6 +11,8 @@ from service.api.routes import task_lists, workflow_list
 from service.core.forecast.table import FleetTable
 from service.core.pool import Pool
 from service.runtime import quick_callers
+from service.scheduling.permit.backfill import RESERVATION_DEPTH
+from service.scheduling.permit.line import LinePermit
 from service.scheduling.requests import dispatching
 from service.simulation import hindsight
 from support.calls import NODE, event, work
@@ -131,3 +133,14 @@ def test_a_pool_is_deleted_off_the_loop(client, places_of):
     places = places_of(client.app.state.scheduler.store, "delete")
     assert client.delete("/pool?pool=default").json() == {"deleted": True}
     assert places == ["thread"]
+
+
+def test_a_cycle_ends_early_once_all_free_room_is_kept_for_other_engines(client, places_of):
+    for number in range(100):
+        post(client, "/dispatch", engine=f"e{number}", **work(f"v{number}", 1, slots=8))
+    post(client, "/events", events=[event("task_finished", client.running[0])])
+    turns = places_of(LinePermit, "defer")
+    answer = post(client, "/dispatch", engine="last", **work("z", 1, {"priority": -1}, slots=8))
+    assert answer["assignments"] == []
+    assert answer["ask_again_by"] is not None
+    assert len(turns) == 1 + RESERVATION_DEPTH

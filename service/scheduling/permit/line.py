@@ -5,7 +5,7 @@ from math import inf
 from service.core.placement import Option, PlacementContext
 from service.core.pool import Pool
 from service.scheduling.filters import preferences_lapse_at
-from service.scheduling.permit.backfill import BackfillPermit
+from service.scheduling.permit.backfill import RESERVATION_DEPTH, BackfillPermit
 from service.scheduling.permit.base import Deferred
 from service.scheduling.presence import Presence
 from service.scheduling.transaction import Transaction
@@ -32,10 +32,14 @@ class LinePermit(BackfillPermit):
         super().__init__(pool, now, lookahead)
         self._presence = presence
         self._engine = engine
-        self._kept_for_others = 0
+        self._kept_for_others = self._kept_slots = 0
+        self._has_kept_all_room = False
 
     @property
     def is_exhausted(self) -> bool:
+        # The caller can get nothing more, and the reservations so far say when to ask again.
+        if self._has_kept_all_room and len(self.reserved) >= RESERVATION_DEPTH:
+            return True
         return self._kept_for_others >= _MOST_KEPT_FOR_OTHERS
 
     def has_turn(self, engine: str) -> bool:
@@ -60,6 +64,10 @@ class LinePermit(BackfillPermit):
             return None
         self._reserve(context, option)
         self._kept_for_others += 1
+        self._kept_slots += context.task.spec.slots
+        if self._engine is not None and not self._lookahead:
+            free_slots = self._pool.forecast.room(self.now).free_slots.sum()
+            self._has_kept_all_room = bool(self._kept_slots >= free_slots)
         return Deferred(
             context.task, self._presence.silent_from(engine, self.now), option, True, True
         )
