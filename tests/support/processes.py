@@ -84,7 +84,7 @@ def dask_cluster(folder):
     shared = ["--host", "127.0.0.1", "--scheduler-file", file, "--no-dashboard"]
     shared += ["--dashboard-address", "127.0.0.1:0"]
     with ExitStack() as stack:
-        for role in (["scheduler", "--port", "0"], ["worker", "--no-nanny", "--nthreads", "1"]):
+        for role in (["scheduler", "--port", "0"], ["worker", "--no-nanny", "--nthreads", "2"]):
             command = [sys.executable, "-P", "-m", "dask", *role, *shared]
             process = subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
             stack.enter_context(process)

@@ -1,6 +1,8 @@
 import json
+import os
 import re
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean
 
@@ -11,12 +13,16 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from raise_cli.app import app
+from raise_cli.workers import dask_executor
 from service.core.errors import SchedulerError
+from service.policies.architecture import Architecture
 from simulator_client.bench import runner
 from simulator_client.bench.figures import Figure
-from simulator_client.bench.flowtime.scenarios import build_suite
+from simulator_client.bench.flowtime.scenarios import PAPER_FILES, build_suite
 from simulator_client.bench.flowtime.summaries import compared, summary
 from simulator_client.bench.frame import Options
+from simulator_client.workloads.sources import DEFAULT_SHAPES
+from support.builders import publish, untrained_networks
 from support.commands import json_here, run_here
 from support.pools import QUICK_LEARNING
 from support.processes import has_ended, run_json, start_command, wait_for
@@ -47,6 +53,31 @@ def test_policies_are_compared_on_a_users_own_workflows_and_machines(tmp_path, d
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert all(source.startswith("data:") for source in sources)
     assert sum(source.startswith("data:image/svg") for source in sources) == 3
+
+
+def test_relative_paths_are_the_commands_and_not_a_remote_workers(tmp_path, dask_address):
+    publish(tmp_path / "model", untrained_networks(Architecture(members=1)))
+    (tmp_path / "files").mkdir()
+    for name, shape in zip(PAPER_FILES, DEFAULT_SHAPES, strict=True):
+        (tmp_path / "files" / name).write_text(run_here("generate", *shape.split(":")).stdout)
+    flags = ["--suite", "ablations", "-n", 4, "--seed", 4, "--policy", "raise"]
+    flags += ["--files", "files", "--model", "model", "--out", "out", "--dask", dask_address]
+    results = json_here("bench", *flags, cwd=tmp_path)
+    assert not results["stand_ins"]
+    # Untrained actors answer as `eft` does, which the shipped ones do not.
+    assert results["suites"][0]["geometric_means"]["raise"] == 1
+    assert (tmp_path / "out" / "report.html").exists()
+
+
+def test_a_remote_workers_threads_do_not_share_what_a_job_sets(dask_address, capsys):
+    def set_and_read(value):
+        os.environ["SET_BY_A_JOB"] = value
+        time.sleep(0.1)
+        return os.environ["SET_BY_A_JOB"]
+
+    with dask_executor(dask_address, None) as executor:
+        assert list(executor.map(set_and_read, "abcd")) == [*"abcd"]
+    assert "--nthreads 1" in capsys.readouterr().err
 
 
 def test_a_killed_run_resumes_and_a_cluster_gives_the_same(tmp_path, dask_address):
