@@ -44,8 +44,9 @@ class Plan:
     cluster_faults_a_round: int = 3
     # The longest that an engine or a node is away. An engine loses its turn after 30 s.
     longest_absence: float = 45.0
-    # How long any one wait may last. It only ends a hang, so a busy machine fails no check.
-    patience: float = 900.0
+    # How long any one wait may last, which is as long as the service waits for a learner's step.
+    # It only ends a hang, so that a busy machine fails no check.
+    patience: float = 1800.0
 
 
 @dataclass

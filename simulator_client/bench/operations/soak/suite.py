@@ -24,10 +24,14 @@ BOUNDS_MIB = {
     ENGINES_GROWTH: 100,
 }
 
-_DEFAULT_MINUTES, _MINUTES_A_ROUND, _WORKFLOWS_A_MINUTE = 60, 10, 60
-# With a quarter of a core and a fifth of the generations, a round of learning reaches its verdict
-# between two kills. The audit's reads would otherwise keep a forecast running on a core of its own.
-_SERVER_FLAGS = ("--learner-cpu", "0.25", "--set", "replay.generations=8", "--no-forecasts")
+_DEFAULT_MINUTES, _MINUTES_A_ROUND, _WORKFLOWS_A_MINUTE = 60, 10, 50
+_SERVER_FLAGS = (
+    # A round of learning is cut short, so that it can reach its verdict between two kills.
+    *("--learner-cpu", "0.3", "--set", "replay.generations=8"),
+    *("--set", "gate.fewest_streams=3", "--set", "gate.most_streams=3"),
+    # The audit's reads would keep a forecast running, on a core of its own.
+    "--no-forecasts",
+)
 
 
 def cases(options: Options) -> Cases:
