@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from math import inf
 from typing import Literal
 
-from service.core.resources import Resources, Totals, covers
+from service.core.resources import Resources, Totals, covers, limited_to
 from service.core.specs import MachineSpec
 from service.core.task import Task, TaskKey
 
@@ -66,8 +66,7 @@ class Machine:
 
     def resources_of(self, task: Task) -> Resources:
         """Return the resources that a task holds here, which is at most what there is."""
-        own = dict(self.spec.resources)
-        return tuple([(name, min(n, own[name])) for name, n in task.spec.resources if name in own])
+        return limited_to(self.spec.resources, task.spec.resources)
 
     def least_used_gpus(self, count: int) -> tuple[int, ...]:
         holders = Counter(index for task in self.queue for index in task.gpus)

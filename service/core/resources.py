@@ -1,6 +1,7 @@
 """Named amounts that a machine has and a task holds while it runs, such as memory and GPUs."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from service.core.errors import InvalidInputError
 
@@ -44,6 +45,13 @@ def amount_of(resources: Resources, name: str) -> float:
     return next((amount for each, amount in resources if each == name), 0.0)
 
 
+@lru_cache(maxsize=1024)
+def limited_to(available: Resources, needed: Resources) -> Resources:
+    """Return the needed amounts, each cut down to what is available."""
+    limits = dict(available)
+    return tuple([(name, min(n, limits[name])) for name, n in needed if name in limits])
+
+
 class Totals(dict[str, float]):
     """Sums of amounts, by name. A sum of 0 is left out.
 
@@ -73,6 +81,7 @@ class Totals(dict[str, float]):
         return copied
 
 
+@lru_cache(maxsize=1024)
 def _in_units(amount: float) -> int:
     whole = int(amount)
     return whole * _UNITS_IN_ONE + round((amount - whole) * _UNITS_IN_ONE)

@@ -1,5 +1,6 @@
 """Tasks and machines as their owners declare them. Workloads and speeds are only hints."""
 
+from functools import lru_cache
 from math import log
 from typing import NamedTuple
 
@@ -33,6 +34,10 @@ class Need(NamedTuple):
     resources: Resources = ()
     labels: tuple[str, ...] = ()
     candidates: tuple[str, ...] | None = None
+
+
+# A cycle reads hundreds of needs, and finding one is quicker than making it.
+_shared_need = lru_cache(maxsize=256)(Need)
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -69,7 +74,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def need(self) -> Need:
-        return Need(self.slots, self.resources, self.labels, self.candidates)
+        return _shared_need(self.slots, self.resources, self.labels, self.candidates)
 
     @property
     def extras(self) -> Resources:

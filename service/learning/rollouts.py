@@ -116,11 +116,11 @@ class SamplingDispatcher(Policy):
         return self
 
     def sort_key(self, pool: Pool, workflow: Workflow, task: Task, now: float) -> float:
-        return float(self._scores.sort_keys(workflow, task)[0])
+        return self._scores.sort_key(workflow, task)
 
     def decide(self, context: PlacementContext) -> Decision:
         ballot = self._scores.ballot(context)
-        action = _sampled(softmax(ballot.scores), self._rng)
+        action = _sampled(softmax(ballot.scores()), self._rng)
         self.transitions.append(ballot.transition(action, [action]))
         return Decision(ballot.options[action], self.name)
 

@@ -6,7 +6,7 @@ from service.core.pool import Pool
 from service.core.task import Task
 from service.core.workflow import Workflow
 from service.policies.dispatch.costs import cost_terms, order_terms
-from service.policies.dispatch.facts import machine_columns, task_facts, turn_facts
+from service.policies.dispatch.facts import CycleFacts, turn_facts
 from service.policies.footprints import footprint
 from service.policies.rules import Rule
 
@@ -26,8 +26,9 @@ class DispatchRule(Rule):
         return sum(order_terms(work_left, slack, run_time, width, pool.typical_span))
 
     def values(self, context: PlacementContext) -> Column:
-        task = task_facts(context.pool, context.workflow, context.task, context.now)
-        return cost_terms(task, turn_facts(context, task), machine_columns(context))[:, -1]
+        facts = CycleFacts(context.pool, context.now)
+        task = facts.of_task(context.workflow, context.task)
+        return cost_terms(task, turn_facts(context, task), facts.of_machines(context))[:, -1]
 
 
 # The same rule goes by these names in a deferring batch and in `/dispatch`.

@@ -167,7 +167,7 @@ def apply_filters(context: PlacementContext) -> None:
     context.keep_suitable(table.cached(_suitability, context.task.spec.need))
     if table.available_until is not None:
         context.rule_out("ends_too_soon", context.finishes > table.available_until)
-    if not table.machines or (context.exclusions and not context.allowed.any()):
+    if not table.machines or (context.exclusions and not np.count_nonzero(context.allowed)):
         counts = {reason: int(mask.sum()) for reason, mask in context.exclusions.items()}
         raise NoMachineFitsError(context.task, +Counter(counts), table)
     for reason, preference in _PREFERENCES.items():

@@ -7,6 +7,8 @@ and whether a type runs faster on some kind of machine.
 from math import inf
 from operator import attrgetter
 
+import numpy as np
+
 from service.core.failures import FAILURE_PATIENCE
 from service.core.fleet import FAILURES_TO_AVOID
 from service.core.forecast.run_times.runs import key_of
@@ -29,10 +31,14 @@ _SECOND_MACHINE_BUDGET = 0.25
 _COSTLY = 2.0
 # One decision looks at this many kinds, which take turns.
 _KINDS_AT_ONCE = 8
+# Of more machines in doubt, the idle ones are found in the table and not one by one.
+_DOUBTED_AT_ONCE = 40
 
 
 def narrow_to_a_trial(context: PlacementContext) -> None:
     """If a machine that has room is due a trial, rule out all the others."""
+    if context.starts.item(context.starts.argmin()) > context.now:
+        return
     is_retry = bool(context.task.failed_on)
     if is_retry and not has_waited_long(context):
         return
@@ -47,7 +53,13 @@ def _of_a_machine(context: PlacementContext) -> Option | None:
     pool, in_doubt = context.pool, context.pool.estimates.speeds.in_doubt
     if not (in_doubt or pool.fleet.failing):
         return None
-    doubted = [*map(pool.fleet.by_id.__getitem__, in_doubt), *pool.fleet.failing]
+    if len(in_doubt) > _DOUBTED_AT_ONCE:
+        table = pool.forecast.room(context.now)
+        rows = np.flatnonzero(table.free_slots == table.slots).tolist()
+        idle = map(table.machines.__getitem__, rows)
+        doubted = [m for m in idle if m.id in in_doubt or m in pool.fleet.failing]
+    else:
+        doubted = [*map(pool.fleet.by_id.__getitem__, in_doubt), *pool.fleet.failing]
     for machine in sorted([m for m in doubted if not m.running], key=attrgetter("position")):
         if _is_due(context, machine):
             option = context.option_on(machine.id, despite="keeps_failing")

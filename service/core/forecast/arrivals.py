@@ -1,7 +1,7 @@
 """The rate and size of the workflows that have arrived lately, which set a pool's scale."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import exp, log
 from statistics import fmean, median_low
 from typing import NamedTuple, Protocol
@@ -60,18 +60,6 @@ class Size(NamedTuple):
     # The work times what is held beyond one slot.
     extra_use: Resources
 
-    @classmethod
-    def of(cls, workflows: Sequence[Arrival], combine: Callable[[list[float]], float]) -> "Size":
-        uses: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * len(workflows))
-        for place, workflow in enumerate(workflows):
-            for name, amount in workflow.mean_extras:
-                uses[name][place] = workflow.total_work * amount
-        return cls(
-            combine([workflow.critical_path for workflow in workflows]),
-            combine([workflow.total_work for workflow in workflows]),
-            tuple((name, combine(use)) for name, use in uses.items()),
-        )
-
 
 class RecentArrivals:
     def __init__(self) -> None:
@@ -90,12 +78,26 @@ class RecentArrivals:
 
     def update_means(self) -> None:
         """Work out the means again, without the outliers."""
-        usual = median_low(workflow.critical_path for workflow in self.workflows)
-        kept = [w for w in self.workflows if not usual or w.critical_path <= OUTLIER_RATIO * usual]
-        paths = [workflow.critical_path for workflow in kept]
-        self.mean_work = sum(workflow.total_work for workflow in kept) / len(kept)
-        closed = [workflow for workflow in kept if not workflow.open]
-        self.closed_sizes = (Size.of(closed, fmean), Size.of(closed, max)) if closed else ()
+        sizes = [(w.critical_path, w.total_work, w.mean_extras, w.open) for w in self.workflows]
+        usual = median_low([size[0] for size in sizes])
+        kept = [size for size in sizes if not usual or size[0] <= OUTLIER_RATIO * usual]
+        paths = [size[0] for size in kept]
+        self.mean_work = sum([size[1] for size in kept]) / len(kept)
+        closed = [(path, work, extras) for path, work, extras, is_open in kept if not is_open]
+        self.closed_sizes = _mean_and_largest(closed) if closed else ()
         self.mean_critical_path = mean = sum(paths) / len(paths)
         logs = [log(max(path / mean, 1 / OUTLIER_RATIO)) for path in paths] if mean else [0.0]
         self.span_inequality = exp(-sum(logs) / len(logs)) - 1
+
+
+def _mean_and_largest(workflows: Sequence[tuple[float, float, Resources]]) -> tuple[Size, Size]:
+    """Combine the workflows' critical paths, work and mean extras."""
+    uses: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * len(workflows))
+    for place, (_, work, extras) in enumerate(workflows):
+        for name, amount in extras:
+            uses[name][place] = work * amount
+    paths, works, _ = zip(*workflows, strict=True)
+    return (
+        Size(fmean(paths), fmean(works), tuple([(name, fmean(n)) for name, n in uses.items()])),
+        Size(max(paths), max(works), tuple([(name, max(n)) for name, n in uses.items()])),
+    )

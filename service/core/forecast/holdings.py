@@ -1,12 +1,9 @@
 """When the tasks on one machine should give back the resources that they hold."""
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Mapping
 from math import inf
 from operator import itemgetter
-
-import numpy as np
-from numpy.typing import NDArray
 
 from service.core.machines import Machine
 from service.core.resources import Resources, Totals, covers
@@ -43,12 +40,16 @@ class Holdings:
         indices = sorted(range(self._gpu_count), key=lambda each: self._gpu_free_at.get(each, -inf))
         return tuple(sorted(indices[:count]))
 
-    def free_at(self, times: list[float], columns: Mapping[str, int]) -> NDArray[np.float64]:
-        """Return what is free at each of these times, which are not before the latest start."""
-        steps = np.zeros((1 + len(self._returns), len(columns)))
-        for step, amounts in enumerate([self._free.items(), *map(itemgetter(1), self._returns)]):
-            for name, amount in amounts:
-                steps[step, columns[name]] = amount
-        returned = np.searchsorted([time for time, _ in self._returns], times, side="right")
-        free: NDArray[np.float64] = steps.cumsum(axis=0)[returned]
-        return free
+    def free_at(self, times: list[float], columns: Mapping[str, int]) -> list[float]:
+        """Return what is free at each of these times, one row after another.
+
+        The times are in order, and not before the latest start.
+        """
+        free, rows, done = [self._free.get(name, 0.0) for name in columns], list[float](), 0
+        for time, returned in self._returns:
+            before = bisect_left(times, time, done)
+            rows += free * (before - done)
+            done = before
+            for name, amount in returned:
+                free[columns[name]] += amount
+        return rows + free * (len(times) - done)

@@ -54,6 +54,8 @@ class WorkflowPaths:
         self.parents_first: list[Task] = []
         # The revision of the estimates that were used. None once the graph has outgrown them.
         self.measured_with: int | None = None
+        # Goes up whenever a task may have been measured again or revised. It is not stored.
+        self.revision = 0
         # Events and added tasks since the last measuring.
         self.changes = 0
         self.sweep: Sweep | None = None
@@ -111,6 +113,7 @@ class WorkflowPaths:
 
     def revise(self, task: Task, estimates: Workloads) -> None:
         """Measure a task whose size has changed. Its ancestors follow in `remeasure_if_due`."""
+        self.revision += 1
         if estimates.workload(task) == task.workload:
             return
         self._estimate_again(task, estimates)
@@ -147,6 +150,7 @@ class WorkflowPaths:
 
     def _measure(self, parents_first: Sequence[Task], estimates: Workloads) -> None:
         """Estimate these tasks, which include all of their own descendants, and add them up."""
+        self.revision += 1
         for task in reversed(parents_first):
             self._estimate(task, estimates)
         for task in parents_first:
@@ -169,6 +173,7 @@ class WorkflowPaths:
             if not sweep.to_sort:
                 self.measured_with, self.sweep = sweep.revision, None
             return ()
+        self.revision += 1
         part = self._part_before(sweep.to_measure)
         for task in reversed(part):
             self._estimate_again(task, estimates)

@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 
 # Bounds the candidates that a policy scores when every machine has its own speed.
 MAX_SPEED_BANDS = 8
-_LABEL_SETS_KEPT = _RESULTS_KEPT = 256
+_LABEL_SETS_KEPT, _RESULTS_KEPT = 256, 384
 # Bounds the memory that a task with inputs on thousands of machines takes.
 _HOLDERS_AT_ONCE = 64
 
@@ -124,8 +124,11 @@ class FleetTable:
     def copy_timeline(self, row: int, timeline: Timeline) -> None:
         first, free_at = self._first_slots[row], timeline.free_at
         if timeline.holdings:
-            free = timeline.holdings.free_at(free_at, self.columns)
-            self.slot_resources[first : first + len(free_at)] = free
+            free, start = (
+                timeline.holdings.free_at(free_at, self.columns),
+                first * len(self.columns),
+            )
+            self.slot_resources.ravel()[start : start + len(free)] = free
         if len(free_at) == 1:  # The usual case, in which a slice costs several times as much.
             self.slot_free_at[first] = free_at[0]
         else:
@@ -154,6 +157,10 @@ class FleetTable:
             if name in self.columns:
                 amounts[self.columns[name]] = amount
         return amounts
+
+    def needed(self, need: Need) -> Column:
+        """Return the `amounts` of a need. Do not change them."""
+        return self.cached(_amounts_needed, need)
 
     def short_of(self, resources: Resources, available: Column) -> Mask:
         """Return which rows of `available` lack any of the amounts."""
@@ -211,6 +218,10 @@ class FleetTable:
             size, bandwidth, row = held[first : first + _HOLDERS_AT_ONCE].T[..., None]
             seconds += (size * (row != rows) / np.minimum(bandwidth, self._bandwidths)).sum(axis=0)
         return seconds
+
+
+def _amounts_needed(table: FleetTable, need: Need) -> Column:
+    return table.amounts(need.resources)
 
 
 def speed_bands(speeds: Column) -> NDArray[np.int64]:

@@ -35,13 +35,13 @@ from service.policies.ensemble.dispatch_actors import (
     sort_keys,
 )
 from service.scheduling.permit.backfill import (
-    INSTANT,
     MOST_RESERVATIONS,
     RESERVATION_DEPTH,
     SHORTEST_WAIT,
 )
 from service.scheduling.permit.line import LATENESS
 from service.scheduling.permit.reservations import find_earliest_starts, with_reservation
+from service.scheduling.permit.room import INSTANT
 from service.scheduling.precedence import aged_key, aging_limits
 
 STARTED, RESERVED, PASSED_OVER = range(3)
@@ -290,6 +290,7 @@ def _fill_columns(
         world.amounts[need],
         cycle.not_before,
         cycle.windows,
+        cycle.windows[:0],
     )
     behind = -inf
     if not may_reserve(cycle, shape["group"]):

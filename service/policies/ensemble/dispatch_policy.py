@@ -1,7 +1,6 @@
 """RAISE where tasks can wait: the ensemble orders the tasks, and chooses machines, busy or not."""
 
 from collections.abc import Mapping
-from statistics import median
 
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
@@ -13,7 +12,7 @@ from service.policies.base import Decision, Policy
 from service.policies.ensemble.dispatch_actors import DispatchActors
 from service.policies.ensemble.dispatch_scores import CycleScores
 from service.policies.ensemble.tally import Tally
-from service.policies.guarded import GuardedPolicy, finite
+from service.policies.guarded import GuardedPolicy
 from service.policies.rules import EFT
 
 _RAISE_VOTING = Voting()
@@ -61,11 +60,9 @@ class _OneCycle(GuardedPolicy):
         self._failure: Exception | None = None
 
     def sort_key(self, pool: Pool, workflow: Workflow, task: Task, now: float) -> float:
-        """Return the median of the actors' keys, which is how a majority settles on a number."""
         if not (self._failure or self._ensemble.is_overruled):
             try:
-                key: float = median(finite(self._scores.sort_keys(workflow, task)).tolist())
-                return key
+                return self._scores.sort_key(workflow, task)
             except Exception as error:
                 self._failure = error
         return self.fallback.sort_key(pool, workflow, task, now)
@@ -74,18 +71,19 @@ class _OneCycle(GuardedPolicy):
         if self._failure:
             return self.fallback.decide(context)._replace(failure=self._failure)
         ensemble, ballot = self._ensemble, self._scores.ballot(context)
-        votes, options = finite(ballot.scores).argmax(axis=1).tolist(), ballot.options
-        leaders = [0] if ensemble.is_overruled else ensemble.tally.leaders(ballot.scores, votes)
-        action, tie_break, transition = leaders[0], None, None
+        votes, tie_break = ballot.costs.argmin(axis=1).tolist(), None
+        leaders = [0] if ensemble.is_overruled else ensemble.tally.leaders(votes, ballot.scores)
+        action = leaders[0]
         if len(leaders) > 1:
+            number = context.pool.assignment_count
             action, tie_break = ensemble.tally.settle(
-                leaders, options, ballot.system, ballot.field, context.pool.assignment_count
+                leaders, ballot.options, ballot.system, ballot.field, number
             )
-        if ensemble.records and ballot.starts_now(action):
-            transition = ballot.transition(action, votes)
+        is_recorded = ensemble.records and ballot.starts_now(action)
+        transition = ballot.transition(action, votes) if is_recorded else None
+        option = context.option(ballot.rows[action])
         if ensemble.is_overruled:
-            return Decision(options[action], self.fallback.name, transition=transition)
+            return Decision(option, self.fallback.name, transition=transition)
+        options = ballot.options
         picks = tuple([options[vote] for vote in votes])
-        return Decision(
-            options[action], self.name, ensemble.version, options, picks, tie_break, transition
-        )
+        return Decision(option, self.name, ensemble.version, options, picks, tie_break, transition)

@@ -58,7 +58,7 @@ class Ensemble(GuardedPolicy):
         if self._overruled:
             leaders = [options.index(EFT.best(context))]
         else:
-            leaders = self.tally.leaders(scores, votes)
+            leaders = self.tally.leaders(votes, lambda: scores)
         action, tie_break, transition = leaders[0], None, None
         if len(leaders) > 1 or self._record:
             system = system_graph(situation, self.features)

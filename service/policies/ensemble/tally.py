@@ -1,7 +1,7 @@
 """Turns the actors' scores into one answer: they vote, and one set of critics settles a tie."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from service.core.placement import Option
 from service.policies.architecture import Architecture, Voting
@@ -22,10 +22,10 @@ class Tally:
         self.critics = {name: StackedCritics(architecture, weights, name) for name in CRITIC_SETS}
         self._voting = voting
 
-    def leaders(self, scores: Floats, votes: list[int]) -> list[int]:
+    def leaders(self, votes: list[int], scores: Callable[[], Floats]) -> list[int]:
         """Return the winning action, or those that tie."""
         if self._voting.aggregation == "probability":
-            return [int(softmax(scores).mean(axis=0).argmax())]
+            return [int(softmax(scores()).mean(axis=0).argmax())]
         return most_voted(votes)
 
     def settle(

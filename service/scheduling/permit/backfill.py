@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from math import inf, ulp
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,31 +11,21 @@ from service.core.line.groups import rounded_need
 from service.core.machines import Machine
 from service.core.placement import Option, PlacementContext, Turn
 from service.core.pool import Pool
-from service.core.resources import GPU, amount_of, covers
+from service.core.resources import covers
 from service.core.specs import Need
 from service.core.task import Task
 from service.core.workflow import Workflow
 from service.scheduling.filters import suitable_machines
 from service.scheduling.permit.base import Deferred, Permit
 from service.scheduling.permit.reservations import Reservations
+from service.scheduling.permit.room import Room
 from service.scheduling.transaction import Transaction
 
 # This many waiting tasks reserve room in a cycle. So does the first of each owner's with another
 # need, up to the second limit. The others' waits are only estimated, from the work ahead of them.
 RESERVATION_DEPTH, MOST_RESERVATIONS = 32, 128
-SHORTEST_WAIT, INSTANT = 1e-3, 1e-6
+SHORTEST_WAIT = 1e-3
 _NEEDS_KEPT = 256
-
-
-class _Room(NamedTuple):
-    """Where a need could be placed now, if nothing were reserved."""
-
-    exists: bool
-    # Now where it fits, and otherwise just after: a task that should be ending now has not ended.
-    not_before: Column
-    # The latest start that is permitted. With lookahead it is the queue's own, which does not
-    # know of reservations.
-    permitted_until: Column | float
 
 
 class BackfillPermit(Permit, ABC):
@@ -60,13 +49,13 @@ class BackfillPermit(Permit, ABC):
         self._latest_starts: dict[Need, float] = {}
         self._backlog_seconds = 0.0
         self._holders_backlog: Column | float = 0.0
-        self._reserved_on: dict[Machine, set[Need]] = {}
+        # The needs that are reserved in each row.
+        self._reserved_on: dict[int, set[Need]] = {}
         # For each row that was given a task in this cycle: the longest one's cautious and expected
         # seconds there.
         self._just_started: dict[int, tuple[float, float]] = {}
         self._never_ending: set[Task] = set()
-        # It holds until the next task is placed.
-        self._rooms: dict[Need, _Room] = {}
+        self._rooms: dict[Need, Room] = {}
         # Of the task in turn: where it is permitted, and whether its run time is known.
         self._permitted: Mask = np.zeros(0, np.bool_)
         self._is_known = False
@@ -77,8 +66,8 @@ class BackfillPermit(Permit, ABC):
 
     def has_room_for(self, need: Need) -> bool:
         """Say whether a task with this need could be placed now, if nothing were reserved."""
-        table = self._pool.forecast.room(self.now)
         if not self._lookahead and need.candidates is not None:
+            table = self._pool.forecast.room(self.now)
             # Such needs can be many, and most have no free slot at all.
             rows = (table.rows[each] for each in need.candidates if each in table.rows)
             if all(table.free_slots[row] < need.slots for row in rows):
@@ -130,12 +119,13 @@ class BackfillPermit(Permit, ABC):
         self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> Deferred | None:
         task, owner, need = context.task, context.workflow.owner, context.task.spec.need
-        if self._permitted[context.table.rows[option.machine.id]] or not self.may_wait(task):
+        row = context.table.rows[option.machine.id]
+        if self._permitted[row] or not self.may_wait(task):
             return self._grant(context, option)
         if is_reserved := self.may_reserve(owner, need):
             self._reserve(context, option)
             self.reserved.add(task)
-            if need not in (needs := self._reserved_on.setdefault(option.machine, set())):
+            if need not in (needs := self._reserved_on.setdefault(row, set())):
                 needs.add(need)
                 self._distrust_guesses(option.machine, need)
             self._reserved_needs.add((owner, rounded := rounded_need(need)))
@@ -162,11 +152,11 @@ class BackfillPermit(Permit, ABC):
     def _grant(self, context: PlacementContext, option: Option) -> Deferred | None:
         self.granted.add(task := context.task)
         self._rooms.clear()
+        row = context.table.rows[option.machine.id]
         if self._is_known and option.start <= self.now:
-            row = context.table.rows[option.machine.id]
             seconds = self._cautious_seconds.item(row), context.seconds.item(row)
             self._just_started[row] = max(seconds, self._just_started.get(row, seconds))
-        reserved = () if self._is_known else self._reserved_on.get(option.machine, ())
+        reserved = () if self._is_known else self._reserved_on.get(row, ())
         if not all(_is_at_least(task, need) for need in reserved):
             self._count_as_never_ending(task, option.machine, option.finish)
         return None
@@ -190,21 +180,12 @@ class BackfillPermit(Permit, ABC):
         self._never_ending.add(task)
         self._reservations.add(task.spec, Option(machine, guessed_finish, inf))
 
-    def _room_for(self, need: Need) -> _Room:
-        if (room := self._rooms.get(need)) is not None:
-            return room
-        now, table = self.now, self._pool.forecast.room(self.now)
-        has_room = table.has_room(need)
-        not_before = np.where(has_room, now, now + max(INSTANT, ulp(now)))
-        permitted_until: Column | float = now
-        if self._lookahead and not amount_of(need.resources, GPU):
-            in_queue = np.maximum(table.free_at(need.slots, need.resources), not_before)
-            has_room |= in_queue - self._lookahead <= now
-            permitted_until = np.where(has_room, in_queue, now)
-        exists = bool(has_room.any() and (has_room & suitable_machines(table, need)).any())
-        if len(self._rooms) == _NEEDS_KEPT:
-            self._rooms.clear()
-        room = self._rooms[need] = _Room(exists, not_before, permitted_until)
+    def _room_for(self, need: Need) -> Room:
+        if (room := self._rooms.get(need)) is None:
+            if len(self._rooms) == _NEEDS_KEPT:
+                self._rooms.clear()
+            table = self._pool.forecast.room(self.now)
+            room = self._rooms[need] = Room(table, need, self.now, self._lookahead)
         return room
 
     def _find_starts(self, context: PlacementContext) -> Column:
@@ -216,7 +197,10 @@ class BackfillPermit(Permit, ABC):
             seconds += context.transfer_seconds
         self._cautious_seconds = seconds
         windows = self._windows(seconds)
-        starts = self._reservations.earliest_starts(task.spec, room.not_before, windows)
+        starts = self._reservations.earliest_starts(
+            task.spec, room.not_before, windows, room.starts
+        )
+        room.starts = starts
         self._is_known, self._permitted = cautious < inf, starts <= room.permitted_until
         if self._lookahead and not self._is_known:
             # Guesses would add up to a long queue.
@@ -233,10 +217,10 @@ class BackfillPermit(Permit, ABC):
         A reservation behind a task that starts now is no safer than that task's own estimate. So
         a task that is no longer may run beside it, or the rest of the machine would stand idle.
         """
-        windows = cautious_seconds.copy()
-        for machine in self._reserved_on if self._just_started else ():
-            row = self._pool.forecast.table(self.now).rows[machine.id]
-            cautious, expected = self._just_started.get(row, (-inf, 0.0))
+        rows = self._just_started.keys() & self._reserved_on.keys()
+        windows = cautious_seconds.copy() if rows else cautious_seconds
+        for row in rows:
+            cautious, expected = self._just_started[row]
             if expected < windows[row] <= cautious:
                 windows[row] = expected
         return windows

@@ -14,6 +14,7 @@ from service.policies.compiled import also_compiled, compiled
 # The columns of a change: its machine's row, its time, and by how many slots the reserved room
 # changes. The table's resources follow.
 _ROW, _TIME, _SLOTS, _RESOURCES = range(4)
+NO_STARTS = np.zeros(0)
 
 
 class Reservations:
@@ -24,17 +25,20 @@ class Reservations:
         self._changes = no_reservations(len(table.columns))
 
     def add(self, spec: TaskSpec, option: Option) -> None:
-        row, amounts = self._table.rows[option.machine.id], self._table.amounts(spec.resources)
+        row, amounts = self._table.rows[option.machine.id], self._table.needed(spec.need)
         # Even a task that takes no time must keep others from running across its start.
         finish = max(option.finish, nextafter(option.start, inf))
         self._changes = with_reservation(
             self._changes, row, float(option.start), float(finish), spec.slots, amounts
         )
 
-    def earliest_starts(self, spec: TaskSpec, not_before: Doubles, seconds: Doubles) -> Doubles:
+    def earliest_starts(
+        self, spec: TaskSpec, not_before: Doubles, seconds: Doubles, earlier: Doubles = NO_STARTS
+    ) -> Doubles:
         """Return when each machine has room for the task for that long, which may be for ever.
 
-        A machine that is too small gets the time from which it is idle.
+        A machine that is too small gets the time from which it is idle. Given an `earlier` result
+        for the same need and room, only the machines with reservations are worked out again.
         """
         table = self._table
         return find_earliest_starts(
@@ -43,9 +47,10 @@ class Reservations:
             table.slot_resources,
             self._changes,
             spec.slots,
-            table.amounts(spec.resources),
+            table.needed(spec.need),
             not_before,
             seconds,
+            earlier,
         )
 
 
@@ -86,14 +91,19 @@ def find_earliest_starts(
     amounts: Doubles,
     not_before: Doubles,
     seconds: Doubles,
+    earlier: Doubles,
 ) -> Doubles:
     """Sweep each machine's time forward, through its slots coming free and its changes."""
     starts, reserved, change = np.empty(len(seconds)), np.empty(changes.shape[1]), 0
     for row in range(len(starts)):
-        first, end = first_slots[row], first_slots[row + 1]
         while change < len(changes) and changes[change, _ROW] < row:
             change += 1
-        reserved[:] = 0.0
+        if len(earlier) and (change == len(changes) or changes[change, _ROW] > row):
+            starts[row] = earlier[row]
+            continue
+        for column in range(len(reserved)):
+            reserved[column] = 0.0
+        first, end = first_slots[row], first_slots[row + 1]
         slot, time, start = first, not_before[row], np.inf
         while True:
             while slot < end and slot_free_at[slot] <= time:

@@ -9,6 +9,7 @@ from fastapi import FastAPI
 app = FastAPI()
 
 
+@app.post("/dispatch")
 @app.post("/assign")
 @app.post("/assign/batch")
 @app.post("/events")

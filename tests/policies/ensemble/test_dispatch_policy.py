@@ -85,7 +85,7 @@ def test_training_and_serving_give_the_same_scores(scenario, monkeypatch):
     with torch.no_grad():
         logits = torch.stack([actor(batch) for actor in ensemble.networks.actors], dim=1).numpy()
     for ballot, row in zip(ballots, logits, strict=True):
-        np.testing.assert_allclose(row[:, : len(ballot.rows)], ballot.scores, atol=5e-3)
+        np.testing.assert_allclose(row[:, : len(ballot.rows)], ballot.scores(), atol=5e-3)
 
 
 def test_the_critics_settle_ties_unless_they_are_switched_off():
