@@ -28,8 +28,9 @@ def bench(
             help="dispatch, shared, structure, recorded, paper, loaded, held-out, baselines, "
             "ablations, learning, "
             "forecast, models, clusters, reference, dask-plugin, snakemake, airflow, "
-            "histories, prediction, long-histories, planning, planning-latency, speed, scaling, "
-            "release, console, isolation, readers, soak, memory, takeover, failover or backups. "
+            "histories, prediction, long-histories, planning, planning-latency, speed, throughput, "
+            "scaling, release, console, isolation, readers, soak, memory, takeover, failover or "
+            "backups. "
             "Repeatable. Without any, the scenario that the other flags describe.",
         ),
     ] = None,

@@ -37,6 +37,7 @@ MEASUREMENTS = {
     "planning": ("planning.methods", "--files --seed"),
     "planning-latency": ("planning.latency", ""),
     "speed": ("speed.suite", ""),
+    "throughput": ("speed.throughput", "--against"),
     "scaling": ("speed.scaling", ""),
     "release": ("speed.release", "--against"),
     "console": ("speed.console", ""),

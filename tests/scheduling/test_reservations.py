@@ -20,13 +20,18 @@ def test_the_earliest_start_is_the_first_second_from_which_the_task_fits_through
     for each in answer.assignments:
         slots, memory, seconds = running[int(each.assignment.task_id)]
         used[table.rows[each.assignment.machine_id], :seconds] += slots, memory
-    reservations = Reservations(table)
+    reservations, earlier = Reservations(table), {}
     for (slots, memory, seconds), row in later[:12]:
         spec = task("t", seconds, slots, memory=memory)
         fits = (used + np.array([slots, memory]) <= (SLOTS, MEMORY)).all(axis=2)
         expected = [next(t for t in range(END) if on[t : t + seconds].all()) for on in fits]
-        starts = reservations.earliest_starts(spec, np.zeros(3), np.full(3, float(seconds)))
+        question = spec, np.zeros(3), np.full(3, float(seconds))
+        starts = reservations.earliest_starts(*question)
         assert starts.tolist() == expected
+        from_earlier = reservations.earliest_starts(
+            *question, earlier.setdefault(spec.need, starts)
+        )
+        assert from_earlier.tolist() == expected
         start = expected[row]
         reservations.add(spec, Option(table.machines[row], start, start + seconds))
         used[row, start : start + seconds] += slots, memory

@@ -56,9 +56,12 @@ class Service(ExitStack):
         return self.process.memory_info().rss
 
     def learner(self) -> psutil.Process | None:
+        return self.child(learner_process.__name__)
+
+    def child(self, module: str) -> psutil.Process | None:
         for child in self.process.children():
             with suppress(psutil.Error):  # A child that is just ending has no command line.
-                if learner_process.__name__ in child.cmdline():
+                if module in child.cmdline():
                     return child
         return None
 
