@@ -21,12 +21,9 @@ from service.scheduling.order import OwnersOrder, ReadyTask, SortKey
 from service.scheduling.permit.line import LinePermit
 from service.scheduling.shares import by_share
 
-# How many of a group's workflows are on the shortlist at once, from each of its three orders.
-SMALLEST, OLDEST, SOONEST_DUE = 8, 2, 4
+# How many of a group's workflows are on the shortlist at once, beside `Depths.smallest`.
+OLDEST, SOONEST_DUE = 2, 4
 _GROUPS_AT_ONCE = 64
-# Tasks that neither start nor reserve: a group may have the first number, or more while the cycle
-# has had fewer than the second.
-MISSES_OF_A_GROUP, MISSES_OF_A_CYCLE = 4, 32
 
 # The workflow's id and the task's position settle ties, so that a restart changes no order.
 _Turn = tuple[tuple[SortKey, str, int], ReadyTask]
@@ -86,7 +83,7 @@ class _Shortlist:
         """Yield the group's tasks in order, and then its shortest, which may still backfill."""
         permit, (owner, _, need) = self._permit, group.key
         tried: set[Task] = set()
-        misses = 0
+        misses, depths = 0, permit.depths
         for turn in self._in_order(group):
             if not (permit.may_reserve(owner, need) or permit.has_room_for(need)):
                 break
@@ -95,7 +92,7 @@ class _Shortlist:
             if task in permit.granted or task in permit.reserved:
                 continue
             misses, self._misses = misses + 1, self._misses + 1
-            if misses >= MISSES_OF_A_GROUP and self._misses >= MISSES_OF_A_CYCLE:
+            if misses >= depths.misses_of_a_group and self._misses >= depths.misses_of_a_cycle:
                 # Its shortest tasks are taken to be halfway along the rest of it.
                 permit.pass_over(task, len(group) - len(tried), share=0.5)
                 yield from self._shortest(group, tried)
@@ -127,7 +124,7 @@ class _Shortlist:
                     tasks = iter(bundle)
                     heappush(heads, (self._turn(bundle, next(tasks)), bundle, tasks))
 
-        enter((SMALLEST, OLDEST, SOONEST_DUE))
+        enter((self._permit.depths.smallest, OLDEST, SOONEST_DUE))
         while heads:
             turn, bundle, tasks = heappop(heads)
             yield turn

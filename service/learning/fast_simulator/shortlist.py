@@ -12,8 +12,9 @@ from service.learning.fast_simulator.world import NONE, Records, World, record_t
 from service.policies.compiled import compiled
 from service.policies.dispatch.features import PoolFacts
 from service.policies.ensemble.dispatch_actors import DispatchActors
+from service.scheduling.depths import depths_for
 from service.scheduling.permit.reservations import no_reservations
-from service.scheduling.shortlist import MISSES_OF_A_CYCLE, MISSES_OF_A_GROUP, OLDEST, SMALLEST
+from service.scheduling.shortlist import OLDEST
 
 _IN_ORDER, _SHORTEST, _ENDED = range(3)
 # A bundle's `next` and `end` are places in the line. Its `task` is the one that has a key, if any.
@@ -46,6 +47,7 @@ def run_cycle(
         return
     update_forecast(world, state)
     reservations, misses = no_reservations(world.amounts.shape[1]), 0
+    depths = depths_for(len(world.machines))
     for number in range(len(groups)):
         _advance(world, state, cycle, actors, pool, groups, bundles, number)
     while _can_go_on(world, state, cycle, groups):
@@ -63,7 +65,7 @@ def run_cycle(
         if outcome == turns.PASSED_OVER:
             group["misses"] += 1
             misses += 1
-            if group["misses"] >= MISSES_OF_A_GROUP and misses >= MISSES_OF_A_CYCLE:
+            if group["misses"] >= depths.misses_of_a_group and misses >= depths.misses_of_a_cycle:
                 shape = world.shapes[world.tasks[task]["shape"]]
                 seconds = world.needs[shape["need"]]["seconds_per_work"] * shape["workload"]
                 untried = group["end"] - group["first"] - group["tried"]
@@ -181,7 +183,7 @@ def _next_other(
     first, last, taken = group["first_bundle"], group["last_bundle"], group["source"]
     while True:
         if taken == NONE:
-            _enter(world, bundles, first, last, SMALLEST, OLDEST)
+            _enter(world, bundles, first, last, depths_for(len(world.machines)).smallest, OLDEST)
         else:
             bundles[taken]["task"] = NONE
             if bundles[taken]["next"] == bundles[taken]["end"]:

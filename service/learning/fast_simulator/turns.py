@@ -34,9 +34,9 @@ from service.policies.ensemble.dispatch_actors import (
     machine_costs,
     sort_keys,
 )
+from service.scheduling.depths import depths_for
 from service.scheduling.permit.backfill import (
     MOST_RESERVATIONS,
-    RESERVATION_DEPTH,
     SHORTEST_WAIT,
 )
 from service.scheduling.permit.line import LATENESS
@@ -131,7 +131,8 @@ def may_reserve(cycle: Cycle, group: int) -> bool:
         cycle.counts[0]["reservations"],
         cycle.needs[group]["latest_start"] == -inf,
     )
-    return bool(reservations < RESERVATION_DEPTH or (is_first and reservations < MOST_RESERVATIONS))
+    depth = depths_for(len(cycle.machines)).reservations
+    return bool(reservations < depth or (is_first and reservations < MOST_RESERVATIONS))
 
 
 @compiled

@@ -15,15 +15,16 @@ from service.core.resources import covers
 from service.core.specs import Need
 from service.core.task import Task
 from service.core.workflow import Workflow
+from service.scheduling.depths import depths_for
 from service.scheduling.filters import suitable_machines
 from service.scheduling.permit.base import Deferred, Permit
 from service.scheduling.permit.reservations import Reservations
 from service.scheduling.permit.room import Room
 from service.scheduling.transaction import Transaction
 
-# This many waiting tasks reserve room in a cycle. So does the first of each owner's with another
-# need, up to the second limit. The others' waits are only estimated, from the work ahead of them.
-RESERVATION_DEPTH, MOST_RESERVATIONS = 32, 128
+# Past `Depths.reservations`, only the first of each owner's tasks with another need reserves room,
+# up to this many in all. The others' waits are only estimated, from the work ahead of them.
+MOST_RESERVATIONS = 128
 SHORTEST_WAIT = 1e-3
 _NEEDS_KEPT = 256
 
@@ -39,6 +40,7 @@ class BackfillPermit(Permit, ABC):
 
     def __init__(self, pool: Pool, now: float, lookahead: float = 0.0) -> None:
         super().__init__(pool, now)
+        self.depths = depths_for(len(pool.fleet.machines))
         self._lookahead = lookahead
         self._reservations = Reservations(pool.forecast.table(now))
         self._reserved_slots = np.zeros(len(pool.fleet.machines))
@@ -75,7 +77,7 @@ class BackfillPermit(Permit, ABC):
         return self._room_for(need).exists
 
     def may_reserve(self, owner: str | None, need: Need) -> bool:
-        if len(self.reserved) < RESERVATION_DEPTH:
+        if len(self.reserved) < self.depths.reservations:
             return True
         is_first = (owner, rounded_need(need)) not in self._reserved_needs
         return is_first and len(self.reserved) < MOST_RESERVATIONS

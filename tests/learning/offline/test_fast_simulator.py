@@ -18,6 +18,7 @@ from service.policies.ensemble.dispatch_actors import DispatchActors
 from service.policies.features.situation import Situation
 from service.simulation.in_process import simulate
 from service.simulation.scenario import Arrival, Scenario
+from simulator_client.files.machines import paper_machines
 from simulator_client.workloads.curriculum import Curriculum
 from simulator_client.workloads.dispatch_curriculum import DispatchCurriculum
 from simulator_client.workloads.distortions import with_label, with_noise, with_transfers
@@ -53,6 +54,7 @@ def assert_same_runs(scenario, world, state, outcome):
         with_transfers(shared_nodes(1002, 0.8, SITES["training"], runs=25), 0.4, seed=1),
         with_label(stream(15), ["mDiffFit", "Inspiral"], ["s48-1", "s64-2", "s8-1"]),
         with_noise(stream(20), 0.5, seed=1),
+        stream(40, rate=4000, pool=paper_machines(4, 26)),
     ],
     ids=[
         "quiet",
@@ -64,6 +66,7 @@ def assert_same_runs(scenario, world, state, outcome):
         "transfers",
         "labels",
         "noise",
+        "large pool",
     ],
 )
 def test_it_dispatches_exactly_as_the_real_cycle(scenario):
