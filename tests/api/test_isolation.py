@@ -11,7 +11,7 @@ from service.api.routes import task_lists, workflow_list
 from service.core.forecast.table import FleetTable
 from service.core.pool import Pool
 from service.runtime import quick_callers
-from service.scheduling.permit.backfill import RESERVATION_DEPTH
+from service.scheduling.depths import depths_for
 from service.scheduling.permit.line import LinePermit
 from service.scheduling.requests import dispatching
 from service.simulation import hindsight
@@ -143,4 +143,4 @@ def test_a_cycle_ends_early_once_all_free_room_is_kept_for_other_engines(client,
     answer = post(client, "/dispatch", engine="last", **work("z", 1, {"priority": -1}, slots=8))
     assert answer["assignments"] == []
     assert answer["ask_again_by"] is not None
-    assert len(turns) == 1 + RESERVATION_DEPTH
+    assert len(turns) == 1 + depths_for(1).reservations

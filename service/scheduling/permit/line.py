@@ -5,7 +5,7 @@ from math import inf
 from service.core.placement import Option, PlacementContext
 from service.core.pool import Pool
 from service.scheduling.filters import preferences_lapse_at
-from service.scheduling.permit.backfill import RESERVATION_DEPTH, BackfillPermit
+from service.scheduling.permit.backfill import BackfillPermit
 from service.scheduling.permit.base import Deferred
 from service.scheduling.presence import Presence
 from service.scheduling.transaction import Transaction
@@ -38,7 +38,7 @@ class LinePermit(BackfillPermit):
     @property
     def is_exhausted(self) -> bool:
         # The caller can get nothing more, and the reservations so far say when to ask again.
-        if self._has_kept_all_room and len(self.reserved) >= RESERVATION_DEPTH:
+        if self._has_kept_all_room and len(self.reserved) >= self.depths.reservations:
             return True
         return self._kept_for_others >= _MOST_KEPT_FOR_OTHERS
 
