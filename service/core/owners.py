@@ -57,10 +57,12 @@ class Owners:
 
     def rivals_of(self, workflow: Workflow, running: int) -> int:
         """Count the other running workflows, less those of its own owner that it outranks."""
+        return max(0, running - 1 - self.outranked_by(workflow))
+
+    def outranked_by(self, workflow: Workflow) -> int:
+        """Count its owner's running workflows that have a lower priority."""
         owner = self.by_name.get(workflow.owner)
-        return max(
-            0, running - 1 - (owner.priorities.bisect_left(workflow.priority) if owner else 0)
-        )
+        return owner.priorities.bisect_left(workflow.priority) if owner else 0
 
     def add_workflow(self, workflow: Workflow) -> Owner:
         owner = self.by_name.get(workflow.owner) or self.by_name.setdefault(workflow.owner, Owner())

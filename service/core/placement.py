@@ -54,6 +54,7 @@ class PlacementContext:
         self.pool = pool
         self.workflow = workflow
         self.task = task
+        self.need = task.spec.need
         self.now = now
         self.table = table = pool.forecast.table(now)
         speedups = pool.estimates.speedups.factors.get(task.spec.type or "")

@@ -69,9 +69,10 @@ class Metrics:
             "raise_deadlines_missed_total", "Workflows that finished after their deadline.", "pool"
         )
         self._by_pool = (self._flowtime, self._lower_bound, self._deadlines_missed)
-        self._assignments = counter(
+        assignments = counter(
             "raise_assignments_total", "Tasks placed, by the policy that decided.", "policy"
         )
+        self._assignments = cache(assignments.labels)
         self._early = counter(
             "raise_early_assignments_total", "Tasks placed before a parent's finish was reported."
         )
@@ -94,10 +95,11 @@ class Metrics:
         self._fallbacks = counter(
             "raise_model_fallbacks_total", "Decisions left to a rule because the model failed."
         )
-        self._events = counter("raise_events_total", "Events received, by outcome.", "outcome")
+        events = counter("raise_events_total", "Events received, by outcome.", "outcome")
+        self._events = cache(events.labels)
         self.errors = counter("raise_errors_total", "Requests refused, by error code.", "code")
         # A series that starts at zero lets rate() see its first increase.
-        self._assignments.labels(policy)
+        self._assignments(policy)
         self.errors.labels("internal_error")
         self.errors.labels("out_of_memory")
         self._dropped.labels("abandoned")
@@ -116,7 +118,7 @@ class Metrics:
     def count_event(self, pool: str, event: Event, finished: Workflow | None) -> None:
         """Count a journaled event, even one whose write landed after its timeout."""
         if isinstance(event, TaskAssigned):
-            self._assignments.labels(event.policy).inc()
+            self._assignments(event.policy).inc()
         elif isinstance(event, TaskDeferred):
             self._deferred.inc()
         elif isinstance(event, TaskStopped):
@@ -132,7 +134,7 @@ class Metrics:
 
     def count_reports(self, ignored: Iterable[IgnoredReason | None]) -> None:
         for reason in ignored:
-            self._events.labels(reason or "applied").inc()
+            self._events(reason or "applied").inc()
 
     def count_decisions(self, placed: Iterable[Placed]) -> None:
         """Count the facts about decisions that the journal does not hold."""

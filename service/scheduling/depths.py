@@ -5,7 +5,7 @@ from typing import NamedTuple
 from service.policies.compiled import also_compiled
 
 # A turn costs in proportion to the machines, so a pool with more than this takes fewer turns. Room
-# comes free there so often that looking deeper gains nothing. In a small pool it gains about 0.3%.
+# comes free there so often that looking deeper gains next to nothing.
 LARGE_POOL = 100
 
 
@@ -16,10 +16,8 @@ class Depths(NamedTuple):
     # cycle has had fewer than the second.
     misses_of_a_group: int
     misses_of_a_cycle: int
-    # How many of a group's workflows with the least work left are on the shortlist at once.
-    smallest: int
 
 
 @also_compiled
 def depths_for(machines: int) -> Depths:
-    return Depths(8, 2, 8, 4) if machines > LARGE_POOL else Depths(32, 4, 32, 8)
+    return Depths(8, 2, 8) if machines > LARGE_POOL else Depths(32, 4, 32)

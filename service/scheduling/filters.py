@@ -164,7 +164,7 @@ def _absence(name: str, table: FleetTable) -> str:
 def apply_filters(context: PlacementContext) -> None:
     """Rule out machines in the context. Raise NoMachineFitsError if none is left."""
     table = context.table
-    context.keep_suitable(table.cached(_suitability, context.task.spec.need))
+    context.keep_suitable(table.cached(_suitability, context.need))
     if table.available_until is not None:
         context.rule_out("ends_too_soon", context.finishes > table.available_until)
     if not table.machines or (context.exclusions and not np.count_nonzero(context.allowed)):

@@ -30,7 +30,9 @@ class Precedence:
         self._known: dict[Workflow, tuple[float, float, float]] = {}
         fleet = pool.fleet
         self._backlog = fleet.seconds_for(pool.unplaced_work, pool.unplaced_extras.items())
-        self._recent = recent_seconds(pool)
+        # How long a typical recent workflow takes, and the largest.
+        recent = recent_seconds(pool)
+        self._recent = (sum(recent[0]), max(recent[1])) if recent else None
 
     def applied_to(self, workflow: Workflow, task: Task, sort_key: float) -> tuple[float, float]:
         """Return a key that stands in for the policy's.
@@ -50,9 +52,8 @@ class Precedence:
 
         Any deadline counts, since one slow machine can take a workflow from safe to late.
         """
-        running, deadline = len(self._pool.running), workflow.deadline
-        outranks = self._pool.owners.rivals_of(workflow, running) < running - 1
-        is_due = deadline is not None and self._now <= deadline
+        outranks = self._pool.owners.outranked_by(workflow) > 0
+        is_due = workflow.deadline is not None and self._now <= workflow.deadline
         return outranks or is_due or self._age(workflow, task) > self._limits(workflow)[1]
 
     def _age(self, workflow: Workflow, task: Task) -> float:
@@ -71,16 +72,15 @@ class Precedence:
         if deadline is None and not self._ages:
             return inf, inf, inf
         work_left = pool.seconds_of_work_left(workflow)
-        needed = max(pool.projected_finish(workflow, now) - now, work_left)
-        at_risk = inf
+        needed, at_risk = work_left, inf
+        if deadline is not None or not self._recent:
+            needed = max(pool.projected_finish(workflow, now) - now, work_left)
         if deadline is not None and now <= deadline:
             cautious = needed * caution if (caution := _caution(pool, workflow)) < inf else inf
             at_risk = deadline if deadline < now + _DEADLINE_MARGIN * cautious else inf
         if not self._ages:
             return at_risk, inf, inf
-        typical = largest = needed
-        if self._recent:
-            typical, largest = sum(self._recent[0]), max(self._recent[1])
+        typical, largest = self._recent or (needed, needed)
         return at_risk, *aging_limits(typical, largest, self._backlog, work_left)
 
 

@@ -21,8 +21,8 @@ from service.scheduling.order import OwnersOrder, ReadyTask, SortKey
 from service.scheduling.permit.line import LinePermit
 from service.scheduling.shares import by_share
 
-# How many of a group's workflows are on the shortlist at once, beside `Depths.smallest`.
-OLDEST, SOONEST_DUE = 2, 4
+# How many of a group's workflows are on the shortlist at once, from each of its three orders.
+SMALLEST, OLDEST, SOONEST_DUE = 8, 2, 4
 _GROUPS_AT_ONCE = 64
 
 # The workflow's id and the task's position settle ties, so that a restart changes no order.
@@ -124,7 +124,7 @@ class _Shortlist:
                     tasks = iter(bundle)
                     heappush(heads, (self._turn(bundle, next(tasks)), bundle, tasks))
 
-        enter((self._permit.depths.smallest, OLDEST, SOONEST_DUE))
+        enter((SMALLEST, OLDEST, SOONEST_DUE))
         while heads:
             turn, bundle, tasks = heappop(heads)
             yield turn

@@ -14,7 +14,7 @@ from service.policies.dispatch.features import PoolFacts
 from service.policies.ensemble.dispatch_actors import DispatchActors
 from service.scheduling.depths import depths_for
 from service.scheduling.permit.reservations import no_reservations
-from service.scheduling.shortlist import OLDEST
+from service.scheduling.shortlist import OLDEST, SMALLEST
 
 _IN_ORDER, _SHORTEST, _ENDED = range(3)
 # A bundle's `next` and `end` are places in the line. Its `task` is the one that has a key, if any.
@@ -183,7 +183,7 @@ def _next_other(
     first, last, taken = group["first_bundle"], group["last_bundle"], group["source"]
     while True:
         if taken == NONE:
-            _enter(world, bundles, first, last, depths_for(len(world.machines)).smallest, OLDEST)
+            _enter(world, bundles, first, last, SMALLEST, OLDEST)
         else:
             bundles[taken]["task"] = NONE
             if bundles[taken]["next"] == bundles[taken]["end"]:

@@ -58,7 +58,7 @@ class CycleFacts:
 
     def of_machines(self, context: PlacementContext) -> Doubles:
         """Return a `machines` array, which the next call may overwrite."""
-        need, turn = context.task.spec.need, context.turn
+        need, turn = context.need, context.turn
         assert turn
         self._follow_placements()
         if (machines := self._machines.get(need)) is None:
@@ -144,7 +144,7 @@ def turn_facts(context: PlacementContext, task: TaskFacts) -> TurnFacts:
 def next_tasks(context: PlacementContext) -> Doubles:
     """Return what `look_ahead` reads of the workflow's next tasks."""
     own, tasks, now = context.task, context.workflow.tasks, context.now
-    need, fastest, facts = own.spec.need, context.pool.fleet.fastest, list[float]()
+    need, fastest, facts = context.need, context.pool.fleet.fastest, list[float]()
     assert context.turn
     reserved = context.turn.reserved
     for _, position in context.workflow.paths.frontier[:NEXT_TASKS]:

@@ -130,12 +130,8 @@ class _Graph:
             flags[first + row] = 1
             if task.workflow_id != workflow.id:
                 workflow = self._situation.workflow_of(task)
-            # Plain loops, since this is most of what a decision costs outside the networks.
-            near, its_tasks = [], workflow.tasks
-            for position in task.children[:MAX_NEIGHBOURS]:
-                near.append(its_tasks[position])  # noqa: PERF401
-            for position in task.parents[:MAX_NEIGHBOURS]:
-                near.append(its_tasks[position])  # noqa: PERF401
+            relatives = *task.children[:MAX_NEIGHBOURS], *task.parents[:MAX_NEIGHBOURS]
+            near = [*map(workflow.tasks.__getitem__, relatives)]
             if task.machine_id and len(timelines[task.machine_id].tasks) > 1:
                 near += timelines[task.machine_id].neighbours(task)
             for other in near:

@@ -120,7 +120,7 @@ class BackfillPermit(Permit, ABC):
     def defer(
         self, transaction: Transaction, context: PlacementContext, option: Option
     ) -> Deferred | None:
-        task, owner, need = context.task, context.workflow.owner, context.task.spec.need
+        task, owner, need = context.task, context.workflow.owner, context.need
         row = context.table.rows[option.machine.id]
         if self._permitted[row] or not self.may_wait(task):
             return self._grant(context, option)
@@ -191,7 +191,7 @@ class BackfillPermit(Permit, ABC):
         return room
 
     def _find_starts(self, context: PlacementContext) -> Column:
-        task, need = context.task, context.task.spec.need
+        task, need = context.task, context.need
         room = self._room_for(need)
         cautious = context.cautious_workload
         seconds = cautious / context.speeds

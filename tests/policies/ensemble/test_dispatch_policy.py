@@ -177,7 +177,7 @@ def test_a_model_cannot_make_a_protected_task_later_than_the_rule_would():
 
 def test_a_call_scores_a_bounded_shortlist(monkeypatch):
     counts, real = [], dispatch_scores._median_key
-    monkeypatch.setattr(dispatch_scores, "_median_key", lambda *given: counts.append(1) or real(*given))
+    monkeypatch.setattr(dispatch_scores, "_median_key", lambda *a: counts.append(1) or real(*a))
 
     def scored(waiting):
         pool = [machine(f"m{n}", speed=1 + n / 100) for n in range(60)]
