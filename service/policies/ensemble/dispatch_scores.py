@@ -69,7 +69,8 @@ class Ballot:
         return tuple(map(self._context.option, self.rows))
 
     def scores(self) -> Floats:
-        scores: Floats = np.log(self.costs) / -COST_TEMPERATURE
+        scores: Floats = np.log(self.costs)
+        scores /= -COST_TEMPERATURE
         return scores
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush, heapreplace
 from itertools import count, cycle
@@ -26,7 +26,7 @@ Body = dict[str, Any]
 
 
 class Cluster(NamedTuple):
-    machines: list[MachineSpec]
+    machines: Sequence[MachineSpec]
     # The workflows that are submitted, in turn.
     dags: list[Dag]
 
@@ -94,7 +94,7 @@ class SteadyEngine:
             if not blockers:
                 del self._workflows[workflow_id]
         self.finished += len(events)
-        workflows, roots = [], list[Body]()
+        workflows, roots = list[Body](), list[Body]()
         if with_workflows:
             workflows, roots = self._new_workflows(len(events) - len(ready))
         return self._exchange(events, workflows, ready + roots)

@@ -115,7 +115,9 @@ def beside_dask(sizes: Sizes) -> Iterator[Figure]:
     with ExitStack() as stack:
         service = stack.enter_context(Service("SQLite", NOT_LEARNING))
         engine = SteadyEngine(service.connect(), one_slot_machines(_MACHINES), _WAITING)
-        cluster = SubprocessCluster("127.0.0.1", 0, "127.0.0.1:0", 2, 1)
+        cluster = SubprocessCluster(
+            "127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=2, threads_per_worker=1
+        )
         client = stack.enter_context(Client(stack.enter_context(cluster)))
         ours = theirs = 0.0
         tasks = sizes.dask_tasks // sizes.turns
