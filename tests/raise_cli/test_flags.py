@@ -48,7 +48,7 @@ FLAGS = {
     "train": f"""{RUNTIMES} --out --work-dir --profile --set --machines --seed --workers --dask
         --recorded        --json""",
     "bench": f"""{SCENARIO} --suite --files --only --policy --model=RAISE_MODEL --learning-budget
-        --against --out --workers --dask --json""",
+        --against --minutes --out --workers --dask --json""",
     "learn": LEARNING,
     "models": f"{SERVICE} --json",
     "backup": "--data-dir=RAISE_DATA_DIR --redis-url=RAISE_REDIS_URL --overwrite --json",

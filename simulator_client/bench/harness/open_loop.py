@@ -8,15 +8,15 @@ from itertools import count
 
 from simulator_client.bench.harness.connection import Connection
 
-CALLS_A_SECOND = 100
 _MACHINES, _TASKS_WAITING = 40, 100
 
 
 class OpenLoopEngine:
     """Keeps a small pool full. Each call reports a completion, offers a task and gets one."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, calls_a_second: float) -> None:
         self._connection, self._cursor = connection, 0
+        self._gap = 1 / calls_a_second
         self._numbers, self._seconds = count(), count()
         self._running: deque[str] = deque()
         machines = [{"id": f"m{n}", "speed": 1} for n in range(_MACHINES)]
@@ -36,7 +36,7 @@ class OpenLoopEngine:
         waits: list[float] = []
         with ThreadPoolExecutor(1) as thread:
             started, ended = time.perf_counter(), thread.submit(work_and_end)
-            for due in count(started, 1 / CALLS_A_SECOND):
+            for due in count(started, self._gap):
                 time.sleep(max(0.0, due - time.perf_counter()))
                 if ended.done() and due > ended.result():
                     break

@@ -20,6 +20,8 @@ _Json = dict[str, Any]
 # Each is a name and the work. The code between two of them prepares the next, and is not timed.
 _Disturbances = Iterator[tuple[str, Callable[[], object]]]
 
+# Slow work takes half of the interpreter, which may leave too little for the higher rate.
+CALLS_A_SECOND = (20, 100)
 _VIEWS = ("/status", "/overview", "/attention?wait=0", "/machines", "/metrics")
 
 
@@ -48,7 +50,11 @@ def cases(options: Options, sizes: Sizes = FULL_SIZE) -> Cases:
         "forecasting": _forecast,
         "predicting the gain": _gain,
     }
-    found: Cases = {name: _figures(each, sizes) for name, each in disturbances.items()}
+    found: Cases = {
+        f"{name}, at {rate} calls a second": _figures(each, rate, sizes)
+        for rate in CALLS_A_SECOND
+        for name, each in disturbances.items()
+    }
     for layout in get_args(long_polls.Layout):
         found[f"long polls in {layout}"] = long_polls.figures(
             sizes.engines, layout, sizes.wait_seconds
@@ -57,11 +63,11 @@ def cases(options: Options, sizes: Sizes = FULL_SIZE) -> Cases:
 
 
 def _figures(
-    disturbances: Callable[[Service, Sizes], _Disturbances], sizes: Sizes
+    disturbances: Callable[[Service, Sizes], _Disturbances], rate: int, sizes: Sizes
 ) -> Iterator[Figure]:
     with Service("SQLite", NOT_LEARNING) as service:
         connection = service.connect("quiet")
-        quiet, undisturbed = OpenLoopEngine(connection), None
+        quiet, undisturbed = OpenLoopEngine(connection, rate), None
         for name, work in disturbances(service, sizes):
             connection.close()  # The server drops an idle one. It opens again by itself.
             if undisturbed is None:
@@ -71,7 +77,7 @@ def _figures(
                 f"undisturbed, {ms(undisturbed, 99):.1f} ms; the slowest of {len(waits):,} calls "
                 f"{ms(waits, 100):,.0f} ms; the disturbance took {seconds:.2f} s"
             )
-            name = f"a quiet pool's p99 during {name}"
+            name = f"p99 of a pool with {rate} calls a second, during {name}"
             yield Figure(name, ms(waits, 99), "ms", None, LIMIT_MS, note=note)
 
 

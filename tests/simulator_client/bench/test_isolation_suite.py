@@ -7,15 +7,15 @@ from unittest.mock import Mock
 import pytest
 
 from simulator_client.bench.frame import Options
-from simulator_client.bench.harness.open_loop import CALLS_A_SECOND, OpenLoopEngine
+from simulator_client.bench.harness.open_loop import OpenLoopEngine
 from simulator_client.bench.speed import isolation, long_polls
 
 TOY = isolation.Sizes(20, 3, 400, 4, 40, 4, 0.05, 0.2, 1.0)
 TARGETS = {
-    "losing machines": [100] * 5,
-    "cancelling many workflows": [100] * 2,
-    "forecasting": [100],
-    "predicting the gain": [100],
+    "losing machines, at 100 calls a second": [100] * 5,
+    "cancelling many workflows, at 100 calls a second": [100] * 2,
+    "forecasting, at 100 calls a second": [100],
+    "predicting the gain, at 20 calls a second": [100],
     "long polls in one full pool": [5, None],
     "long polls in a full pool each": [5],
 }
@@ -36,6 +36,6 @@ def test_a_stall_shows_in_every_call_that_fell_due_during_it():
         time.sleep(stalls.pop(0) if stalls else 0)
         return {"cursor": 0, "assignments": body["ready"]}
 
-    waits, seconds = OpenLoopEngine(Mock(post=post)).waits_during(lambda: time.sleep(0.3))
-    assert len(waits) == pytest.approx(seconds * CALLS_A_SECOND, abs=1)
+    waits, seconds = OpenLoopEngine(Mock(post=post), 100).waits_during(lambda: time.sleep(0.3))
+    assert len(waits) == pytest.approx(seconds * 100, abs=1)
     assert min(waits[:30]) > 0.2
