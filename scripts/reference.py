@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from typer.main import get_group
 
 from raise_cli.app import app as command_line
-from service.api import bodies
+from service.api import bodies, json_shape
 from service.api.app import create_app
 from service.api.routes.plans import MAX_TIME_LIMIT
 from service.api.schemas import fields, requests
@@ -27,6 +27,8 @@ from service.settings import VARIABLE_PREFIX, Settings
 
 ROOT = Path(__file__).resolve().parents[1]
 _BLOCK = re.compile(r"^<!-- (\w+) -->\n.*?^<!-- end -->$", re.DOTALL | re.MULTILINE)
+
+_UNITS = {"SECONDS": "s", "KIB": "KiB"}
 
 # The first row has the headings.
 _Rows = Iterator[tuple[str, ...]]
@@ -57,6 +59,8 @@ def _settings() -> _Rows:
         flag = str(field.validation_alias or name).removeprefix(VARIABLE_PREFIX).lower()
         meaning, _, default = (field.description or "").partition("  [default: ")
         default = f"`{field.default}`" if field.default else default.removesuffix("]")
+        if field.title in _UNITS:
+            default += f" {_UNITS[field.title]}"
         if get_origin(field.annotation) is Literal:
             meaning += f" One of {', '.join(f'`{each}`' for each in get_args(field.annotation))}"
         yield f"`--{flag.replace('_', '-')}`", default, meaning.removesuffix(".")
@@ -84,19 +88,26 @@ def _metrics() -> _Rows:
 
 def _limits() -> _Rows:
     yield "what", "at most"
+    unfinished = Settings.model_fields["max_unfinished_tasks"].default
     for what, limit in (
         ("MiB in a body", bodies.MAX_BODY_BYTES // 2**20),
+        ("Levels of JSON in a body", json_shape.MAX_DEPTH),
+        ("Values in a body", json_shape.MAX_VALUES),
+        ("Seconds that a request may pause", bodies.STALL_SECONDS),
         ("Tasks in a workflow, and tasks or events in a request", limits.MAX_TASKS),
         ("Dependencies in a workflow", limits.MAX_EDGES),
-        ("Unfinished tasks in a pool", Settings.model_fields["max_unfinished_tasks"].default),
+        ("Unfinished tasks in a pool, by default", unfinished),
+        ("Their parents, inputs and the like", limits.REFERENCES_A_TASK * unfinished),
         ("Tasks of ended workflows that a pool remembers", state.FINISHED_TASKS_KEPT),
         ("Pools", limits.MAX_POOLS),
         ("Machines in a pool", limits.MAX_MACHINES),
         ("Slots in a pool", limits.MAX_POOL_SLOTS),
         ("Slots of a machine", specs.MAX_SLOTS),
         ("Resources' names in a pool", resources.MAX_RESOURCE_NAMES),
+        ("Characters in an id", fields.MAX_ID_LENGTH),
         ("Characters in the name of an owner, engine or resource", fields.MAX_NAME_LENGTH),
         ("Seconds of `wait` in `/dispatch`", requests.MAX_WAIT_SECONDS),
+        ("Tasks in a request for `/run-times`", limits.MAX_TASKS_TAUGHT),
         ("Tasks in a plan", planning.MAX_TASKS),
         ("Dependencies in a plan", planning.MAX_EDGES),
         ("Machines in a plan", planning.MAX_MACHINES),

@@ -88,15 +88,22 @@ class SchedulerCollector(Collector):
 
     @classmethod
     async def of(cls, scheduler: Scheduler) -> Self:
-        """Read one pool after another in a thread, so that a large one holds up no other."""
-        pools, of_pools = scheduler.pools, {}
-        deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
-        for name in pools.names:
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline):
-                    await pools.wait_until_idle(name)
+        """Read each pool in a thread. Busy ones are awaited together, and last."""
+        pools, of_pools = scheduler.pools, dict[str, list[_Sample]]()
+
+        async def read(name: str) -> None:
             if journal := pools.if_idle(name):
                 of_pools[name] = await pools.hold(name, partial(_samples_of, scheduler, journal))
+
+        async def read_in_turn(name: str) -> None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await pools.wait_until_idle(name)
+            await read(name)
+
+        for name in pools.names:
+            await read(name)
+        await asyncio.gather(*(read_in_turn(name) for name in pools.names if name not in of_pools))
         return cls(scheduler, of_pools)
 
     def collect(self) -> list[Metric]:

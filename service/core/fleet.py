@@ -53,6 +53,10 @@ class Fleet:
         return [machine for machine in self.by_id.values() if machine.state != "lost"]
 
     @cached_property
+    def slot_count(self) -> int:
+        return sum(machine.spec.slots for machine in self.machines)
+
+    @cached_property
     def fastest(self) -> float:
         speeds = (machine.speed for machine in self.machines if machine.takes_work)
         return max(speeds, default=self.last_speed)
@@ -206,7 +210,7 @@ class Fleet:
 
     def _note_revision(self) -> None:
         self.revision += 1
-        self._forget("machines", "fastest", "capacity", "capacities")
+        self._forget("machines", "slot_count", "fastest", "capacity", "capacities")
 
     def _forget(self, *cached_properties: str) -> None:
         """Have them worked out when next read, since thousands of machines may change at once."""

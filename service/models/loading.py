@@ -177,7 +177,7 @@ def load_policy(name: str, folder: Path | None = None, changes: Sequence[str] = 
 
 def warm_up(policy: Policy) -> None:
     """Compile the kernels of the policy and of `/dispatch` now, so that no request waits."""
-    machines = [MachineSpec("slow", 1.0), MachineSpec("fast", 2.0)]
+    policy, machines = policy.for_warm_up(), [MachineSpec("slow", 1.0), MachineSpec("fast", 2.0)]
     simulate(Scenario(machines, [Arrival(0.0, "w", Dag([TaskSpec("a", 1.0)]))]), policy)
     _warm_up_dispatch(policy)
 

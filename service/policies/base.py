@@ -62,6 +62,10 @@ class Policy(ABC):
         """Return the policy of one cycle in which tasks can wait. By default that is the rule."""
         return rule
 
+    def for_warm_up(self) -> "Policy":
+        """Return a policy whose every decision also runs the kernels that this one seldom needs."""
+        return self
+
     @abstractmethod
     def decide(self, context: PlacementContext) -> Decision:
         """Choose one of the context's allowed options."""

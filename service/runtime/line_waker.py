@@ -12,6 +12,7 @@ from service.core.pool import Pool
 from service.policies.base import Policy
 from service.runtime.long_polls import SHORTEST_SLEEP
 from service.runtime.open_pools import OpenPools
+from service.runtime.quick_callers import has_short_cycle
 from service.scheduling.next_engine import NextEngine, next_engine
 from service.scheduling.requests.timing import standing_clock
 
@@ -72,7 +73,7 @@ class LineWaker:
         self._due.discard(name)
         try:
             (engine, due), now = await self._pools.run_routine(
-                name, self, partial(self._find, name)
+                name, self, partial(self._find, name), has_short_cycle
             )
         except Exception:
             self._long_polls.wake(name)  # Each then meets the error, and answers with it.

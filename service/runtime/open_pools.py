@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from model_store import ModelError
 from service.core.errors import SchedulerError
+from service.core.pool import Pool
 from service.logs import about
 from service.models.served import ServedModels
 from service.runtime.leases import Leases, PoolElsewhereError
@@ -96,11 +97,15 @@ class OpenPools:
             journal.may_be_behind = True
 
     async def run_routine(
-        self, name: str, caller: Hashable, work: Callable[[], _Result]
+        self,
+        name: str,
+        caller: Hashable,
+        work: Callable[[], _Result],
+        is_small: Callable[[Pool], bool] = lambda _: True,
     ) -> _Result:
-        """Open the pool, and run `work`: on the event loop if this caller's work has been quick."""
+        """Open the pool, and run `work`: on the event loop if it is small and its caller quick."""
         await self.ensure_open(name)
-        if self._quick_callers.includes(name, caller):
+        if self._quick_callers.includes(name, caller) and is_small(self.get(name).current()):
             return self._quick_callers.time(name, caller, work)
         return await self.hold(name, partial(self._run_on_trial, name, caller, work))
 

@@ -1,19 +1,36 @@
 """Predicts which of a pool's routine requests are quick enough to run on the event loop.
 
 A small request can do much work, such as listing 100,000 cancels or filling 300 new machines. That
-work is left over from another kind of request, or else the caller's last request was slow too.
+work is left over from another kind of request, or the caller's last request was slow too, or much
+room is free while many tasks wait.
 """
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
+
+from service.core.pool import Pool
+from service.core.resources import SLOTS
+from service.core.task import TaskKey
 
 _Result = TypeVar("_Result")
 
 # In CPU time, so that a busy host or another pool's thread does not make a request count as slow.
 QUICK_SECONDS = 0.02
+_MOST_PLACED = 32
 # Engines may have a new name for each run.
 _MOST_CALLERS = 10_000
+
+
+def has_short_cycle(pool: Pool, ending: Iterable[TaskKey] = (), lookahead: float = 0.0) -> bool:
+    """Say whether a cycle over the line could place only a few tasks, once these have ended."""
+    if len(pool.line) <= _MOST_PLACED:
+        return True
+    workflows = ((pool.running.get(workflow_id), task_id) for workflow_id, task_id in ending)
+    tasks = (workflow.by_id.get(task_id) for workflow, task_id in workflows if workflow)
+    freed = sum(task.spec.slots for task in tasks if task and task.machine_id)
+    held = sum(owner.held.get(SLOTS, 0) for owner in pool.owners.by_name.values())
+    return not lookahead and pool.fleet.slot_count - held + freed <= _MOST_PLACED
 
 
 class QuickCallers:

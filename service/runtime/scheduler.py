@@ -52,6 +52,7 @@ class Scheduler:
         self.settings = settings
         self.metrics = Metrics(settings.policy)
         self._next_failure_log = 0.0
+        self._queued_jobs: dict[str, asyncio.Task[None]] = {}
         self.compaction = Compaction(settings)
         self.learning: BackgroundLearning | None = None
         with ExitStack() as stack:
@@ -191,12 +192,14 @@ class Scheduler:
 
     async def run_background_jobs(self) -> None:
         """Keep doing what no request asks for: takeovers, snapshots, forecasts and clean-ups."""
-        while True:
-            await asyncio.sleep(_SECONDS_BETWEEN_JOBS)
-            try:
-                await self._run_jobs_once()
-            except Exception:
-                logger.exception("a background job failed, and will be tried again")
+        try:
+            while True:
+                await asyncio.sleep(_SECONDS_BETWEEN_JOBS)
+                with _logging_failures():
+                    await self._run_jobs_once()
+        finally:
+            for job in self._queued_jobs.values():
+                job.cancel()
 
     async def _run_jobs_once(self) -> None:
         await self.pools.follow_leases()
@@ -204,7 +207,19 @@ class Scheduler:
             self.forecaster.poll(self.pools.idle())
         self.compaction.poll(self.pools.idle() if self.monitor.is_up else ())
         for name in self.pools.names:
+            if not (self.pools.if_idle(name) or name in self._queued_jobs):
+                self._queued_jobs[name] = asyncio.create_task(self._run_jobs_in_turn(name))
             await self.sweep_if_due(name)
+
+    async def _run_jobs_in_turn(self, name: str) -> None:
+        """Queue behind a busy pool's requests, since it may never be idle when it is looked at."""
+        with _logging_failures():
+            await self.pools.wait_until_idle(name)
+            if self.monitor.is_up and (journal := self.pools.if_idle(name)):
+                self.forecaster.poll([journal])
+                self.compaction.poll([journal])
+                await self.sweep_if_due(name)
+        del self._queued_jobs[name]
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[None]:
@@ -230,3 +245,11 @@ class Scheduler:
 
     def _droppable(self, name: str, newest: int) -> int:
         return self.learning.droppable_through(name, newest) if self.learning else 0
+
+
+@contextmanager
+def _logging_failures() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        logger.exception("a background job failed, and will be tried again")

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import threading
+from contextlib import contextmanager
 
 import pytest
 
@@ -144,3 +146,54 @@ def test_a_cycle_ends_early_once_all_free_room_is_kept_for_other_engines(client,
     assert answer["assignments"] == []
     assert answer["ask_again_by"] is not None
     assert len(turns) == 1 + depths_for(1).reservations
+
+
+@pytest.mark.parametrize(("slots", "place"), [(8, "loop"), (64, "thread")])
+def test_a_completion_that_frees_room_for_many_tasks_leaves_the_loop(
+    open_client, monkeypatch, places_of, slots, place
+):
+    monkeypatch.setattr(quick_callers, "QUICK_SECONDS", math.inf)
+    client, machines = open_client(policy="eft"), [{"id": "m", "slots": slots}]
+    answer = post(client, "/dispatch", machines=machines, **work("wide", 1, slots=slots))
+    [wide] = answer["assignments"]
+    post(client, "/dispatch", **work("narrow", 100))
+    post(client, "/dispatch")
+    calls = places_of(dispatching, "dispatch")
+    answer = post(client, "/dispatch", events=[event("task_finished", wide)])
+    assert len(answer["assignments"]) == slots
+    assert calls == [place]
+
+
+@contextmanager
+def never_idle(client, pool, seconds):
+    """Keep the pool in threads, with three requests that each hold it that long and come again."""
+    pools, stop = client.app.state.scheduler.pools, threading.Event()
+
+    async def hold():
+        while not stop.is_set():
+            await pools.hold(pool, lambda: stop.wait(seconds))
+            await asyncio.sleep(0.001)
+
+    holders = [client.portal.start_task_soon(hold) for _ in range(3)]
+    try:
+        yield
+    finally:
+        stop.set()
+        for holder in holders:
+            holder.result()
+
+
+def test_a_pool_that_is_never_idle_gets_its_snapshot(open_client):
+    client = open_client(policy="eft", snapshot_every=1)
+    scheduler = client.app.state.scheduler
+    with never_idle(client, "default", 0.01):
+        post(client, "/dispatch", machines=[NODE], **work("w", 100))
+        wait_for(lambda: scheduler.store.snapshots("default"), "a snapshot")
+
+
+def test_a_scrape_waits_for_a_busy_pool_beside_one_that_is_stuck(client):
+    assert client.post("/machines?pool=z", json={"machines": [NODE]}).is_success
+    with never_idle(client, "default", 60), never_idle(client, "z", 0.01):
+        scraped = client.get("/metrics").text
+    assert 'raise_machines{pool="z"} 1' in scraped
+    assert 'raise_machines{pool="default"}' not in scraped

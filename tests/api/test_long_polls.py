@@ -2,7 +2,7 @@
 
 import json
 import socket
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -113,13 +113,15 @@ def crowd(open_client, open_poll):
         for rank, name in enumerate("abcd"):
             offer = work(name, 1, {"priority": -rank}, slots=8)
             polls[name] = open_poll(client, engine=name, lookahead=lookahead, **offer)
-        clients.append(client)
+        crowds.append((client, polls))
         return client, running, polls
 
-    clients = []
+    crowds = []
     yield start
-    for client in clients:
+    for client, polls in crowds:
         client.delete("/pool?pool=default")
+        # The test client hangs if it is closed while an answer is under way.
+        assert not wait(polls.values(), PATIENCE).not_done
 
 
 def test_a_completion_wakes_only_the_engine_whose_turn_it_is(crowd, monkeypatch):

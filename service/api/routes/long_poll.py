@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from math import inf
 
 from fastapi import Response
@@ -16,6 +17,7 @@ from service.api.middleware import stop_timing
 from service.api.schemas.answers import DispatchOut
 from service.core.errors import NotFoundError
 from service.runtime.long_polls import SHORTEST_SLEEP
+from service.runtime.quick_callers import has_short_cycle
 from service.runtime.scheduler import Scheduler
 from service.scheduling.requests import dispatching
 from service.scheduling.requests.calls import Call, require_known_cursor
@@ -75,7 +77,8 @@ class LongPoll(Response):
                 await pools.ensure_open(self._name)
                 woken.clear()
                 if not must_end():
-                    await pools.run_routine(self._name, (LongPoll, engine), self._poll)
+                    is_small = partial(has_short_cycle, lookahead=self._call.lookahead)
+                    await pools.run_routine(self._name, (LongPoll, engine), self._poll, is_small)
                     self._scheduler.line_waker.note_poll(self._name, engine, self._has_news)
 
     async def _sleep(self, woken: asyncio.Event) -> bool:

@@ -10,7 +10,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable, Coroutine, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import iscoroutinefunction
 from typing import Any, get_type_hints
 
@@ -22,7 +22,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from service.api.guard import caller_of
 from service.api.json_shape import JsonShape
 from service.api.middleware import query_parameters
-from service.api.routes.routine import is_routine
+from service.api.routes.routine import is_routine, places_few
 from service.api.schemas.counts import check_counts
 from service.api.schemas.fields import PoolName
 from service.api.team_limits import confine
@@ -68,7 +68,9 @@ class PoolRoute(APIRoute):
                 response = await pools.run_in_thread(pool, lambda: _response(start()))
             else:
                 sender = endpoint, caller.owner, vars(body).get("engine")
-                response = await pools.run_routine(pool, sender, lambda: _response(start()))
+                response = await pools.run_routine(
+                    pool, sender, lambda: _response(start()), partial(places_few, body)
+                )
             await scheduler.sweep_if_due(pool)
             return response
 

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from service.api.schemas import requests
-from service.api.schemas.events import EventIn
+from service.api.schemas.events import EventIn, TaskEventIn
+from service.core.pool import Pool
+from service.runtime.quick_callers import has_short_cycle
 
 # Beside the work on more tasks than this, the handover to a thread costs little.
 _MOST_TASKS = 32
@@ -34,6 +36,14 @@ def is_routine(body: BaseModel) -> bool:
         case requests.BatchIn() | requests.TasksIn():
             return len(body.tasks) <= _MOST_TASKS
     return isinstance(body, requests.AssignIn)
+
+
+def places_few(body: BaseModel, pool: Pool) -> bool:
+    """Say whether a routine request can place only a few tasks, given the pool's line and room."""
+    if not isinstance(body, requests.DispatchIn):
+        return True
+    ending = ((e.workflow_id, e.task_id) for e in body.events or () if isinstance(e, TaskEventIn))
+    return has_short_cycle(pool, ending, body.lookahead)
 
 
 def _are_routine(events: Sequence[EventIn], offers: int) -> bool:

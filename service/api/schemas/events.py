@@ -19,14 +19,14 @@ class _Event(StrictBody):
         return Report(**self.__dict__)
 
 
-class _TaskEvent(_Event):
+class TaskEventIn(_Event):
     workflow_id: Id
     task_id: Id
     assignment_id: Id | None = None
     machine_id: Id | None = Field(None, description="Where it really ran.")
 
 
-class _TaskSeenEvent(_TaskEvent):
+class _TaskSeenEvent(TaskEventIn):
     gpus: GpuIndices | None = None
 
     def report(self) -> Report:
@@ -47,7 +47,7 @@ class TaskStartedIn(_TaskSeenEvent):
     type: Literal["task_started"]
 
 
-class TaskEndedIn(_TaskEvent):
+class TaskEndedIn(TaskEventIn):
     """An attempt has ended, and its machine is free.
 
     Only a finish teaches the estimates. After a failure, ask for the task again, or cancel it.
@@ -58,7 +58,7 @@ class TaskEndedIn(_TaskEvent):
     run_time: Seconds | None = Field(None, description="Without fetching its inputs.")
 
 
-class TaskCancelledIn(_TaskEvent):
+class TaskCancelledIn(TaskEventIn):
     """The task will not finish. Its children are not cancelled.
 
     A cancel is an operator's unless it comes through the `/dispatch` of the workflow's own engine,
@@ -71,7 +71,7 @@ class TaskCancelledIn(_TaskEvent):
     )
 
 
-class TaskResetIn(_TaskEvent):
+class TaskResetIn(TaskEventIn):
     """The task must run again, as when its result is lost.
 
     This reopens a finished workflow, and takes a waiting task out of the line.

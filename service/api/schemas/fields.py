@@ -11,7 +11,7 @@ from service.core.errors import InvalidInputError
 from service.core.resources import MAX_GPUS, MAX_RESOURCE_NAMES, MEMORY, Resources, resources_from
 from service.core.specs import MAX_SLOTS
 
-MAX_NAME_LENGTH = 256
+MAX_ID_LENGTH, MAX_NAME_LENGTH = 4096, 256
 _MAX_FIELDS = 64
 
 
@@ -39,7 +39,7 @@ def _checked_amounts(amounts: object) -> Resources:
 _Item = TypeVar("_Item")
 # Validation stops at the first wrong item. An error for each of a million would take gigabytes.
 Items = Annotated[list[_Item], Field(fail_fast=True)]
-Id = Annotated[str, Field(min_length=1, max_length=4096)]
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)]
 # An owner's or an engine's.
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 Time = Annotated[

@@ -1,6 +1,7 @@
 """RAISE where tasks can wait: the ensemble orders the tasks, and chooses machines, busy or not."""
 
 from collections.abc import Mapping
+from copy import copy
 
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
@@ -47,6 +48,11 @@ class DispatchEnsemble(Policy):
 
     def for_waiting(self, rule: Policy, pool: Pool, now: float) -> Policy:
         return _OneCycle(self, rule, CycleScores(self.actors, pool, now))
+
+    def for_warm_up(self) -> Policy:
+        tying = copy(self)
+        tying.tally = self.tally.always_tying()
+        return tying
 
 
 class _OneCycle(GuardedPolicy):

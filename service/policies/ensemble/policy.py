@@ -1,6 +1,7 @@
 """RAISE where every task joins a queue at once, as in `/assign`."""
 
 from collections.abc import Mapping
+from copy import copy
 
 from service.core.placement import PlacementContext
 from service.core.pool import Pool
@@ -48,6 +49,12 @@ class Ensemble(GuardedPolicy):
 
     def for_waiting(self, rule: Policy, pool: Pool, now: float) -> Policy:
         return self._dispatcher.for_waiting(rule, pool, now) if self._dispatcher else rule
+
+    def for_warm_up(self) -> Policy:
+        tying = copy(self)
+        tying.tally = self.tally.always_tying()
+        tying._dispatcher = self._dispatcher and self._dispatcher.for_warm_up()
+        return tying
 
     def ask_model(self, context: PlacementContext) -> Decision:
         situation = Situation(context)

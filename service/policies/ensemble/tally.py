@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 
 from service.core.placement import Option
 from service.policies.architecture import Architecture, Voting
@@ -21,9 +22,18 @@ class Tally:
     ) -> None:
         self.critics = {name: StackedCritics(architecture, weights, name) for name in CRITIC_SETS}
         self._voting = voting
+        self._always_ties = False
+
+    def always_tying(self) -> "Tally":
+        """Return a copy that sends every vote to the critics."""
+        tally = copy(self)
+        tally._always_ties = True
+        return tally
 
     def leaders(self, votes: list[int], scores: Callable[[], Floats]) -> list[int]:
         """Return the winning action, or those that tie."""
+        if self._always_ties:
+            return [votes[0], votes[-1]]
         if self._voting.aggregation == "probability":
             return [int(softmax(scores()).mean(axis=0).argmax())]
         return most_voted(votes)

@@ -47,6 +47,7 @@ def cases(options: Options, sizes: Sizes = FULL_SIZE) -> Cases:
         "losing machines": _losses,
         "cancelling one workflow": partial(_cancels, workflows=1),
         "cancelling many workflows": partial(_cancels, workflows=sizes.workflows),
+        "filling a large machine": _wide_completion,
         "forecasting": _forecast,
         "predicting the gain": _gain,
     }
@@ -196,6 +197,17 @@ def _cancels(service: Service, sizes: Sizes, workflows: int) -> _Disturbances:
         events = [{"type": "workflow_cancelled", "workflow_id": each["id"]} for each in cancelled]
         shape = "one workflow" if workflows == 1 else f"{workflows} workflows"
         yield f"a cancel of {sizes.tasks:,} tasks in {shape}, by {who}", partial(cancel, events)
+
+
+def _wide_completion(service: Service, sizes: Sizes) -> _Disturbances:
+    """One task holds a whole machine, and then narrow ones take its place."""
+    engine, slots = _Engine(service.connect()), sizes.machines // 5
+    wide = _submission([{"id": "wide", "tasks": [{"id": "t", "workload": 1, "slots": slots}]}])
+    [placed] = engine.assignments(machines=[{"id": "m", "slots": slots}], clock="virtual", **wide)
+    engine.call(**_submission(_workflows("narrow", 1, 2 * slots)))
+    engine.call()
+    event = {"type": "task_finished", **_reference(placed)}
+    yield f"one completion that starts {slots:,} tasks", partial(engine.call, events=[event])
 
 
 def _forecast(service: Service, sizes: Sizes) -> _Disturbances:

@@ -14,6 +14,7 @@ TOY = isolation.Sizes(20, 3, 400, 4, 40, 4, 0.05, 0.2, 1.0)
 TARGETS = {
     "losing machines, at 100 calls a second": [100] * 5,
     "cancelling many workflows, at 100 calls a second": [100] * 2,
+    "filling a large machine, at 100 calls a second": [100],
     "forecasting, at 100 calls a second": [100],
     "predicting the gain, at 20 calls a second": [100],
     "long polls in one full pool": [5, None],
