@@ -297,5 +297,5 @@ def test_the_engine_in_the_guide_runs_as_written(service, capsys):
     exec(engine, names)
     devices = re.findall(r"on gpu1 with GPUs \[(\d)\]", capsys.readouterr().out)
     assert (len(devices), devices[:4]) == (6, [*"0123"])
-    assert names["service"].workflow("sweep")["status"] == "finished"
+    assert names["service"].workflow(names["sweep"])["status"] == "finished"
     names["service"].close()

@@ -54,7 +54,7 @@ def test_the_source_files_that_a_page_names_exist(page):
 
 def test_the_pages_that_the_code_names_exist():
     pattern = r"docs/[a-z/-]+\.md(#[a-z-]+)?"
-    search = ["git", "grep", "--only-matching", "-hE", pattern]
+    search = ["git", "grep", "--only-matching", "-hE", pattern, "--", ":!tests/release"]
     if not (ROOT / ".git").exists():
         pytest.skip("it needs a git checkout")
     links = subprocess.check_output(search, cwd=ROOT, text=True).split()

@@ -22,7 +22,8 @@ def assert_deeply_equal(restored, original):
     pending, seen = [(restored, original, "pool")], set()
     while pending:
         ours, theirs, place = pending.pop()
-        if (id(ours), id(theirs)) in seen:
+        # That revision only tells caches when they are stale.
+        if (id(ours), id(theirs)) in seen or place.endswith(".paths.revision"):
             continue
         if isinstance(theirs, float):
             assert isclose(ours, theirs, rel_tol=1e-9, abs_tol=1e-6), place

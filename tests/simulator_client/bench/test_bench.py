@@ -144,7 +144,7 @@ def test_a_wrong_flag_is_named_before_any_work(tmp_path, flags, words):
     [
         ([], "--files", "--files needs --suite"),
         (["paper"], "--learning-budget", "needs --suite learning;"),
-        (["paper", "speed"], "--against", "needs --suite recorded, release;"),
+        (["paper", "speed"], "--against", "needs --suite recorded, throughput, release;"),
         (["soak"], "--policy", "takes --only, -n, --seed, --minutes"),
     ],
 )
