@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 import raise_client
+from support.marks import long
 from support.processes import wait_for
-from support.snakemake_runs import long, project, workflows_in  # noqa: F401
+from support.snakemake_runs import project, workflows_in  # noqa: F401
 
 GATED = """
     rule all:

@@ -9,9 +9,10 @@ import subprocess
 import psutil
 import pytest
 
+from support.marks import long
 from support.processes import has_ended, wait_for
 from support.slurm import slurm_cluster
-from support.snakemake_runs import EXAMPLE, VENV, long, project, workflows_in  # noqa: F401
+from support.snakemake_runs import EXAMPLE, VENV, project, workflows_in  # noqa: F401
 
 # It keeps each job script, and starts it at once.
 SUBMIT = """#!/bin/sh

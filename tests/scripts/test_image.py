@@ -8,6 +8,7 @@ from pathlib import Path
 
 from service.planning.request import METHOD_NAMES
 from service.settings import POLICY_NAMES
+from support.marks import long
 from support.processes import run_command
 
 DOCKERFILE = Path(__file__).resolve().parents[2] / "Dockerfile"
@@ -26,6 +27,7 @@ def test_kernels_are_compiled_by_the_images_user_into_a_folder_that_it_owns():
     assert not any(Path(cache).is_relative_to(v) for v in re.findall(r"VOLUME (\S+)", LAST_STAGE))
 
 
+@long
 def test_after_the_images_last_step_serving_and_planning_compile_nothing(tmp_path, monkeypatch):
     [step] = re.findall(r"^RUN python (.*)", LAST_STAGE, re.MULTILINE)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))

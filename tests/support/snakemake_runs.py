@@ -16,8 +16,6 @@ from support.processes import wait_for
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "snakemake"
 VENV = EXAMPLE / ".venv"
 
-long = pytest.mark.skipif(not os.environ.get("LONG"), reason="set LONG=1 to run it")
-
 # `note` logs a job's start, with its node. `gate` holds a job until its file or `go` exists.
 PRELUDE = """
 def note(name):

@@ -6,6 +6,7 @@ from simulator_client.bench.frame import Options
 from simulator_client.bench.harness.connection import Request
 from simulator_client.bench.harness.servers import Service
 from simulator_client.bench.operations.memory import POOL, ROWS, growth, replay
+from support.marks import long
 
 TASKS_KEPT = 200
 # As `sitecustomize`, it runs when each of the server's processes starts.
@@ -15,7 +16,7 @@ Pool.__init__.__defaults__ = ({TASKS_KEPT}, *Pool.__init__.__defaults__[1:])
 """
 
 
-@pytest.mark.parametrize("kind", ["SQLite", "Redis"])
+@pytest.mark.parametrize("kind", ["SQLite", pytest.param("Redis", marks=long)])
 def test_a_replay_trims_its_journal_and_bounds_its_memory(kind, tmp_path, monkeypatch, program):
     if kind == "Redis":
         program("redis-server")

@@ -14,6 +14,7 @@ from simulator_client.bench.operations.soak.run import Outcome, Plan
 from simulator_client.bench.operations.soak.waiting import Waiter
 from simulator_client.bench.operations.soak.workload import NODES, Need, Node, TaskPlan
 from support.commands import run_here
+from support.marks import long
 
 # One round of faults, and windows that are soon full and served without replays or a gate.
 SHORT = Plan(
@@ -48,7 +49,7 @@ def soak(monkeypatch, folder, store, plan):
     return result, figures, measured["tables"]
 
 
-@pytest.mark.parametrize("store", ["SQLite", "Redis"])
+@pytest.mark.parametrize("store", [pytest.param("SQLite", marks=long), "Redis"])
 def test_a_short_soak_passes_through_every_fault(store, tmp_path, monkeypatch, program):
     if store == "Redis":
         program("redis-server")

@@ -20,6 +20,7 @@ from simulator_client.bench.speed.plain_networks import PlainNetworks
 from simulator_client.bench.speed.workloads import Sizes, Workloads
 from support.builders import Spy, stream
 from support.commands import run_here
+from support.marks import long
 
 TOY = Sizes(
     decisions=60,
@@ -51,7 +52,14 @@ def test_the_plain_modules_are_the_networks_that_serve():
     assert {*compared} == {(5, 24)}
 
 
-@pytest.mark.parametrize("part", [name for name in suite.PARTS if name != "start-up"])
+@pytest.mark.parametrize(
+    "part",
+    [
+        pytest.param(name, marks=[long] if name in ("learner", "pauses", "rate") else [])
+        for name in suite.PARTS
+        if name != "start-up"
+    ],
+)
 def test_a_part_gives_its_figures_and_leaves_no_process(part, program, monkeypatch):
     program("redis-server")
     monkeypatch.setattr(pairs, "_BATCH_ROUNDS", 5)

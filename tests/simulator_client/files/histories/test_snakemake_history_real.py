@@ -9,7 +9,8 @@ import raise_client
 from examples.snakemake.cluster import Cluster
 from examples.snakemake.workflows import Workflow, command, flowtimes
 from simulator_client.files.histories.snakemake import read_snakemake
-from support.snakemake_runs import VENV, install, long, workflows_in
+from support.marks import long
+from support.snakemake_runs import VENV, install, workflows_in
 
 SNAKEFILE = """
 LONG = "/".join(["d" * 90] * 3)
