@@ -8,6 +8,8 @@ from service.policies.architecture import PartName
 
 class ForecastRequest(Struct):
     pool: str
+    # The pool's last journal entry when the request was made.
+    sequence: int
     now: float
     # The workflows whose engines ask for nothing. Only the server knows which engines call.
     stalled: frozenset[str]
@@ -24,7 +26,7 @@ class Part(Struct, tag=True):
 
 
 class Done(Struct, tag=True):
-    """The parts since the last `Done` are a forecast of the pool as of that journal entry."""
+    """The parts since the last `Done` are a forecast that knows all up to that journal entry."""
 
     pool: str
     sequence: int

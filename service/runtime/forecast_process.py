@@ -53,7 +53,9 @@ class _Pools:
 
     def forecast(self, request: ForecastRequest) -> Iterator[Reply | None]:
         name, policy, state = request.pool, self._policy(request), self._read(request.pool)
-        sequence, now = state.sequence, max(request.now, state.pool.now)
+        # The store may have later entries by now, but the request knows nothing of their stalls.
+        sequence = min(request.sequence, state.sequence)
+        now = max(request.now, state.pool.now)
         new_copy = partial(decode_snapshot, encode_snapshot(state.pool, with_ended=False))
         recent = recent_submissions(state.pool)
         for result in forecast_finishes(new_copy, policy, now, recent, request.stalled):

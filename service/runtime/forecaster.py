@@ -82,9 +82,19 @@ class PoolForecast(NamedTuple):
 NO_FORECAST = PoolForecast({}, -1, 0.0, None, -inf)
 
 
+class _Question(NamedTuple):
+    """A request, and what the server keeps of the pool as it was then."""
+
+    request: ForecastRequest
+    tasks: int
+    setup: object
+
+
 @dataclass
 class _PoolState:
     latest: PoolForecast = NO_FORECAST
+    # The newest reader's. Its answer serves all the readers who wait.
+    next_question: _Question | None = None
     # Of the latest request: when it was made and when it ended, and the pool as it was then.
     asked_at: float = -inf
     ended_at: float = -inf
@@ -146,10 +156,10 @@ class Forecaster:
             seconds or (state.has_rested(_READERS_SHARE) and journal.name not in self._pending)
         ):
             return
-        # The pool must not be read after an `await`, so this request serves for a later turn too.
+        # The pool must not be read after an `await`, so this question serves for a later turn too.
         sequence, started = journal.state.sequence, time.monotonic()
-        request = self._request_for(journal), pool.unfinished_tasks, _setup_of(pool)
-        self._ask(state, *request)
+        state.next_question = self._question_for(journal)
+        self._ask(state, state.next_question)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self._pending and not state.has_failed:
@@ -157,7 +167,7 @@ class Forecaster:
                     has_ended = state.latest.is_final and state.ended_at > started
                     if state.latest.sequence >= sequence and (has_ended or not needs_final):
                         return
-                    self._ask(state, *request)
+                    self._ask(state, state.next_question)
 
     def poll(self, journals: Iterable[JournaledPool]) -> None:
         """Forecast the pools that have a deadline, since an alert needs no reader."""
@@ -168,22 +178,22 @@ class Forecaster:
                 state.next_deadline_check = now + _DEADLINE_SECONDS
                 has_deadline = any(each.deadline is not None for each in pool.running.values())
                 if has_deadline and not state.latest.is_current(journal):
-                    request = self._request_for(journal)
-                    self._ask(state, request, pool.unfinished_tasks, _setup_of(pool))
+                    self._ask(state, self._question_for(journal))
 
     def _can_forecast(self, journal: JournaledPool) -> bool:
         pool = journal.current()
         return self._is_on and bool(pool.running) and pool.unfinished_tasks <= MAX_TASKS
 
-    def _request_for(self, journal: JournaledPool) -> ForecastRequest:
+    def _question_for(self, journal: JournaledPool) -> _Question:
         served = self._models.loaded(journal.name) if self._models else None
         model = (served.model.version, served.overruled) if served else (None, frozenset())
-        now = journal.time_to_show()
-        stalled = Stalls(journal.current(), journal.presence, now).ids()
-        return ForecastRequest(journal.name, now, stalled, *model)
+        pool, now = journal.current(), journal.time_to_show()
+        stalled = Stalls(pool, journal.presence, now).ids()
+        request = ForecastRequest(journal.name, journal.state.sequence, now, stalled, *model)
+        return _Question(request, pool.unfinished_tasks, _setup_of(pool))
 
-    def _ask(self, state: _PoolState, request: ForecastRequest, tasks: int, setup: object) -> None:
-        now = time.monotonic()
+    def _ask(self, state: _PoolState, question: _Question) -> None:
+        (request, tasks, setup), now = question, time.monotonic()
         if request.pool in self._pending or len(self._pending) >= _POOLS_AT_ONCE:
             return
         if not state.has_failed or now >= state.ended_at + _RETRY_SECONDS:

@@ -1,6 +1,8 @@
 """Forecasts through the routes, with a real forecast process."""
 
+import json
 import random
+from http.client import HTTPConnection
 
 import psutil
 import pytest
@@ -91,6 +93,50 @@ def test_the_forecast_follows_the_pool_and_outlives_its_process(
     child = forecast_process(server)
     server.process.kill()
     wait_for(lambda: has_ended(child), "the forecast process to end")
+
+
+@pytest.fixture
+def server_with_a_late_forecast(forecasts, start_server):
+    """A server whose forecast process has been asked, and is suspended before it reads the pool."""
+    server = start_server("--learner", "off", "--policy", "eft")
+    server.post("/machines", machines=[{"id": "m", "speed": 2}], clock="virtual")
+    offer(server.client, "short", CHAIN)
+    assert finishes(server.client) == {"short": 15}
+    child = forecast_process(server)
+    child.suspend()
+    report(server.client, "machine_cordoned", machine_id="m")
+    report(server.client, "machine_uncordoned", machine_id="m")
+    get(server.client, "/workflows/short", wait=0.01)
+    yield server
+    child.kill()
+
+
+def test_a_late_forecast_does_not_pass_for_one_of_the_later_pool(server_with_a_late_forecast):
+    server = server_with_a_late_forecast
+    client = server.client
+    # The open request cannot know that this workflow has stalled.
+    post(client, "/workflows", id="forgotten", tasks=[{"id": "a", "workload": 2000}], priority=1)
+    offer(client, "late", CHAIN, time=1000)
+    done = [{"type": "workflow_cancelled", "workflow_id": "short"}]
+    post(client, "/dispatch", engine="e", events=done)
+    forecast_process(server).resume()
+    assert finishes(client) == {"late": 1015, "forgotten": 2015}
+
+
+def test_readers_who_wait_together_share_the_next_forecast(server_with_a_late_forecast):
+    server = server_with_a_late_forecast
+    client, readers = server.client, []
+    for number in range(8):
+        offer(client, f"more{number}", CHAIN)
+        readers.append(HTTPConnection(client.base_url.host, client.base_url.port))
+        readers[-1].request("GET", f"/workflows/more{number}?wait=60")
+        made = metric(client, "raise_forecasts_total", outcome="made")
+    forecast_process(server).resume()
+    for reader in readers:
+        assert json.load(reader.getresponse())["forecast"]["method"] == "simulation"
+        reader.close()
+    # The late one, the shared one, and perhaps one for a last reader that was slow to arrive.
+    assert metric(client, "raise_forecasts_total", outcome="made") - made <= 3
 
 
 def test_no_read_changes_a_decision(forecasts, open_client):
