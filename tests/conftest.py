@@ -26,7 +26,7 @@ from support.processes import Server, dask_cluster
 # The first compiles kernels that later ones would each compile at once, in several processes.
 SLOWEST_FILES = (
     *("test_fast_simulator", "test_dask", "test_soak"),
-    *("test_training", "test_live_service", "test_speed_suite", "test_throughput_suite"),
+    *("test_training", "test_live_service"),
     *("test_bench", "test_restarts", "test_console", "test_dispatch_learner", "test_dask_faults"),
     *("test_learner", "test_replicas", "test_store_faults", "test_kills", "test_backups"),
     *("test_snakemake", "test_snakemake_clusters", "test_memory_suite", "test_without_torch"),

@@ -10,6 +10,7 @@ from service.models.loading import Model, load_policy
 from service.policies.architecture import Architecture
 from support.builders import decisions_of, publish, stream, untrained_networks
 from support.commands import json_here, run_here
+from support.marks import long
 from support.processes import has_ended, start_command, wait_for
 
 
@@ -70,6 +71,7 @@ def test_the_paper_profile_trains_and_serves(tmp_path, dask_address):
     assert {decision.policy for decision in decisions_of(model.ensemble(), stream(2))} == {"raise"}
 
 
+@long
 @pytest.mark.parametrize(("method", "generations"), [("gphh", 4), ("erl-dws", 8)])
 def test_an_evolved_baseline_improves_with_training(tmp_path, dask_address, method, generations):
     def trained(name, generations, population, *flags):

@@ -111,6 +111,7 @@ def test_a_released_store_moves_with_its_model_in_use(target, tmp_path):
     assert seen[0] == seen[1]
 
 
+@pytest.mark.parametrize("target", ["into sqlite"], indirect=True)
 def test_a_backup_of_a_busy_service_is_of_one_instant(start_server, store_flags, target, tmp_path):
     learning = ("--learner", "external", "--window", 16)
     server = start_server(*store_flags, *learning, "--snapshot-every", 4)

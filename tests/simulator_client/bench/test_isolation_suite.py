@@ -9,6 +9,7 @@ import pytest
 from simulator_client.bench.frame import Options
 from simulator_client.bench.harness.open_loop import OpenLoopEngine
 from simulator_client.bench.speed import isolation, long_polls
+from support.marks import long
 
 TOY = isolation.Sizes(20, 3, 400, 4, 40, 4, 0.05, 0.2, 1.0)
 TARGETS = {
@@ -22,6 +23,7 @@ TARGETS = {
 }
 
 
+@long
 @pytest.mark.parametrize("case", TARGETS)
 def test_a_case_gives_its_figures_with_their_limits(case, monkeypatch):
     monkeypatch.setattr(long_polls, "_COMPLETIONS", 3)

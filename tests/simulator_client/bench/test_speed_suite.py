@@ -52,14 +52,8 @@ def test_the_plain_modules_are_the_networks_that_serve():
     assert {*compared} == {(5, 24)}
 
 
-@pytest.mark.parametrize(
-    "part",
-    [
-        pytest.param(name, marks=[long] if name in ("learner", "pauses", "rate") else [])
-        for name in suite.PARTS
-        if name != "start-up"
-    ],
-)
+@long
+@pytest.mark.parametrize("part", [name for name in suite.PARTS if name != "start-up"])
 def test_a_part_gives_its_figures_and_leaves_no_process(part, program, monkeypatch):
     program("redis-server")
     monkeypatch.setattr(pairs, "_BATCH_ROUNDS", 5)
@@ -76,6 +70,7 @@ def test_a_part_gives_its_figures_and_leaves_no_process(part, program, monkeypat
     assert {*psutil.Process().children()} <= before
 
 
+@long
 @pytest.mark.parametrize(
     ("case", "targets"),
     [("sync", [20, 20]), ("events", [20]), ("dispatch beside tasks", [3, 3, 3])],
@@ -87,6 +82,7 @@ def test_a_scaling_case_gives_its_figures_with_their_limits(case, targets):
     assert all(0 < figure.ratio < math.inf for figure in figures)
 
 
+@long
 def test_the_console_suite_times_each_view_and_a_real_forecast(forecasts, monkeypatch):
     monkeypatch.setattr(console, "_REPEATS", 1)
     forecast, *others = console.figures(machines=2, tasks=200, calls=5)

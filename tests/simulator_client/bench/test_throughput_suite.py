@@ -14,6 +14,7 @@ from simulator_client.bench.speed.steady_engine import (
     SteadyEngine,
     one_slot_machines,
 )
+from support.marks import long
 
 TOY = throughput.Sizes(large_machines=48, large_line=300, turns=1, dask_tasks=120)
 
@@ -37,6 +38,7 @@ def test_each_engine_keeps_its_line_and_the_ensemble_decides():
         assert by_the_ensemble == server.metric("raise_assignments_total")
 
 
+@long
 @pytest.mark.parametrize(
     ("case", "targets"),
     [
